@@ -1,0 +1,270 @@
+//! Every command layout with its opcode and reply, grouped by the way through the kernel.
+//!
+//! The groups are the opcode lists of Linux 6.12's `drivers/infiniband/hw/mlx5/devx.c`.
+
+use prm_layouts::Layout;
+use prm_layouts::ifc::*;
+use prm_layouts::values::Opcode;
+
+use super::{Command, CommandInfo};
+use crate::route::{self, Route};
+
+macro_rules! commands {
+    ($($route:ident { $($opcode:ident: $Request:ident => $Reply:ident,)* })*) => {
+        $($(impl Command for $Request {
+            const OPCODE: Opcode = Opcode::$opcode;
+            type Reply = $Reply;
+            type Route = route::$route;
+        })*)*
+
+        pub(super) static TYPED: &[CommandInfo] = &[$($(CommandInfo::of::<$Request>(),)*)*];
+    };
+}
+
+/// Opcodes with no layout of their own, or with several: they take a header that others share.
+pub(super) static GENERIC: &[CommandInfo] = &[
+    object::<route::Create>(Opcode::CREATE_GENERAL_OBJECT),
+    object::<route::Modify>(Opcode::MODIFY_GENERAL_OBJECT),
+    object::<route::Query>(Opcode::QUERY_GENERAL_OBJECT),
+    object::<route::KernelOnly>(Opcode::DESTROY_GENERAL_OBJECT),
+    xrq::<route::Query>(Opcode::QUERY_XRQ_DC_PARAMS_ENTRY),
+    xrq::<route::Query>(Opcode::QUERY_XRQ_ERROR_PARAMS),
+    xrq::<route::Modify>(Opcode::SET_XRQ_DC_PARAMS_ENTRY),
+    xrq::<route::Modify>(Opcode::RELEASE_XRQ_ERROR),
+    xrq::<route::Modify>(Opcode::MODIFY_XRQ),
+    // The same mailboxes as ACCESS_REG: DPDK's mlx5_devx_cmds.c.
+    CommandInfo {
+        opcode: Opcode::ACCESS_REGISTER_USER,
+        route: route::Kind::General,
+        ..CommandInfo::of::<AccessRegisterIn>()
+    },
+];
+
+const fn object<R: Route>(opcode: Opcode) -> CommandInfo {
+    CommandInfo {
+        opcode,
+        request: GeneralObjInCmdHdr::INFO,
+        reply: GeneralObjOutCmdHdr::INFO,
+        route: R::KIND,
+    }
+}
+
+const fn xrq<R: Route>(opcode: Opcode) -> CommandInfo {
+    CommandInfo { opcode, request: QueryXrqIn::INFO, reply: CmdOut::INFO, route: R::KIND }
+}
+
+commands! {
+    Info {
+        QUERY_HCA_CAP: QueryHcaCapIn => QueryHcaCapOut,
+        QUERY_ADAPTER: QueryAdapterIn => QueryAdapterOut,
+        QUERY_ISSI: QueryIssiIn => QueryIssiOut,
+        QUERY_ESW_FUNCTIONS: QueryEswFunctionsIn => QueryEswFunctionsOut,
+        QUERY_VPORT_STATE: QueryVportStateIn => QueryVportStateOut,
+        QUERY_ESW_VPORT_CONTEXT: QueryEswVportContextIn => QueryEswVportContextOut,
+        QUERY_NIC_VPORT_CONTEXT: QueryNicVportContextIn => QueryNicVportContextOut,
+        QUERY_ROCE_ADDRESS: QueryRoceAddressIn => QueryRoceAddressOut,
+        QUERY_HCA_VPORT_CONTEXT: QueryHcaVportContextIn => QueryHcaVportContextOut,
+        QUERY_VNIC_ENV: QueryVnicEnvIn => QueryVnicEnvOut,
+        QUERY_VPORT_COUNTER: QueryVportCounterIn => QueryVportCounterOut,
+        GET_DROPPED_PACKET_LOG: GetDroppedPacketLogIn => GetDroppedPacketLogOut,
+        NOP: NopIn => NopOut,
+        QUERY_CONG_STATUS: QueryCongStatusIn => QueryCongStatusOut,
+        QUERY_CONG_PARAMS: QueryCongParamsIn => QueryCongParamsOut,
+        QUERY_CONG_STATISTICS: QueryCongStatisticsIn => QueryCongStatisticsOut,
+        QUERY_LAG: QueryLagIn => QueryLagOut,
+        QUERY_VUID: QueryVuidIn => QueryVuidOut,
+    }
+    General {
+        SYNC_STEERING: SyncSteeringIn => SyncSteeringOut,
+        SYNC_CRYPTO: SyncCryptoIn => SyncCryptoOut,
+        ALLOW_OTHER_VHCA_ACCESS: AllowOtherVhcaAccessIn => AllowOtherVhcaAccessOut,
+    }
+    Create {
+        CREATE_MKEY: CreateMkeyIn => CreateMkeyOut,
+        CREATE_CQ: CreateCqIn => CreateCqOut,
+        CREATE_QP: CreateQpIn => CreateQpOut,
+        CREATE_PSV: CreatePsvIn => CreatePsvOut,
+        CREATE_SRQ: CreateSrqIn => CreateSrqOut,
+        CREATE_XRC_SRQ: CreateXrcSrqIn => CreateXrcSrqOut,
+        CREATE_DCT: CreateDctIn => CreateDctOut,
+        CREATE_XRQ: CreateXrqIn => CreateXrqOut,
+        ALLOC_Q_COUNTER: AllocQCounterIn => AllocQCounterOut,
+        CREATE_SCHEDULING_ELEMENT: CreateSchedulingElementIn => CreateSchedulingElementOut,
+        ALLOC_PD: AllocPdIn => AllocPdOut,
+        ATTACH_TO_MCG: AttachToMcgIn => AttachToMcgOut,
+        ALLOC_XRCD: AllocXrcdIn => AllocXrcdOut,
+        ALLOC_TRANSPORT_DOMAIN: AllocTransportDomainIn => AllocTransportDomainOut,
+        ADD_VXLAN_UDP_DPORT: AddVxlanUdpDportIn => AddVxlanUdpDportOut,
+        SET_L2_TABLE_ENTRY: SetL2TableEntryIn => SetL2TableEntryOut,
+        CREATE_TIR: CreateTirIn => CreateTirOut,
+        CREATE_SQ: CreateSqIn => CreateSqOut,
+        CREATE_RQ: CreateRqIn => CreateRqOut,
+        CREATE_RMP: CreateRmpIn => CreateRmpOut,
+        CREATE_TIS: CreateTisIn => CreateTisOut,
+        CREATE_RQT: CreateRqtIn => CreateRqtOut,
+        CREATE_FLOW_TABLE: CreateFlowTableIn => CreateFlowTableOut,
+        CREATE_FLOW_GROUP: CreateFlowGroupIn => CreateFlowGroupOut,
+        SET_FLOW_TABLE_ENTRY: SetFteIn => SetFteOut,
+        ALLOC_FLOW_COUNTER: AllocFlowCounterIn => AllocFlowCounterOut,
+        ALLOC_PACKET_REFORMAT_CONTEXT: AllocPacketReformatContextIn => AllocPacketReformatContextOut,
+        ALLOC_MODIFY_HEADER_CONTEXT: AllocModifyHeaderContextIn => AllocModifyHeaderContextOut,
+        CREATE_GENERAL_OBJECT: CreateAliasObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateEncryptionKeyIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateFlowMeterAsoObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateGeneveTlvOptionIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateIntKekObjIn => CreateIntKekObjOut,
+        CREATE_GENERAL_OBJECT: CreateIpsecObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateMacsecObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateMatchDefinerIn => CreateMatchDefinerOut,
+        CREATE_GENERAL_OBJECT: CreateModifyHeaderArgIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreatePageTrackObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateSamplerObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: CreateSwIcmIn => GeneralObjOutCmdHdr,
+    }
+    Modify {
+        MODIFY_CQ: ModifyCqIn => ModifyCqOut,
+        RST2INIT_QP: Rst2initQpIn => Rst2initQpOut,
+        INIT2RTR_QP: Init2rtrQpIn => Init2rtrQpOut,
+        RTR2RTS_QP: Rtr2rtsQpIn => Rtr2rtsQpOut,
+        RTS2RTS_QP: Rts2rtsQpIn => Rts2rtsQpOut,
+        SQERR2RTS_QP: Sqerr2rtsQpIn => Sqerr2rtsQpOut,
+        _2ERR_QP: Qp2errIn => Qp2errOut,
+        _2RST_QP: Qp2rstIn => Qp2rstOut,
+        INIT2INIT_QP: Init2initQpIn => Init2initQpOut,
+        ARM_RQ: ArmRqIn => ArmRqOut,
+        ARM_XRC_SRQ: ArmXrcSrqIn => ArmXrcSrqOut,
+        ARM_DCT_FOR_KEY_VIOLATION: ArmDctIn => ArmDctOut,
+        ARM_XRQ: ArmXrqIn => ArmXrqOut,
+        MODIFY_SCHEDULING_ELEMENT: ModifySchedulingElementIn => ModifySchedulingElementOut,
+        MODIFY_TIR: ModifyTirIn => ModifyTirOut,
+        MODIFY_SQ: ModifySqIn => ModifySqOut,
+        MODIFY_RQ: ModifyRqIn => ModifyRqOut,
+        MODIFY_RMP: ModifyRmpIn => ModifyRmpOut,
+        MODIFY_TIS: ModifyTisIn => ModifyTisOut,
+        MODIFY_RQT: ModifyRqtIn => ModifyRqtOut,
+        MODIFY_FLOW_TABLE: ModifyFlowTableIn => ModifyFlowTableOut,
+        MODIFY_GENERAL_OBJECT: ModifyEncryptionKeyIn => GeneralObjOutCmdHdr,
+        MODIFY_GENERAL_OBJECT: ModifyIpsecObjIn => GeneralObjOutCmdHdr,
+        MODIFY_GENERAL_OBJECT: ModifyMacsecObjIn => GeneralObjOutCmdHdr,
+        MODIFY_GENERAL_OBJECT: ModifyPageTrackObjIn => GeneralObjOutCmdHdr,
+    }
+    Query {
+        QUERY_MKEY: QueryMkeyIn => QueryMkeyOut,
+        QUERY_CQ: QueryCqIn => QueryCqOut,
+        QUERY_QP: QueryQpIn => QueryQpOut,
+        QUERY_SRQ: QuerySrqIn => QuerySrqOut,
+        QUERY_XRC_SRQ: QueryXrcSrqIn => QueryXrcSrqOut,
+        QUERY_DCT: QueryDctIn => QueryDctOut,
+        QUERY_XRQ: QueryXrqIn => QueryXrqOut,
+        QUERY_Q_COUNTER: QueryQCounterIn => QueryQCounterOut,
+        QUERY_SCHEDULING_ELEMENT: QuerySchedulingElementIn => QuerySchedulingElementOut,
+        QUERY_L2_TABLE_ENTRY: QueryL2TableEntryIn => QueryL2TableEntryOut,
+        QUERY_TIR: QueryTirIn => QueryTirOut,
+        QUERY_SQ: QuerySqIn => QuerySqOut,
+        QUERY_RQ: QueryRqIn => QueryRqOut,
+        QUERY_RMP: QueryRmpIn => QueryRmpOut,
+        QUERY_TIS: QueryTisIn => QueryTisOut,
+        QUERY_RQT: QueryRqtIn => QueryRqtOut,
+        QUERY_FLOW_TABLE: QueryFlowTableIn => QueryFlowTableOut,
+        QUERY_FLOW_GROUP: QueryFlowGroupIn => QueryFlowGroupOut,
+        QUERY_FLOW_TABLE_ENTRY: QueryFteIn => QueryFteOut,
+        QUERY_FLOW_COUNTER: QueryFlowCounterIn => QueryFlowCounterOut,
+        QUERY_PACKET_REFORMAT_CONTEXT: QueryPacketReformatContextIn => QueryPacketReformatContextOut,
+        QUERY_MODIFY_HEADER_CONTEXT: QueryModifyHeaderContextIn => CmdOut,
+    }
+    KernelOnly {
+        INIT_HCA: InitHcaIn => InitHcaOut,
+        TEARDOWN_HCA: TeardownHcaIn => TeardownHcaOut,
+        ENABLE_HCA: EnableHcaIn => EnableHcaOut,
+        DISABLE_HCA: DisableHcaIn => DisableHcaOut,
+        QUERY_PAGES: QueryPagesIn => QueryPagesOut,
+        MANAGE_PAGES: ManagePagesIn => ManagePagesOut,
+        SET_HCA_CAP: SetHcaCapIn => SetHcaCapOut,
+        SET_ISSI: SetIssiIn => SetIssiOut,
+        SET_DRIVER_VERSION: SetDriverVersionIn => SetDriverVersionOut,
+        QUERY_SF_PARTITION: QuerySfPartitionsIn => QuerySfPartitionsOut,
+        ALLOC_SF: AllocSfIn => AllocSfOut,
+        DEALLOC_SF: DeallocSfIn => DeallocSfOut,
+        SUSPEND_VHCA: SuspendVhcaIn => SuspendVhcaOut,
+        RESUME_VHCA: ResumeVhcaIn => ResumeVhcaOut,
+        QUERY_VHCA_MIGRATION_STATE: QueryVhcaMigrationStateIn => QueryVhcaMigrationStateOut,
+        SAVE_VHCA_STATE: SaveVhcaStateIn => SaveVhcaStateOut,
+        LOAD_VHCA_STATE: LoadVhcaStateIn => LoadVhcaStateOut,
+        DESTROY_MKEY: DestroyMkeyIn => DestroyMkeyOut,
+        QUERY_SPECIAL_CONTEXTS: QuerySpecialContextsIn => QuerySpecialContextsOut,
+        PAGE_FAULT_RESUME: PageFaultResumeIn => PageFaultResumeOut,
+        ALLOC_MEMIC: AllocMemicIn => AllocMemicOut,
+        DEALLOC_MEMIC: DeallocMemicIn => DeallocMemicOut,
+        MODIFY_MEMIC: ModifyMemicIn => ModifyMemicOut,
+        CREATE_EQ: CreateEqIn => CreateEqOut,
+        DESTROY_EQ: DestroyEqIn => DestroyEqOut,
+        QUERY_EQ: QueryEqIn => QueryEqOut,
+        GEN_EQE: GenEqeIn => GenEqOut,
+        DESTROY_CQ: DestroyCqIn => DestroyCqOut,
+        DESTROY_QP: DestroyQpIn => DestroyQpOut,
+        SQD_RTS_QP: Sqd2rtsQpIn => Sqd2rtsQpOut,
+        MAD_IFC: MadIfcIn => MadIfcOut,
+        DESTROY_PSV: DestroyPsvIn => DestroyPsvOut,
+        DESTROY_SRQ: DestroySrqIn => DestroySrqOut,
+        DESTROY_XRC_SRQ: DestroyXrcSrqIn => DestroyXrcSrqOut,
+        DESTROY_DCT: DestroyDctIn => DestroyDctOut,
+        DRAIN_DCT: DrainDctIn => DrainDctOut,
+        DESTROY_XRQ: DestroyXrqIn => DestroyXrqOut,
+        MODIFY_VPORT_STATE: ModifyVportStateIn => ModifyVportStateOut,
+        MODIFY_ESW_VPORT_CONTEXT: ModifyEswVportContextIn => ModifyEswVportContextOut,
+        MODIFY_NIC_VPORT_CONTEXT: ModifyNicVportContextIn => ModifyNicVportContextOut,
+        SET_ROCE_ADDRESS: SetRoceAddressIn => SetRoceAddressOut,
+        MODIFY_HCA_VPORT_CONTEXT: ModifyHcaVportContextIn => ModifyHcaVportContextOut,
+        QUERY_HCA_VPORT_GID: QueryHcaVportGidIn => QueryHcaVportGidOut,
+        QUERY_HCA_VPORT_PKEY: QueryHcaVportPkeyIn => QueryHcaVportPkeyOut,
+        DEALLOC_Q_COUNTER: DeallocQCounterIn => DeallocQCounterOut,
+        SET_MONITOR_COUNTER: SetMonitorCounterIn => SetMonitorCounterOut,
+        ARM_MONITOR_COUNTER: ArmMonitorCounterIn => ArmMonitorCounterOut,
+        SET_PP_RATE_LIMIT: SetPpRateLimitIn => SetPpRateLimitOut,
+        DESTROY_SCHEDULING_ELEMENT: DestroySchedulingElementIn => DestroySchedulingElementOut,
+        DEALLOC_PD: DeallocPdIn => DeallocPdOut,
+        ALLOC_UAR: AllocUarIn => AllocUarOut,
+        DEALLOC_UAR: DeallocUarIn => DeallocUarOut,
+        CONFIG_INT_MODERATION: ConfigIntModerationIn => ConfigIntModerationOut,
+        ACCESS_REG: AccessRegisterIn => AccessRegisterOut,
+        DETACH_FROM_MCG: DetachFromMcgIn => DetachFromMcgOut,
+        QUERY_MAD_DEMUX: QueryMadDemuxIn => QueryMadDemuxOut,
+        SET_MAD_DEMUX: SetMadDemuxIn => SetMadDemuxOut,
+        DEALLOC_XRCD: DeallocXrcdIn => DeallocXrcdOut,
+        DEALLOC_TRANSPORT_DOMAIN: DeallocTransportDomainIn => DeallocTransportDomainOut,
+        MODIFY_CONG_STATUS: ModifyCongStatusIn => ModifyCongStatusOut,
+        MODIFY_CONG_PARAMS: ModifyCongParamsIn => ModifyCongParamsOut,
+        DELETE_VXLAN_UDP_DPORT: DeleteVxlanUdpDportIn => DeleteVxlanUdpDportOut,
+        DELETE_L2_TABLE_ENTRY: DeleteL2TableEntryIn => DeleteL2TableEntryOut,
+        SET_WOL_ROL: SetWolRolIn => SetWolRolOut,
+        QUERY_WOL_ROL: QueryWolRolIn => QueryWolRolOut,
+        CREATE_LAG: CreateLagIn => CreateLagOut,
+        MODIFY_LAG: ModifyLagIn => ModifyLagOut,
+        DESTROY_LAG: DestroyLagIn => DestroyLagOut,
+        CREATE_VPORT_LAG: CreateVportLagIn => CreateVportLagOut,
+        DESTROY_VPORT_LAG: DestroyVportLagIn => DestroyVportLagOut,
+        DESTROY_TIR: DestroyTirIn => DestroyTirOut,
+        DESTROY_SQ: DestroySqIn => DestroySqOut,
+        DESTROY_RQ: DestroyRqIn => DestroyRqOut,
+        DESTROY_RMP: DestroyRmpIn => DestroyRmpOut,
+        SET_DELAY_DROP_PARAMS: SetDelayDropParamsIn => SetDelayDropParamsOut,
+        DESTROY_TIS: DestroyTisIn => DestroyTisOut,
+        DESTROY_RQT: DestroyRqtIn => DestroyRqtOut,
+        SET_FLOW_TABLE_ROOT: SetFlowTableRootIn => SetFlowTableRootOut,
+        DESTROY_FLOW_TABLE: DestroyFlowTableIn => DestroyFlowTableOut,
+        DESTROY_FLOW_GROUP: DestroyFlowGroupIn => DestroyFlowGroupOut,
+        DELETE_FLOW_TABLE_ENTRY: DeleteFteIn => DeleteFteOut,
+        DEALLOC_FLOW_COUNTER: DeallocFlowCounterIn => DeallocFlowCounterOut,
+        DEALLOC_PACKET_REFORMAT_CONTEXT: DeallocPacketReformatContextIn => DeallocPacketReformatContextOut,
+        DEALLOC_MODIFY_HEADER_CONTEXT: DeallocModifyHeaderContextIn => DeallocModifyHeaderContextOut,
+        FPGA_CREATE_QP: FpgaCreateQpIn => FpgaCreateQpOut,
+        FPGA_MODIFY_QP: FpgaModifyQpIn => FpgaModifyQpOut,
+        FPGA_QUERY_QP: FpgaQueryQpIn => FpgaQueryQpOut,
+        FPGA_DESTROY_QP: FpgaDestroyQpIn => FpgaDestroyQpOut,
+        FPGA_QUERY_QP_COUNTERS: FpgaQueryQpCountersIn => FpgaQueryQpCountersOut,
+        CREATE_UCTX: CreateUctxIn => CreateUctxOut,
+        DESTROY_UCTX: DestroyUctxIn => DestroyUctxOut,
+        CREATE_UMEM: CreateUmemIn => CreateUmemOut,
+        DESTROY_UMEM: DestroyUmemIn => DestroyUmemOut,
+    }
+}

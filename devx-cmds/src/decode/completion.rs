@@ -1,0 +1,126 @@
+//! Records of completions and completion queues.
+
+use prm_layouts::Layout;
+use prm_layouts::cqe::Cqe;
+use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, WqeOpcode};
+use zerocopy::FromBytes;
+
+use super::record::{Kind, Record, wide};
+use crate::explain::{self, CompletionFailure};
+use crate::hex::Dump;
+use crate::request::padded;
+
+pub(super) const CQE_BYTES: usize = Cqe::SIZE;
+
+pub(super) fn is_error_cqe(bytes: &[u8]) -> bool {
+    let cqe = Cqe::ref_from_bytes(bytes).ok();
+    cqe.and_then(Cqe::as_error).is_some_and(|error| error.syndrome().name().is_some())
+}
+
+/// Whether bytes that no header describes are a CQE, of success or of error.
+pub(super) fn looks_like_cqe(bytes: &[u8]) -> bool {
+    let succeeded = |cqe: &Cqe| match cqe.opcode() {
+        CqeOpcode::REQ => cqe.wqe_opcode() != WqeOpcode::NOP && cqe.wqe_opcode().name().is_some(),
+        CqeOpcode::RESP_WR_IMM
+        | CqeOpcode::RESP_SEND
+        | CqeOpcode::RESP_SEND_IMM
+        | CqeOpcode::RESP_SEND_INV => true,
+        _ => false,
+    };
+    let is_plain = |cqe: &Cqe| {
+        cqe.qpn().get() != 0 && cqe.cqe_format() == CqeFormat::PLAIN && bytes.starts_with(&[0; 8])
+    };
+    is_error_cqe(bytes) || Cqe::ref_from_bytes(bytes).is_ok_and(|cqe| is_plain(cqe) && succeeded(cqe))
+}
+
+/// Decodes the dump of one CQE, unless the bytes that say what happened are in doubt.
+pub(super) fn from_dump(dump: &mut Dump) -> Option<Record> {
+    dump.expect_length(CQE_BYTES, "a CQE");
+    let holds = |name: &str| {
+        let field = Cqe::INFO.field(name);
+        field.is_some_and(|field| dump.holds(field.offset / 8..(field.offset + field.bits).div_ceil(8)))
+    };
+    if !["timestamp", "wqe_opcode", "qpn", "wqe_counter", "opcode"].into_iter().all(holds) {
+        return None;
+    }
+    let cqe: Cqe = padded(&dump.bytes);
+    let mut record = match cqe.as_error() {
+        Some(error) => from_failure(&explain::error_cqe(error)),
+        None => from_success(&cqe),
+    };
+    record.set("srqn_uidx", cqe.srqn_uidx()).set("signature", cqe.signature());
+    record.set("cqe_format", cqe.cqe_format().0).set("owner", u8::from(cqe.owner()));
+    record.fields.retain(|name, _| Cqe::INFO.field(name).is_none() || holds(name));
+    Some(record)
+}
+
+fn from_success(cqe: &Cqe) -> Record {
+    let mut record = Record::new(Kind::Cqe);
+    let (opcode, operation) = (cqe.opcode(), cqe.wqe_opcode());
+    record.set_named("opcode", opcode.0, opcode.name());
+    if opcode == CqeOpcode::REQ {
+        record.set_named("wqe_opcode", operation.0, operation.name());
+    } else {
+        record.set("imm_inval_pkey", cqe.imm_inval_pkey()).set("src_qpn", cqe.src_qpn().get());
+        record.set("rss_hash_result", cqe.rss_hash_result());
+    }
+    record.set("qpn", cqe.qpn().get()).set("wqe_counter", cqe.wqe_counter());
+    record.set("byte_cnt", cqe.byte_cnt()).set("timestamp", wide(cqe.timestamp()));
+    let place = format!("on QP {:#x} (WQE {})", cqe.qpn().get(), cqe.wqe_counter());
+    record.explanation = match opcode {
+        CqeOpcode::INVALID => "an empty slot, which the adapter has not written".into(),
+        _ if cqe.cqe_format() == CqeFormat::COMPRESSED => "part of a compressed block of completions".into(),
+        CqeOpcode::REQ => format!("{operation} {place} succeeded"),
+        CqeOpcode::RESP_WR_IMM
+        | CqeOpcode::RESP_SEND
+        | CqeOpcode::RESP_SEND_IMM
+        | CqeOpcode::RESP_SEND_INV => {
+            format!("a receive of {} bytes {place} succeeded", cqe.byte_cnt())
+        }
+        CqeOpcode::SIG_ERR => format!("a data integrity signature did not match {place}"),
+        _ => format!("a completion with the opcode {opcode} {place}"),
+    };
+    record.is_error = opcode == CqeOpcode::SIG_ERR;
+    record
+}
+
+pub(super) fn from_failure(failure: &CompletionFailure) -> Record {
+    let mut record = Record::new(Kind::Cqe);
+    if let Some(opcode) = failure.opcode {
+        record.set_named("opcode", opcode.0, opcode.name());
+    }
+    if let Some(operation) = failure.wqe_opcode {
+        record.set_named("wqe_opcode", operation.0, operation.name());
+    }
+    record.set("qpn", failure.qpn).set("wqe_counter", failure.wqe_counter);
+    if let Some(syndrome) = failure.syndrome {
+        record.set_named("syndrome", syndrome.0, syndrome.name());
+    }
+    if let Some(status) = failure.wc_status {
+        record.set_named("wc_status", status.0, status.name());
+    }
+    record.set("vendor_syndrome", failure.vendor_syndrome).set("hw_syndrome", failure.hw_syndrome);
+    record.set("hw_syndrome_type", failure.hw_syndrome_type).set("side", failure.side().name());
+    Record { explanation: failure.to_string(), is_error: true, is_flush: failure.is_flush(), ..record }
+}
+
+pub(super) fn from_event(cqn: u32, syndrome: CqErrorSyndrome) -> Record {
+    let (what, advice) = match syndrome {
+        CqErrorSyndrome::OVERRUN => {
+            ("it was overrun", "poll sooner, or size the CQ for every request of every queue that uses it")
+        }
+        CqErrorSyndrome::ACCESS_VIOLATION => (
+            "the adapter could not write to it",
+            "keep its ring and doorbell record registered, and look for IOMMU faults",
+        ),
+        _ => ("the kind of error is unknown", "look at the lines around this one"),
+    };
+    let mut record = Record::new(Kind::Event);
+    record.set("event", "CQ_ERROR").set("cqn", cqn).set_named("event_syndrome", syndrome.0, syndrome.name());
+    let explanation = format!(
+        "CQ {cqn:#x} failed: {what}\nevent syndrome: {:#x}\nat fault: {}\ntry: {advice}",
+        syndrome.0,
+        explain::Side::Local
+    );
+    Record { explanation, is_error: true, ..record }
+}

@@ -1,0 +1,181 @@
+//! Finds the offsets and bytes in one line of a hex dump, whatever a logger or mailer put around them.
+
+/// Bytes in a full row of every logger we know.
+pub(crate) const ROW_BYTES: usize = 16;
+
+/// A run of bytes, with the offset printed before it if there was one.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Run {
+    pub(crate) offset: Option<u64>,
+    pub(crate) bytes: Vec<u8>,
+}
+
+/// The hex on one line. A mailer that joins rows leaves several runs.
+#[derive(Debug, Default)]
+pub(crate) struct Row<'a> {
+    pub(crate) runs: Vec<Run>,
+    /// The words before the hex, if any are more than quoting and timestamps.
+    pub(crate) prefix: Option<&'a str>,
+    /// A word that interrupts the hex in the middle of a row.
+    pub(crate) stray: Option<&'a str>,
+    /// The offset had no colon, as from `hexdump -C` and `od`.
+    pub(crate) bare_offset: bool,
+}
+
+/// Which groups of digits count as data.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Groups {
+    /// Bytes and 32-bit words, so that the years and addresses of a log are not taken for data.
+    Logged,
+    /// Any whole number of bytes: the input is known to be hex.
+    Any,
+}
+
+impl<'a> Row<'a> {
+    pub(crate) fn parse(line: &'a str, groups: Groups) -> Self {
+        let mut row = Self::default();
+        let mut words = Words { line, at: 0 }.peekable();
+        while let Some((start, word)) = words.next() {
+            if row.is_full() && is_ascii_column(line, start) {
+                break;
+            }
+            if let Some(offset) = word.strip_suffix(':').filter(|digits| digits.len() >= 3).and_then(aligned)
+            {
+                row.runs.push(Run { offset: Some(offset), bytes: Vec::new() });
+            } else if let Some(offset) = bare_offset(word, words.peek()).filter(|_| row.runs.is_empty()) {
+                row.runs.push(Run { offset: Some(offset), bytes: Vec::new() });
+                row.bare_offset = true;
+            } else if let Some(digits) = hex_digits(word).filter(|digits| row.takes(digits.len(), groups)) {
+                row.push(digits);
+            } else if row.len() >= 4 {
+                row.stray = (!row.is_full() && !word.starts_with(['|', '#'])).then_some(word);
+                break;
+            } else if word.starts_with('|') && row.len() > 0 {
+                break;
+            } else {
+                row = Self { prefix: Some(&line[..start + word.len()]), ..Self::default() };
+            }
+        }
+        if row.runs.len() > 1 && row.runs[0].bytes.is_empty() {
+            row.runs.remove(0);
+        }
+        row
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.bytes.len()).sum()
+    }
+
+    pub(crate) fn offset(&self) -> Option<u64> {
+        self.runs.first()?.offset
+    }
+
+    fn is_full(&self) -> bool {
+        self.runs.last().is_some_and(|run| !run.bytes.is_empty() && run.bytes.len() % ROW_BYTES == 0)
+    }
+
+    fn takes(&self, digits: usize, groups: Groups) -> bool {
+        match groups {
+            Groups::Any => digits.is_multiple_of(2),
+            // xxd prints pairs of bytes, always after an offset.
+            Groups::Logged if digits == 4 => self.offset().is_some(),
+            Groups::Logged => {
+                digits == 2 || digits == 8 || (digits.is_multiple_of(32) && self.prefix.is_none())
+            }
+        }
+    }
+
+    fn push(&mut self, digits: &str) {
+        if self.runs.is_empty() {
+            self.runs.push(Run::default());
+        }
+        if let Some(run) = self.runs.last_mut() {
+            let pairs = (0..digits.len()).step_by(2);
+            run.bytes.extend(pairs.filter_map(|at| u8::from_str_radix(&digits[at..at + 2], 16).ok()));
+        }
+    }
+}
+
+fn hex_digits(word: &str) -> Option<&str> {
+    let digits = word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word);
+    (!digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit())).then_some(digits)
+}
+
+pub(crate) fn number(word: &str) -> Option<u64> {
+    u64::from_str_radix(hex_digits(word)?, 16).ok()
+}
+
+/// Rows start on a word; a process number before a colon seldom does.
+fn aligned(word: &str) -> Option<u64> {
+    number(word).filter(|offset| offset % 4 == 0)
+}
+
+/// A long number followed by single bytes is an offset, colon or not.
+fn bare_offset(word: &str, next: Option<&(usize, &str)>) -> Option<u64> {
+    let before_byte = next.and_then(|(_, next)| hex_digits(next)).is_some_and(|digits| digits.len() == 2);
+    aligned(word).filter(|_| before_byte && hex_digits(word).is_some_and(|digits| digits.len() >= 4))
+}
+
+/// The column of characters beside a row may begin with what looks like hex.
+fn is_ascii_column(line: &str, start: usize) -> bool {
+    let (before, rest) = line.split_at(start);
+    let rest = rest.trim_end();
+    let all_hex = rest.split_whitespace().all(|word| hex_digits(word).is_some());
+    rest.starts_with('|')
+        || (before.ends_with("  ") && rest.len() <= ROW_BYTES && (!all_hex || rest.len() == ROW_BYTES))
+}
+
+/// The words of a line and where they start, without what loggers and mailers add between them.
+struct Words<'a> {
+    line: &'a str,
+    at: usize,
+}
+
+impl<'a> Iterator for Words<'a> {
+    type Item = (usize, &'a str);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let separates = |c: char| {
+            c.is_whitespace() || matches!(c, ',' | '>' | '`' | '"' | '{' | '}' | '\u{200b}' | '\u{feff}')
+        };
+        loop {
+            let rest = self.line[self.at..].trim_start_matches(separates);
+            let start = self.line.len() - rest.len();
+            if let Some(length) = timestamp(rest, self.line[..start].chars().all(separates)) {
+                self.at = start + length;
+                continue;
+            }
+            let word = rest.split(separates).next().filter(|word| !word.is_empty())?;
+            let word = without_glued_data(word);
+            self.at = start + word.len();
+            if word != "cqe_dump:" && !(word.starts_with("cmd[") && word.ends_with("]:")) {
+                return Some((start, word));
+            }
+        }
+    }
+}
+
+/// MPI launchers put no space after their `rank:`.
+fn without_glued_data(word: &str) -> &str {
+    match word.trim_end_matches(':').rsplit_once(':') {
+        Some((label, data)) if label.is_empty() || (data.len() == 8 && hex_digits(data).is_some()) => {
+            &word[..=label.len()]
+        }
+        _ => word,
+    }
+}
+
+/// The length of the bracketed time at the start of `text`, of which a mailer may have left one half.
+fn timestamp(text: &str, starts_line: bool) -> Option<usize> {
+    let close = || text.bytes().take(40).position(|b| b == b']');
+    let length = if text.starts_with('[') {
+        close().map_or(text.len(), |at| at + 1)
+    } else if starts_line {
+        close().filter(|&at| !text[..at].contains(['[', '|']) && !text[..at].contains("  "))? + 1
+    } else {
+        return None;
+    };
+    // A list of bytes in brackets is data.
+    let inside = &text[..length];
+    (length <= 40 && !inside.contains("0x")).then_some(length)
+}

@@ -1,0 +1,159 @@
+//! What can be wrong with text that comes from people, logs and devices.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+/// Input that cannot be read as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TextError {
+    /// It holds zero bytes.
+    #[error("this is binary data, not text")]
+    Binary,
+    /// It is text in wide characters whose form is not marked.
+    #[error("this looks like UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8")]
+    Unmarked,
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark.
+#[doc(hidden)]
+pub fn decode(input: &[u8]) -> Result<Cow<'_, str>, TextError> {
+    let (text, ..) = encoding_rs::UTF_8.decode(input);
+    if !text.contains('\0') {
+        return Ok(text);
+    }
+    // Hex in wide characters must never be taken for the bytes themselves.
+    let visible = text.bytes().filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()).count();
+    let other = text.chars().filter(|&c| c != '\0').count() - visible;
+    let adjacent = text.as_bytes().windows(2).filter(|pair| !pair.contains(&0)).count();
+    let wide = visible >= 8 && visible * 5 >= input.len() && (other + adjacent) * 20 <= visible;
+    Err(if wide { TextError::Unmarked } else { TextError::Binary })
+}
+
+/// Lines that end in LF, CRLF or CR.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'))
+}
+
+/// Shows a value with its control characters escaped, so that it cannot drive a terminal.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Printable<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for c in self.0.to_string().chars() {
+            let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || reorders_text {
+                write!(f, "{}", c.escape_default())?;
+            } else {
+                f.write_char(c)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Quotes the start of a piece of input for an error message.
+pub(crate) fn quote(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let start: String = text.chars().take(LONGEST).collect();
+    format!("`{}{}`", Printable(&start), if start.len() < text.len() { "..." } else { "" })
+}
+
+/// Text that is not a 64-bit number.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits")]
+#[doc(hidden)]
+pub struct NumberError(String);
+
+/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits.
+#[doc(hidden)]
+pub fn parse_number(text: &str) -> Result<u64, NumberError> {
+    let digits = text.trim().replace('_', "");
+    match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => digits.parse(),
+    }
+    .map_err(|_| NumberError(quote(text)))
+}
+
+/// A name that is not known, with the known names closest to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownName {
+    what: String,
+    given: String,
+    suggestions: Vec<String>,
+}
+
+impl UnknownName {
+    /// Looks among the `known` names of a `what` ("command", say) for those that `given` may have meant.
+    #[doc(hidden)]
+    pub fn new<S: AsRef<str>>(
+        what: impl Into<String>,
+        given: &str,
+        known: impl IntoIterator<Item = S>,
+    ) -> Self {
+        let wanted: String = given.to_lowercase().chars().take(128).collect();
+        let mut scored: Vec<(f64, String)> = known
+            .into_iter()
+            .map(|name| (likeness(&wanted, &name.as_ref().to_lowercase()), name.as_ref().to_owned()))
+            .filter(|(score, _)| *score >= 0.6)
+            .collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+        scored.dedup_by(|a, b| a.1 == b.1);
+        let suggestions = scored.into_iter().take(3).map(|(_, name)| name).collect();
+        Self { what: what.into(), given: quote(given), suggestions }
+    }
+
+    /// The closest known names, best first.
+    pub fn suggestions(&self) -> &[String] {
+        &self.suggestions
+    }
+}
+
+/// From 0 to 1. The last part of a path counts alone too, so that `rlid` finds `qpc.primary_address_path.rlid`.
+fn likeness(wanted: &str, name: &str) -> f64 {
+    let last = name.rsplit('.').next().unwrap_or(name);
+    let contained = if wanted.len() >= 3 && name.contains(wanted) { 0.7 } else { 0.0 };
+    let distance = |name| strsim::normalized_damerau_levenshtein(wanted, name);
+    distance(name).max(distance(last) * 0.95).max(contained)
+}
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "there is no {} named {}", self.what, self.given)?;
+        match self.suggestions.as_slice() {
+            [] => Ok(()),
+            [only] => write!(f, "; did you mean {only}?"),
+            [first @ .., last] => write!(f, "; did you mean {} or {last}?", first.join(", ")),
+        }
+    }
+}
+
+impl std::error::Error for UnknownName {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(Printable("a\x1b[2J\u{9b}é\n").to_string(), "a\\u{1b}[2J\\u{9b}é\\n");
+    }
+
+    #[test]
+    fn numbers_are_decimal_or_hex() {
+        assert_eq!(parse_number(" 0X1f "), Ok(31));
+        assert_eq!(parse_number("1_000"), Ok(1000));
+        for bad in ["", "0x", "-1", "1f", "1.5", "18446744073709551616"] {
+            assert!(parse_number(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn near_names_are_suggested() {
+        let error = UnknownName::new("field", "rlid", ["qpc.path.rlid", "opcode"]);
+        assert_eq!(error.to_string(), "there is no field named `rlid`; did you mean qpc.path.rlid?");
+    }
+}

@@ -1,0 +1,318 @@
+//! Logs as people bring them.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+use devx_cmds::decode::{Decoder, Finding, Kind, Record, decode_as};
+use serde_json::{Value, json};
+
+const HEADER: &str = "mlx5: node7: got completion with error:";
+const ROWS: [&str; 4] = [
+    "00000000 00000000 00000000 00000000",
+    "00000000 00000000 00000000 00000000",
+    "0000002a 00000000 00000000 00000000",
+    "00000000 00008813 08000abc 01f477d2",
+];
+const FLUSH: &str = "00000000 0000f905 00000abc 01f577d2";
+
+/// The records, and the problems of all findings.
+fn sort(findings: impl IntoIterator<Item = Finding>) -> (Vec<Record>, String) {
+    let (mut records, mut problems) = (Vec::new(), Vec::new());
+    for finding in findings {
+        match finding {
+            Finding::Record(record) => {
+                problems.extend(record.problems.clone());
+                records.push(record);
+            }
+            Finding::Undecoded(these) => problems.extend(these),
+            _ => unreachable!(),
+        }
+    }
+    (records, problems.iter().map(|problem| format!("{problem}\n")).collect())
+}
+
+fn decode(log: impl AsRef<[u8]>) -> (Vec<Record>, String) {
+    sort(Decoder::new(log.as_ref()).map(Result::unwrap))
+}
+
+fn one(log: impl AsRef<[u8]>) -> Record {
+    let (mut records, problems) = decode(&log);
+    assert_eq!((records.len(), problems.as_str()), (1, ""), "{}", String::from_utf8_lossy(log.as_ref()));
+    records.remove(0)
+}
+
+fn assert_fields(record: &Record, expected: Value) {
+    for (name, value) in expected.as_object().unwrap() {
+        assert_eq!(record.fields.get(name).unwrap_or(&Value::Null), value, "{name} of {record:#?}");
+    }
+}
+
+fn clean() -> String {
+    format!("{HEADER}\n{}\n", ROWS.join("\n"))
+}
+
+fn prefixed(prefix: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{prefix}{line}\n")).collect()
+}
+
+fn as_bytes(row: &str) -> String {
+    let digits = row.replace(' ', "");
+    (0..digits.len()).step_by(2).map(|at| &digits[at..at + 2]).collect::<Vec<_>>().join(" ")
+}
+
+fn with_offsets(row: impl Fn(usize, &str) -> String) -> String {
+    ROWS.iter().enumerate().map(|(index, words)| row(index * 16, words) + "\n").collect()
+}
+
+/// What a mailer makes of quoted text.
+fn rewrapped(text: &str, width: usize) -> String {
+    let mut lines = vec![String::from(">")];
+    for word in text.split_whitespace() {
+        if lines.last().unwrap().len() + word.len() >= width {
+            lines.push(">".into());
+        }
+        lines.last_mut().unwrap().extend([" ", word]);
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn an_error_cqe_says_what_failed_and_whose_fault_it_is() {
+    let record = one(clean());
+    let expected = json!({"opcode_name": "REQ_ERR", "qpn": 0xabc, "wqe_counter": 500, "srqn_uidx": 42, "syndrome": 0x13,
+        "wc_status": 10, "vendor_syndrome": 0x88, "wqe_opcode_name": "RDMA_WRITE", "side": "remote", "owner": 0});
+    assert_fields(&record, expected);
+    assert!(
+        record.explanation.starts_with("RDMA_WRITE on QP 0xabc (WQE 500) failed: the peer refused access")
+    );
+    assert!(record.explanation.contains("seen when") && record.explanation.contains("\ntry: check the rkey"));
+    assert!(one(clean().replace("8813", "3713")).explanation.contains("vendor syndrome: 0x37, unknown"));
+}
+
+#[test]
+fn every_form_of_a_paste_gives_the_same_record() {
+    let text = clean();
+    let bytes = with_offsets(|at, row| format!("{at:08x}: {}", as_bytes(row)));
+    let mut forms = vec![
+        ROWS.join("\n"),
+        ROWS.join(" "),
+        ROWS.concat().replace(' ', ""),
+        text.to_uppercase(),
+        text.replace('\n', "\r\n"),
+        text.replace('\n', "\r"),
+        text.replace('\n', "\n\n> \n"),
+        text.replace(' ', "\u{a0}"),
+        text.replace(' ', " \t"),
+        text.replace('\n', "\nsshd[12]: closed by 10.0.0.1 port 22\n"),
+        format!("\u{feff}```\n{text}```\nThanks, 42\n"),
+        prefixed("cqe_dump: ", &bytes),
+        text.lines().map(|line| format!("{{\"log\":\"{line}\\n\",\"stream\":\"stderr\"}}\n")).collect(),
+        text.replace('\n', "#012"),
+        format!("{}{text}", "\0".repeat(5000)),
+        with_offsets(|at, row| format!("{at:08X}: {} | ab cd [..].B....", as_bytes(row))),
+        with_offsets(|at, row| format!("{at:08x}  {}  |................|", as_bytes(row))) + "00000040\n",
+        with_offsets(|at, row| format!("0x7f00aa{at:02x}: {}", row.replace(' ', " 0x"))),
+    ];
+    for prefix in [
+        "> >> ",
+        "[ 3134.447002] ",
+        "[Thu Nov 10 15:14:17 2016] ",
+        "<4>[ 12.5][ T1234] ",
+        "Nov 10 15:14:17 node7 kernel: [ 12.5] ",
+        "Nov 10 15:14:17 node7 trainer[4410]: ",
+        "2024-11-10T15:14:17.123456+00:00 node7 kernel: ",
+        "[1,12]<stderr>:",
+        "\x1b[32m[ 12.5] \x1b[0m",
+        "17: ",
+    ] {
+        forms.extend([prefixed(prefix, &text), prefixed(prefix, &bytes), prefixed(prefix, &ROWS.join("\n"))]);
+    }
+    for width in 30..90 {
+        let mlx5e = format!(
+            "eth1: Error cqe on cqn 0x817, ci 0x8, qn 0xabc, opcode 0xd, syndrome 0x13, vendor syndrome 0x88\n{bytes}"
+        );
+        for text in
+            [&prefixed("[ 3134.447002] ", &text), &prefixed("[Thu Nov 10 15:14:17 2016] ", &text), &mlx5e]
+        {
+            forms.push(rewrapped(text, width));
+        }
+    }
+    let expected = one(&text).fields;
+    for form in &forms {
+        assert_eq!(one(form).fields, expected, "{form}");
+    }
+    let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(one(wide).fields, expected);
+}
+
+#[test]
+fn shifted_data_is_never_decoded_in_silence() {
+    for (damaged, expected) in [
+        (clean().replacen("00000000 ", "", 1), "line 2: the row has 12 bytes, not 16: 4 missing"),
+        (
+            clean().replacen("0000002a", "0000002a 00000000", 1),
+            "line 4: the row has 20 bytes, not 16: 4 extra",
+        ),
+        (clean().replacen("00008813", "0000813", 1), "`0000813`"),
+        (clean().replacen(ROWS[0], "", 1), "48 bytes, but a CQE has 64"),
+        (clean().replacen('\n', &format!("\n{}\n", ROWS[0]), 1), "16 are extra"),
+        (format!("{HEADER}\n{}\n{}\n", ROWS[3], ROWS[..3].join("\n")), "out of order"),
+        (ROWS[1..].join("\n"), "16 are missing"),
+        (HEADER.into(), "line 1: a dump is announced here, but its rows are missing"),
+    ] {
+        let (records, problems) = decode(&damaged);
+        assert!(records.is_empty() && problems.contains(expected), "{damaged}\n{problems}\n{records:?}");
+    }
+}
+
+#[test]
+fn offsets_save_what_is_outside_a_damaged_row() {
+    let (records, problems) = decode(with_offsets(|at, row| match at {
+        0x20 => format!("{at:08x}: 00 {}", as_bytes(row)),
+        _ => format!("{at:08x}: {}", as_bytes(row)),
+    }));
+    assert_eq!(problems, "line 3: the row has 17 bytes, not 16: 1 extra\n");
+    assert_fields(&records[0], json!({"qpn": 0xabc, "srqn_uidx": null}));
+}
+
+#[test]
+fn flushes_fold_into_the_error_before_them() {
+    let flush = clean().replace(ROWS[3], FLUSH);
+    let headerless = ROWS.join("\n") + "\n";
+    let (records, problems) =
+        decode(format!("{flush}{flush}{}{}{headerless}{headerless}", clean(), flush.repeat(3)));
+    let found: Vec<_> =
+        records.iter().map(|record| (record.line, record.is_first_error, record.flushes)).collect();
+    assert_eq!(
+        (found, problems.as_str()),
+        (vec![(1, false, 1), (11, true, 3), (31, false, 0), (35, false, 0)], "")
+    );
+}
+
+#[test]
+fn each_one_line_form_is_read_in_its_own_base() {
+    for (line, expected) in [
+        (
+            "NET/IB : Got completion with error 4, opcode 0, len 0, vendor err 81",
+            json!({"syndrome": 4, "vendor_syndrome": 0x51}),
+        ),
+        (
+            "from peer a<1> with status=12 opcode=0 len=0 vendor err 129 (Recv)",
+            json!({"wc_status": 12, "syndrome": 0x15, "vendor_syndrome": 0x81}),
+        ),
+        (
+            "status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) reqSize=0 vendor_err=129",
+            json!({"wc_status": 12}),
+        ),
+        (
+            "status number 10 for wr_id 7f1c opcode 1  vendor error 136 qp_idx 3",
+            json!({"syndrome": 0x13, "vendor_syndrome": 0x88}),
+        ),
+        (" Failed status 10: wr_id 0 syndrom 0x88", json!({"syndrome": 0x13, "vendor_syndrome": 0x88})),
+        (
+            "on mlx5_0:1/IB (synd 0x10 vend 0x52 hw_synd 1/147)",
+            json!({"wc_status": 7, "hw_syndrome": 0x93, "hw_syndrome_type": 1}),
+        ),
+        (
+            "mlx5_0/1: QP 300 error: local length error (0x8e 0x1 0x20)",
+            json!({"qpn": 300, "syndrome": 1, "hw_syndrome": 0x20, "hw_syndrome_type": 1}),
+        ),
+        ("mlx5_0/1: QP 300 error: general error (0x81 0x0 0x0)", json!({"syndrome": 0x15, "wc_status": 12})),
+        ("dump_cqe:277:(pid 0): WC error: 6, Message: memory bind operation error", json!({"syndrome": 6})),
+        (
+            "ALLOC_UAR(0x802) op_mod(0x0) uid(12) failed, status limits exceeded(0x8), syndrome (0x5a7939), err(-12)",
+            json!({"command": "ALLOC_UAR", "uid": 12, "status": 8, "syndrome": 0x5a7939}),
+        ),
+        (
+            "mlx5dv_devx_obj_create(QP) failed, syndrome 65b500: Remote I/O error",
+            json!({"command": "CREATE_QP", "syndrome": 0x65b500}),
+        ),
+        (
+            "DevX create TIR failed errno=121 status=0x3 syndrome=0x1234",
+            json!({"status_name": "BAD_PARAM", "syndrome": 0x1234}),
+        ),
+        (
+            "CQ error on CQN 0x4c2, syndrome 0x1",
+            json!({"cqn": 0x4c2, "event_syndrome_name": "OVERRUN", "syndrome": null}),
+        ),
+    ] {
+        assert_fields(&one(line), expected.clone());
+        for width in 36..80 {
+            assert_fields(&one(rewrapped(line, width)), expected.clone());
+        }
+    }
+}
+
+#[test]
+fn a_wqe_is_read_segment_by_segment() {
+    let rows = "00000708 000abc03 00000008 00000000\n00007f00 00001000 00001234 00000000\n00000040 00005678 00007f00 00002000";
+    for text in [rows.to_owned(), format!("dump wqe at 0x7f00\n{rows}")] {
+        let record = one(text);
+        let data = json!([{"offset": 32, "byte_count": 64, "lkey": 0x5678, "addr": "0x7f0000002000"}]);
+        assert_fields(
+            &record,
+            json!({"wqe_index": 7, "raddr": "0x7f0000001000", "rkey": 0x1234, "data": data}),
+        );
+        assert!(record.explanation.starts_with("RDMA_WRITE on QP 0xabc (WQE 7), signalled"));
+    }
+}
+
+#[test]
+fn a_commands_direction_comes_from_its_header() {
+    let reply = one(
+        "cmd[0]: dump command data CREATE_QP(0x500) OUTPUT\ncmd[0]: 000: 05000000 0065b500 00000000 00000000",
+    );
+    assert_fields(&reply, json!({"direction": "out", "status": 5, "syndrome": 0x65b500, "qpn": 0}));
+    assert!(reply.explanation.contains("used up its QPs"));
+    let (records, problems) = decode(format!(
+        "dump command data NOP(0x80d) OUTPUT\n000: {}\nand then\n{}",
+        ROWS[0],
+        ROWS.join("\n")
+    ));
+    assert_eq!(
+        (&records[0].fields["length"], records[1].kind, problems.as_str()),
+        (&json!(16), Kind::Cqe, "")
+    );
+    let slot = "000: 07000000 00000010 00000000 00000000\n010: 08000000 00000000 00000000 00000000\n\
+                020: 00000000 00000000 00000011 00000000\n030: 00000000 00000000 00000010 01000000";
+    assert_fields(
+        &one(format!("dump command ALLOC_PD(0x800) OUTPUT\n{slot}")),
+        json!({"pd": 17, "length": 16}),
+    );
+}
+
+#[test]
+fn any_bytes_can_be_read_as_any_layout() {
+    let read = |input: &[u8], name: &str| sort(decode_as(input, name.parse().unwrap()).unwrap());
+    let binary = [0, 0, 0, 0x40, 0, 0, 0x56, 0x78, 0, 0, 0, 0, 0, 0, 0x20, 0];
+    for input in [&binary[..], b"# one entry\n0x00000040, 0x00005678,\n0x00000000, 0x00002000\n"] {
+        let (records, problems) = read(input, "klm");
+        assert_eq!((records[0].kind, problems.as_str()), (Kind::Layout, ""));
+        assert_fields(&records[0], json!({"byte_count": 64, "mkey": 0x5678, "address": "0x2000"}));
+    }
+    assert_eq!(read(&binary.repeat(3), "klm").0.len(), 3);
+    assert!(read(&binary[..12], "klm").1.contains("12 bytes, but klm has 16"));
+    assert_fields(&read(&binary, "alloc_pd_out").0[0], json!({"command": "ALLOC_PD", "direction": "out"}));
+}
+
+#[test]
+fn what_is_not_text_is_refused() {
+    let error = Decoder::new(std::io::repeat(0)).next().unwrap().unwrap_err();
+    assert_eq!(error.to_string(), "line 1: this is binary data, not text");
+    assert!(Decoder::new(std::io::repeat(b'x')).next().unwrap().unwrap_err().to_string().contains("limit"));
+    let noise = [b"text\n".as_slice(), &b"\x91\0\xfe\n".repeat(100)].concat();
+    assert!(Decoder::new(&noise[..]).next().unwrap().unwrap_err().to_string().contains("binary"));
+    assert_eq!(decode(format!("boot\n\0\0\0\0{}", clean())).0.len(), 1);
+}
+
+#[test]
+fn a_wqe_that_is_announced_too_short_is_not_given_up_in_silence() {
+    let (records, problems) =
+        decode("WQE DUMP: WQ size 64 WQ cur size 0, WQE index 0x1, len: 4\n00 00 01 0a\n");
+    assert!(records.is_empty() && problems.contains("12 are missing"), "{problems}");
+}
+
+#[test]
+fn a_log_whose_line_ends_were_lost_is_read_to_its_end() {
+    let log = "NET/IB : Got completion with error 5, opcode 0, len 0, vendor err 249 ".repeat(5000);
+    assert_eq!(one(log).flushes, 4999);
+}

@@ -1,0 +1,272 @@
+//! Which adapter to emulate, and how: the text after `emu:` in a device name.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Injection, InjectionError};
+
+/// The longest configuration text, in bytes.
+const MAX_TEXT: usize = 8192;
+
+/// A profile and its options, parsed from `[PROFILE][,key=value...]`.
+///
+/// ```
+/// let config: devx_emulator::Config = "cx6dx,blueflame=off".parse()?;
+/// # Ok::<(), devx_emulator::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub(crate) profile: Profile,
+    pub(crate) blueflame: bool,
+    pub(crate) devx: Devx,
+    pub(crate) link_layer: LinkLayer,
+    /// The largest IP packet on Ethernet, until a driver sets another.
+    pub(crate) mtu: u16,
+    pub(crate) memic_endian: Endian,
+    /// Whether a driver may ask for 8-byte atomic replies in host order.
+    pub(crate) host_order_atomics: bool,
+    pub(crate) link: Option<PathBuf>,
+    pub(crate) capture: Option<PathBuf>,
+    pub(crate) replay: Option<PathBuf>,
+    /// Whether each frame's Ethernet header must be inline in its WQE, as on a ConnectX-4.
+    pub(crate) inline_l2: bool,
+    pub(crate) impairments: Impairments,
+    pub(crate) faults: Vec<Injection>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Profile {
+    Cx5,
+    Cx6Dx,
+    Cx7,
+}
+
+/// How many user contexts the firmware grants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Devx {
+    On,
+    /// Only the one that Linux takes for itself, through which anyone may query capabilities.
+    Off,
+    /// None, as with UCTX_EN turned off.
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkLayer {
+    Ethernet,
+    InfiniBand,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Endian {
+    Big,
+    Little,
+}
+
+/// The chance, from 0 to 1, of each mishap befalling an RDMA packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Impairments {
+    pub(crate) loss: f64,
+    pub(crate) reorder: f64,
+    pub(crate) duplicate: f64,
+    pub(crate) seed: u64,
+}
+
+/// Why a configuration text was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The text is over the limit.
+    #[error("the emulator's options are longer than {MAX_TEXT} bytes")]
+    TooLong,
+    /// The first item is neither a profile nor an option.
+    #[error("unknown emulator profile {0:?}; the profiles are cx7, cx6dx and cx5")]
+    UnknownProfile(String),
+    /// No option has this key.
+    #[error("unknown emulator option {0:?}; the options are {keys}", keys = keys())]
+    UnknownOption(String),
+    /// An option was given twice.
+    #[error("emulator option {0} is given twice")]
+    Repeated(&'static str),
+    /// An option's value is missing or is not one that it takes.
+    #[error("emulator option {key} takes {expected}, not {value:?}")]
+    #[non_exhaustive]
+    BadValue {
+        /// The option.
+        key: &'static str,
+        /// What it takes.
+        expected: &'static str,
+        /// What it was given.
+        value: String,
+    },
+    /// An option that deals in Ethernet frames was combined with `link-layer=ib`.
+    #[error("emulator option {0} carries Ethernet frames, so it cannot go with link-layer=ib")]
+    NeedsEthernet(&'static str),
+    /// A `fault` option makes no sense.
+    #[error(transparent)]
+    Fault(#[from] InjectionError),
+}
+
+struct Setting {
+    key: &'static str,
+    expected: &'static str,
+    apply: fn(&mut Config, &str) -> Option<()>,
+}
+
+macro_rules! settings {
+    ($($key:literal, $expected:expr, $($field:ident).+ = $parse:expr;)*) => {
+        const SETTINGS: &[Setting] = &[$(Setting {
+            key: $key,
+            expected: $expected,
+            apply: |config, text| ($parse)(text).map(|value| config.$($field).+ = value),
+        }),*];
+    };
+}
+
+/// The one option that may be repeated.
+const FAULT: &str = "fault";
+
+const CHANCE: &str = "a chance from 0 to 1, or a percentage such as 5%";
+
+settings! {
+    "blueflame", "on or off", blueflame = switch;
+    "devx", "on, off or absent", devx = one_of([("on", Devx::On), ("off", Devx::Off), ("absent", Devx::Absent)]);
+    "link-layer", "eth or ib", link_layer = one_of([("eth", LinkLayer::Ethernet), ("ib", LinkLayer::InfiniBand)]);
+    "mtu", "a number of bytes from 576 to 9978", mtu = mtu;
+    "memic-endian", "big or little", memic_endian = one_of([("big", Endian::Big), ("little", Endian::Little)]);
+    "atomic-reply", "host or big", host_order_atomics = one_of([("host", true), ("big", false)]);
+    "link", "the path of a Unix socket", link = path;
+    "capture", "the path of a file", capture = path;
+    "replay", "the path of a pcap or pcapng file", replay = path;
+    "min-inline", "none or l2", inline_l2 = one_of([("none", false), ("l2", true)]);
+    "loss", CHANCE, impairments.loss = chance;
+    "reorder", CHANCE, impairments.reorder = chance;
+    "duplicate", CHANCE, impairments.duplicate = chance;
+    "seed", "a whole number", impairments.seed = number;
+}
+
+fn keys() -> String {
+    SETTINGS.iter().map(|setting| setting.key).chain([FAULT]).collect::<Vec<_>>().join(", ")
+}
+
+fn one_of<T: Copy, const N: usize>(choices: [(&'static str, T); N]) -> impl Fn(&str) -> Option<T> {
+    move |text| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|&(_, value)| value)
+}
+
+fn switch(text: &str) -> Option<bool> {
+    one_of([("on", true), ("off", false)])(text)
+}
+
+fn path(text: &str) -> Option<Option<PathBuf>> {
+    (!text.is_empty()).then(|| Some(text.into()))
+}
+
+pub(crate) fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+fn mtu(text: &str) -> Option<u16> {
+    number(text)?.try_into().ok().filter(|bytes| (576..=9978).contains(bytes))
+}
+
+fn chance(text: &str) -> Option<f64> {
+    let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    Some(digits.parse::<f64>().ok()? / whole).filter(|chance| (0.0..=1.0).contains(chance))
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            profile: Profile::Cx7,
+            blueflame: true,
+            devx: Devx::On,
+            link_layer: LinkLayer::Ethernet,
+            mtu: 1500,
+            memic_endian: Endian::Big,
+            host_order_atomics: true,
+            link: None,
+            capture: None,
+            replay: None,
+            inline_l2: false,
+            impairments: Impairments::default(),
+            faults: Vec::new(),
+        }
+    }
+}
+
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        if text.len() > MAX_TEXT {
+            return Err(ConfigError::TooLong);
+        }
+        let mut config = Self::default();
+        let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty()).peekable();
+        let find = |key: &str| SETTINGS.iter().find(|setting| setting.key.eq_ignore_ascii_case(key));
+        if let Some(name) = items.next_if(|item| !item.contains('=') && find(item).is_none()) {
+            let profiles = [("cx7", Profile::Cx7), ("cx6dx", Profile::Cx6Dx), ("cx5", Profile::Cx5)];
+            config.profile =
+                one_of(profiles)(name).ok_or_else(|| ConfigError::UnknownProfile(name.into()))?;
+        }
+        let mut seen = Vec::new();
+        for item in items {
+            let (key, value) = item.split_once('=').unwrap_or((item, ""));
+            if key.trim().eq_ignore_ascii_case(FAULT) {
+                config.faults.push(value.parse()?);
+                continue;
+            }
+            let &Setting { key, expected, apply } =
+                find(key.trim()).ok_or_else(|| ConfigError::UnknownOption(key.into()))?;
+            if seen.contains(&key) {
+                return Err(ConfigError::Repeated(key));
+            }
+            seen.push(key);
+            apply(&mut config, value.trim()).ok_or_else(|| ConfigError::BadValue {
+                key,
+                expected,
+                value: value.into(),
+            })?;
+        }
+        match seen.into_iter().find(|key| ["link", "capture", "replay", "min-inline"].contains(key)) {
+            Some(key) if config.link_layer == LinkLayer::InfiniBand => Err(ConfigError::NeedsEthernet(key)),
+            _ => Ok(config),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_profile_may_be_left_out() {
+        assert_eq!("".parse(), Ok(Config::default()));
+        let config: Config = "memic-endian=little".parse().unwrap();
+        assert_eq!((config.profile, config.memic_endian), (Profile::Cx7, Endian::Little));
+        let config: Config = " CX5, loss = 5%,reorder=0.25,seed=0x10,".parse().unwrap();
+        assert_eq!(config.profile, Profile::Cx5);
+        assert_eq!(config.impairments, Impairments { loss: 0.05, reorder: 0.25, duplicate: 0.0, seed: 16 });
+    }
+
+    #[test]
+    fn errors_name_the_cause() {
+        for (text, message) in [
+            ("cx9", "unknown emulator profile \"cx9\""),
+            ("cx7,speed=1", "unknown emulator option \"speed\"; the options are blueflame,"),
+            ("blueflame", "blueflame takes on or off, not \"\""),
+            ("loss=5", "loss takes a chance from 0 to 1"),
+            ("loss=NaN", "loss takes a chance from 0 to 1"),
+            ("devx=on,devx=off", "devx is given twice"),
+            ("link=a,link-layer=ib", "link carries Ethernet frames"),
+            ("\u{1b}[2J", "\\u{1b}[2J"),
+            (&"x".repeat(9000), "longer than 8192 bytes"),
+        ] {
+            let error = text.parse::<Config>().unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Which handler each command goes to.
+
+use prm_layouts::values::Opcode;
+
+use super::Device;
+use super::command::{Command, NOT_MODELLED};
+use super::objects::Kind;
+use crate::syndrome::Outcome;
+
+impl Device {
+    pub(super) fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
+        match cmd.opcode {
+            Opcode::NOP => Ok(()),
+            Opcode::QUERY_HCA_CAP => self.query_hca_cap(cmd),
+            Opcode::SET_HCA_CAP => self.set_hca_cap(cmd),
+            Opcode::QUERY_ROCE_ADDRESS => self.query_roce_address(cmd),
+            Opcode::SET_ROCE_ADDRESS => self.set_roce_address(cmd),
+
+            Opcode::CREATE_UCTX => self.create_uctx(cmd),
+            Opcode::DESTROY_UCTX => self.destroy_plain(cmd, Kind::Uctx),
+            Opcode::ALLOC_PD => self.create_plain(cmd, Kind::Pd),
+            Opcode::DEALLOC_PD => self.destroy_plain(cmd, Kind::Pd),
+            Opcode::ALLOC_UAR => self.create_plain(cmd, Kind::Uar),
+            Opcode::DEALLOC_UAR => self.destroy_plain(cmd, Kind::Uar),
+
+            Opcode::CREATE_UMEM => self.create_umem(cmd),
+            Opcode::DESTROY_UMEM => self.destroy_umem(cmd),
+            Opcode::CREATE_MKEY => self.create_mkey(cmd),
+            Opcode::QUERY_MKEY => self.query_mkey(cmd),
+            Opcode::DESTROY_MKEY => self.destroy_mkey(cmd),
+            Opcode::ALLOC_MEMIC => self.memic.allocate(cmd),
+            Opcode::MODIFY_MEMIC => self.memic.modify(cmd),
+            Opcode::DEALLOC_MEMIC => self.memic.deallocate(cmd),
+
+            Opcode::CREATE_EQ => self.create_eq(cmd),
+            Opcode::QUERY_EQ => self.query_eq(cmd),
+            Opcode::DESTROY_EQ => self.destroy_eq(cmd),
+            Opcode::CREATE_CQ => self.create_cq(cmd),
+            Opcode::MODIFY_CQ => self.modify_cq(cmd),
+            Opcode::QUERY_CQ => self.query_cq(cmd),
+            Opcode::DESTROY_CQ => self.destroy_cq(cmd),
+            Opcode::CREATE_RMP => self.create_rmp(cmd),
+            Opcode::MODIFY_RMP => self.modify_rmp(cmd),
+            Opcode::QUERY_RMP => self.query_rmp(cmd),
+            Opcode::DESTROY_RMP => self.destroy_rmp(cmd),
+
+            Opcode::CREATE_QP => self.create_qp(cmd),
+            Opcode::RST2INIT_QP
+            | Opcode::INIT2INIT_QP
+            | Opcode::INIT2RTR_QP
+            | Opcode::RTR2RTS_QP
+            | Opcode::RTS2RTS_QP
+            | Opcode::SQERR2RTS_QP
+            | Opcode::_2ERR_QP
+            | Opcode::_2RST_QP => self.modify_qp(cmd),
+            Opcode::QUERY_QP => self.query_qp(cmd),
+            Opcode::DESTROY_QP => self.destroy_qp(cmd),
+            Opcode::CREATE_DCT => self.create_dct(cmd),
+            Opcode::ARM_DCT_FOR_KEY_VIOLATION => self.arm_dct(cmd),
+            Opcode::DRAIN_DCT => self.drain_dct(cmd),
+            Opcode::QUERY_DCT => self.query_dct(cmd),
+            Opcode::DESTROY_DCT => self.destroy_dct(cmd),
+
+            Opcode::ENABLE_HCA => self.enable_hca(cmd),
+            Opcode::DISABLE_HCA => self.disable_hca(cmd),
+            Opcode::INIT_HCA => self.init_hca(cmd),
+            Opcode::TEARDOWN_HCA => self.teardown_hca(cmd),
+            Opcode::QUERY_ISSI => self.query_issi(cmd),
+            Opcode::SET_ISSI => self.set_issi(cmd),
+            Opcode::QUERY_PAGES => self.query_pages(cmd),
+            Opcode::MANAGE_PAGES => self.manage_pages(cmd),
+            Opcode::QUERY_ADAPTER => self.query_adapter(cmd),
+            Opcode::ACCESS_REG => self.access_register(cmd),
+
+            Opcode::QUERY_VPORT_STATE => self.query_vport_state(cmd),
+            Opcode::QUERY_NIC_VPORT_CONTEXT => self.query_nic_vport_context(cmd),
+            Opcode::MODIFY_NIC_VPORT_CONTEXT => self.modify_nic_vport_context(cmd),
+            Opcode::QUERY_HCA_VPORT_CONTEXT => self.query_hca_vport_context(cmd),
+            Opcode::QUERY_HCA_VPORT_PKEY => self.query_hca_vport_pkey(cmd),
+            Opcode::QUERY_HCA_VPORT_GID => self.query_hca_vport_gid(cmd),
+            Opcode::QUERY_VPORT_COUNTER => self.query_vport_counter(cmd),
+            Opcode::ALLOC_Q_COUNTER => self.alloc_q_counter(cmd),
+            Opcode::QUERY_Q_COUNTER => self.query_q_counter(cmd),
+            Opcode::DEALLOC_Q_COUNTER => self.dealloc_q_counter(cmd),
+            Opcode::ALLOC_XRCD => self.create_plain(cmd, Kind::XrcDomain),
+            Opcode::DEALLOC_XRCD => self.destroy_plain(cmd, Kind::XrcDomain),
+            Opcode::CREATE_XRC_SRQ => self.create_xrc_srq(cmd),
+            Opcode::DESTROY_XRC_SRQ => self.destroy_plain(cmd, Kind::XrcSrq),
+
+            crate::replay::OPCODE => self.control_replay(cmd),
+            Opcode::ALLOC_TRANSPORT_DOMAIN => self.create_plain(cmd, Kind::TransportDomain),
+            Opcode::DEALLOC_TRANSPORT_DOMAIN => self.destroy_plain(cmd, Kind::TransportDomain),
+            Opcode::CREATE_TIS => self.create_tis(cmd),
+            Opcode::QUERY_TIS => self.query_tis(cmd),
+            Opcode::DESTROY_TIS => self.destroy_tis(cmd),
+            Opcode::CREATE_SQ => self.create_sq(cmd),
+            Opcode::MODIFY_SQ => self.modify_sq(cmd),
+            Opcode::QUERY_SQ => self.query_sq(cmd),
+            Opcode::DESTROY_SQ => self.destroy_sq(cmd),
+            Opcode::CREATE_RQ => self.create_rq(cmd),
+            Opcode::MODIFY_RQ => self.modify_rq(cmd),
+            Opcode::QUERY_RQ => self.query_rq(cmd),
+            Opcode::DESTROY_RQ => self.destroy_rq(cmd),
+            Opcode::CREATE_RQT => self.create_rqt(cmd),
+            Opcode::MODIFY_RQT => self.modify_rqt(cmd),
+            Opcode::QUERY_RQT => self.query_rqt(cmd),
+            Opcode::DESTROY_RQT => self.destroy_rqt(cmd),
+            Opcode::CREATE_TIR => self.create_tir(cmd),
+            Opcode::MODIFY_TIR => self.modify_tir(cmd),
+            Opcode::QUERY_TIR => self.query_tir(cmd),
+            Opcode::DESTROY_TIR => self.destroy_tir(cmd),
+            Opcode::CREATE_FLOW_TABLE => self.create_flow_table(cmd),
+            Opcode::MODIFY_FLOW_TABLE => self.modify_flow_table(cmd),
+            Opcode::QUERY_FLOW_TABLE => self.query_flow_table(cmd),
+            Opcode::DESTROY_FLOW_TABLE => self.destroy_flow_table(cmd),
+            Opcode::SET_FLOW_TABLE_ROOT => self.set_flow_table_root(cmd),
+            Opcode::CREATE_FLOW_GROUP => self.create_flow_group(cmd),
+            Opcode::DESTROY_FLOW_GROUP => self.destroy_flow_group(cmd),
+            Opcode::SET_FLOW_TABLE_ENTRY => self.set_flow_table_entry(cmd),
+            Opcode::DELETE_FLOW_TABLE_ENTRY => self.delete_flow_table_entry(cmd),
+
+            _ => Err(NOT_MODELLED),
+        }
+    }
+}

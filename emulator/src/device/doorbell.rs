@@ -1,0 +1,108 @@
+//! Stores to UAR pages: doorbells, and the BlueFlame copies that begin like them.
+
+use std::time::Duration;
+
+use prm_layouts::doorbell::{CqDoorbell, EqDoorbell, SendDoorbell, uar};
+use prm_layouts::wqe::UNIT;
+
+use super::Device;
+use super::objects::Kind;
+
+/// How long the start of a BlueFlame copy waits for the rest, before it counts as a plain doorbell.
+const PATIENCE: Duration = Duration::from_micros(100);
+
+/// The bytes that have reached a send register so far.
+#[derive(Debug, Default)]
+pub(super) struct HeldDoorbell {
+    page: u32,
+    offset: usize,
+    bytes: Vec<u8>,
+    until: Duration,
+}
+
+impl HeldDoorbell {
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        (!self.bytes.is_empty()).then_some(self.until)
+    }
+
+    fn doorbell(&self) -> Option<SendDoorbell> {
+        self.bytes.first_chunk().map(|&first| SendDoorbell::from_bits(u64::from_be_bytes(first)))
+    }
+
+    fn is_whole_copy(&self) -> bool {
+        self.doorbell().is_some_and(|doorbell| self.bytes.len() >= usize::from(doorbell.ds()).max(1) * UNIT)
+    }
+}
+
+impl Device {
+    /// One store to a UAR page. One that is no doorbell, or names a queue on another page, does nothing.
+    pub(crate) fn uar_write(&mut self, page: u32, offset: usize, data: &[u8]) {
+        let held = &self.held_doorbell;
+        let continues =
+            !held.bytes.is_empty() && held.page == page && offset == held.offset + held.bytes.len();
+        if !continues || offset.is_multiple_of(uar::SEND_STRIDE) {
+            self.release_doorbell();
+            match (offset, data.try_into().map(u64::from_be_bytes), data.try_into().map(u32::from_be_bytes)) {
+                (uar::CQ_ARM, Ok(word), _) => return self.cq_doorbell(page, CqDoorbell::from_bits(word)),
+                (uar::EQ_ARM | uar::EQ_UPDATE, _, Ok(word)) => {
+                    return self.eq_doorbell(page, EqDoorbell::from_bits(word), offset == uar::EQ_ARM);
+                }
+                (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
+                _ => return,
+            }
+            (self.held_doorbell.page, self.held_doorbell.offset) = (page, offset);
+        }
+        self.held_doorbell.bytes.extend_from_slice(data);
+        self.held_doorbell.until = self.clock.now() + PATIENCE;
+        if self.held_doorbell.is_whole_copy()
+            || !self.config.blueflame && self.held_doorbell.doorbell().is_some()
+        {
+            self.release_doorbell();
+        }
+    }
+
+    /// Stops waiting for the rest of a BlueFlame copy, and rings its doorbell.
+    pub(crate) fn release_doorbell(&mut self) {
+        let mut held = std::mem::take(&mut self.held_doorbell);
+        if let Some(doorbell) = held.doorbell() {
+            let copy = if held.is_whole_copy() { &held.bytes[..] } else { &[] };
+            self.send_doorbell(held.page, doorbell.qpn().get(), copy);
+        }
+        held.bytes.clear();
+        self.held_doorbell = held;
+    }
+
+    fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {
+        match self.qps.get(queue) {
+            Some(qp) if qp.context.uar_page().get() == page => self.qp_doorbell(queue, copy),
+            None if self.is_sq_on_page(queue, page) => self.ring_sq(queue, copy),
+            _ => self.note_drop(queue, "a doorbell for a send queue that is not on that UAR page"),
+        }
+    }
+
+    /// For a front whose UAR is plain memory, where one doorbell can overwrite another: rings every send
+    /// queue of the page.
+    pub(crate) fn recover_send_doorbells(&mut self, page: u32) {
+        self.for_each_on_page(page, |device, kind, number| {
+            if !matches!(kind, Kind::Cq | Kind::Eq) {
+                device.send_doorbell(page, number, &[]);
+            }
+        });
+    }
+
+    /// The same for the completion queues of the page.
+    pub(crate) fn recover_cq_doorbells(&mut self, page: u32) {
+        self.for_each_on_page(page, |device, kind, number| {
+            if kind == Kind::Cq {
+                device.recover_cq_doorbell(page, number);
+            }
+        });
+    }
+
+    fn for_each_on_page(&mut self, page: u32, each: impl Fn(&mut Self, Kind, u32)) {
+        let mut queues = std::mem::take(&mut self.schedule.on_page);
+        queues.extend(self.objects.users(Kind::Uar, page));
+        queues.drain(..).for_each(|(kind, number)| each(self, kind, number));
+        self.schedule.on_page = queues;
+    }
+}

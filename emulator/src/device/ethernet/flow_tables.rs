@@ -1,0 +1,257 @@
+//! The commands that build the receive side's flow tables, their groups and their entries.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use prm_layouts::ifc::{
+    CreateFlowGroupIn, CreateFlowTableIn, DeleteFteIn, DestFormatStruct, DestroyFlowGroupIn,
+    DestroyFlowTableIn, FlowTableContext, FteMatchParam, FteMatchSetLyr24, ModifyFlowTableIn,
+    QueryFlowTableOut, SetFlowTableRootIn, SetFteIn,
+};
+use prm_layouts::values::{FlowDestination, flow_action, match_criteria};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::steering::{Entry, matchable};
+use crate::device::Device;
+use crate::device::command::Command;
+use crate::device::objects::{Kind, Reference};
+use crate::device::table::Table;
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    TABLE_TYPE = 0x8401, BAD_PARAM, "only this function's NIC receive flow tables are modelled";
+    TABLE_SHAPE = 0x8402, BAD_PARAM, "the flow table's size or level is above the limit";
+    TABLE_FEATURE = 0x8403, BAD_PARAM, "the flow table asks for a feature that is not advertised";
+    LEVEL = 0x8404, BAD_PARAM, "a flow table can pass packets only to one of a higher level";
+    GROUP_RANGE = 0x8405, BAD_PARAM, "the group's indices leave the table or overlap another group's";
+    CRITERIA = 0x8406, BAD_PARAM, "the group matches on a field that is not advertised, or not enabled";
+    INDEX = 0x8407, BAD_PARAM, "the flow index is outside the group";
+    OUTSIDE_MASK = 0x8408, BAD_PARAM, "the match value has a bit outside the group's mask";
+    ACTION = 0x8409, BAD_PARAM, "an entry must do exactly one of allow, drop and forward";
+    DESTINATIONS = 0x840a, BAD_PARAM, "the destinations are missing, too many, or neither TIRs nor one table";
+    ENTRY_EXISTS = 0x840b, BAD_RES_STATE, "the flow table already has an entry at that index";
+    OP_MOD = 0x840c, BAD_PARAM, "op_mod or modify_field_select names nothing that is modelled";
+}
+
+pub(super) const LOG_MAX_TABLE_SIZE: u8 = 24;
+pub(super) const MAX_LEVEL: u8 = 127;
+pub(super) const LOG_MAX_DESTINATIONS: u8 = 7;
+
+const NIC_RECEIVE: u8 = 0;
+const MISS_DROPS: u8 = 0;
+const MISS_FORWARDS: u8 = 1;
+const SELECT_MISS_TABLE: u16 = 1;
+const SET: u16 = 0;
+const MODIFY_ENTRY: u16 = 1;
+const DISCONNECT_ROOT: u16 = 1;
+
+#[derive(Debug, Default)]
+pub(super) struct FlowTables {
+    pub(super) root: Option<u32>,
+    pub(super) tables: Table<FlowTable>,
+}
+
+#[derive(Debug)]
+pub(super) struct FlowTable {
+    context: FlowTableContext,
+    groups: BTreeMap<u32, Group>,
+    /// By index, which is the order in which they are tried.
+    pub(super) entries: BTreeMap<u32, Entry>,
+}
+
+#[derive(Debug)]
+struct Group {
+    indices: RangeInclusive<u32>,
+    mask: FteMatchSetLyr24,
+}
+
+impl FlowTable {
+    /// Where a packet goes that matches no entry.
+    pub(super) fn next(&self) -> Option<u32> {
+        (self.context.table_miss_action() == MISS_FORWARDS).then(|| self.context.table_miss_id())
+    }
+}
+
+impl FlowTables {
+    fn get(&self, id: u32) -> Outcome<&FlowTable> {
+        self.tables.get(id).ok_or(Kind::FlowTable.missing())
+    }
+
+    fn get_mut(&mut self, id: u32) -> Outcome<&mut FlowTable> {
+        self.tables.get_mut(id).ok_or(Kind::FlowTable.missing())
+    }
+
+    /// Levels only rise along a packet's way, which is why a lookup ends.
+    fn below(&self, level: u8, id: u32) -> Outcome<Reference> {
+        require(self.get(id)?.context.level() > level, LEVEL).map(|()| (Kind::FlowTable, id))
+    }
+
+    fn miss_uses(&self, context: &FlowTableContext) -> Outcome<Vec<Reference>> {
+        match context.table_miss_action() {
+            MISS_DROPS => Ok(Vec::new()),
+            MISS_FORWARDS => Ok(vec![self.below(context.level(), context.table_miss_id())?]),
+            _ => Err(TABLE_FEATURE),
+        }
+    }
+}
+
+/// The outer headers of `parameters`, if nothing else in them is set and they lie within `mask`.
+fn outer_within(parameters: &FteMatchParam, mask: &FteMatchSetLyr24) -> Option<FteMatchSetLyr24> {
+    let allowed = mask.as_bytes().iter().chain(std::iter::repeat(&0));
+    let within = parameters.as_bytes().iter().zip(allowed).all(|(byte, allowed)| byte & !allowed == 0);
+    within.then(|| *parameters.outer_headers())
+}
+
+impl Device {
+    /// The table that a command names. All such commands start as DESTROY_FLOW_TABLE does.
+    fn named_table(&self, cmd: &Command) -> Outcome<u32> {
+        let input = cmd.input::<DestroyFlowTableIn>()?;
+        require(input.table_type() == NIC_RECEIVE && !input.other_vport(), TABLE_TYPE)?;
+        self.objects.check(Kind::FlowTable, input.table_id(), cmd.uid).map(|()| input.table_id())
+    }
+
+    pub(crate) fn create_flow_table(&mut self, cmd: &mut Command) -> Outcome {
+        let input = cmd.input::<CreateFlowTableIn>()?;
+        let context = *input.flow_table_context();
+        require(input.table_type() == NIC_RECEIVE && !input.other_vport() && cmd.op_mod == SET, TABLE_TYPE)?;
+        require(context.log_size() <= LOG_MAX_TABLE_SIZE && context.level() <= MAX_LEVEL, TABLE_SHAPE)?;
+        let features =
+            [context.reformat_en(), context.decap_en(), context.sw_owner(), context.termination_table()];
+        require(!features.contains(&true), TABLE_FEATURE)?;
+        let uses = self.ethernet.flows.miss_uses(&context)?;
+        let id = self.objects.create(Kind::FlowTable, cmd.uid, &uses)?;
+        self.ethernet
+            .flows
+            .tables
+            .insert(id, FlowTable { context, groups: BTreeMap::new(), entries: BTreeMap::new() });
+        cmd.reply_number(id)
+    }
+
+    pub(crate) fn modify_flow_table(&mut self, cmd: &mut Command) -> Outcome {
+        let id = self.named_table(cmd)?;
+        let input = cmd.input::<ModifyFlowTableIn>()?;
+        require(input.modify_field_select() == SELECT_MISS_TABLE, OP_MOD)?;
+        let (mut context, new) = (self.ethernet.flows.get(id)?.context, input.flow_table_context());
+        context.set_table_miss_action(new.table_miss_action())?.set_table_miss_id(new.table_miss_id())?;
+        self.objects.replace_uses(Kind::FlowTable, id, cmd.uid, &self.ethernet.flows.miss_uses(&context)?)?;
+        self.ethernet.flows.get_mut(id)?.context = context;
+        Ok(())
+    }
+
+    pub(crate) fn query_flow_table(&mut self, cmd: &mut Command) -> Outcome {
+        let context = self.ethernet.flows.get(self.named_table(cmd)?)?.context;
+        *cmd.output::<QueryFlowTableOut>()?.flow_table_context_mut() = context;
+        Ok(())
+    }
+
+    pub(crate) fn destroy_flow_table(&mut self, cmd: &mut Command) -> Outcome {
+        let id = self.named_table(cmd)?;
+        self.objects.destroy(Kind::FlowTable, id, cmd.uid)?;
+        self.ethernet.flows.tables.remove(id);
+        self.ethernet.flows.root.take_if(|root| *root == id);
+        Ok(())
+    }
+
+    pub(crate) fn set_flow_table_root(&mut self, cmd: &mut Command) -> Outcome {
+        require(cmd.input::<SetFlowTableRootIn>()?.table_type() == NIC_RECEIVE, TABLE_TYPE)?;
+        self.ethernet.flows.root = match cmd.op_mod {
+            SET => Some(self.named_table(cmd)?),
+            DISCONNECT_ROOT => None,
+            _ => return Err(OP_MOD),
+        };
+        Ok(())
+    }
+
+    pub(crate) fn create_flow_group(&mut self, cmd: &mut Command) -> Outcome {
+        let table_id = self.named_table(cmd)?;
+        let input = cmd.input::<CreateFlowGroupIn>()?;
+        let enabled = input.match_criteria_enable() & match_criteria::OUTER_HEADERS != 0;
+        let allowed = if enabled { matchable()? } else { FteMatchSetLyr24::default() };
+        let mask = outer_within(input.match_criteria(), &allowed)
+            .filter(|_| input.group_type() == 0)
+            .ok_or(CRITERIA)?;
+
+        let table = self.ethernet.flows.get_mut(table_id)?;
+        let (first, last) = (input.start_flow_index(), input.end_flow_index());
+        let apart = |other: &Group| last < *other.indices.start() || first > *other.indices.end();
+        let inside = first <= last && last >> table.context.log_size() == 0;
+        require(inside && table.groups.values().all(apart), GROUP_RANGE)?;
+        let id = self.objects.create(Kind::FlowGroup, cmd.uid, &[(Kind::FlowTable, table_id)])?;
+        table.groups.insert(id, Group { indices: first..=last, mask });
+        cmd.reply_number(id)
+    }
+
+    pub(crate) fn destroy_flow_group(&mut self, cmd: &mut Command) -> Outcome {
+        let table = self.ethernet.flows.get_mut(self.named_table(cmd)?)?;
+        let id = cmd.input::<DestroyFlowGroupIn>()?.group_id();
+        require(table.groups.contains_key(&id), Kind::FlowGroup.missing())?;
+        self.objects.destroy(Kind::FlowGroup, id, cmd.uid)?;
+        table.groups.remove(&id);
+        Ok(())
+    }
+
+    pub(crate) fn set_flow_table_entry(&mut self, cmd: &mut Command) -> Outcome {
+        let table_id = self.named_table(cmd)?;
+        let input = cmd.input::<SetFteIn>()?;
+        let (index, context) = (input.flow_index(), input.flow_context());
+        let table = self.ethernet.flows.get(table_id)?;
+        let group = table.groups.get(&context.group_id()).ok_or(Kind::FlowGroup.missing())?;
+        require(group.indices.contains(&index), INDEX)?;
+        let value = outer_within(context.match_value(), &group.mask).ok_or(OUTSIDE_MASK)?;
+
+        let count = context.destination_list_size() as usize;
+        require(
+            matches!(context.action(), flow_action::ALLOW | flow_action::DROP | flow_action::FORWARD),
+            ACTION,
+        )?;
+        require((count > 0) == (context.action() == flow_action::FORWARD), DESTINATIONS)?;
+        require(count <= 1 << LOG_MAX_DESTINATIONS && !context.extended_destination(), DESTINATIONS)?;
+        let (destinations, _) =
+            <[DestFormatStruct]>::ref_from_prefix_with_elems(cmd.tail::<SetFteIn>(), count)
+                .map_err(|_| DESTINATIONS)?;
+
+        let mut entry = Entry {
+            object: 0,
+            mask: group.mask,
+            value,
+            tag: context.flow_tag(),
+            tirs: Vec::new(),
+            next: None,
+        };
+        let mut uses = vec![(Kind::FlowGroup, context.group_id())];
+        for destination in destinations {
+            let id = destination.destination_id();
+            match destination.destination_type() {
+                FlowDestination::TIR => {
+                    uses.push((Kind::Tir, id));
+                    entry.tirs.push(id);
+                }
+                FlowDestination::FLOW_TABLE if entry.next.is_none() => {
+                    uses.push(self.ethernet.flows.below(table.context.level(), id)?);
+                    entry.next = Some(id);
+                }
+                _ => return Err(DESTINATIONS),
+            }
+        }
+        entry.object = match (cmd.op_mod, table.entries.get(&index)) {
+            (SET, None) => self.objects.create(Kind::FlowEntry, cmd.uid, &uses)?,
+            (SET, Some(_)) => return Err(ENTRY_EXISTS),
+            (MODIFY_ENTRY, old) => {
+                let object = old.ok_or(Kind::FlowEntry.missing())?.object;
+                self.objects.replace_uses(Kind::FlowEntry, object, cmd.uid, &uses).map(|()| object)?
+            }
+            _ => return Err(OP_MOD),
+        };
+        self.ethernet.flows.get_mut(table_id)?.entries.insert(index, entry);
+        Ok(())
+    }
+
+    pub(crate) fn delete_flow_table_entry(&mut self, cmd: &mut Command) -> Outcome {
+        let entries = &mut self.ethernet.flows.get_mut(self.named_table(cmd)?)?.entries;
+        let index = cmd.input::<DeleteFteIn>()?.flow_index();
+        let object = entries.get(&index).ok_or(Kind::FlowEntry.missing())?.object;
+        self.objects.destroy(Kind::FlowEntry, object, cmd.uid)?;
+        entries.remove(&index);
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! Transport interfaces: the TIS that frames leave by, and the TIR and indirection table that they arrive by.
+
+use prm_layouts::WithList;
+use prm_layouts::ifc::{
+    CreateRqtIn, CreateTirIn, CreateTisIn, ModifyRqtIn, ModifyTirIn, QueryRqtOut, QueryTirOut, QueryTisOut,
+    RqNum, Tirc,
+};
+use prm_layouts::values::{Dispatch, HashFunction, hash_field};
+
+use crate::device::Device;
+use crate::device::command::Command;
+use crate::device::objects::{Kind, Reference};
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    TIS_FEATURE = 0x8501, BAD_PARAM, "the TIS asks for TLS, LAG or an underlay QP, none of which is advertised";
+    TIR_FEATURE = 0x8502, BAD_PARAM, "the TIR asks for TLS, LRO or tunnel offloads, none of which is advertised";
+    DISPATCH = 0x8503, BAD_PARAM, "disp_type is neither direct nor indirect, or a direct TIR has a hash function";
+    HASH = 0x8504, BAD_PARAM, "the TIR's hash is not Toeplitz over addresses and ports";
+    TABLE_SIZE = 0x8505, BAD_PARAM, "rqt_actual_size is not a power of two within rqt_max_size and log_max_rqt_size";
+    SHORT_LIST = 0x8506, BAD_INP_LEN, "the list of queues is shorter than rqt_actual_size";
+    NOTHING_SELECTED = 0x8507, BAD_PARAM, "the bitmask does not select the list of queues";
+}
+
+pub(super) const LOG_MAX_TABLE_SIZE: u8 = 11;
+
+#[derive(Debug)]
+pub(super) struct IndirectionTable {
+    capacity: u16,
+    pub(super) queues: Vec<u32>,
+}
+
+impl IndirectionTable {
+    fn new(capacity: u16, size: u16, list: &[RqNum]) -> Outcome<Self> {
+        require(
+            size.is_power_of_two() && size <= capacity && capacity <= 1 << LOG_MAX_TABLE_SIZE,
+            TABLE_SIZE,
+        )?;
+        let queues = list.get(..size.into()).ok_or(SHORT_LIST)?.iter().map(RqNum::rq_num).collect();
+        Ok(Self { capacity, queues })
+    }
+
+    fn uses(&self) -> Vec<Reference> {
+        self.queues.iter().map(|&rqn| (Kind::Rq, rqn)).collect()
+    }
+}
+
+/// Checks a TIR's context, and returns what it dispatches to.
+fn check_tir(context: &Tirc) -> Outcome<Reference> {
+    require(
+        !context.tls_en() && !context.tunneled_offload_en() && context.packet_merge_mask() == 0,
+        TIR_FEATURE,
+    )?;
+    // Linux's Ethernet driver hashes on the SPI too. No frame here is parsed that far, so it adds nothing.
+    let known_fields = context.rx_hash_field_selector_outer().selected_fields() < hash_field::IPSEC_SPI << 1;
+    match (context.disp_type(), context.rx_hash_fn()) {
+        (Dispatch::DIRECT, HashFunction::NONE) => Ok((Kind::Rq, context.inline_rqn())),
+        (Dispatch::INDIRECT, function) => {
+            require(function <= HashFunction::TOEPLITZ && known_fields, HASH)?;
+            // With no field to hash, as in Linux's TIRs for one channel, the function makes no difference.
+            let hashes = context.rx_hash_field_selector_outer().selected_fields() != 0;
+            require(function != HashFunction::INVERTED_XOR8 || !hashes, HASH)?;
+            Ok((Kind::Rqt, context.indirect_table()))
+        }
+        _ => Err(DISPATCH),
+    }
+}
+
+impl Device {
+    pub(crate) fn create_tis(&mut self, cmd: &mut Command) -> Outcome {
+        let context = *cmd.input::<CreateTisIn>()?.ctx();
+        require(
+            !context.tls_en() && context.underlay_qpn() == 0 && context.lag_tx_port_affinity() == 0,
+            TIS_FEATURE,
+        )?;
+        let tisn = self.objects.create(
+            Kind::Tis,
+            cmd.uid,
+            &[(Kind::TransportDomain, context.transport_domain())],
+        )?;
+        self.ethernet.tises.insert(tisn, context);
+        cmd.reply_number(tisn)
+    }
+
+    pub(crate) fn query_tis(&mut self, cmd: &mut Command) -> Outcome {
+        let tisn = self.named_object(cmd, Kind::Tis)?;
+        *cmd.output::<QueryTisOut>()?.tis_context_mut() =
+            *self.ethernet.tises.get(tisn).ok_or(Kind::Tis.missing())?;
+        Ok(())
+    }
+
+    pub(crate) fn destroy_tis(&mut self, cmd: &mut Command) -> Outcome {
+        self.destroy_object(cmd, Kind::Tis).map(|tisn| self.ethernet.tises.remove(tisn))
+    }
+
+    pub(crate) fn create_tir(&mut self, cmd: &mut Command) -> Outcome {
+        let context = *cmd.input::<CreateTirIn>()?.ctx();
+        let mut uses = vec![check_tir(&context)?];
+        // rdma-core's tests leave the domain 0 on real firmware.
+        uses.extend(
+            Some((Kind::TransportDomain, context.transport_domain())).filter(|&(_, domain)| domain != 0),
+        );
+        let tirn = self.objects.create(Kind::Tir, cmd.uid, &uses)?;
+        self.ethernet.tirs.insert(tirn, context);
+        cmd.reply_number(tirn)
+    }
+
+    pub(crate) fn modify_tir(&mut self, cmd: &mut Command) -> Outcome {
+        let input = cmd.input::<ModifyTirIn>()?;
+        self.objects.check(Kind::Tir, input.tirn(), cmd.uid)?;
+        let stored = self.ethernet.tirs.get_mut(input.tirn()).ok_or(Kind::Tir.missing())?;
+        let (mut context, select, new) = (*stored, input.bitmask(), input.ctx());
+        if select.self_lb_en() {
+            context.set_self_lb_block(new.self_lb_block())?;
+        }
+        if select.packet_merge() {
+            context.set_packet_merge_mask(new.packet_merge_mask())?;
+        }
+        if select.hash() {
+            context.set_rx_hash_fn(new.rx_hash_fn())?.set_rx_hash_symmetric(new.rx_hash_symmetric());
+            *context.rx_hash_toeplitz_key_mut() = *new.rx_hash_toeplitz_key();
+            *context.rx_hash_field_selector_outer_mut() = *new.rx_hash_field_selector_outer();
+        }
+        check_tir(&context).map(|_| *stored = context)
+    }
+
+    pub(crate) fn query_tir(&mut self, cmd: &mut Command) -> Outcome {
+        let tirn = self.named_object(cmd, Kind::Tir)?;
+        *cmd.output::<QueryTirOut>()?.tir_context_mut() =
+            *self.ethernet.tirs.get(tirn).ok_or(Kind::Tir.missing())?;
+        Ok(())
+    }
+
+    pub(crate) fn destroy_tir(&mut self, cmd: &mut Command) -> Outcome {
+        self.destroy_object(cmd, Kind::Tir).map(|tirn| self.ethernet.tirs.remove(tirn))
+    }
+
+    pub(crate) fn create_rqt(&mut self, cmd: &mut Command) -> Outcome {
+        let context = cmd.input::<CreateRqtIn>()?.rqt_context();
+        let table = IndirectionTable::new(
+            context.rqt_max_size(),
+            context.rqt_actual_size(),
+            cmd.list::<CreateRqtIn>(),
+        )?;
+        let rqtn = self.objects.create(Kind::Rqt, cmd.uid, &table.uses())?;
+        self.ethernet.indirection_tables.insert(rqtn, table);
+        cmd.reply_number(rqtn)
+    }
+
+    pub(crate) fn modify_rqt(&mut self, cmd: &mut Command) -> Outcome {
+        let input = cmd.input::<ModifyRqtIn>()?;
+        self.objects.check(Kind::Rqt, input.rqtn(), cmd.uid)?;
+        require(input.bitmask().rqn_list(), NOTHING_SELECTED)?;
+        let stored = self.ethernet.indirection_tables.get_mut(input.rqtn()).ok_or(Kind::Rqt.missing())?;
+        let table =
+            IndirectionTable::new(stored.capacity, input.ctx().rqt_actual_size(), cmd.list::<ModifyRqtIn>())?;
+        self.objects.replace_uses(Kind::Rqt, input.rqtn(), cmd.uid, &table.uses()).map(|()| *stored = table)
+    }
+
+    pub(crate) fn query_rqt(&mut self, cmd: &mut Command) -> Outcome {
+        let rqtn = self.named_object(cmd, Kind::Rqt)?;
+        let table = self.ethernet.indirection_tables.get(rqtn).ok_or(Kind::Rqt.missing())?;
+        let context = cmd.output::<QueryRqtOut>()?.rqt_context_mut();
+        context.set_rqt_max_size(table.capacity).set_rqt_actual_size(table.queues.len() as u16);
+        for (slot, &rqn) in QueryRqtOut::list_mut(cmd.output_bytes()).iter_mut().zip(&table.queues) {
+            slot.set_rq_num(rqn)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn destroy_rqt(&mut self, cmd: &mut Command) -> Outcome {
+        self.destroy_object(cmd, Kind::Rqt).map(|rqtn| self.ethernet.indirection_tables.remove(rqtn))
+    }
+}

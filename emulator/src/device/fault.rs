@@ -1,0 +1,53 @@
+//! Why a work request fails.
+
+use prm_layouts::values::CqeSyndrome;
+
+use super::BusError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub(crate) syndrome: CqeSyndrome,
+    pub(crate) reason: &'static str,
+}
+
+impl Fault {
+    pub(crate) const FLUSHED: Self = Self::new(CqeSyndrome::WR_FLUSH_ERR, "the queue is in error");
+
+    pub(crate) const fn new(syndrome: CqeSyndrome, reason: &'static str) -> Self {
+        Self { syndrome, reason }
+    }
+
+    /// The WQE makes no sense.
+    pub(crate) const fn operation(reason: &'static str) -> Self {
+        Self::new(CqeSyndrome::LOCAL_QP_OP_ERR, reason)
+    }
+
+    pub(crate) const fn length(reason: &'static str) -> Self {
+        Self::new(CqeSyndrome::LOCAL_LENGTH_ERR, reason)
+    }
+
+    pub(crate) const fn protection(reason: &'static str) -> Self {
+        Self::new(CqeSyndrome::LOCAL_PROT_ERR, reason)
+    }
+
+    /// The vendor syndrome that real adapters are seen to give with this syndrome, or 0.
+    pub(crate) fn vendor_syndrome(self) -> u8 {
+        match self.syndrome {
+            CqeSyndrome::LOCAL_QP_OP_ERR => 0x68,
+            CqeSyndrome::WR_FLUSH_ERR => 0xf9,
+            CqeSyndrome::MW_BIND_ERR => 0x78,
+            CqeSyndrome::REMOTE_INVAL_REQ_ERR => 0x8a,
+            CqeSyndrome::REMOTE_ACCESS_ERR => 0x88,
+            CqeSyndrome::REMOTE_OP_ERR => 0x89,
+            CqeSyndrome::TRANSPORT_RETRY_EXC_ERR => 0x81,
+            CqeSyndrome::RNR_RETRY_EXC_ERR => 0x87,
+            _ => 0,
+        }
+    }
+}
+
+impl From<BusError> for Fault {
+    fn from(_: BusError) -> Self {
+        Self::protection("the host refused an access to memory that is not registered for it")
+    }
+}

@@ -1,0 +1,229 @@
+//! Reading and writing through memory keys.
+
+use std::ops::Range;
+
+use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
+
+use super::mkey::{Mkey, Translation};
+use super::region::walk_pages;
+use crate::device::fault::Fault;
+use crate::device::queues::wqe::{Piece, Pieces};
+use crate::device::{BusError, Device, caps};
+use crate::syndrome::require;
+
+const UNKNOWN: Fault = Fault::protection("no memory key has that value");
+const FREE: Fault = Fault::protection("the memory key has been invalidated");
+const OTHER_PD: Fault =
+    Fault::protection("the memory key belongs to another protection domain or queue pair");
+const FORBIDDEN: Fault =
+    Fault::protection("the memory key, or one that it points at, does not allow this access");
+const OUT_OF_RANGE: Fault = Fault::protection("the access reaches outside the memory key's range");
+const TOO_DEEP: Fault = Fault::protection("indirect keys are nested more than 4 deep");
+const PERMANENT: Fault =
+    Fault::protection("the memory key was not made to be invalidated by a peer (en_rinval)");
+const SPLIT_ATOMIC: Fault = Fault::protection("the word of an atomic operation is not aligned in memory");
+const INLINE_SCATTER: Fault = Fault::operation("a scatter list holds inline data");
+pub(crate) const LIST_TOO_SHORT: Fault = Fault::length("the message is longer than the buffers given for it");
+
+/// On whose behalf a key is used.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scope {
+    pub(crate) pd: Pdn,
+    pub(crate) queue: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    LocalRead,
+    LocalWrite,
+    RemoteRead,
+    RemoteWrite,
+    Atomic,
+}
+
+impl Access {
+    /// What it needs of the keys that an indirect key points at. A window opens memory that has only local rights.
+    fn beneath(self) -> Self {
+        match self {
+            Self::LocalRead | Self::RemoteRead => Self::LocalRead,
+            Self::LocalWrite | Self::RemoteWrite | Self::Atomic => Self::LocalWrite,
+        }
+    }
+}
+
+/// An address under a key, and what is to be done there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keyed {
+    pub(crate) scope: Scope,
+    pub(crate) access: Access,
+    pub(crate) key: MemoryKey,
+    pub(crate) address: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Host(u64),
+    /// An offset into the BAR.
+    Memic(u64),
+}
+
+type Visit<'a> = dyn FnMut(Place, Range<usize>) -> Result<(), Fault> + 'a;
+
+impl Device {
+    fn usable_key(&self, scope: Scope, key: MemoryKey) -> Result<&Mkey, Fault> {
+        let mkey = self
+            .mkeys
+            .get(key.index())
+            .filter(|mkey| mkey.context.mkey_7_0() == key.variant())
+            .ok_or(UNKNOWN)?;
+        let context = &mkey.context;
+        require(!context.free(), FREE)?;
+        require(
+            context.pd() == scope.pd && (context.qpn() == Qpn::MAX || context.qpn().get() == scope.queue),
+            OTHER_PD,
+        )?;
+        Ok(mkey)
+    }
+
+    /// Checks an access of `length` bytes, and gives the key and how far into it the access starts.
+    pub(crate) fn check_key(&self, at: Keyed, length: u64) -> Result<(&Mkey, u64), Fault> {
+        let mkey = self.usable_key(at.scope, at.key)?;
+        let context = &mkey.context;
+        let allowed = match at.access {
+            Access::LocalRead => context.lr(),
+            Access::LocalWrite => context.lw(),
+            Access::RemoteRead => context.rr(),
+            Access::RemoteWrite => context.rw(),
+            Access::Atomic => context.a(),
+        };
+        require(allowed, FORBIDDEN)?;
+        let base = if matches!(mkey.translation, Translation::Memic) { 0 } else { context.start_addr() };
+        let offset = at.address.checked_sub(base).ok_or(OUT_OF_RANGE)?;
+        let end = offset.checked_add(length).ok_or(OUT_OF_RANGE)?;
+        require(context.length64() || end <= context.len(), OUT_OF_RANGE)?;
+        Ok((mkey, offset))
+    }
+
+    /// Visits the places that hold the bytes `span` of a transfer, the first of which is `at`.
+    fn walk_key(&self, at: Keyed, span: Range<usize>, depth: u8, visit: &mut Visit) -> Result<(), Fault> {
+        let (mkey, offset) = self.check_key(at, span.len() as u64)?;
+        let start = mkey.context.start_addr();
+        let host = |address, piece: Range<usize>| {
+            visit(Place::Host(address), span.start + piece.start..span.start + piece.end)
+        };
+        match &mkey.translation {
+            Translation::Umem(region) => region.walk(offset, span.len(), host),
+            Translation::Pages(pages) => {
+                let log_page_size = mkey.context.log_page_size();
+                let offset = offset.checked_add(start % (1 << log_page_size)).ok_or(OUT_OF_RANGE)?;
+                walk_pages(pages, log_page_size, offset, span.len(), host)
+            }
+            Translation::Physical => visit(Place::Host(at.address), span),
+            Translation::Memic => visit(Place::Memic(start.checked_add(offset).ok_or(OUT_OF_RANGE)?), span),
+            Translation::Indirect(entries) => {
+                require(depth < caps::MAX_INDIRECTION, TOO_DEEP)?;
+                let (mut skip, mut rest) = (offset, span);
+                for entry in entries {
+                    let size = u64::from(entry.byte_count());
+                    if skip >= size {
+                        skip -= size;
+                        continue;
+                    }
+                    let end = rest.start + rest.len().min((size - skip) as usize);
+                    let address = entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?;
+                    self.walk_key(
+                        Keyed { key: entry.mkey(), address, access: at.access.beneath(), ..at },
+                        rest.start..end,
+                        depth + 1,
+                        visit,
+                    )?;
+                    (skip, rest.start) = (0, end);
+                    if rest.is_empty() {
+                        break;
+                    }
+                }
+                require(rest.is_empty(), OUT_OF_RANGE)
+            }
+        }
+    }
+
+    pub(crate) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+        self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
+            Place::Host(address) => Ok(self.bus.read(address, &mut into[piece])?),
+            Place::Memic(offset) => Ok(self.memic.cells.read(offset, &mut into[piece])?),
+        })
+    }
+
+    pub(crate) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+        let from = &*self.payload_with_faults(from);
+        self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
+            Place::Host(address) => Ok(self.bus.write(address, &from[piece])?),
+            Place::Memic(offset) => Ok(self.memic.cells.write(offset, &from[piece])?),
+        })
+    }
+
+    /// Changes a little-endian word of `width` bytes, at most 8, and gives what it held.
+    ///
+    /// In host memory this is atomic against the adapter's other operations only, as on hardware.
+    pub(crate) fn update_keyed(
+        &self,
+        at: Keyed,
+        width: usize,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        let mut old = 0;
+        self.walk_key(at, 0..width, 0, &mut |place, piece| {
+            let (Place::Host(address) | Place::Memic(address)) = place;
+            require(piece.len() == width && address % width as u64 == 0, SPLIT_ATOMIC)?;
+            old = match place {
+                Place::Host(_) => self.update_host(address, width, &change)?,
+                Place::Memic(_) => self.memic.cells.update(address, width, &change)?,
+            };
+            Ok(())
+        })?;
+        Ok(old)
+    }
+
+    fn update_host(&self, address: u64, width: usize, change: impl Fn(u64) -> u64) -> Result<u64, BusError> {
+        let mut bytes = [0; 8];
+        self.bus.read(address, &mut bytes[..width])?;
+        let old = u64::from_le_bytes(bytes);
+        self.bus.write(address, &change(old).to_le_bytes()[..width])?;
+        Ok(old)
+    }
+
+    pub(crate) fn invalidate_remotely(&mut self, scope: Scope, key: MemoryKey) -> Result<(), Fault> {
+        require(self.usable_key(scope, key)?.context.en_rinval(), PERMANENT)?;
+        self.mkeys.get_mut(key.index()).ok_or(UNKNOWN)?.context.set_free(true);
+        Ok(())
+    }
+
+    /// Fills `into` from the message that the data segments in `list` make up, from `offset` on.
+    pub(crate) fn gather(
+        &self,
+        scope: Scope,
+        list: &[u8],
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<(), Fault> {
+        Pieces::new(list).cover(offset, into.len(), |piece, span| match piece {
+            Piece::Inline(bytes) => {
+                into[span].copy_from_slice(bytes);
+                Ok(())
+            }
+            Piece::Pointer { key, address, .. } => {
+                self.read_keyed(Keyed { scope, access: Access::LocalRead, key, address }, &mut into[span])
+            }
+        })
+    }
+
+    /// Writes `from` to the buffers that the data segments in `list` make up, from `offset` on.
+    pub(crate) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
+        Pieces::new(list).cover(offset, from.len(), |piece, span| match piece {
+            Piece::Inline(_) => Err(INLINE_SCATTER),
+            Piece::Pointer { key, address, .. } => {
+                self.write_keyed(Keyed { scope, access: Access::LocalWrite, key, address }, &from[span])
+            }
+        })
+    }
+}

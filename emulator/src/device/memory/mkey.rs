@@ -1,0 +1,128 @@
+//! Memory keys: the commands that make them, and what they point at.
+
+use prm_layouts::ids::Qpn;
+use prm_layouts::ifc::{CreateMkeyIn, Klm, Mkc, QueryMkeyOut};
+use prm_layouts::values::AccessMode;
+use zerocopy::FromBytes;
+
+use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_addresses};
+use crate::device::command::{Command, INPUT_TOO_SHORT};
+use crate::device::objects::Kind;
+use crate::device::{Device, caps};
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    MODE = 0x0501, BAD_PARAM, "the key's access mode is not one of PA, MTT, KLM and MEMIC";
+    MODE_ON_UMEM = 0x0502, BAD_PARAM, "a key on a UMEM must have access mode MTT";
+    BOUND = 0x0503, BAD_PARAM, "a new key's qpn must be 0xffffff";
+    NO_LOCAL_READ = 0x0504, BAD_PARAM, "a key's lr must be 1";
+    PAGE_SIZE = 0x0505, BAD_PARAM, "a key's log_page_size is a plain logarithm, and at least 12";
+    LIST_SIZE = 0x0506, BAD_PARAM, "translations_octword_actual_size exceeds translations_octword_size";
+    KLM_LIST = 0x0507, BAD_PARAM, "a KLM list has room for a multiple of 4 entries, from 4 to 65,536";
+    KLM_LENGTH = 0x0508, BAD_PARAM, "the key is longer than its KLM entries together";
+    READ_ONLY_UMEM = 0x0509, BAD_PARAM, "a writable key needs a UMEM registered with LOCAL_WRITE";
+    OUTSIDE_MEMIC = 0x050a, BAD_PARAM, "the key does not lie within one allocation of device memory";
+    WRAPS = 0x050b, BAD_PARAM, "the key's range passes the end of the address space";
+    SIGNATURE = 0x050c, BAD_PARAM, "signature (bsf_en) keys are not modelled";
+}
+
+/// The size of the unit in which a translation list is counted.
+pub(crate) const OCTWORD: usize = 16;
+
+/// Every check reads `context`, so whatever changes a key need only change that and its `translation`.
+#[derive(Debug)]
+pub(crate) struct Mkey {
+    pub(crate) context: Mkc,
+    pub(crate) translation: Translation,
+}
+
+#[derive(Debug)]
+pub(crate) enum Translation {
+    /// Addresses are bus addresses.
+    Physical,
+    /// Bus addresses of pages of the context's size. The key starts in the first, as far in as `start_addr` does.
+    Pages(Vec<u64>),
+    Umem(Region),
+    /// Addresses count from 0, which stands for `start_addr` in the BAR.
+    Memic,
+    /// Pieces of other keys, end to end.
+    Indirect(Vec<Klm>),
+}
+
+pub(crate) fn access_mode(context: &Mkc) -> AccessMode {
+    AccessMode(context.access_mode_4_2() << 2 | context.access_mode_1_0())
+}
+
+impl Device {
+    pub(in crate::device) fn create_mkey(&mut self, command: &mut Command) -> Outcome {
+        let input = command.input::<CreateMkeyIn>()?;
+        let context = input.memory_key_mkey_entry();
+        require(context.qpn() == Qpn::MAX, BOUND)?;
+        require(context.lr(), NO_LOCAL_READ)?;
+        require(!context.bsf_en(), SIGNATURE)?;
+        require(context.start_addr().checked_add(context.len().saturating_sub(1)).is_some(), WRAPS)?;
+        let mut uses = vec![(Kind::Pd, context.pd().get())];
+        let translation = if input.mkey_umem_valid() {
+            require(access_mode(context) == AccessMode::MTT, MODE_ON_UMEM)?;
+            require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+            let region = self.umem_slice(input.mkey_umem_id(), input.mkey_umem_offset(), context.len())?;
+            require(region.writable || !(context.lw() || context.rw() || context.a()), READ_ONLY_UMEM)?;
+            uses.push((Kind::Umem, input.mkey_umem_id().get()));
+            Translation::Umem(region)
+        } else {
+            let octwords = input.translations_octword_actual_size();
+            require(octwords <= context.translations_octword_size(), LIST_SIZE)?;
+            let list =
+                command.tail::<CreateMkeyIn>().get(..octwords as usize * OCTWORD).ok_or(INPUT_TOO_SHORT)?;
+            self.translation(context, list)?
+        };
+        let index = self.objects.create(Kind::Mkey, command.uid, &uses)?;
+        self.mkeys.insert(index, Mkey { context: *context, translation });
+        command.reply_number(index)
+    }
+
+    /// A free key is filled in later, by a work request, so its list need not cover it yet.
+    fn translation(&self, context: &Mkc, list: &[u8]) -> Outcome<Translation> {
+        match access_mode(context) {
+            AccessMode::PA => Ok(Translation::Physical),
+            AccessMode::MEMIC => {
+                require(self.memic.holds(context.start_addr(), context.len()), OUTSIDE_MEMIC)?;
+                Ok(Translation::Memic)
+            }
+            AccessMode::MTT => {
+                let pages: Vec<_> = page_addresses(list).collect();
+                if !context.free() {
+                    require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+                    let page_size = 1 << context.log_page_size();
+                    let end = (context.start_addr() % page_size).saturating_add(context.len());
+                    require(end.div_ceil(page_size) <= pages.len() as u64, TOO_FEW_PAGES)?;
+                }
+                Ok(Translation::Pages(pages))
+            }
+            AccessMode::KLM => {
+                let room = context.translations_octword_size();
+                require(
+                    room.is_multiple_of(4) && (4..=1 << caps::LOG_MAX_KLM_LIST).contains(&room),
+                    KLM_LIST,
+                )?;
+                let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
+                let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
+                require(context.free() || context.len() <= total, KLM_LENGTH)?;
+                Ok(Translation::Indirect(entries.to_vec()))
+            }
+            _ => Err(MODE),
+        }
+    }
+
+    pub(in crate::device) fn query_mkey(&mut self, command: &mut Command) -> Outcome {
+        let key = self.mkeys.get(self.named_object(command, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
+        *command.output::<QueryMkeyOut>()?.memory_key_mkey_entry_mut() = key.context;
+        Ok(())
+    }
+
+    pub(in crate::device) fn destroy_mkey(&mut self, command: &mut Command) -> Outcome {
+        let index = self.destroy_object(command, Kind::Mkey)?;
+        self.mkeys.remove(index);
+        Ok(())
+    }
+}

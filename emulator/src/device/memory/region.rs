@@ -1,0 +1,132 @@
+//! Host memory described by a list of pages, and UMEMs, which are such memory under a number.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use prm_layouts::ids::UmemId;
+use prm_layouts::ifc::{CreateUmemIn, Mtt};
+use zerocopy::FromBytes;
+
+use crate::device::command::{Command, INPUT_TOO_SHORT};
+use crate::device::objects::Kind;
+use crate::device::{Bus, BusError, Device};
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    TOO_FEW_PAGES = 0x0401, BAD_INP_LEN, "the list of pages is too short for the memory that it describes";
+    EMPTY_UMEM = 0x0402, BAD_PARAM, "the UMEM has no pages, or its page_offset lies beyond the first";
+    BEYOND_UMEM = 0x0403, BAD_PARAM, "the ring, doorbell record or key reaches past the end of its UMEM";
+}
+
+/// Page sizes in contexts count from this one.
+pub(crate) const LOG_PAGE: u8 = 12;
+
+/// A run of bytes that is contiguous to the adapter.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    pages: Arc<[u64]>,
+    log_page_size: u8,
+    start: u64,
+    length: u64,
+    pub(crate) writable: bool,
+}
+
+/// The addresses in a list of big-endian entries, whose low bits are flags.
+pub(crate) fn page_addresses(list: &[u8]) -> impl Iterator<Item = u64> {
+    list.as_chunks().0.iter().map(|&entry| u64::from_be_bytes(entry) >> LOG_PAGE << LOG_PAGE)
+}
+
+/// Calls `each` with the bus address of every piece of `length` bytes at `offset`, and the piece's place in them.
+pub(crate) fn walk_pages<E: From<BusError>>(
+    pages: &[u64],
+    log_page_size: u8,
+    offset: u64,
+    length: usize,
+    mut each: impl FnMut(u64, Range<usize>) -> Result<(), E>,
+) -> Result<(), E> {
+    let page_size = 1u64.checked_shl(log_page_size.into()).ok_or(BusError)?;
+    let mut done = 0;
+    while done < length {
+        let at = offset.checked_add(done as u64).ok_or(BusError)?;
+        let page = pages.get((at >> log_page_size) as usize).ok_or(BusError)?;
+        let within = at & (page_size - 1);
+        let size = (page_size - within).min((length - done) as u64) as usize;
+        each(page.checked_add(within).ok_or(BusError)?, done..done + size)?;
+        done += size;
+    }
+    Ok(())
+}
+
+impl Region {
+    /// `length` bytes from `start` in the pages of `list`. `log_page_size` is at most 43, as its fields have 5 bits.
+    pub(crate) fn of_pages(list: &[u8], log_page_size: u8, start: u64, length: u64) -> Outcome<Self> {
+        let needed = (start + length).div_ceil(1 << log_page_size) as usize;
+        let pages: Arc<[u64]> = page_addresses(list).take(needed).collect();
+        require(pages.len() == needed, TOO_FEW_PAGES)?;
+        Ok(Self { pages, log_page_size, start, length, writable: true })
+    }
+
+    pub(crate) fn slice(&self, offset: u64, length: u64) -> Outcome<Self> {
+        require(offset.checked_add(length).is_some_and(|end| end <= self.length), BEYOND_UMEM)?;
+        Ok(Self { start: self.start + offset, length, ..self.clone() })
+    }
+
+    /// Whether the first byte's address is a multiple of `alignment`, which is a page at most.
+    pub(crate) fn is_aligned(&self, alignment: u64) -> bool {
+        self.start.is_multiple_of(alignment)
+    }
+
+    pub(crate) fn walk<E: From<BusError>>(
+        &self,
+        offset: u64,
+        length: usize,
+        each: impl FnMut(u64, Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        require(offset.checked_add(length as u64).is_some_and(|end| end <= self.length), BusError)?;
+        walk_pages(&self.pages, self.log_page_size, self.start + offset, length, each)
+    }
+
+    pub(crate) fn read(&self, bus: &dyn Bus, offset: usize, into: &mut [u8]) -> Result<(), BusError> {
+        self.walk(offset as u64, into.len(), |address, piece| bus.read(address, &mut into[piece]))
+    }
+
+    pub(crate) fn write(&self, bus: &dyn Bus, offset: usize, from: &[u8]) -> Result<(), BusError> {
+        self.walk(offset as u64, from.len(), |address, piece| bus.write(address, &from[piece]))
+    }
+
+    /// Writes a queue entry, so that whoever sees its last byte sees the rest, and all earlier writes.
+    pub(crate) fn publish(&self, bus: &dyn Bus, offset: usize, entry: &[u8]) -> Result<(), BusError> {
+        // The last word goes in one store, so that the owner and its neighbours change together.
+        let (body, last) = entry.split_at(entry.len() - size_of::<u64>());
+        self.write(bus, offset, body)?;
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
+        self.write(bus, offset + body.len(), last)
+    }
+}
+
+impl Device {
+    pub(in crate::device) fn create_umem(&mut self, command: &mut Command) -> Outcome {
+        let umem = command.input::<CreateUmemIn>()?.umem();
+        let list = command.tail::<CreateUmemIn>();
+        let (entries, _) = <[Mtt]>::ref_from_prefix_with_elems(list, umem.num_of_mtt() as usize)
+            .map_err(|_| INPUT_TOO_SHORT)?;
+        let (log_page_size, start) = (umem.log_page_size() + LOG_PAGE, u64::from(umem.page_offset()));
+        let size = (entries.len() as u64).checked_mul(1 << log_page_size).ok_or(EMPTY_UMEM)?;
+        require(size > 0 && start >> log_page_size == 0, EMPTY_UMEM)?;
+        let mut region = Region::of_pages(list, log_page_size, start, size - start)?;
+        region.writable = entries.iter().all(Mtt::wr_en);
+        let number = self.objects.create(Kind::Umem, command.uid, &[])?;
+        self.umems.insert(number, region);
+        command.reply_number(number)
+    }
+
+    pub(in crate::device) fn destroy_umem(&mut self, command: &mut Command) -> Outcome {
+        let number = self.destroy_object(command, Kind::Umem)?;
+        self.umems.remove(number);
+        Ok(())
+    }
+
+    pub(crate) fn umem_slice(&self, id: UmemId, offset: u64, length: u64) -> Outcome<Region> {
+        self.umems.get(id.get()).ok_or(Kind::Umem.missing())?.slice(offset, length)
+    }
+}

@@ -1,0 +1,125 @@
+//! The UMR work request, which changes a memory key: how Linux registers memory, and how windows are bound.
+
+use prm_layouts::ids::MemoryKey;
+use prm_layouts::ifc::{Klm, Mkc};
+use prm_layouts::umr::{UmrSegment, mask};
+use prm_layouts::values::CqeSyndrome;
+use prm_layouts::wqe::DataSegment;
+use zerocopy::FromBytes;
+
+use super::access::Scope;
+use super::mkey::{OCTWORD, Translation};
+use super::region::{LOG_PAGE, page_addresses};
+use crate::device::Device;
+use crate::device::fault::Fault;
+use crate::device::objects::{KERNEL_UID, Kind};
+use crate::device::queues::wqe::Wqe;
+use crate::syndrome::require;
+
+const fn refused(reason: &'static str) -> Fault {
+    Fault::new(CqeSyndrome::MW_BIND_ERR, reason)
+}
+
+const NOT_CHANGEABLE: Fault = refused("the UMR names no key that was created with umr_en");
+const FOREIGN: Fault = refused("the UMR names a key of another protection domain or queue pair");
+const PRIVILEGED: Fault =
+    refused("only the kernel's UMRs may move a key to another PD or give it bus addresses");
+const FREE_STATE: Fault = refused("the key is free and the UMR needs it in use, or the other way round");
+const MASK: Fault = refused("mkey_mask selects a field that is not modelled");
+const NO_ROOM: Fault = refused("the UMR's translations reach past the room that the key was created with");
+const BAD_CONTEXT: Fault = refused("the UMR leaves the key with no such PD, or with pages below 4 KiB");
+const SHORT_LIST: Fault = Fault::operation("the UMR has fewer translations than xlt_octowords says");
+
+/// Bounds the memory that a driver can make the emulator take: enough for 8 GiB in 4 KiB pages.
+const MAX_OCTWORDS: u64 = 1 << 20;
+/// Lists are padded to 64 bytes, even for a key that was created with less room.
+const LIST_ALIGNMENT: u64 = 4;
+
+/// `context` with the fields that `selected` names taken from `new`.
+fn apply(mut context: Mkc, new: &Mkc, selected: u64) -> Result<Mkc, Fault> {
+    let mut rest = selected;
+    let mut copy = |bit: u64, set: fn(&mut Mkc, &Mkc)| {
+        if selected & bit != 0 {
+            set(&mut context, new);
+        }
+        rest &= !bit;
+    };
+    copy(mask::LEN, |to, from| _ = to.set_len(from.len()).set_length64(from.length64()));
+    copy(mask::PAGE_SIZE, |to, from| _ = to.set_log_page_size(from.log_page_size()));
+    copy(mask::START_ADDR, |to, from| _ = to.set_start_addr(from.start_addr()));
+    copy(mask::PD, |to, from| _ = to.set_pd(from.pd()));
+    copy(mask::EN_RINVAL, |to, from| _ = to.set_en_rinval(from.en_rinval()));
+    copy(mask::KEY, |to, from| _ = to.set_mkey_7_0(from.mkey_7_0()));
+    copy(mask::QPN, |to, from| _ = to.set_qpn(from.qpn()));
+    copy(mask::LR, |to, from| _ = to.set_lr(from.lr()));
+    copy(mask::LW, |to, from| _ = to.set_lw(from.lw()));
+    copy(mask::RR, |to, from| _ = to.set_rr(from.rr()));
+    copy(mask::RW, |to, from| _ = to.set_rw(from.rw()));
+    copy(mask::A, |to, from| _ = to.set_a(from.a()));
+    copy(mask::SMALL_FENCE, |to, from| {
+        to.set_small_fence_on_rdma_read_response(from.small_fence_on_rdma_read_response());
+    });
+    copy(mask::FREE, |to, from| _ = to.set_free(from.free()));
+    require(rest == 0, MASK).map(|()| context)
+}
+
+fn overwrite<T: Clone + Default>(entries: &mut Vec<T>, first: usize, new: &[T]) {
+    entries.resize(entries.len().max(first + new.len()), T::default());
+    entries[first..][..new.len()].clone_from_slice(new);
+}
+
+impl Device {
+    /// `privileged` says that the queue is the kernel's. A UMR that fails changes nothing.
+    pub(crate) fn execute_umr(&mut self, scope: Scope, privileged: bool, wqe: &Wqe) -> Result<(), Fault> {
+        let mut segments = wqe.segments();
+        let (request, new) = (segments.take::<UmrSegment>()?, segments.take::<Mkc>()?);
+        let index = MemoryKey::new(wqe.control.imm()).index();
+        let key = self.mkeys.get(index).filter(|key| key.context.umr_en()).ok_or(NOT_CHANGEABLE)?;
+        let old = key.context;
+        require(privileged || old.pd() == scope.pd, FOREIGN)?;
+        require(
+            !request.check_qpn() || old.qpn().get() == scope.queue || old.qpn() == prm_layouts::ids::Qpn::MAX,
+            FOREIGN,
+        )?;
+        require(if old.free() { !request.fail_if_free() } else { !request.fail_unless_free() }, FREE_STATE)?;
+        let context = apply(old, new, request.mkey_mask())?;
+
+        let count = u64::from(request.xlt_octowords());
+        let offset = u64::from(request.xlt_offset_47_16()) << u16::BITS | u64::from(request.xlt_offset());
+        let first = if request.translation_offset_en() { offset } else { 0 };
+        let indirect = matches!(key.translation, Translation::Indirect(_));
+        let only_frees = count == 0 && context.free();
+        require(privileged || context.pd() == old.pd() && (indirect || only_frees), PRIVILEGED)?;
+        let room = u64::from(old.translations_octword_size()).next_multiple_of(LIST_ALIGNMENT);
+        require(first + count <= room.min(MAX_OCTWORDS), NO_ROOM)?;
+        let paged = matches!(key.translation, Translation::Pages(_));
+        require(count == 0 || paged || indirect, NO_ROOM)?;
+        require(!paged || context.free() || context.log_page_size() >= LOG_PAGE, BAD_CONTEXT)?;
+
+        let mut list = vec![0; count as usize * OCTWORD];
+        if request.inline() {
+            let length = list.len();
+            list.copy_from_slice(segments.0.get(..length).ok_or(SHORT_LIST)?);
+        } else if count > 0 {
+            self.gather(scope, segments.0.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?, 0, &mut list)?;
+        }
+        if context.pd() != old.pd() {
+            let uses = [(Kind::Pd, context.pd().get())];
+            self.objects.replace_uses(Kind::Mkey, index, KERNEL_UID, &uses).map_err(|_| BAD_CONTEXT)?;
+        }
+
+        let key = self.mkeys.get_mut(index).ok_or(NOT_CHANGEABLE)?;
+        key.context = context;
+        match &mut key.translation {
+            Translation::Pages(pages) => {
+                let new: Vec<u64> = page_addresses(&list).collect();
+                overwrite(pages, first as usize * OCTWORD / size_of::<u64>(), &new);
+            }
+            Translation::Indirect(entries) => {
+                overwrite(entries, first as usize, <[Klm]>::ref_from_bytes(&list).unwrap_or_default());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! The adapter itself, whichever front it stands behind.
+//!
+//! A front feeds it commands ([`Device::execute`]) and doorbells ([`Device::uar_write`]), lets it work
+//! ([`Device::run`]), and gives it memory and interrupts through a [`Bus`].
+
+// The PCI front uses much that the in-process one does not.
+#![cfg_attr(not(feature = "pci"), allow(dead_code))]
+
+pub(crate) mod bar;
+mod bus;
+pub(crate) mod caps;
+mod clock;
+pub(crate) mod command;
+mod dispatch;
+mod doorbell;
+pub(crate) mod ethernet;
+pub(crate) mod fault;
+pub(crate) mod function;
+mod history;
+pub(crate) mod injected;
+pub(crate) mod memory;
+pub(crate) mod objects;
+pub(crate) mod port;
+pub(crate) mod qp;
+pub(crate) mod queues;
+mod run;
+pub(crate) mod table;
+mod transport;
+
+use std::any::Any;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use bus::{Bus, BusError};
+pub(crate) use clock::Clock;
+pub(crate) use run::Progress;
+
+use self::caps::Caps;
+use self::doorbell::HeldDoorbell;
+use self::ethernet::{Ethernet, replay::Replay};
+use self::function::Function;
+use self::history::History;
+use self::memory::{memic::Memic, mkey::Mkey, region::Region};
+use self::objects::Objects;
+use self::port::Port;
+use self::qp::{Qp, dct::Dct};
+use self::queues::{cq::Cq, eq::EventQueues, rmp::Rmp};
+use self::run::Schedule;
+use self::table::Table;
+use crate::identity::Identity;
+use crate::injection::Injector;
+use crate::wire::Wire;
+use crate::{Config, StartError};
+
+pub(crate) struct Device {
+    pub(crate) config: Config,
+    pub(crate) identity: Identity,
+    pub(crate) bus: Box<dyn Bus>,
+    pub(crate) clock: Clock,
+    pub(crate) wire: Wire,
+    replay: Option<Replay>,
+    history: History,
+    /// The clock's reading as the present call began.
+    now: Duration,
+
+    // What a reset forgets.
+    pub(crate) injector: Arc<Injector>,
+    /// An injected fault has killed the adapter.
+    lost: bool,
+    pub(crate) caps: Caps,
+    pub(crate) port: Port,
+    pub(crate) objects: Objects,
+    pub(crate) memic: Memic,
+    umems: Table<Region>,
+    mkeys: Table<Mkey>,
+    eqs: EventQueues,
+    cqs: Table<Cq>,
+    rmps: Table<Rmp>,
+    qps: Table<Qp>,
+    dcts: Table<Dct>,
+    function: Function,
+    ethernet: Ethernet,
+    /// The queue pair that receives what is sent to QP 1.
+    gsi: Option<u32>,
+    held_doorbell: HeldDoorbell,
+    schedule: Schedule,
+}
+
+impl Device {
+    pub(crate) fn new(config: &Config, bus: Box<dyn Bus>, clock: Clock) -> Result<Self, StartError> {
+        let wire = Wire::open(config)?;
+        let identity = Identity::new(config.profile, wire.node());
+        let caps = Caps::new(config, &identity).map_err(|error| StartError::Host(io::Error::other(error)))?;
+        let replay = config
+            .replay
+            .as_ref()
+            .map(|path| Replay::open(path).map_err(|cause| StartError::Replay { path: path.clone(), cause }));
+        Ok(Self {
+            replay: replay.transpose()?,
+            ..Self::powered_on(config.clone(), identity, caps, bus, clock, wire)
+        })
+    }
+
+    fn powered_on(
+        config: Config,
+        identity: Identity,
+        caps: Caps,
+        bus: Box<dyn Bus>,
+        clock: Clock,
+        wire: Wire,
+    ) -> Self {
+        let injector = Arc::<Injector>::default();
+        injector.set(&config.faults);
+        Self {
+            identity,
+            bus,
+            clock,
+            wire,
+            replay: None,
+            history: History::default(),
+            now: clock.now(),
+            caps,
+            port: Port::new(&config),
+            objects: Objects::default(),
+            memic: Memic::new(&config, Arc::clone(&injector)),
+            injector,
+            lost: false,
+            umems: Table::default(),
+            mkeys: Table::default(),
+            eqs: EventQueues::default(),
+            cqs: Table::default(),
+            rmps: Table::default(),
+            qps: Table::default(),
+            dcts: Table::default(),
+            function: Function::default(),
+            ethernet: Ethernet::default(),
+            gsi: None,
+            held_doorbell: HeldDoorbell::default(),
+            schedule: Schedule::default(),
+            config,
+        }
+    }
+
+    /// Forgets all that a driver has done. The cable stays plugged in.
+    pub(crate) fn reset(&mut self) {
+        let bus = std::mem::replace(&mut self.bus, Box::new(bus::Unplugged));
+        let wire = std::mem::take(&mut self.wire);
+        let fresh = Self::powered_on(
+            self.config.clone(),
+            self.identity,
+            self.caps.at_power_on(),
+            bus,
+            self.clock,
+            wire,
+        );
+        let old = std::mem::replace(self, fresh);
+        (self.history, self.replay) = (old.history, old.replay);
+    }
+
+    /// The bus, as the type that the front gave.
+    pub(crate) fn bus_mut<B: Bus>(&mut self) -> Option<&mut B> {
+        (&mut *self.bus as &mut dyn Any).downcast_mut()
+    }
+
+    /// The free-running timer.
+    pub(crate) fn ticks(&self) -> u64 {
+        self.ticks_at(self.clock.now())
+    }
+
+    fn ticks_at(&self, time: Duration) -> u64 {
+        let khz = u64::from(self.identity.clock_khz);
+        time.as_secs().wrapping_mul(khz * 1000).wrapping_add(u64::from(time.subsec_nanos()) * khz / 1_000_000)
+    }
+}

@@ -1,0 +1,195 @@
+//! The one port: its state, its addresses, and the routes that lead from it.
+
+use prm_layouts::eqe::Eqe;
+use prm_layouts::ifc::{Ads, QueryRoceAddressIn, QueryRoceAddressOut, RoceAddrLayout, SetRoceAddressIn};
+use prm_layouts::values::{EventType, Mtu, PortChange};
+use prm_layouts::wqe::AddressVector;
+
+use super::Device;
+use super::command::Command;
+use crate::config::{Config, LinkLayer};
+use crate::syndrome::{Outcome, refusals, require};
+use crate::wire::packet::{Network, Route, Station};
+
+refusals! {
+    NO_SUCH_PORT = 0x0301, BAD_PARAM, "the port number must be 1, in every command that carries a path";
+    NOT_ROCE = 0x0302, BAD_OP, "an InfiniBand port has no RoCE addresses";
+    GID_INDEX = 0x0303, BAD_PARAM, "the GID index is beyond the table";
+    EMPTY_GID = 0x0304, BAD_PARAM, "the source GID index names an empty entry";
+    ROCE_VERSION = 0x0305, BAD_PARAM, "roce_version must be 0 (v1) or 2 (v2)";
+    IB_FIELDS_ON_ROCE = 0x0306, BAD_PARAM, "on RoCE a path's grh, rlid and sl must be 0";
+    UDP_SOURCE_PORT = 0x0307, BAD_PARAM, "the UDP source port must be 0xc000 or more on RoCE v2, and 0 on v1";
+    MIXED_FAMILIES = 0x0308, BAD_PARAM, "one of the source and destination GIDs is IPv4 and the other is not";
+}
+
+pub(crate) const NUMBER: u8 = 1;
+pub(crate) const GID_TABLE_SIZE: usize = 255;
+pub(crate) const MIN_UDP_SOURCE_PORT: u16 = 0xc000;
+/// The values of `roce_version` in an address.
+pub(crate) const ROCE_V1: u8 = 0;
+pub(crate) const ROCE_V2: u8 = 2;
+
+/// The most that RoCE's headers add to a payload, as Linux reckons it.
+const ROCE_OVERHEAD: usize = 96;
+
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(crate) up: bool,
+    /// The largest IP packet on Ethernet.
+    pub(crate) mtu: u16,
+    link_layer: LinkLayer,
+    /// As long as its last used entry needs.
+    addresses: Vec<RoceAddrLayout>,
+}
+
+impl Port {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { up: true, mtu: config.mtu, link_layer: config.link_layer, addresses: Vec::new() }
+    }
+
+    /// The largest RDMA payload that passes.
+    pub(crate) fn active_mtu(&self) -> Mtu {
+        let fits = |mtu: &Mtu| {
+            self.link_layer == LinkLayer::InfiniBand
+                || mtu.bytes().is_some_and(|bytes| bytes + ROCE_OVERHEAD <= self.mtu.into())
+        };
+        [Mtu::B4096, Mtu::B2048, Mtu::B1024, Mtu::B512].into_iter().find(fits).unwrap_or(Mtu::B256)
+    }
+
+    /// The network and address of a RoCE GID, unless the entry is empty.
+    pub(crate) fn address(&self, index: usize) -> Option<(Network, Station)> {
+        let entry = self.addresses.get(index).filter(|entry| entry.source_l3_address() != &[0; 16])?;
+        let network = if entry.roce_version() == ROCE_V2 { Network::RoceV2 } else { Network::RoceV1 };
+        let mac = mac(entry.source_mac_47_32(), entry.source_mac_31_0());
+        Some((network, Station { gid: *entry.source_l3_address(), mac, lid: 0 }))
+    }
+}
+
+fn mac(high: u16, low: u32) -> [u8; 6] {
+    let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
+    mac
+}
+
+impl Device {
+    /// Raises or lowers the port, and tells the driver.
+    pub(crate) fn set_port_up(&mut self, up: bool) {
+        if std::mem::replace(&mut self.port.up, up) != up {
+            let mut event = Eqe::default();
+            let change = if up { PortChange::ACTIVE } else { PortChange::DOWN };
+            event.set_event_type(EventType::PORT_CHANGE).set_event_sub_type(change.0);
+            if event.event_data_mut().port_state_change_event_mut().set_port_num(NUMBER).is_ok() {
+                self.post_event(event);
+            }
+        }
+    }
+
+    /// The one GID of an InfiniBand port.
+    pub(crate) fn infiniband_gid(&self) -> [u8; 16] {
+        const DEFAULT_SUBNET: u128 = 0xfe80 << 112;
+        (DEFAULT_SUBNET | u128::from(self.identity.node_guid)).to_be_bytes()
+    }
+
+    fn roce_index(&self, index: u16, port: u8) -> Outcome<usize> {
+        require(self.config.link_layer == LinkLayer::Ethernet, NOT_ROCE)?;
+        // Linux leaves the number 0 unless the function has several ports.
+        require(port <= NUMBER, NO_SUCH_PORT)?;
+        require(usize::from(index) < GID_TABLE_SIZE, GID_INDEX)?;
+        Ok(index.into())
+    }
+
+    pub(super) fn set_roce_address(&mut self, command: &mut Command) -> Outcome {
+        command.require_kernel()?;
+        let input = command.input::<SetRoceAddressIn>()?;
+        let index = self.roce_index(input.roce_address_index(), input.vhca_port_num())?;
+        require(matches!(input.roce_address().roce_version(), ROCE_V1 | ROCE_V2), ROCE_VERSION)?;
+        let addresses = &mut self.port.addresses;
+        addresses.resize_with(addresses.len().max(index + 1), RoceAddrLayout::default);
+        addresses[index] = *input.roce_address();
+        Ok(())
+    }
+
+    pub(super) fn query_roce_address(&mut self, command: &mut Command) -> Outcome {
+        let input = command.input::<QueryRoceAddressIn>()?;
+        let index = self.roce_index(input.roce_address_index(), input.vhca_port_num())?;
+        *command.output::<QueryRoceAddressOut>()?.roce_address_mut() =
+            self.port.addresses.get(index).cloned().unwrap_or_default();
+        Ok(())
+    }
+
+    /// The route of a connected queue pair.
+    pub(super) fn route_of_path(&self, path: &Ads) -> Outcome<Route> {
+        require(path.vhca_port_num() == NUMBER, NO_SUCH_PORT)?;
+        if path.fl() {
+            return Ok(Route::default());
+        }
+        let ethernet = self.config.link_layer == LinkLayer::Ethernet;
+        require(!ethernet || !path.grh() && path.rlid() == 0 && path.sl() == 0, IB_FIELDS_ON_ROCE)?;
+        let to = Station {
+            gid: *path.rgid_rip(),
+            mac: mac(path.rmac_47_32(), path.rmac_31_0()),
+            lid: path.rlid(),
+        };
+        let wanted = Route {
+            to,
+            flow_label: path.flow_label(),
+            udp_source_port: path.udp_sport(),
+            traffic_class: path.tclass(),
+            hop_limit: path.hop_limit(),
+            service_level: path.sl(),
+            ..Route::default()
+        };
+        let mut route = self.route_from(path.src_addr_index(), path.grh(), wanted)?;
+        match route.network {
+            Network::RoceV2 => route.traffic_class = path.dscp() << 2 | path.ecn(),
+            Network::RoceV1 => require(path.udp_sport() == 0, UDP_SOURCE_PORT)?,
+            Network::InfiniBand | Network::InfiniBandGlobal => {}
+        }
+        Ok(route)
+    }
+
+    /// The route of one UD or DC request.
+    pub(super) fn route_of_vector(&self, vector: &AddressVector) -> Outcome<Route> {
+        let wanted = Route {
+            to: Station { gid: *vector.rgid(), mac: *vector.rmac(), lid: vector.rlid() },
+            flow_label: vector.flow_label(),
+            udp_source_port: vector.rlid(),
+            traffic_class: vector.tclass(),
+            hop_limit: vector.hop_limit(),
+            service_level: vector.sl(),
+            ..Route::default()
+        };
+        self.route_from(vector.src_addr_index(), vector.grh(), wanted)
+    }
+
+    /// Fills in the source, and clears the addresses that this network does not use.
+    fn route_from(&self, gid_index: u8, global: bool, mut route: Route) -> Outcome<Route> {
+        if self.config.link_layer == LinkLayer::Ethernet {
+            (route.network, route.from) = self.port.address(gid_index.into()).ok_or(EMPTY_GID)?;
+            route.to.lid = 0;
+            if route.network == Network::RoceV2 {
+                require(route.udp_source_port >= MIN_UDP_SOURCE_PORT, UDP_SOURCE_PORT)?;
+                require(route.from.ipv4().is_some() == route.to.ipv4().is_some(), MIXED_FAMILIES)?;
+            }
+            return Ok(route);
+        }
+        route.from.lid = self.identity.lid;
+        route.to.mac = [0; 6];
+        if global {
+            require(gid_index == 0, EMPTY_GID)?;
+            (route.network, route.from.gid) = (Network::InfiniBandGlobal, self.infiniband_gid());
+        } else {
+            route.to.gid = [0; 16];
+        }
+        Ok(route)
+    }
+
+    /// Whether a packet that has reached the port is addressed to it.
+    pub(super) fn is_for_this_port(&self, route: &Route) -> bool {
+        match route.network {
+            Network::InfiniBand => true,
+            Network::InfiniBandGlobal => route.to.gid == self.infiniband_gid(),
+            network => (0..self.port.addresses.len())
+                .any(|index| self.port.address(index) == Some((network, route.to))),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Making, querying and destroying queue pairs.
+
+use std::time::Duration;
+
+use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
+use prm_layouts::values::{
+    CqeSize, PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType, TimestampFormat,
+};
+use prm_layouts::wqe::{BLOCK, UNIT};
+
+use super::{Qp, blank_cqe};
+use crate::device::command::Command;
+use crate::device::memory::access::Scope;
+use crate::device::objects::Kind;
+use crate::device::queues::memory::RingSource;
+use crate::device::queues::receive_ring::{Order, ReceiveRing};
+use crate::device::queues::send_ring::SendRing;
+use crate::device::transport::{Peer, Receives, Requester, Responder, Target};
+use crate::device::{Device, caps};
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    TYPE = 0x0b01, BAD_PARAM, "the queue pair's st is not RC (0), UD (2) or DCI (5)";
+    MIGRATION = 0x0b02, BAD_PARAM, "pm_state must be 3 (migrated), as alternate paths are not offered";
+    RECEIVE_TYPE = 0x0b03, BAD_PARAM, "rq_type must be 0 (own ring), 1 (shared) or 3 (none), and 1 or 3 on a DCI";
+    RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
+    SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
+    FEATURE = 0x0b06, BAD_PARAM, "signatures, cross-channel, offloads, DCI streams and real-time stamps are not modelled";
+    SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
+    SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
+}
+
+fn has_receives(context: &Qpc) -> bool {
+    context.rq_type() != RqType::NONE && context.st() != QpType::DCI
+}
+
+fn log_receive_stride(context: &Qpc) -> u8 {
+    context.log_rq_stride() + UNIT.ilog2() as u8
+}
+
+/// The sizes of the receive ring and of the send ring that follows it.
+fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
+    let send = if context.no_sq() { 0 } else { BLOCK << context.log_sq_size() };
+    match context.rq_type() {
+        RqType::SHARED | RqType::NONE => Ok((0, send)),
+        RqType::REGULAR if context.st() != QpType::DCI => {
+            require(1 << log_receive_stride(context) <= caps::MAX_RECEIVE_WQE, RING_SIZE)?;
+            let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
+            require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
+            Ok((receive, send))
+        }
+        _ => Err(RECEIVE_TYPE),
+    }
+}
+
+impl Device {
+    fn check_new_qp(&self, command: &Command, context: &Qpc) -> Outcome {
+        match context.st() {
+            QpType::RC | QpType::DCI => require(context.pm_state() == PathMigration::MIGRATED, MIGRATION)?,
+            QpType::UD => {}
+            // Linux opens QP 0 on InfiniBand, though no subnet manager will ever write to it.
+            QpType::QP0 | QpType::QP1 | QpType::REG_UMR => command.require_kernel().map_err(|_| TYPE)?,
+            _ => return Err(TYPE),
+        }
+        require(context.st() != QpType::QP1 || self.gsi.is_none(), SECOND_GSI)?;
+        let cross_channel = context.cd_master() || context.cd_slave_send() || context.cd_slave_receive();
+        let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
+        let stamps = matches!(context.ts_format(), TimestampFormat::FREE_RUNNING | TimestampFormat::DEFAULT);
+        require(
+            stamps && !(cross_channel || offloads || context.wq_signature() || context.send_dbr_mode() != 0),
+            FEATURE,
+        )?;
+        match context.cs_req() {
+            RequesterScatter::DISABLE | RequesterScatter::UP_TO_32B => {}
+            RequesterScatter::UP_TO_64B if self.has_wide_entries(context.cqn_snd().get()) => {}
+            _ => return Err(SCATTER),
+        }
+        self.check_responder_scatter(context.cs_res(), context.cqn_rcv().get())
+    }
+
+    fn has_wide_entries(&self, cqn: u32) -> bool {
+        self.cqs.get(cqn).is_some_and(|cq| cq.context.cqe_sz() == CqeSize::B128)
+    }
+
+    pub(super) fn check_responder_scatter(&self, mode: ResponderScatter, cqn: u32) -> Outcome {
+        let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
+        require(narrow || mode == ResponderScatter::UP_TO_64B && self.has_wide_entries(cqn), SCATTER)
+    }
+
+    pub(in crate::device) fn create_qp(&mut self, command: &mut Command) -> Outcome {
+        let input = command.input::<CreateQpIn>()?;
+        let context = input.qpc();
+        self.check_new_qp(command, context)?;
+        let (receive_size, send_size) = ring_sizes(context)?;
+        let source = RingSource {
+            umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
+            pages: command.tail::<CreateQpIn>(),
+            log_page_size: context.log_page_size(),
+            page_offset: context.page_offset(),
+        };
+        let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
+        let mut memory =
+            self.queue_memory(source, receive_size + send_size, record_umem, context.dbr_addr())?;
+        let receive_ring = memory.ring.slice(0, receive_size as u64)?;
+        let send_ring = memory.ring.slice(receive_size as u64, send_size as u64)?;
+
+        let shared = context.srqn_rmpn_xrqn().get();
+        memory.uses.push((Kind::Uar, context.uar_page().get()));
+        memory.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
+        memory.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
+        memory.uses.extend(has_receives(context).then_some((Kind::Cq, context.cqn_rcv().get())));
+        memory.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
+        let number = self.objects.create(Kind::Qp, command.uid, &memory.uses)?;
+
+        let scope = Scope { pd: context.pd(), queue: number };
+        let receives = match context.rq_type() {
+            RqType::REGULAR => {
+                let (log_size, log_stride) = (context.log_rq_size(), log_receive_stride(context));
+                Receives::Own(ReceiveRing::new(
+                    receive_ring,
+                    memory.record,
+                    log_size,
+                    log_stride,
+                    Order::Cyclic,
+                    scope,
+                ))
+            }
+            RqType::SHARED => Receives::Shared(shared),
+            _ => Receives::None,
+        };
+        let blank = blank_cqe(number, context.user_index(), &receives)?;
+        let qp = Qp {
+            number,
+            uid: command.uid,
+            context: *context,
+            state: QpState::RST,
+            peer: Peer::default(),
+            requester: Requester::new(SendRing::new(
+                send_ring,
+                memory.record,
+                context.log_sq_size(),
+                number,
+                true,
+            )),
+            target: Target::new(scope, context.cqn_rcv(), blank, context.cs_res(), receives),
+            responder: Responder::default(),
+            blank,
+            ready: false,
+            timer: None,
+            flush_poll: Duration::ZERO,
+            established: false,
+        };
+        self.qps.insert(number, qp);
+        if context.st() == QpType::QP1 {
+            self.gsi = Some(number);
+        }
+        command.reply_number(number)
+    }
+
+    pub(in crate::device) fn query_qp(&mut self, command: &mut Command) -> Outcome {
+        let qp = self.qps.get(self.named_object(command, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
+        let context = command.output::<QueryQpOut>()?.qpc_mut();
+        *context = qp.context;
+        context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected.get())?;
+        qp.requester.report(context)?;
+        if let Receives::Own(ring) = &qp.target.receives {
+            let posted = ring.taken.wrapping_add(ring.available(&*self.bus).unwrap_or(0));
+            context.set_hw_rq_counter(ring.taken.into()).set_sw_rq_counter(posted.into());
+        }
+        Ok(())
+    }
+
+    pub(in crate::device) fn destroy_qp(&mut self, command: &mut Command) -> Outcome {
+        let number = self.destroy_object(command, Kind::Qp)?;
+        self.qps.remove(number);
+        self.gsi.take_if(|gsi| *gsi == number);
+        Ok(())
+    }
+}

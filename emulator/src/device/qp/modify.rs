@@ -1,0 +1,170 @@
+//! A queue pair's transitions. Each takes only the fields that belong to it, so one given too early or too
+//! late, or without its bit in `opt_param_mask`, has no effect.
+
+use prm_layouts::ifc::{Qpc, Rst2initQpIn};
+use prm_layouts::values::optional_param as optional;
+use prm_layouts::values::{AtomicMode, Opcode, PathMigration, QpState, QpType};
+
+use super::Qp;
+use super::create::MIGRATION;
+use crate::config::LinkLayer;
+use crate::device::command::{BAD_OP_MOD, Command};
+use crate::device::objects::Kind;
+use crate::device::transport::{Peer, Receives, Responder, Rights};
+use crate::device::{Device, caps, port};
+use crate::syndrome::{Outcome, refusals, require};
+use crate::wire::packet::{Psn, Service};
+
+refusals! {
+    STATE = 0x0c01, BAD_QP_STATE, "the queue pair is not in the state that this transition starts from";
+    OPTIONAL = 0x0c02, BAD_PARAM, "opt_param_mask names a parameter that this transition does not take";
+    PKEY = 0x0c03, BAD_PARAM, "pkey_index lies beyond the P_Key table, which on RoCE has one entry";
+    MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
+    MESSAGE_SIZE = 0x0c05, BAD_PARAM, "log_msg_max exceeds the capability log_max_msg";
+    READS = 0x0c06, BAD_PARAM, "log_rra_max or log_sra_max exceeds the adapter's 16 outstanding reads";
+    ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to 3 (masked, up to 8 bytes)";
+}
+
+const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
+const IB_PKEYS: u16 = 128;
+
+pub(super) fn rights(read: bool, write: bool, atomic: bool, mode: AtomicMode) -> Outcome<Rights> {
+    require(!atomic || (AtomicMode::IB_SPEC..=AtomicMode::UP_TO_8B).contains(&mode), ATOMIC_MODE)?;
+    Ok(Rights { read, write, atomic: if atomic { mode } else { AtomicMode::NONE } })
+}
+
+/// Copies the optional parameters that `mask` names.
+fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
+    let path = wanted.primary_address_path();
+    let has = |bit: u32| mask & bit != 0;
+    if has(optional::RRE) {
+        context.set_rre(wanted.rre());
+    }
+    if has(optional::RWE) {
+        context.set_rwe(wanted.rwe());
+    }
+    if has(optional::RAE) {
+        context.set_rae(wanted.rae()).set_atomic_mode(wanted.atomic_mode())?;
+    }
+    if has(optional::PKEY_INDEX) {
+        context.primary_address_path_mut().set_pkey_index(path.pkey_index());
+    }
+    if has(optional::PRI_PORT) {
+        require(path.vhca_port_num() == port::NUMBER, port::NO_SUCH_PORT)?;
+        context.primary_address_path_mut().set_vhca_port_num(port::NUMBER);
+    }
+    if has(optional::Q_KEY) {
+        context.set_q_key(wanted.q_key());
+    }
+    if has(optional::RNR_TIMEOUT) {
+        context.set_min_rnr_nak(wanted.min_rnr_nak())?;
+    }
+    if has(optional::COUNTER_SET_ID) {
+        context.set_counter_set_id(wanted.counter_set_id());
+    }
+    let migrates = matches!(context.st(), QpType::RC | QpType::DCI) && has(optional::PM_STATE);
+    require(!migrates || wanted.pm_state() == PathMigration::MIGRATED, MIGRATION)
+}
+
+impl Device {
+    pub(in crate::device) fn modify_qp(&mut self, command: &mut Command) -> Outcome {
+        let number = self.named_object(command, Kind::Qp)?;
+        require(command.op_mod == 0, BAD_OP_MOD)?;
+        let outcome = self.with_qp(number, |device, qp| {
+            match command.opcode {
+                Opcode::_2ERR_QP => device.fail_qp(qp, None),
+                Opcode::_2RST_QP => device.reset_qp(qp),
+                // The other transitions share one layout.
+                opcode => device.advance_qp(qp, opcode, command.input()?)?,
+            }
+            Ok(())
+        });
+        outcome.unwrap_or(Err(Kind::Qp.missing()))
+    }
+
+    fn reset_qp(&mut self, qp: &mut Qp) {
+        (qp.state, qp.established) = (QpState::RST, false);
+        (qp.peer, qp.responder) = (Peer::default(), Responder::default());
+        qp.requester.reset();
+        if let Receives::Own(ring) = &mut qp.target.receives {
+            ring.reset();
+        }
+    }
+
+    pub(super) fn check_pkey_index(&self, index: u16) -> Outcome {
+        require(index < if self.config.link_layer == LinkLayer::Ethernet { 1 } else { IB_PKEYS }, PKEY)
+    }
+
+    fn advance_qp(&mut self, qp: &mut Qp, opcode: Opcode, input: &Rst2initQpIn) -> Outcome {
+        use optional::{COUNTER_SET_ID, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT};
+        let initial = RIGHTS | Q_KEY | PKEY_INDEX | PRI_PORT;
+        let later = RIGHTS | Q_KEY | RNR_TIMEOUT | PM_STATE;
+        // The states, the parameters that are always taken, and those that the mask may add.
+        let (from, to, always, allowed) = match opcode {
+            Opcode::RST2INIT_QP => (QpState::RST, QpState::INIT, initial | COUNTER_SET_ID, initial),
+            Opcode::INIT2INIT_QP => (QpState::INIT, QpState::INIT, 0, initial),
+            Opcode::INIT2RTR_QP => (QpState::INIT, QpState::RTR, RNR_TIMEOUT, RIGHTS | Q_KEY | PKEY_INDEX),
+            Opcode::RTR2RTS_QP => (QpState::RTR, QpState::RTS, 0, later),
+            Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | COUNTER_SET_ID),
+            _ => (QpState::SQER, QpState::RTS, 0, later),
+        };
+        require(qp.state == from, STATE)?;
+        require(input.opt_param_mask() & !allowed == 0, OPTIONAL)?;
+
+        // Nothing changes until all is known to be right.
+        let (wanted, mut context, mut peer) = (input.qpc(), qp.context, qp.peer);
+        match opcode {
+            // Linux names the PD of its UMR queue only now.
+            Opcode::RST2INIT_QP if context.st() == QpType::REG_UMR => {
+                self.objects.check(Kind::Pd, wanted.pd().get(), qp.uid)?;
+                context.set_pd(wanted.pd());
+            }
+            Opcode::INIT2RTR_QP => peer = self.take_path(&mut context, wanted)?,
+            Opcode::RTR2RTS_QP => {
+                require(wanted.log_sra_max() <= caps::LOG_MAX_READS, READS)?;
+                context
+                    .set_log_sra_max(wanted.log_sra_max())?
+                    .set_log_ack_req_freq(wanted.log_ack_req_freq())?;
+                context.set_retry_count(wanted.retry_count())?.set_rnr_retry(wanted.rnr_retry())?;
+                context
+                    .primary_address_path_mut()
+                    .set_ack_timeout(wanted.primary_address_path().ack_timeout())?;
+            }
+            _ => {}
+        }
+        take_optional(&mut context, wanted, always | input.opt_param_mask())?;
+        self.check_pkey_index(context.primary_address_path().pkey_index())?;
+        // Only an RC queue pair answers requests; the rights of others do not matter.
+        let answers = context.st() == QpType::RC;
+        qp.target.rights =
+            rights(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
+
+        qp.target.mtu = context.mtu().bytes().unwrap_or_default();
+        qp.target.rnr_timer = context.min_rnr_nak();
+        qp.target.max_reads = 1 << context.log_rra_max();
+        (qp.state, qp.context, qp.peer) = (to, context, peer);
+        match opcode {
+            Opcode::INIT2RTR_QP => qp.responder = Responder::new(peer, Psn::new(wanted.next_rcv_psn())),
+            Opcode::RTR2RTS_QP => qp.requester.start(Psn::new(wanted.next_send_psn())),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Takes the parameters of INIT2RTR.
+    fn take_path(&self, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
+        require(wanted.mtu().bytes().is_some(), MTU)?;
+        require(wanted.log_msg_max() <= caps::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
+        context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
+        if context.st() != QpType::RC {
+            return Ok(Peer::default());
+        }
+        require(wanted.log_rra_max() <= caps::LOG_MAX_READS, READS)?;
+        context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
+        let pkey_index = context.primary_address_path().pkey_index();
+        *context.primary_address_path_mut() = *wanted.primary_address_path();
+        context.primary_address_path_mut().set_pkey_index(pkey_index);
+        let route = self.route_of_path(wanted.primary_address_path())?;
+        Ok(Peer { route, destination: wanted.remote_qpn().get(), service: Service::Connected })
+    }
+}

@@ -1,0 +1,100 @@
+//! Where a queue's ring and doorbell record lie: in UMEMs for DevX, at bus addresses for the kernel and verbs.
+
+use std::sync::atomic::{Ordering, fence};
+
+use prm_layouts::doorbell::record;
+use prm_layouts::ids::UmemId;
+use prm_layouts::ifc::Wq;
+
+use crate::device::memory::region::{LOG_PAGE, Region};
+use crate::device::objects::{Kind, Reference};
+use crate::device::{Bus, BusError, Device};
+use crate::syndrome::{Outcome, refusals, require};
+
+refusals! {
+    RING_ALIGNMENT = 0x0701, BAD_PARAM, "a ring in a UMEM must start on a 4 KiB page";
+    RECORD_ALIGNMENT = 0x0702, BAD_PARAM, "a doorbell record must be aligned to 8 bytes";
+}
+
+/// The bus address of a doorbell record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record(u64);
+
+impl Record {
+    /// The word at `offset`. Whatever the driver wrote before it can be read afterwards.
+    pub(crate) fn read(self, bus: &dyn Bus, offset: usize) -> Result<u32, BusError> {
+        let mut word = [0; 4];
+        bus.read(self.0 + offset as u64, &mut word)?;
+        fence(Ordering::Acquire);
+        Ok(u32::from_be_bytes(word))
+    }
+}
+
+/// What a create command says of a ring.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RingSource<'a> {
+    /// The UMEM and the offset into it, if the command marks them valid. Otherwise the other fields count.
+    pub(crate) umem: Option<(UmemId, u64)>,
+    pub(crate) pages: &'a [u8],
+    /// Counted from 4 KiB.
+    pub(crate) log_page_size: u8,
+    /// In 64ths of a page.
+    pub(crate) page_offset: u8,
+}
+
+#[derive(Debug)]
+pub(crate) struct QueueMemory {
+    pub(crate) ring: Region,
+    pub(crate) record: Record,
+    /// The UMEMs that the queue must keep alive.
+    pub(crate) uses: Vec<Reference>,
+}
+
+impl Device {
+    pub(crate) fn ring_region(&self, source: RingSource, bytes: usize) -> Outcome<Region> {
+        if let Some((id, offset)) = source.umem {
+            let ring = self.umem_slice(id, offset, bytes as u64)?;
+            require(ring.is_aligned(1 << LOG_PAGE), RING_ALIGNMENT)?;
+            return Ok(ring);
+        }
+        let log_page_size = source.log_page_size + LOG_PAGE;
+        let start = (u64::from(source.page_offset) << log_page_size) / 64;
+        Region::of_pages(source.pages, log_page_size, start, bytes as u64)
+    }
+
+    /// `dbr_addr` is an offset into `record_umem`, or without one a bus address.
+    pub(crate) fn queue_memory(
+        &self,
+        source: RingSource,
+        bytes: usize,
+        record_umem: Option<UmemId>,
+        dbr_addr: u64,
+    ) -> Outcome<QueueMemory> {
+        let mut address = dbr_addr;
+        if let Some(id) = record_umem {
+            let found = self.umem_slice(id, dbr_addr, record::SIZE as u64)?.walk(0, 1, |first, _| {
+                address = first;
+                Ok(())
+            });
+            found.map_err(|BusError| RECORD_ALIGNMENT)?;
+        }
+        require(address.is_multiple_of(record::SIZE as u64), RECORD_ALIGNMENT)?;
+        let umems = source.umem.map(|(id, _)| id).into_iter().chain(record_umem);
+        let uses = umems.map(|id| (Kind::Umem, id.get())).collect();
+        Ok(QueueMemory { ring: self.ring_region(source, bytes)?, record: Record(address), uses })
+    }
+
+    /// The memory of an SQ, RQ or RMP, with its PD among the uses. `pages` is the list that follows `wq`.
+    pub(crate) fn wq_memory(&self, wq: &Wq, pages: &[u8], bytes: usize) -> Outcome<QueueMemory> {
+        let source = RingSource {
+            umem: wq.wq_umem_valid().then(|| (wq.wq_umem_id(), wq.wq_umem_offset())),
+            pages,
+            log_page_size: wq.log_wq_pg_sz(),
+            page_offset: wq.page_offset(),
+        };
+        let mut memory =
+            self.queue_memory(source, bytes, wq.dbr_umem_valid().then(|| wq.dbr_umem_id()), wq.dbr_addr())?;
+        memory.uses.push((Kind::Pd, wq.pd().get()));
+        Ok(memory)
+    }
+}

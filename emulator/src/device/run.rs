@@ -1,0 +1,139 @@
+//! The adapter's own activity: whose turn it is, which timer is due, and where a packet goes.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use prm_layouts::ids::Cqn;
+
+use super::Device;
+use super::objects::{Kind, Reference};
+use super::queues::wqe::Wqe;
+use crate::wire::packet::{Packet, Service};
+
+/// How often a link is looked at while nothing happens.
+const LINK_POLL: Duration = Duration::from_millis(1);
+/// The number that management datagrams are sent to.
+pub(super) const GSI_QPN: u32 = 1;
+
+/// What is left to do after a call of [`Device::run`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    /// Whether to call it again at once.
+    pub(crate) busy: bool,
+    /// How soon to call it even if no doorbell comes.
+    pub(crate) wake_in: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Schedule {
+    /// Queue pairs, DC targets and send queues with something to send.
+    pub(super) ready: VecDeque<u32>,
+    /// When to look at which queue pair. An entry may be out of date.
+    pub(super) timers: BinaryHeap<Reverse<(Duration, u32)>>,
+    /// Completion queues whose users have yet to fail with them.
+    pub(super) broken_cqs: Vec<Cqn>,
+    /// Completion queues that hold completions back, to compress them.
+    pub(super) holding_cqs: Vec<Cqn>,
+    /// The last serial number of a DC session.
+    pub(super) sessions: u64,
+    // Kept only for their storage.
+    pub(super) wqe: Option<Box<Wqe>>,
+    pub(super) on_page: Vec<Reference>,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl Device {
+    /// Gives every queue with work one turn.
+    pub(crate) fn run(&mut self) -> Progress {
+        if self.lost {
+            return Progress { busy: false, wake_in: None };
+        }
+        self.now = self.clock.now();
+        if self.held_doorbell.deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.release_doorbell();
+        }
+        let mut busy = self.wire.exchange() | self.receive_all() | self.advance_replay();
+        for _ in 0..self.schedule.ready.len() {
+            let Some(number) = self.schedule.ready.pop_front() else { break };
+            busy |=
+                self.serve_qp(number) | self.serve_dct(number) | self.serve_sq(number) | self.receive_all();
+        }
+        self.end_compression();
+        // Timers come last, so that an answer that was on its way is not taken for silence.
+        while let Some(&Reverse((due, number))) = self.schedule.timers.peek()
+            && due <= self.now
+        {
+            self.schedule.timers.pop();
+            busy |= self.qp_timer(number, due);
+        }
+        while let Some(cqn) = self.schedule.broken_cqs.pop() {
+            let users: Vec<_> = self.objects.users(Kind::Cq, cqn.get()).collect();
+            for (kind, number) in users {
+                match kind {
+                    Kind::Sq => self.fail_sq(number),
+                    Kind::Rq => self.fail_rq(number),
+                    Kind::Qp => self.fail_qp_of_broken_cq(number),
+                    _ => {}
+                }
+            }
+            busy = true;
+        }
+        let deadlines = [
+            self.schedule.timers.peek().map(|&Reverse((due, _))| due),
+            self.held_doorbell.deadline(),
+            self.replay_retry().map(|retry| self.now + retry),
+            self.wire.has_link().then_some(self.now + LINK_POLL),
+        ];
+        Progress {
+            busy,
+            wake_in: deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(self.now)),
+        }
+    }
+
+    fn receive_all(&mut self) -> bool {
+        let mut any = false;
+        while let Some(packet) = self.wire.next_packet() {
+            if let Err(reason) = self.receive_packet(&packet) {
+                self.note_drop(packet.header.destination, reason);
+            }
+            self.wire.recycle(packet.payload);
+            any = true;
+        }
+        while let Some(frame) = self.wire.next_frame() {
+            self.receive_frame(&frame);
+            any = true;
+        }
+        any
+    }
+
+    /// Fails with what was dropped, and why.
+    fn receive_packet(&mut self, packet: &Packet) -> Result<(), &'static str> {
+        if !self.is_for_this_port(&packet.route) {
+            return Err("a packet for a MAC or GID that is not the port's");
+        }
+        match (packet.header.service, packet.header.destination) {
+            (Service::Dynamic(session), _) if packet.header.operation.is_request() => {
+                self.dct_receive(session, packet)
+            }
+            (Service::Datagram { .. }, GSI_QPN) => self.qp_receive(self.gsi.unwrap_or(GSI_QPN), packet),
+            (_, number) => self.qp_receive(number, packet),
+        }
+    }
+
+    /// Sends a packet, unless the port cannot carry it.
+    pub(super) fn transmit(&mut self, queue: u32, packet: Packet) {
+        let reason = if self.port.active_mtu().bytes().is_some_and(|mtu| packet.payload.len() > mtu) {
+            "a packet that is larger than the port's MTU"
+        } else if !self.port.up && packet.route != Default::default() {
+            "a packet, as the port is down"
+        } else {
+            if !packet.route.is_loopback() && !self.wire.has_link() {
+                self.note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
+            }
+            return self.wire.send(packet);
+        };
+        self.note_drop(queue, reason);
+        self.wire.recycle(packet.payload);
+    }
+}

@@ -1,0 +1,237 @@
+//! The listening half of a requester: acknowledgements, responses, retries and completions.
+
+use std::time::Duration;
+
+use prm_layouts::cqe::Cqe;
+use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, RequesterScatter};
+
+use super::request::Action;
+use super::requester::{Transfer, Work};
+use super::segment;
+use crate::device::Device;
+use crate::device::fault::Fault;
+use crate::device::qp::Qp;
+use crate::device::queues::cq::error_cqe;
+use crate::syndrome::require;
+use crate::wire::packet::{Operation, Packet, Psn, Verdict};
+
+/// An `rnr_retry` that never runs out.
+const FOR_EVER: u8 = 7;
+/// The unit of `ack_timeout`, which is its logarithm.
+const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
+/// The least time before a peer on the link is given up. Unlike an adapter, a process may just not be running.
+const LINK_PATIENCE: Duration = Duration::from_secs(2);
+
+const NO_ANSWER: Fault =
+    Fault::new(CqeSyndrome::TRANSPORT_RETRY_EXC_ERR, "the peer did not answer within retry_count tries");
+const NOT_READY: Fault =
+    Fault::new(CqeSyndrome::RNR_RETRY_EXC_ERR, "the peer posted no receive within rnr_retry tries");
+const INVALID: Fault = Fault::new(CqeSyndrome::REMOTE_INVAL_REQ_ERR, "the peer found the request invalid");
+const DENIED: Fault = Fault::new(CqeSyndrome::REMOTE_ACCESS_ERR, "the peer denied the access");
+const PEER_FAILED: Fault = Fault::new(CqeSyndrome::REMOTE_OP_ERR, "the peer could not carry out the request");
+const BAD_RESPONSE: Fault =
+    Fault::new(CqeSyndrome::BAD_RESP_ERR, "the response does not fit the request; do the MTUs agree?");
+
+/// The wait that an RNR timer code stands for: from 10 µs for 1, doubling every two steps, with 0 the longest.
+fn rnr_delay(code: u8) -> Duration {
+    let step = if code == 0 { 32 } else { code };
+    Duration::from_micros(if step % 2 == 1 && step > 1 { 15 } else { 10 } << (step / 2))
+}
+
+impl Work {
+    pub(super) fn cqe(&self, qp: &Qp) -> Cqe {
+        let mut cqe = qp.blank;
+        cqe.set_wqe_opcode(self.opcode).set_wqe_counter(self.index).set_byte_cnt(self.length as u32);
+        cqe
+    }
+}
+
+impl Transfer {
+    fn progress(&mut self, packets: u32) {
+        self.unacknowledged = self.unacknowledged + packets;
+        if self.sending.is_before(self.unacknowledged) {
+            self.sending = self.unacknowledged;
+        }
+        (self.timeouts, self.rnr_naks, self.retrying, self.blocked) = (0, 0, false, false);
+        (self.timeout, self.waiting_since) = (None, None);
+    }
+
+    /// Goes back to the oldest packet that is not acknowledged.
+    fn rewind(&mut self) {
+        (self.cursor, self.sending) = (0, self.unacknowledged);
+        (self.retrying, self.blocked, self.timeout) = (true, false, None);
+    }
+
+    fn pop(&mut self) -> Option<Work> {
+        let work = self.works.pop_front()?;
+        self.cursor = self.cursor.saturating_sub(1);
+        self.fetches -= usize::from(work.action.fetches());
+        self.blocked = false;
+        Some(work)
+    }
+}
+
+impl Device {
+    pub(in crate::device) fn receive_response(&mut self, qp: &mut Qp, packet: &Packet) {
+        let (psn, transfer) = (packet.header.psn, &qp.requester.transfer);
+        if psn.since(transfer.unacknowledged) >= transfer.sent.since(transfer.unacknowledged) {
+            return;
+        }
+        // Every answer acknowledges all that came before it.
+        let is_ack = matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::Ack, .. });
+        if !self.acknowledge_until(qp, psn + u32::from(is_ack)) {
+            // A response was lost. Ask again once, or once more when a fresh round shows the same gap.
+            let transfer = &mut qp.requester.transfer;
+            if !transfer.retrying || psn.since(transfer.unacknowledged) == 1 {
+                transfer.rewind();
+            }
+        } else if let Err(fault) = self.take_answer(qp, packet) {
+            self.fail_oldest(qp, fault);
+        }
+        self.start_timeout(qp);
+    }
+
+    /// Says whether it got there, which it cannot past a read or an atomic that still awaits its response.
+    fn acknowledge_until(&mut self, qp: &mut Qp, end: Psn) -> bool {
+        while qp.state == QpState::RTS && qp.requester.transfer.unacknowledged != end {
+            let transfer = &mut qp.requester.transfer;
+            let Some(work) = transfer.works.front().filter(|work| !work.action.fetches()) else {
+                return false;
+            };
+            let left = work.packets.saturating_sub(transfer.unacknowledged.since(work.first_psn));
+            transfer.progress(left.min(end.since(transfer.unacknowledged)));
+            self.retire(qp);
+        }
+        true
+    }
+
+    /// Acts on an answer to the oldest request.
+    fn take_answer(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Fault> {
+        let transfer = &mut qp.requester.transfer;
+        let Some(&work) = transfer.works.front() else { return Ok(()) };
+        match (packet.header.operation, work.action) {
+            (Operation::ReadResponse { .. }, Action::Read(_)) => {
+                let (part, offset, size) =
+                    segment(work.length, qp.target.mtu, packet.header.psn.since(work.first_psn));
+                require(packet.payload.len() == size, BAD_RESPONSE)?;
+                self.take_data(qp, &work, offset, &packet.payload, part.first && part.last)
+            }
+            (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
+                let bytes = match work.length {
+                    8 if self.caps.host_order_atomics => original.to_le_bytes(),
+                    _ => original.to_be_bytes(),
+                };
+                self.take_data(qp, &work, 0, &bytes[bytes.len() - work.length..], true)
+            }
+            (Operation::Acknowledge { verdict, .. }, _) => match verdict {
+                Verdict::Ack => Ok(()),
+                Verdict::OutOfSequence => {
+                    transfer.rewind();
+                    Ok(())
+                }
+                Verdict::NotReady(_) if transfer.paused_until.is_some() => Ok(()),
+                Verdict::NotReady(code) => {
+                    let allowed = qp.context.rnr_retry();
+                    require(allowed == FOR_EVER || transfer.rnr_naks < allowed, NOT_READY)?;
+                    transfer.rewind();
+                    (transfer.rnr_naks, transfer.timeouts) = (transfer.rnr_naks.saturating_add(1), 0);
+                    (transfer.paused_until, transfer.waiting_since) =
+                        (Some(self.now + rnr_delay(code)), None);
+                    Ok(())
+                }
+                Verdict::InvalidRequest => Err(INVALID),
+                Verdict::AccessError => Err(DENIED),
+                Verdict::OperationError => Err(PEER_FAILED),
+            },
+            _ => Err(BAD_RESPONSE),
+        }
+    }
+
+    /// Stores one packet's worth of what the oldest request fetched.
+    fn take_data(
+        &mut self,
+        qp: &mut Qp,
+        work: &Work,
+        offset: usize,
+        data: &[u8],
+        whole: bool,
+    ) -> Result<(), Fault> {
+        let room = match qp.context.cs_req() {
+            RequesterScatter::UP_TO_32B => Cqe::INLINE_BYTES,
+            RequesterScatter::UP_TO_64B => self.cq_inline_room(qp.context.cqn_snd()),
+            _ => 0,
+        };
+        if whole && work.signalled && (1..=room).contains(&data.len()) {
+            qp.requester.transfer.pop();
+            self.complete_with_data(qp.context.cqn_snd(), work.cqe(qp), data);
+        } else {
+            self.with_wqe(|device, wqe| {
+                let list = device.refetch(qp, work, wqe)?;
+                device.scatter(qp.scope(), &wqe.segments().0[list..], offset, data)
+            })?;
+        }
+        qp.requester.transfer.progress(1);
+        self.retire(qp);
+        Ok(())
+    }
+
+    /// Completes, in order, the requests that are wholly acknowledged, or whose turn it is to fail.
+    pub(super) fn retire(&mut self, qp: &mut Qp) {
+        while let Some(&work) = qp.requester.transfer.works.front() {
+            if let Some(fault) = work.fault {
+                return self.fail_oldest(qp, fault);
+            }
+            if qp.requester.transfer.unacknowledged.since(work.first_psn) < work.packets {
+                return;
+            }
+            qp.requester.transfer.pop();
+            if work.signalled {
+                self.complete(qp.context.cqn_snd(), work.cqe(qp));
+            }
+        }
+    }
+
+    /// Fails the oldest request, and with it the queue pair; on UD, only its sending half.
+    pub(super) fn fail_oldest(&mut self, qp: &mut Qp, fault: Fault) {
+        self.note_fault(qp.number, fault);
+        if let Some(work) = qp.requester.transfer.pop() {
+            self.complete(qp.context.cqn_snd(), error_cqe(work.cqe(qp), CqeOpcode::REQ_ERR, fault));
+        }
+        if qp.is_datagram() {
+            qp.state = QpState::SQER;
+            self.flush(qp);
+        } else {
+            self.fail_qp(qp, None);
+        }
+    }
+
+    /// Starts the wait for an answer, if one is owed. An `ack_timeout` of 0 waits for ever.
+    pub(super) fn start_timeout(&mut self, qp: &mut Qp) {
+        let (transfer, log_timeout) =
+            (&mut qp.requester.transfer, qp.context.primary_address_path().ack_timeout());
+        if transfer.sent != transfer.unacknowledged && log_timeout > 0 && transfer.paused_until.is_none() {
+            transfer.timeout.get_or_insert(self.now + TIMEOUT_UNIT * (1 << log_timeout));
+            transfer.waiting_since.get_or_insert(self.now);
+        }
+    }
+
+    /// Says whether a pause or a timeout has ended.
+    pub(in crate::device) fn requester_timer(&mut self, qp: &mut Qp) -> bool {
+        let transfer = &mut qp.requester.transfer;
+        if transfer.paused_until.is_some() {
+            return transfer.paused_until.take_if(|until| *until <= self.now).is_some();
+        }
+        if transfer.timeout.is_none_or(|timeout| timeout > self.now) {
+            return false;
+        }
+        let on_link = self.wire.has_link() && !qp.peer.route.is_loopback();
+        let patient = on_link && transfer.waiting_since.is_some_and(|since| self.now < since + LINK_PATIENCE);
+        if transfer.timeouts < qp.context.retry_count() || patient {
+            transfer.timeouts = transfer.timeouts.saturating_add(1);
+            transfer.rewind();
+        } else {
+            self.fail_oldest(qp, NO_ANSWER);
+        }
+        true
+    }
+}

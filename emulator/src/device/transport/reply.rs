@@ -1,0 +1,135 @@
+//! What a responder sends back, in the order of the requests.
+
+use super::responder::{Responder, Target};
+use super::{BURST, packet_count, segment};
+use crate::device::memory::access::Access;
+use crate::device::{Device, caps};
+use crate::wire::packet::{Operation, Packet, Psn, Remote, Verdict};
+
+/// How many replies may wait before requests that come out of turn go unanswered.
+const MAX_REPLIES: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reply {
+    Verdict(Verdict),
+    /// Memory is read as the packets go out, so a later write that is not fenced can show in them.
+    Read {
+        remote: Remote,
+        sent: u32,
+        repeated: bool,
+    },
+    Atomic {
+        original: u64,
+        repeated: bool,
+    },
+}
+
+impl Reply {
+    /// Whether it counts against `log_rra_max`.
+    pub(super) fn holds_resource(self) -> bool {
+        matches!(self, Self::Read { repeated: false, .. } | Self::Atomic { repeated: false, .. })
+    }
+}
+
+impl Responder {
+    pub(crate) fn has_replies(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    /// Acknowledges all that has been carried out.
+    pub(super) fn acknowledge(&mut self) {
+        if let Some((_, Reply::Verdict(Verdict::Ack))) = self.replies.back() {
+            self.replies.pop_back();
+        }
+        self.replies.push_back((self.expected.previous(), Reply::Verdict(Verdict::Ack)));
+    }
+
+    /// Tells the requester to start again from the expected PSN, having seen `latest`.
+    pub(super) fn go_back(&mut self, verdict: Verdict, latest: Psn) {
+        self.astray = Some(latest);
+        if self.replies.len() < MAX_REPLIES {
+            self.replies.push_back((self.expected, Reply::Verdict(verdict)));
+        }
+    }
+
+    /// Ends the stream at the expected PSN.
+    pub(crate) fn refuse(&mut self, verdict: Verdict) {
+        self.refused = Some(verdict);
+        self.replies.push_back((self.expected, Reply::Verdict(verdict)));
+    }
+
+    /// Answers a request that has come before, has come too early, or follows a refusal.
+    pub(super) fn answer_out_of_turn(&mut self, packet: &Packet, mtu: usize) {
+        let psn = packet.header.psn;
+        if self.replies.len() >= MAX_REPLIES {
+            return;
+        }
+        if !psn.is_before(self.expected) {
+            // One NAK serves a gap, unless a fresh round of packets begins with the same gap.
+            let is_new_gap =
+                self.astray.is_none_or(|latest| psn.is_before(latest) && psn.since(self.expected) <= 2);
+            match self.refused {
+                Some(verdict) if psn == self.expected => self.refuse(verdict),
+                None if is_new_gap => self.go_back(Verdict::OutOfSequence, psn),
+                _ => self.astray = Some(psn),
+            }
+            return;
+        }
+        let (reply, packets) = match packet.header.operation {
+            Operation::Read(remote) if remote.length <= 1 << caps::LOG_MAX_MESSAGE => {
+                (Reply::Read { remote, sent: 0, repeated: true }, packet_count(remote.length as usize, mtu))
+            }
+            Operation::Atomic(..) => match self.results.iter().find(|(done, _)| *done == psn) {
+                Some(&(_, original)) => (Reply::Atomic { original, repeated: true }, 1),
+                None => return,
+            },
+            _ if packet.header.ack_request => return self.acknowledge(),
+            _ => return,
+        };
+        // The new reply takes the place of an unfinished one to the same request.
+        self.replies.retain(|&(first, queued)| match queued {
+            Reply::Read { remote, .. } => first + packet_count(remote.length as usize, mtu) != psn + packets,
+            Reply::Atomic { .. } => first != psn,
+            Reply::Verdict(_) => true,
+        });
+        let place = self.replies.iter().take_while(|(first, _)| first.is_before(psn)).count();
+        self.replies.insert(place, (psn, reply));
+    }
+}
+
+impl Device {
+    /// Sends a burst of replies, and says whether it sent any.
+    pub(in crate::device) fn send_replies(&mut self, target: &Target, responder: &mut Responder) -> bool {
+        (0..BURST).take_while(|_| self.send_reply(target, responder)).count() > 0
+    }
+
+    fn send_reply(&mut self, target: &Target, responder: &mut Responder) -> bool {
+        let has_room = self.wire.has_room(&responder.peer.route);
+        let may_go = |(_, reply): &&mut (Psn, Reply)| has_room || !matches!(reply, Reply::Read { .. });
+        let Some((first, reply)) = responder.replies.front_mut().filter(may_go) else { return false };
+        let (mut psn, messages) = (*first, responder.messages);
+        let (mut payload, mut finished) = (self.wire.buffer(), true);
+        let operation = match reply {
+            &mut Reply::Verdict(verdict) => Operation::Acknowledge { verdict, messages },
+            &mut Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
+            Reply::Read { remote, sent, .. } => {
+                let (part, offset, size) = segment(remote.length as usize, target.mtu, *sent);
+                (psn, *sent) = (psn + *sent, *sent + 1);
+                payload.resize(size, 0);
+                let at = target.keyed(Access::RemoteRead, *remote, offset);
+                if target.rights.read && (size == 0 || self.read_keyed(at, &mut payload).is_ok()) {
+                    finished = part.last;
+                    Operation::ReadResponse { part, messages }
+                } else {
+                    payload.clear();
+                    Operation::Acknowledge { verdict: Verdict::AccessError, messages }
+                }
+            }
+        };
+        if finished {
+            responder.replies.pop_front();
+        }
+        self.transmit(target.scope.queue, responder.peer.packet(psn, operation, payload));
+        true
+    }
+}

@@ -1,0 +1,129 @@
+//! What a send WQE asks for.
+
+use prm_layouts::values::{QpType, WqeOpcode};
+use prm_layouts::wqe::{
+    AddressVector, AtomicSegment, MaskedAtomic32Segment, RemoteSegment, masked_atomic_opmod,
+};
+
+use crate::device::caps;
+use crate::device::fault::Fault;
+use crate::device::queues::wqe::{Pieces, Segments, Wqe};
+use crate::syndrome::require;
+use crate::wire::packet::{Atomic, Extra, Remote};
+
+const OPCODE: Fault =
+    Fault::operation("the WQE's opcode is not modelled, or not allowed on this type of queue pair");
+const OPMOD: Fault = Fault::operation("the WQE's opmod does not go with its opcode");
+const COMPACT: Fault =
+    Fault::operation("the address vector lacks bit 31 of dqp_dct, and compact ones are not offered");
+const DC_SIZE: Fault = Fault::operation("the WQE is larger than max_wqe_sz_sq_dc");
+const ATOMIC_LENGTH: Fault =
+    Fault::length("an atomic operation's buffer must be exactly as wide as its operand");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    /// Sends nothing.
+    Local,
+    Send(Extra),
+    Write(Remote, Extra),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+}
+
+impl Action {
+    /// Whether data comes back.
+    pub(super) fn fetches(self) -> bool {
+        matches!(self, Self::Read(_) | Self::Atomic(..))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Request<'a> {
+    pub(super) action: Action,
+    pub(super) vector: Option<&'a AddressVector>,
+    /// The data segments.
+    pub(super) list: &'a [u8],
+    pub(super) length: usize,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn parse(wqe: &'a Wqe, transport: QpType) -> Result<Self, Fault> {
+        let (control, mut segments) = (&wqe.control, wqe.segments());
+        let opcode = control.opcode();
+        if matches!(opcode, WqeOpcode::NOP | WqeOpcode::UMR) {
+            return Ok(Self { action: Action::Local, vector: None, list: &[], length: 0 });
+        }
+        let reliable = matches!(transport, QpType::RC | QpType::DCI);
+        let datagram = matches!(transport, QpType::UD | QpType::QP1);
+        require(reliable || datagram && matches!(opcode, WqeOpcode::SEND | WqeOpcode::SEND_IMM), OPCODE)?;
+        require(transport != QpType::DCI || wqe.size() <= caps::MAX_DC_WQE, DC_SIZE)?;
+        let vector = if transport == QpType::RC { None } else { Some(segments.take::<AddressVector>()?) };
+        require(vector.is_none_or(AddressVector::ext), COMPACT)?;
+
+        let immediate = Extra::Immediate(control.imm());
+        let mut action = match opcode {
+            WqeOpcode::SEND => Action::Send(Extra::None),
+            WqeOpcode::SEND_IMM => Action::Send(immediate),
+            WqeOpcode::SEND_INVAL => Action::Send(Extra::Invalidate(control.imm())),
+            WqeOpcode::RDMA_WRITE => Action::Write(remote(&mut segments)?, Extra::None),
+            WqeOpcode::RDMA_WRITE_IMM => Action::Write(remote(&mut segments)?, immediate),
+            WqeOpcode::RDMA_READ => Action::Read(remote(&mut segments)?),
+            WqeOpcode::ATOMIC_CS
+            | WqeOpcode::ATOMIC_FA
+            | WqeOpcode::ATOMIC_MASKED_CS
+            | WqeOpcode::ATOMIC_MASKED_FA => {
+                let target = remote(&mut segments)?;
+                let (length, atomic) = atomic(opcode, control.opmod(), &mut segments)?;
+                Action::Atomic(Remote { length, ..target }, atomic)
+            }
+            _ => return Err(OPCODE),
+        };
+        let length = Pieces::new(segments.0).total()?;
+        match &mut action {
+            Action::Atomic(target, _) => require(length == target.length as usize, ATOMIC_LENGTH)?,
+            _ if control.opmod() != 0 => return Err(OPMOD),
+            Action::Write(target, _) | Action::Read(target) => target.length = length as u32,
+            Action::Send(_) | Action::Local => {}
+        }
+        Ok(Self { action, vector, list: segments.0, length })
+    }
+}
+
+fn remote(segments: &mut Segments) -> Result<Remote, Fault> {
+    let segment = segments.take::<RemoteSegment>()?;
+    Ok(Remote { address: segment.raddr(), key: segment.rkey().get(), length: 0 })
+}
+
+/// The width and the operands of an atomic operation.
+fn atomic(opcode: WqeOpcode, opmod: u8, segments: &mut Segments) -> Result<(u32, Atomic), Fault> {
+    let masked = matches!(opcode, WqeOpcode::ATOMIC_MASKED_CS | WqeOpcode::ATOMIC_MASKED_FA);
+    if masked && opmod == masked_atomic_opmod(4) {
+        let operands = segments.take::<MaskedAtomic32Segment>()?;
+        let (swap, compare) = (operands.swap_add().into(), operands.compare().into());
+        let (swap_mask, compare_mask) = (operands.swap_mask().into(), operands.compare_mask().into());
+        return Ok(match opcode {
+            WqeOpcode::ATOMIC_MASKED_CS => {
+                (4, Atomic::MaskedCompareSwap { swap, compare, swap_mask, compare_mask })
+            }
+            _ => (4, Atomic::MaskedFetchAdd { add: swap, boundaries: compare }),
+        });
+    }
+    require(opmod == if masked { masked_atomic_opmod(8) } else { 0 }, OPMOD)?;
+    let operands = segments.take::<AtomicSegment>()?;
+    let (swap, compare) = (operands.swap_add(), operands.compare());
+    let atomic = match opcode {
+        WqeOpcode::ATOMIC_CS => Atomic::CompareSwap { swap, compare },
+        WqeOpcode::ATOMIC_FA => Atomic::FetchAdd { add: swap },
+        WqeOpcode::ATOMIC_MASKED_FA => Atomic::MaskedFetchAdd { add: swap, boundaries: compare },
+        _ => {
+            let masks = segments.take::<AtomicSegment>()?;
+            Atomic::MaskedCompareSwap {
+                swap,
+                compare,
+                swap_mask: masks.swap_add(),
+                compare_mask: masks.compare(),
+            }
+        }
+    };
+    Ok((8, atomic))
+}

@@ -1,0 +1,338 @@
+//! The sending half of a requester: it takes WQEs from the ring and turns them into packets.
+//!
+//! A WQE is read from the ring again whenever it is needed, as hardware reads it. So one that is overwritten
+//! before its completion fails.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use prm_layouts::FieldError;
+use prm_layouts::ifc::Qpc;
+use prm_layouts::values::{CompletionMode, CqeOpcode, FenceMode, QpType, WqeOpcode};
+use prm_layouts::wqe::AddressVector;
+
+use super::request::{Action, Request};
+use super::{BURST, Peer, packet_count, segment};
+use crate::device::Device;
+use crate::device::fault::Fault;
+use crate::device::qp::Qp;
+use crate::device::queues::cq::error_cqe;
+use crate::device::queues::send_ring::SendRing;
+use crate::device::queues::wqe::Wqe;
+use crate::device::run::GSI_QPN;
+use crate::syndrome::require;
+use crate::wire::packet::{Extra, Operation, Psn, Remote, Service, Session};
+
+/// How many packets may be unacknowledged.
+const WINDOW: u32 = 256;
+/// How often a long message asks for an acknowledgement, in packets.
+const ACK_INTERVAL: u32 = 32;
+/// A Q_Key with this bit in a WQE stands for the queue pair's own.
+const CONTROLLED_Q_KEY: u32 = 1 << 31;
+
+const TOO_LONG: Fault = Fault::length(
+    "the message exceeds log_msg_max, or on UD the MTU; note that a byte_count of 0 means 2 GiB",
+);
+const REWRITTEN: Fault = Fault::operation("the WQE was changed in the ring before it completed");
+
+/// A WQE that has been taken and has not completed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work {
+    pub(super) index: u16,
+    pub(super) opcode: WqeOpcode,
+    pub(super) signalled: bool,
+    pub(super) action: Action,
+    pub(super) length: usize,
+    pub(super) first_psn: Psn,
+    /// How many PSNs it takes: for a read, those of its responses.
+    pub(super) packets: u32,
+    /// It fails with this once all earlier work has completed.
+    pub(super) fault: Option<Fault>,
+}
+
+/// How the transfer stands. A reset forgets it.
+#[derive(Debug, Default)]
+pub(super) struct Transfer {
+    pub(super) works: VecDeque<Work>,
+    /// Which of `works` the next packet belongs to.
+    pub(super) cursor: usize,
+    /// How many of `works` are reads or atomics.
+    pub(super) fetches: usize,
+    /// The oldest PSN that is not acknowledged.
+    pub(super) unacknowledged: Psn,
+    /// The PSN of the next packet. It goes back for a retry.
+    pub(super) sending: Psn,
+    /// The PSN after the newest packet.
+    pub(super) sent: Psn,
+    /// Timeouts and RNR NAKs since the last progress.
+    pub(super) timeouts: u8,
+    pub(super) rnr_naks: u8,
+    /// Whether it has gone back since the last progress.
+    pub(super) retrying: bool,
+    /// When the present wait for an answer began, retries included.
+    pub(super) waiting_since: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) paused_until: Option<Duration>,
+    /// Whether nothing can be sent until an answer comes.
+    pub(super) blocked: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Requester {
+    pub(super) ring: SendRing,
+    pub(super) transfer: Transfer,
+}
+
+impl Requester {
+    pub(crate) fn new(ring: SendRing) -> Self {
+        Self { ring, transfer: Transfer::default() }
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.ring.reset();
+        self.transfer = Transfer::default();
+    }
+
+    pub(crate) fn start(&mut self, psn: Psn) {
+        self.transfer = Transfer { unacknowledged: psn, sending: psn, sent: psn, ..Transfer::default() };
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        let transfer = &self.transfer;
+        !transfer.blocked
+            && transfer.paused_until.is_none()
+            && (transfer.cursor < transfer.works.len() || self.ring.has_work())
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        self.transfer.paused_until.or(self.transfer.timeout)
+    }
+
+    /// Fills in the fields of a queried context that traffic changes.
+    pub(crate) fn report(&self, context: &mut Qpc) -> Result<(), FieldError> {
+        let completed = self.transfer.works.front().map_or(self.ring.next, |work| work.index);
+        context.set_hw_sq_wqebb_counter(completed).set_sw_sq_wqebb_counter(self.ring.posted);
+        context.set_next_send_psn(self.transfer.sent.get())?;
+        context.set_last_acked_psn(self.transfer.unacknowledged.previous().get())?;
+        Ok(())
+    }
+}
+
+impl Work {
+    fn new(wqe: &Wqe, index: u16, first_psn: Psn) -> Self {
+        let mode = wqe.control.completion_mode();
+        Self {
+            index,
+            opcode: wqe.control.opcode(),
+            signalled: matches!(mode, CompletionMode::ALWAYS | CompletionMode::ALWAYS_WITH_EVENT),
+            action: Action::Local,
+            length: 0,
+            first_psn,
+            packets: 0,
+            fault: None,
+        }
+    }
+}
+
+impl Device {
+    /// Lends out the one buffer that WQEs are copied to.
+    pub(crate) fn with_wqe<T>(&mut self, action: impl FnOnce(&mut Self, &mut Wqe) -> T) -> T {
+        let mut wqe = self.schedule.wqe.take().unwrap_or_default();
+        let result = action(self, &mut wqe);
+        self.schedule.wqe = Some(wqe);
+        result
+    }
+
+    pub(in crate::device) fn ring_requester(&mut self, qp: &mut Qp, copy: &[u8]) {
+        if let Err(fault) = qp.requester.ring.doorbell(&*self.bus, copy) {
+            let Requester { ring, transfer } = &mut qp.requester;
+            if transfer.works.is_empty() {
+                transfer.works.push_back(Work::new(&Wqe::default(), ring.next, transfer.sent));
+            }
+            self.fail_oldest(qp, fault);
+        }
+    }
+
+    /// Sends a burst of packets, and says whether it got anywhere.
+    pub(in crate::device) fn send_requests(&mut self, qp: &mut Qp) -> bool {
+        let steps =
+            self.with_wqe(|device, wqe| (0..BURST).take_while(|_| device.step_requester(qp, wqe)).count());
+        self.retire(qp);
+        self.start_timeout(qp);
+        steps > 0
+    }
+
+    /// Sends one packet or passes one local request, if it can.
+    fn step_requester(&mut self, qp: &mut Qp, wqe: &mut Wqe) -> bool {
+        if !qp.requester.has_work() || !self.wire.has_room(&qp.peer.route) {
+            return false;
+        }
+        let transfer = &mut qp.requester.transfer;
+        let cursor = transfer.cursor;
+        let outcome = match transfer.works.get(cursor).copied() {
+            _ if transfer.sending.since(transfer.unacknowledged) >= WINDOW => Ok(false),
+            None => self.take_work(qp, wqe),
+            Some(Work { fault: Some(_), .. }) => Ok(false),
+            Some(Work { action: Action::Local, .. }) => {
+                transfer.cursor += 1;
+                Ok(true)
+            }
+            Some(work) => self
+                .refetch(qp, &work, wqe)
+                .and_then(|list| self.send_packet(qp, &work, wqe, list))
+                .map(|()| true),
+        };
+        let Requester { ring, transfer } = &mut qp.requester;
+        if let Err(fault) = outcome {
+            if cursor == transfer.works.len() {
+                transfer.works.push_back(Work::new(wqe, ring.next, transfer.sending));
+                ring.advance(wqe);
+            }
+            transfer.works[cursor].fault = Some(fault);
+        }
+        transfer.blocked = outcome != Ok(true);
+        outcome != Ok(false)
+    }
+
+    /// Reads a WQE again, and gives where its data segments start among its segments.
+    pub(super) fn refetch(&self, qp: &Qp, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
+        qp.requester.ring.fetch(&*self.bus, work.index, wqe).map_err(|_| REWRITTEN)?;
+        let request = Request::parse(wqe, qp.context.st())?;
+        require(request.action == work.action && request.length == work.length, REWRITTEN)?;
+        Ok(wqe.segments().0.len() - request.list.len())
+    }
+
+    /// Takes the next WQE from the ring and starts on it, unless it must wait for earlier ones.
+    fn take_work(&mut self, qp: &mut Qp, wqe: &mut Wqe) -> Result<bool, Fault> {
+        let index = qp.requester.ring.next;
+        qp.requester.ring.fetch(&*self.bus, index, wqe)?;
+        let Request { action, vector, list, length } = Request::parse(wqe, qp.context.st())?;
+        let mtu = qp.target.mtu;
+        require(length <= 1 << qp.context.log_msg_max() && (length <= mtu || !qp.is_datagram()), TOO_LONG)?;
+
+        let transfer = &qp.requester.transfer;
+        let fenced = wqe.control.fence_mode() != FenceMode::NONE && transfer.fetches > 0;
+        let too_many_fetches = action.fetches() && transfer.fetches >= 1 << qp.context.log_sra_max();
+        let changes_keys = wqe.control.opcode() == WqeOpcode::UMR && !transfer.works.is_empty();
+        if fenced
+            || too_many_fetches
+            || changes_keys
+            || !vector.map_or(Ok(true), |vector| self.turn_to(qp, vector))?
+        {
+            return Ok(false);
+        }
+
+        tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control, ?action, length);
+        let Requester { ring, transfer } = &mut qp.requester;
+        let packets = if action == Action::Local { 0 } else { packet_count(length, mtu) };
+        let work = Work { action, length, packets, ..Work::new(wqe, index, transfer.sending) };
+        transfer.works.push_back(work);
+        transfer.fetches += usize::from(action.fetches());
+        ring.advance(wqe);
+        if action == Action::Local {
+            self.execute_local(qp, wqe)?;
+            qp.requester.transfer.cursor += 1;
+        } else {
+            self.send_packet(qp, &work, wqe, wqe.segments().0.len() - list.len())?;
+        }
+        Ok(true)
+    }
+
+    /// Makes the destination of a UD or DC request the peer. A DC initiator first finishes with the last one.
+    fn turn_to(&mut self, qp: &mut Qp, vector: &AddressVector) -> Result<bool, Fault> {
+        let route = self.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
+        let destination = vector.dqp_dct().get();
+        let service = match (qp.context.st(), qp.peer.service) {
+            (QpType::DCI, Service::Dynamic(session))
+                if (route, destination, vector.dc_key())
+                    == (qp.peer.route, qp.peer.destination, session.access_key) =>
+            {
+                Service::Dynamic(session)
+            }
+            (QpType::DCI, _) if !qp.requester.transfer.works.is_empty() => return Ok(false),
+            (QpType::DCI, _) => Service::Dynamic(Session {
+                access_key: vector.dc_key(),
+                serial: self.next_session(),
+                initiator: qp.number,
+                first_psn: qp.requester.transfer.sending,
+            }),
+            (transport, _) => Service::Datagram {
+                q_key: if vector.qkey() & CONTROLLED_Q_KEY == 0 { vector.qkey() } else { qp.context.q_key() },
+                source: if transport == QpType::QP1 { GSI_QPN } else { qp.number },
+            },
+        };
+        qp.peer = Peer { route, destination, service };
+        Ok(true)
+    }
+
+    /// Serial numbers start from the time of day, so that a target can tell a restarted peer's sessions as newer.
+    fn next_session(&mut self) -> u64 {
+        if self.schedule.sessions == 0 {
+            self.schedule.sessions = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        }
+        self.schedule.sessions += 1;
+        self.schedule.sessions
+    }
+
+    /// Sends the packet of `work` whose turn it is. Its data segments start at `list` among those of `wqe`.
+    fn send_packet(&mut self, qp: &mut Qp, work: &Work, wqe: &Wqe, list: usize) -> Result<(), Fault> {
+        let psn = qp.requester.transfer.sending;
+        let index = psn.since(work.first_psn);
+        let (part, offset, size) = segment(work.length, qp.target.mtu, index);
+        let last_only = |extra| if part.last { extra } else { Extra::None };
+        let mut payload = self.wire.buffer();
+        let operation = match work.action {
+            Action::Send(extra) => Operation::Send(part, last_only(extra)),
+            Action::Write(remote, extra) => Operation::Write(part, remote, last_only(extra)),
+            Action::Read(Remote { address, key, length }) => {
+                let address = address.wrapping_add(offset as u64);
+                Operation::Read(Remote { address, key, length: length - offset as u32 })
+            }
+            Action::Atomic(remote, atomic) => Operation::Atomic(remote, atomic),
+            Action::Local => return Ok(()),
+        };
+        if !work.action.fetches() {
+            payload.resize(size, 0);
+            self.gather(qp.scope(), &wqe.segments().0[list..], offset, &mut payload)?;
+        }
+        let finished = part.last || work.action.fetches();
+        let mut packet = qp.peer.packet(psn, operation, payload);
+        packet.header.ack_request =
+            !qp.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
+        packet.header.solicited = part.last && wqe.control.solicited();
+        self.transmit(qp.number, packet);
+
+        let is_datagram = qp.is_datagram();
+        let transfer = &mut qp.requester.transfer;
+        transfer.sending = if finished { work.first_psn + work.packets } else { psn + 1 };
+        transfer.cursor += usize::from(finished);
+        if transfer.sent.is_before(transfer.sending) {
+            transfer.sent = transfer.sending;
+        }
+        if is_datagram {
+            transfer.unacknowledged = transfer.sent;
+        }
+        Ok(())
+    }
+
+    /// Completes as flushed every request that is under way or posted.
+    pub(in crate::device) fn flush_requests(&mut self, qp: &mut Qp) {
+        let mut works = std::mem::take(&mut qp.requester.transfer.works);
+        let Requester { ring, transfer } = &mut qp.requester;
+        // A record that makes no sense adds nothing to flush.
+        let _ = ring.doorbell(&*self.bus, &[]);
+        self.with_wqe(|device, wqe| {
+            while ring.has_work() {
+                // Whatever is wrong with it, it is flushed.
+                let _ = ring.fetch(&*device.bus, ring.next, wqe);
+                works.push_back(Work::new(wqe, ring.next, transfer.sent));
+                ring.advance(wqe);
+            }
+        });
+        for work in works {
+            self.complete(qp.context.cqn_snd(), error_cqe(work.cqe(qp), CqeOpcode::REQ_ERR, Fault::FLUSHED));
+        }
+        let psn = qp.requester.transfer.sent;
+        qp.requester.start(psn);
+    }
+}

@@ -1,0 +1,170 @@
+//! Steering rules, which the kernel keeps in flow tables of its own.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use prm_layouts::ifc::{
+    CreateFlowGroupIn, CreateFlowTableIn, DeleteFteIn, DestFormatStruct, DestroyFlowGroupIn,
+    DestroyFlowTableIn, FteMatchParam, SetFlowTableRootIn, SetFteIn,
+};
+use prm_layouts::values::{FlowDestination, Opcode, flow_action, match_criteria};
+use zerocopy::IntoBytes;
+
+use super::context::{Context, Handle, Resource};
+use super::errno::{Errno, Result};
+use super::kernel::Kernel;
+use crate::device::objects::KERNEL_UID;
+use crate::syndrome::require;
+
+const LAST_PRIORITY: u8 = 15;
+/// Linux puts every multicast rule behind all others, whatever priority it asks for.
+const MULTICAST_PRIORITY: u8 = LAST_PRIORITY + 1;
+/// One table stands for Linux's chain of them. Each priority has this many of its entries.
+const LOG_RULES_PER_PRIORITY: u8 = 16;
+const LOG_TABLE_SIZE: u8 = LOG_RULES_PER_PRIORITY + 5;
+
+#[derive(Debug, Default)]
+pub(super) struct Flows {
+    /// There is one for as long as there are rules.
+    table: u32,
+    /// By their index in the table.
+    rules: BTreeMap<u32, Rule>,
+}
+
+/// Flows that match alike at one priority share a rule, and each of their TIRs gets a copy of a frame.
+#[derive(Clone, Debug)]
+struct Rule {
+    group: u32,
+    mask: FteMatchParam,
+    value: FteMatchParam,
+    tirs: Vec<u32>,
+}
+
+fn is_multicast(mask: &FteMatchParam, value: &FteMatchParam) -> bool {
+    let both = [mask, value].map(FteMatchParam::outer_headers);
+    let destination =
+        |index: usize| Ipv4Addr::from_bits(both[index].dst_ipv4_dst_ipv6().ipv4_layout().ipv4());
+    both.iter().all(|headers| headers.dmac_47_16().to_be_bytes()[0] & 1 == 1)
+        || destination(0).is_multicast() && destination(1).is_multicast()
+}
+
+impl Kernel {
+    fn add_flow(
+        &mut self,
+        priority: u8,
+        mask: &FteMatchParam,
+        value: &FteMatchParam,
+        tir: u32,
+    ) -> Result<u32> {
+        let first = u32::from(priority) << LOG_RULES_PER_PRIORITY;
+        let mut indices = first..first + (1 << LOG_RULES_PER_PRIORITY);
+        let mut peers = self.flows.rules.range(indices.clone());
+        if let Some((&index, rule)) = peers.find(|(_, rule)| (&rule.mask, &rule.value) == (mask, value)) {
+            let tirs = [&rule.tirs[..], &[tir]].concat();
+            return self.set_rule(index, Rule { tirs, ..rule.clone() }).map(|()| index);
+        }
+        let index = indices.find(|index| !self.flows.rules.contains_key(index)).ok_or(Errno::ENOMEM)?;
+        if self.flows.rules.is_empty() {
+            let mut input = CreateFlowTableIn::default();
+            input.set_opcode(Opcode::CREATE_FLOW_TABLE).flow_table_context_mut().set_log_size(LOG_TABLE_SIZE);
+            self.flows.table = self.create(KERNEL_UID, input.as_mut_bytes())?;
+        }
+        let added = self.add_rule(index, mask, value, tir);
+        added.map(|()| index).inspect_err(|_| _ = self.drop_empty_table())
+    }
+
+    fn add_rule(&mut self, index: u32, mask: &FteMatchParam, value: &FteMatchParam, tir: u32) -> Result {
+        let mut root = SetFlowTableRootIn::default();
+        root.set_opcode(Opcode::SET_FLOW_TABLE_ROOT).set_table_id(self.flows.table)?;
+        self.run(KERNEL_UID, root.as_mut_bytes())?;
+        let mut input = CreateFlowGroupIn::default();
+        input.set_opcode(Opcode::CREATE_FLOW_GROUP).set_table_id(self.flows.table)?;
+        input.set_start_flow_index(index).set_end_flow_index(index);
+        *input.set_match_criteria_enable(match_criteria::OUTER_HEADERS).match_criteria_mut() = *mask;
+        let group = self.create(KERNEL_UID, input.as_mut_bytes())?;
+        let set = self.set_rule(index, Rule { group, mask: *mask, value: *value, tirs: vec![tir] });
+        set.inspect_err(|_| _ = self.drop_group(group))
+    }
+
+    fn set_rule(&mut self, index: u32, rule: Rule) -> Result {
+        let mut tirs = rule.tirs.clone();
+        tirs.sort_unstable();
+        tirs.dedup();
+        let mut input = SetFteIn::default();
+        input
+            .set_opcode(Opcode::SET_FLOW_TABLE_ENTRY)
+            .set_op_mod(self.flows.rules.contains_key(&index).into());
+        let context = input.set_table_id(self.flows.table)?.set_flow_index(index).flow_context_mut();
+        context.set_group_id(rule.group).set_action(flow_action::FORWARD);
+        *context.set_destination_list_size(tirs.len() as u32)?.match_value_mut() = rule.value;
+        let mut input = input.as_bytes().to_vec();
+        for tir in tirs {
+            let mut destination = DestFormatStruct::default();
+            input.extend(
+                destination.set_destination_type(FlowDestination::TIR).set_destination_id(tir)?.as_bytes(),
+            );
+        }
+        self.run(KERNEL_UID, &mut input).map(|()| _ = self.flows.rules.insert(index, rule))
+    }
+
+    pub(super) fn remove_flow(&mut self, index: u32, tir: u32) -> Result {
+        let mut rule = self.flows.rules.get(&index).ok_or(Errno::ENOENT)?.clone();
+        rule.tirs.remove(rule.tirs.iter().position(|&other| other == tir).ok_or(Errno::ENOENT)?);
+        if !rule.tirs.is_empty() {
+            return self.set_rule(index, rule);
+        }
+        let mut input = DeleteFteIn::default();
+        input.set_opcode(Opcode::DELETE_FLOW_TABLE_ENTRY).set_table_id(self.flows.table)?;
+        self.run(KERNEL_UID, input.set_flow_index(index).as_mut_bytes())?;
+        self.flows.rules.remove(&index);
+        self.drop_group(rule.group)?;
+        self.drop_empty_table()
+    }
+
+    fn drop_group(&mut self, group: u32) -> Result {
+        let mut input = DestroyFlowGroupIn::default();
+        input.set_opcode(Opcode::DESTROY_FLOW_GROUP).set_table_id(self.flows.table)?;
+        self.run(KERNEL_UID, input.set_group_id(group).as_mut_bytes())
+    }
+
+    fn drop_empty_table(&mut self) -> Result {
+        if !self.flows.rules.is_empty() {
+            return Ok(());
+        }
+        let mut input = DestroyFlowTableIn::default();
+        input.set_opcode(Opcode::DESTROY_FLOW_TABLE).set_table_id(self.flows.table)?;
+        self.run(KERNEL_UID, input.as_mut_bytes())
+    }
+
+    /// Linux loops frames back to the function that sent them only while it has two user contexts or more.
+    pub(super) fn count_context(&mut self, change: isize) {
+        self.contexts = self.contexts.saturating_add_signed(change);
+        self.device.set_local_loopback(self.contexts > 1);
+    }
+}
+
+impl Context {
+    /// `mlx5dv_create_flow_matcher` and `mlx5dv_create_flow`: sends the frames whose outer headers equal `value`
+    /// under `mask` to a TIR. Of the priorities, 0 is tried first and 15 last.
+    pub fn create_flow(
+        &self,
+        priority: u8,
+        mask: &FteMatchParam,
+        value: &FteMatchParam,
+        tir: Handle,
+    ) -> Result<Handle> {
+        let mut kernel = self.adapter.lock();
+        let object = self.devx_object(&kernel, tir)?;
+        require(object.family.create == Opcode::CREATE_TIR, Errno::EINVAL)?;
+        require(priority <= LAST_PRIORITY, Errno::ENOMEM)?;
+        let (tir, priority) =
+            (object.number, if is_multicast(mask, value) { MULTICAST_PRIORITY } else { priority });
+        let index = kernel.add_flow(priority, mask, value, tir)?;
+        Ok(self.adopt(&mut kernel, Resource::Flow { index, tir }))
+    }
+
+    /// `ibv_destroy_flow` and `mlx5dv_destroy_flow_matcher`.
+    pub fn destroy_flow(&self, flow: Handle) -> Result {
+        self.destroy(flow, |resource| matches!(resource, Resource::Flow { .. }))
+    }
+}

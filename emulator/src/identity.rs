@@ -1,0 +1,44 @@
+//! The names and addresses by which an emulated adapter is known.
+
+use crate::config::Profile;
+
+/// The board id (PSID) of every emulated adapter, and of no real one.
+///
+/// Verbs and sysfs report it, so a program can recognise the emulator behind a real kernel too.
+#[doc(hidden)]
+pub const BOARD_ID: &str = "DEVX_EMULATOR";
+
+/// The IEEE number of the adapters' maker, which verbs reports as the vendor id.
+pub(crate) const IEEE_VENDOR_ID: u32 = 0x02c9;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Identity {
+    pub(crate) mac: [u8; 6],
+    pub(crate) node_guid: u64,
+    /// The port's address on InfiniBand.
+    pub(crate) lid: u16,
+    /// The PCI device id.
+    pub(crate) part_id: u16,
+    /// Major, minor and sub-minor. The major is the real family's; no real firmware has this minor.
+    pub(crate) firmware: [u16; 3],
+    pub(crate) clock_khz: u32,
+}
+
+impl Identity {
+    /// `node` is 1, or 2 for the adapter that joined another's link.
+    pub(crate) fn new(profile: Profile, node: u8) -> Self {
+        let (part_id, major, clock_khz) = match profile {
+            Profile::Cx5 => (0x1017, 16, 156_250),
+            Profile::Cx6Dx => (0x101d, 22, 1_000_000),
+            Profile::Cx7 => (0x1021, 28, 1_000_000),
+        };
+        Self {
+            mac: [0x02, 0, 0, 0, 0, node],
+            node_guid: u64::from_be_bytes([0x02, 0, 0, 0xff, 0xfe, 0, 0, node]),
+            lid: node.into(),
+            part_id,
+            firmware: [major, 99, 1],
+            clock_khz,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Counts events, and says which of them a fault strikes.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use super::{Effect, Event, Injection};
+
+/// Shared, since MEMIC operations run on their callers' threads.
+#[derive(Debug, Default)]
+pub(crate) struct Injector {
+    /// Spares the data path the lock while there is no fault.
+    armed: AtomicBool,
+    /// Each fault, with the count of its events so far.
+    faults: Mutex<Vec<(Injection, u64)>>,
+    strikes: AtomicU64,
+}
+
+impl Injector {
+    /// Replaces the faults, and counts anew.
+    pub(crate) fn set(&self, faults: &[Injection]) {
+        let mut present = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        *present = faults.iter().map(|fault| (fault.clone(), 0)).collect();
+        self.strikes.store(0, Ordering::Relaxed);
+        self.armed.store(!faults.is_empty(), Ordering::Release);
+    }
+
+    pub(crate) fn strikes(&self) -> u64 {
+        self.strikes.load(Ordering::Relaxed)
+    }
+
+    /// Counts an event. Of several faults that would strike it, the first does.
+    #[inline]
+    pub(crate) fn meet(&self, event: Event) -> Option<Effect> {
+        if self.armed.load(Ordering::Acquire) { self.count(event) } else { None }
+    }
+
+    #[cold]
+    fn count(&self, event: Event) -> Option<Effect> {
+        let mut effect = None;
+        for (fault, seen) in self.faults.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
+            if fault.event.map_or(matches!(event, Event::Command(_)), |wanted| wanted == event) {
+                *seen += 1;
+                effect = effect.or(fault.turns.contains(seen).then_some(fault.effect));
+            }
+        }
+        effect.inspect(|effect| {
+            self.strikes.fetch_add(1, Ordering::Relaxed);
+            tracing::debug!(target: "devx_emulator::fault", ?event, ?effect, "injected");
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! A strict software ConnectX adapter.
+//!
+//! The core learns everything from bytes, as hardware does: commands, work queue entries, doorbell records
+//! and doorbells. It trusts none of them, and refuses whatever it does not model. The [`host`] front runs it
+//! inside this process, and plays the part of the kernel and of libmlx5.
+//!
+//! ```
+//! use devx_emulator::{Config, host::Adapter};
+//!
+//! let context = Adapter::start(&Config::default())?.open()?;
+//! let mut nop = [0; 16];
+//! nop[..2].copy_from_slice(&[0x08, 0x0d]);
+//! context.general_cmd(&nop, &mut [0; 16])?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod config;
+#[forbid(unsafe_code)]
+mod device;
+pub mod host;
+mod identity;
+#[forbid(unsafe_code)]
+mod injection;
+#[cfg(feature = "pci")]
+pub mod pci;
+mod replay;
+mod syndrome;
+#[forbid(unsafe_code)]
+mod wire;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use config::{Config, ConfigError};
+#[doc(hidden)]
+pub use identity::BOARD_ID;
+pub use injection::{Injection, InjectionError};
+pub use replay::ReplayProgress;
+pub use syndrome::syndrome_reason;
+
+/// Why an adapter could not be started.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The socket of the `link` option could be neither made nor joined.
+    #[error("cannot use {path:?} as the emulator's link: {cause}")]
+    #[non_exhaustive]
+    Link {
+        /// The socket.
+        path: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// The file of the `capture` option could not be written.
+    #[error("cannot write the emulator's capture to {path:?}: {cause}")]
+    #[non_exhaustive]
+    Capture {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// The file of the `replay` option could not be read.
+    #[error("cannot replay {path:?}: {cause}")]
+    #[non_exhaustive]
+    Replay {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// The host refused a thread or memory, or the adapter did not come up.
+    #[error("cannot start the emulator: {0}")]
+    Host(io::Error),
+}

@@ -1,0 +1,244 @@
+//! What requesters and responders say to each other.
+
+use std::net::Ipv6Addr;
+use std::ops::Add;
+
+/// A packet sequence number: 24 bits that wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Psn(u32);
+
+impl Psn {
+    const MASK: u32 = 0xff_ffff;
+
+    pub(crate) const fn new(value: u32) -> Self {
+        Self(value & Self::MASK)
+    }
+
+    pub(crate) const fn get(self) -> u32 {
+        self.0
+    }
+
+    /// How many packets after `earlier` this one comes.
+    pub(crate) const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & Self::MASK
+    }
+
+    /// Half of all numbers count as the past.
+    pub(crate) const fn is_before(self, other: Self) -> bool {
+        self.since(other) > Self::MASK / 2
+    }
+
+    pub(crate) const fn previous(self) -> Self {
+        Self::new(self.0.wrapping_sub(1))
+    }
+}
+
+impl Add<u32> for Psn {
+    type Output = Self;
+
+    fn add(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_add(packets))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Packet {
+    pub(crate) route: Route,
+    pub(crate) header: Header,
+    pub(crate) payload: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Network {
+    #[default]
+    InfiniBand,
+    /// InfiniBand with a global route header.
+    InfiniBandGlobal,
+    RoceV1,
+    RoceV2,
+}
+
+/// One end of a route. Only the addresses of its network mean anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Station {
+    pub(crate) gid: [u8; 16],
+    pub(crate) mac: [u8; 6],
+    pub(crate) lid: u16,
+}
+
+impl Station {
+    pub(crate) fn ipv4(&self) -> Option<[u8; 4]> {
+        Ipv6Addr::from(self.gid).to_ipv4_mapped().map(|address| address.octets())
+    }
+}
+
+/// The link and network headers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub(crate) network: Network,
+    pub(crate) from: Station,
+    pub(crate) to: Station,
+    pub(crate) flow_label: u32,
+    pub(crate) udp_source_port: u16,
+    pub(crate) traffic_class: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) service_level: u8,
+}
+
+impl Route {
+    pub(crate) fn reversed(&self) -> Self {
+        Self { from: self.to, to: self.from, ..*self }
+    }
+
+    /// Whether the packet turns round inside the adapter.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.from.mac == self.to.mac && self.from.lid == self.to.lid
+    }
+}
+
+/// The transport headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) service: Service,
+    pub(crate) operation: Operation,
+    /// The number of the queue pair or DC target that it is for.
+    pub(crate) destination: u32,
+    pub(crate) psn: Psn,
+    pub(crate) ack_request: bool,
+    pub(crate) solicited: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    Connected,
+    Datagram { q_key: u32, source: u32 },
+    Dynamic(Session),
+}
+
+/// A DC initiator's stay with one target. Every packet of the stay carries it, in both directions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Session {
+    pub(crate) access_key: u64,
+    /// Grows from each stay to the next.
+    pub(crate) serial: u64,
+    pub(crate) initiator: u32,
+    pub(crate) first_psn: Psn,
+}
+
+/// Where a packet lies in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub(crate) first: bool,
+    pub(crate) last: bool,
+}
+
+impl Part {
+    pub(crate) const ONLY: Self = Self { first: true, last: true };
+}
+
+/// Memory at the responder.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Remote {
+    pub(crate) address: u64,
+    pub(crate) key: u32,
+    pub(crate) length: u32,
+}
+
+impl std::fmt::Debug for Remote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes at {:#x} of key {:#x}", self.length, self.address, self.key)
+    }
+}
+
+/// What the last packet of a message may carry besides data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Extra {
+    None,
+    Immediate(u32),
+    Invalidate(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Send(Part, Extra),
+    /// Only the first packet's [`Remote`] counts.
+    Write(Part, Remote, Extra),
+    Read(Remote),
+    /// The length of the [`Remote`] is the operand's width.
+    Atomic(Remote, Atomic),
+    ReadResponse {
+        part: Part,
+        messages: u32,
+    },
+    AtomicResponse {
+        original: u64,
+        messages: u32,
+    },
+    Acknowledge {
+        verdict: Verdict,
+        messages: u32,
+    },
+}
+
+impl Operation {
+    pub(crate) fn is_request(&self) -> bool {
+        matches!(self, Self::Send(..) | Self::Write(..) | Self::Read(_) | Self::Atomic(..))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Atomic {
+    CompareSwap {
+        swap: u64,
+        compare: u64,
+    },
+    FetchAdd {
+        add: u64,
+    },
+    MaskedCompareSwap {
+        swap: u64,
+        compare: u64,
+        swap_mask: u64,
+        compare_mask: u64,
+    },
+    /// No carry leaves a bit that is set in `boundaries`.
+    MaskedFetchAdd {
+        add: u64,
+        boundaries: u64,
+    },
+}
+
+impl Atomic {
+    /// What the operation leaves in a word that held `old`.
+    pub(crate) fn apply(self, old: u64) -> u64 {
+        match self {
+            Self::CompareSwap { swap, compare } if old == compare => swap,
+            Self::MaskedCompareSwap { swap, compare, swap_mask, compare_mask }
+                if (old ^ compare) & compare_mask == 0 =>
+            {
+                old & !swap_mask | swap & swap_mask
+            }
+            Self::CompareSwap { .. } | Self::MaskedCompareSwap { .. } => old,
+            Self::FetchAdd { add } => old.wrapping_add(add),
+            Self::MaskedFetchAdd { add, boundaries } => {
+                (old & !boundaries).wrapping_add(add & !boundaries) ^ ((old ^ add) & boundaries)
+            }
+        }
+    }
+
+    pub(crate) fn is_masked(self) -> bool {
+        matches!(self, Self::MaskedCompareSwap { .. } | Self::MaskedFetchAdd { .. })
+    }
+}
+
+/// The responder's answer to the request with the packet's PSN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Ack,
+    /// No receive was posted; try again after the time that this code stands for.
+    NotReady(u8),
+    OutOfSequence,
+    InvalidRequest,
+    AccessError,
+    OperationError,
+}

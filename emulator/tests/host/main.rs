@@ -1,0 +1,10 @@
+//! The emulator through its in-process front, driven by a small driver that shares nothing with `mlx5dv`.
+
+#![allow(clippy::unwrap_used, clippy::undocumented_unsafe_blocks)]
+
+mod device_memory;
+mod driver;
+mod faults;
+mod kernel_rules;
+mod operations;
+mod strictness;

@@ -1,0 +1,206 @@
+//! A session that makes most kinds of object and moves data, and the same session with its bytes spoilt.
+
+use fastrand::Rng;
+use prm_layouts::Layout;
+use prm_layouts::cqe::Cqe;
+use prm_layouts::doorbell::uar;
+use prm_layouts::ids::{MemoryKey, Qpn};
+use prm_layouts::values::{CompletionMode, CqeOpcode, WqeOpcode};
+use prm_layouts::wqe::{ControlSegment, DataSegment, EthernetSegment, RemoteSegment, UNIT};
+use zerocopy::IntoBytes;
+
+use crate::driver::{Driver, FREE, PAGE, RAM, inbox};
+
+const EQ_RING: u64 = FREE;
+const CQ_RING: u64 = FREE + PAGE;
+const QP_RING: u64 = FREE + 2 * PAGE;
+const SQ_RING: u64 = FREE + 3 * PAGE;
+const RQ_RING: u64 = FREE + 4 * PAGE;
+/// Each ring's doorbell record lies this far behind it.
+const RECORD: u64 = 8 * PAGE;
+const SOURCE: u64 = FREE + 5 * PAGE;
+const TARGET: u64 = FREE + 6 * PAGE;
+const MESSAGE: [u8; 64] = [0x42; 64];
+
+struct Session<'a> {
+    driver: &'a mut Driver,
+    /// Spoils about one message in ten.
+    spoiler: Option<&'a mut Rng>,
+}
+
+impl Session<'_> {
+    fn spoil(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if let Some(random) = self.spoiler.as_mut().filter(|_| !bytes.is_empty())
+            && random.u8(..10) == 0
+        {
+            // Most bytes of a command mean nothing, so aim beside those that are set.
+            let set: Vec<usize> = (0..bytes.len()).filter(|&index| bytes[index] != 0).collect();
+            for _ in 0..random.u8(1..4) {
+                let end = (random.choice(&set).unwrap_or(&0) + random.usize(1..6)).min(bytes.len());
+                let values = [0, 0xff, random.u8(..), 1 << random.u8(..8)];
+                bytes[end.saturating_sub(random.usize(1..=8))..end].fill(random.choice(values).unwrap());
+            }
+        }
+        bytes
+    }
+
+    fn command(&mut self, name: &str, fields: &[(&str, u64)], list: &[u64]) -> u64 {
+        let input = self.spoil(inbox(name, fields, list));
+        let number = self.driver.execute(&input);
+        assert!(number.is_ok() || self.spoiler.is_some(), "{name}: {number:?}");
+        number.unwrap_or(0)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) {
+        let bytes = self.spoil(bytes.to_vec());
+        self.driver.write(address, &bytes);
+    }
+
+    fn post(&mut self, page: u64, ring: u64, queue: u64, opcode: WqeOpcode, segments: &[&[u8]]) {
+        let mut control = ControlSegment::default();
+        control.set_opcode(opcode).set_qpn(Qpn::new(queue as u32).unwrap());
+        control
+            .set_ds(1 + segments.len() as u8)
+            .unwrap()
+            .set_completion_mode(CompletionMode::ALWAYS)
+            .unwrap();
+        let wqe = [control.as_bytes(), &segments.concat()].concat();
+        self.write(ring, &wqe);
+        self.write(ring + RECORD, &1u64.to_be_bytes());
+        for (offset, word) in (0..).step_by(UNIT / 2).zip(self.spoil(wqe).chunks(UNIT / 2)) {
+            self.driver.store((page * PAGE + uar::SEND as u64 + offset) % (32 << 20), word);
+        }
+    }
+
+    /// Writes `MESSAGE` to `remote` by RDMA, and sends it to `TARGET + 64` as a frame. Gives the CQ's entries.
+    fn run(&mut self, remote: u64) -> Vec<Cqe> {
+        self.driver.start();
+        self.driver.write(FREE, &vec![0; 2 * RECORD as usize]);
+        self.driver.write(CQ_RING, &Cqe::unused().as_bytes().repeat(PAGE as usize / Cqe::SIZE));
+        self.driver.write(SOURCE, &MESSAGE);
+        let (page, pd) = (self.command("alloc_uar", &[], &[]), self.command("alloc_pd", &[], &[]));
+        let fields = [("eq_context_entry.uar_page", page), ("eq_context_entry.log_eq_size", 4)];
+        let eq = self.command("create_eq", &fields, &[EQ_RING]) & 0xff;
+        let fields = [
+            ("uar_page", page),
+            ("log_cq_size", 4),
+            ("c_eqn_or_apu_element", eq),
+            ("dbr_addr", CQ_RING + RECORD),
+        ];
+        let cq = self.nested("create_cq", &[], "cq_context", &fields, &[CQ_RING]);
+        let fields = [("pd", pd), ("qpn", 0xff_ffff), ("lr", 1), ("lw", 1), ("rw", 1), ("length64", 1)];
+        let key = MemoryKey::new(
+            (self.nested("create_mkey", &[], "memory_key_mkey_entry", &fields, &[]) as u32) << 8,
+        );
+        let data = |address| {
+            *DataSegment::default().set_byte_count(MESSAGE.len() as u32).set_lkey(key).set_addr(address)
+        };
+
+        let qp = self.loopback_qp(page, pd, cq);
+        let remote = *RemoteSegment::default().set_raddr(remote).set_rkey(key);
+        self.post(page, QP_RING, qp, WqeOpcode::RDMA_WRITE, &[remote.as_bytes(), data(SOURCE).as_bytes()]);
+
+        let sq = self.ethernet_queues(page, pd, cq);
+        self.write(RQ_RING, data(TARGET + MESSAGE.len() as u64).as_bytes());
+        self.write(RQ_RING + RECORD, &1u32.to_be_bytes());
+        self.post(
+            page,
+            SQ_RING,
+            sq,
+            WqeOpcode::SEND,
+            &[EthernetSegment::default().as_bytes(), data(SOURCE).as_bytes()],
+        );
+        self.command("nop", &[], &[]);
+        let entries = (0..16).map(|slot| self.driver.load::<Cqe>(CQ_RING + slot * Cqe::SIZE as u64));
+        entries.filter(|cqe| cqe.opcode() != CqeOpcode::INVALID).collect()
+    }
+
+    /// A command with `outer` fields, and `inner` ones in its member `context`.
+    fn nested(
+        &mut self,
+        name: &str,
+        outer: &[(&str, u64)],
+        context: &str,
+        inner: &[(&str, u64)],
+        list: &[u64],
+    ) -> u64 {
+        let paths: Vec<_> = inner.iter().map(|&(path, value)| (format!("{context}.{path}"), value)).collect();
+        let inner = paths.iter().map(|(path, value)| (path.as_str(), *value));
+        self.command(name, &inner.chain(outer.iter().copied()).collect::<Vec<_>>(), list)
+    }
+
+    fn loopback_qp(&mut self, page: u64, pd: u64, cq: u64) -> u64 {
+        let (port, migrated) = (("primary_address_path.vhca_port_num", 1), ("pm_state", 3));
+        let owners = [("pd", pd), ("uar_page", page), ("cqn_snd", cq), ("dbr_addr", QP_RING + RECORD)];
+        let fields = [&owners[..], &[migrated, ("rq_type", 3), ("log_sq_size", 4)]].concat();
+        let qp = self.nested("create_qp", &[], "qpc", &fields, &[QP_RING]);
+        self.nested("rst2init_qp", &[("qpn", qp)], "qpc", &[port, migrated, ("rwe", 1)], &[]);
+        let path =
+            [port, ("primary_address_path.fl", 1), ("mtu", 3), ("log_msg_max", 30), ("remote_qpn", qp)];
+        self.nested("init2rtr_qp", &[("qpn", qp)], "qpc", &path, &[]);
+        self.command("rtr2rts_qp", &[("qpn", qp)], &[]);
+        qp
+    }
+
+    /// A send queue whose frames all come back to a receive queue.
+    fn ethernet_queues(&mut self, page: u64, pd: u64, cq: u64) -> u64 {
+        const TIR: u64 = 2 << 56;
+        let domain = self.command("alloc_transport_domain", &[], &[]);
+        let tis = self.command("create_tis", &[("ctx.transport_domain", domain)], &[]);
+        let queue = |ring: u64, log_stride| {
+            let shape = [("wq.wq_type", 1), ("wq.log_wq_sz", 4), ("wq.log_wq_stride", log_stride)];
+            [shape, [("cqn", cq), ("wq.pd", pd), ("wq.dbr_addr", ring + RECORD)]].concat()
+        };
+        let sending = [("ctx.wq.uar_page", page), ("ctx.tis_lst_sz", 1), ("ctx.tis_num_0", tis)];
+        let sq = self.nested("create_sq", &sending, "ctx", &queue(SQ_RING, 6), &[SQ_RING]);
+        self.command("modify_sq", &[("sqn", sq), ("ctx.state", 1)], &[]);
+        let rq = self.nested("create_rq", &[], "ctx", &queue(RQ_RING, 4), &[RQ_RING]);
+        self.command("modify_rq", &[("rqn", rq), ("ctx.state", 1)], &[]);
+        let sizes = [("rqt_max_size", 1), ("rqt_actual_size", 1)];
+        let rqt = self.nested("create_rqt", &[], "rqt_context", &sizes, &[rq << 32]);
+        let fields =
+            [("transport_domain", domain), ("disp_type", 1), ("indirect_table", rqt), ("rx_hash_fn", 2)];
+        // Without these bits, a TIR takes no frame from its own transport domain.
+        let tir = self.nested("create_tir", &[("ctx.self_lb_block", 3)], "ctx", &fields, &[]);
+        let table = ("table_id", self.command("create_flow_table", &[], &[]));
+        let group = self.command("create_flow_group", &[table], &[]);
+        let forward = [("group_id", group), ("action", 4), ("destination_list_size", 1)];
+        self.nested("set_fte", &[table], "flow_context", &forward, &[TIR | tir << 32]);
+        self.command("set_flow_table_root", &[table], &[]);
+        sq
+    }
+}
+
+#[test]
+fn rdma_and_frames_reach_the_guests_memory() {
+    let mut driver = Driver::attach();
+    let completions = Session { driver: &mut driver, spoiler: None }.run(TARGET);
+    let opcodes: Vec<_> = completions.iter().map(Cqe::opcode).collect();
+    assert_eq!(opcodes, [CqeOpcode::REQ, CqeOpcode::RESP_SEND, CqeOpcode::REQ]);
+    assert_eq!(driver.read(TARGET, 2 * MESSAGE.len()), MESSAGE.repeat(2));
+    driver.finish();
+}
+
+#[test]
+fn a_write_beside_the_guests_memory_fails() {
+    let mut driver = Driver::attach();
+    for address in [0, RAM - 1, 2 * RAM - 1, 2 * RAM, u64::MAX - 1] {
+        let completions = Session { driver: &mut driver, spoiler: None }.run(address);
+        assert_eq!(completions[0].opcode(), CqeOpcode::REQ_ERR, "{address:#x}");
+    }
+    driver.finish();
+}
+
+#[test]
+fn spoilt_commands_wqes_and_doorbells_leave_the_adapter_usable() {
+    let rounds = std::env::var("DEVX_HOSTILE_ROUNDS").map_or(300, |text| text.parse().unwrap());
+    let (mut driver, mut random) = (Driver::attach(), Rng::with_seed(1));
+    let mut failures = 0;
+    for _ in 0..rounds {
+        let completions = Session { driver: &mut driver, spoiler: Some(&mut random) }.run(TARGET);
+        failures += completions.iter().filter_map(Cqe::as_error).count();
+    }
+    assert!(failures > 0, "no spoilt request came as far as a queue");
+    assert_eq!(Session { driver: &mut driver, spoiler: None }.run(TARGET).len(), 3);
+    driver.finish();
+}

@@ -1,0 +1,216 @@
+//! The back end of the emulator in this process, whose front plays the part of libmlx5 and the kernel.
+
+use std::ptr::NonNull;
+
+use devx_cmds::Errno;
+use devx_cmds::caps::MemicOp;
+use devx_emulator::host::{self, Context};
+use prm_layouts::ids::{Eqn, MemoryKey, Pdn, UarPage, UmemId};
+use prm_layouts::ifc::{FteMatchParam, FteMatchSetLyr24};
+use prm_layouts::values::{EventType, MemicOperation};
+use prm_layouts::wqe::AddressVector;
+
+use super::{Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Refusal, Route};
+use crate::mmio::UarKind;
+use crate::{Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState};
+
+/// The RDMA name of the emulator in this process.
+pub(crate) const NAME: &str = "emu";
+
+pub(crate) struct Emulated(pub(crate) Context);
+
+impl From<host::Errno> for Refusal {
+    fn from(errno: host::Errno) -> Self {
+        Self::Errno(Errno(errno.0))
+    }
+}
+
+impl From<host::Handle> for Handle {
+    fn from(handle: host::Handle) -> Self {
+        Self(handle.into_raw())
+    }
+}
+
+fn theirs(handle: Handle) -> host::Handle {
+    host::Handle::from_raw(handle.0)
+}
+
+fn with_keys((handle, key): (host::Handle, MemoryKey)) -> (Handle, Keys) {
+    (handle.into(), Keys { local: key, remote: key })
+}
+
+pub(super) fn import(export: Export, len: usize) -> Answer<(Emulated, Handle, NonNull<u8>)> {
+    let (context, handle, data) =
+        Context::import_dm(host::Export { file: export.file, ticket: export.handle }, len)?;
+    Ok((Emulated(context), handle.into(), data))
+}
+
+impl Backend for Emulated {
+    fn query_device(&self) -> Answer<Attributes> {
+        let info = self.0.query_device();
+        let [major, minor, patch] = info.firmware;
+        Ok(Attributes {
+            name: NAME.into(),
+            firmware_version: format!("{major}.{minor}.{patch:04}"),
+            board_id: devx_emulator::BOARD_ID.into(),
+            vendor_id: info.vendor_id,
+            part_id: info.part_id.into(),
+            node_guid: info.node_guid,
+            ports: info.ports,
+        })
+    }
+
+    fn query_port(&self, port: u8) -> Answer<PortAttributes> {
+        let info = self.0.query_port(port)?;
+        Ok(PortAttributes {
+            number: port,
+            state: if info.active { PortState::Active } else { PortState::Down },
+            link_layer: if info.ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
+            lid: info.lid,
+            active_mtu: info.active_mtu,
+            max_mtu: info.max_mtu,
+            gid_table_len: info.gid_table_len,
+            needs_grh: info.ethernet,
+        })
+    }
+
+    fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry> {
+        let entry = self.0.query_gid(port, index.into())?;
+        let kind = match entry.kind {
+            host::GidKind::RoceV1 => GidKind::RoceV1,
+            host::GidKind::RoceV2 => GidKind::RoceV2,
+            _ => GidKind::InfiniBand,
+        };
+        Ok(GidEntry { index, gid: Gid(entry.gid), kind, interface: None })
+    }
+
+    fn query_eqn(&self) -> Answer<Eqn> {
+        Ok(self.0.query_eqn(0)?)
+    }
+
+    unsafe fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer {
+        Ok(self.0.general_cmd(inbox, outbox)?)
+    }
+
+    unsafe fn create_object(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer<Handle> {
+        Ok(self.0.obj_create(inbox, outbox)?.into())
+    }
+
+    unsafe fn modify_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer {
+        Ok(self.0.obj_modify(theirs(object), inbox, outbox)?)
+    }
+
+    unsafe fn query_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer {
+        Ok(self.0.obj_query(theirs(object), inbox, outbox)?)
+    }
+
+    unsafe fn register_umem(&self, memory: NonNull<[u8]>, access: Access) -> Answer<(Handle, UmemId)> {
+        // SAFETY: the caller lends the memory.
+        let (handle, id) = unsafe { self.0.umem_reg(memory.cast(), memory.len(), access.bits())? };
+        Ok((handle.into(), id))
+    }
+
+    fn alloc_uar(&self, kind: UarKind) -> Answer<(Handle, UarPage, NonNull<u8>)> {
+        let uar = self.0.alloc_uar(match kind {
+            UarKind::BlueFlame => host::UarKind::BlueFlame,
+            UarKind::Dedicated => host::UarKind::Dedicated,
+            UarKind::Shared => host::UarKind::Shared,
+        })?;
+        Ok((uar.handle.into(), uar.page, uar.register))
+    }
+
+    fn alloc_pd(&self) -> Answer<(Handle, Pdn)> {
+        let (handle, pdn) = self.0.alloc_pd()?;
+        Ok((handle.into(), pdn))
+    }
+
+    unsafe fn register_mr(
+        &self,
+        pd: Handle,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        // SAFETY: the caller lends the memory.
+        Ok(with_keys(unsafe { self.0.reg_mr(theirs(pd), memory.cast(), memory.len(), access.bits())? }))
+    }
+
+    unsafe fn resolve(&self, _pd: Handle, route: &Route) -> Answer<AddressVector> {
+        Ok(self.0.resolve_address(&host::AddressRequest {
+            port: route.port,
+            lid: route.lid,
+            service_level: route.service_level,
+            gid: route.gid.map(|gid| gid.0),
+            source_gid_index: route.source_gid_index,
+            hop_limit: route.hop_limit,
+            traffic_class: route.traffic_class,
+            flow_label: route.flow_label,
+        })?)
+    }
+
+    fn alloc_dm(&self, len: usize, log_alignment: u32) -> Answer<(Handle, NonNull<u8>)> {
+        let (handle, data) = self.0.alloc_dm(len, log_alignment)?;
+        Ok((handle.into(), data))
+    }
+
+    unsafe fn register_dm(
+        &self,
+        pd: Handle,
+        dm: Handle,
+        len: usize,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        Ok(with_keys(self.0.reg_dm_mr(theirs(pd), theirs(dm), 0, len, access.zero_based_bits())?))
+    }
+
+    unsafe fn map_op(&self, dm: Handle, _len: usize, op: MemicOp) -> Answer<OpWindow> {
+        Ok(OpWindow::Emulated(self.0.map_op_addr(theirs(dm), MemicOperation(op.number()))?))
+    }
+
+    unsafe fn export_dm(&self, dm: Handle) -> Answer<Export> {
+        let host::Export { file, ticket } = self.0.export_dm(theirs(dm))?;
+        Ok(Export { file, handle: ticket })
+    }
+
+    fn create_event_channel(&self) -> Answer<EventChannel> {
+        Ok(EventChannel::Emulated(self.0.create_event_channel()?))
+    }
+
+    unsafe fn subscribe(
+        &self,
+        channel: &EventChannel,
+        object: Option<Handle>,
+        types: &[EventType],
+        cookie: u64,
+    ) -> Answer {
+        let EventChannel::Emulated(channel) = channel else { return Err(Errno::EBADF.into()) };
+        Ok(self.0.subscribe(channel, object.map(theirs), types, cookie)?)
+    }
+
+    unsafe fn create_flow(
+        &self,
+        priority: u8,
+        mask: &FteMatchSetLyr24,
+        value: &FteMatchSetLyr24,
+        tir: Handle,
+    ) -> Answer<Handle> {
+        let [mask, value] = [mask, value].map(|headers| {
+            let mut whole = FteMatchParam::default();
+            *whole.outer_headers_mut() = *headers;
+            whole
+        });
+        Ok(self.0.create_flow(priority, &mask, &value, theirs(tir))?.into())
+    }
+
+    unsafe fn release(&self, kind: Kind, handle: Handle) -> Answer {
+        let handle = theirs(handle);
+        Ok(match kind {
+            Kind::Object => self.0.obj_destroy(handle),
+            Kind::Umem => self.0.umem_dereg(handle),
+            Kind::Uar => self.0.free_uar(handle),
+            Kind::Pd => self.0.dealloc_pd(handle),
+            Kind::Flow => self.0.destroy_flow(handle),
+            Kind::Mr => self.0.dereg_mr(handle),
+            Kind::DeviceMemory | Kind::ImportedMemory => self.0.free_dm(handle),
+        }?)
+    }
+}

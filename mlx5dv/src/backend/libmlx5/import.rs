@@ -1,0 +1,45 @@
+//! Device memory of another process, reached through a copy of its command descriptor.
+
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use std::ptr::NonNull;
+
+use devx_cmds::Errno;
+
+use super::{Libmlx5, Symbols, direct_view, made, sys};
+use crate::backend::{Answer, Backend, Export, Handle, Kind};
+
+impl Libmlx5 {
+    /// # Safety
+    /// `dm` is live device memory of this context.
+    pub(super) unsafe fn export(&self, dm: Handle) -> Answer<Export> {
+        // SAFETY: the context's descriptor is open while it is, and the caller vouches for the memory.
+        let (file, handle) = unsafe {
+            (BorrowedFd::borrow_raw((*self.context).cmd_fd), (*dm.pointer::<sys::ibv_dm>()).handle)
+        };
+        let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(|errno| Errno(errno.raw_os_error()))?;
+        Ok(Export { file, handle })
+    }
+
+    /// Also returns the memory, which has at least `len` bytes, and the address of its data window.
+    pub(crate) fn import(
+        symbols: &'static Symbols,
+        export: Export,
+        len: usize,
+    ) -> Answer<(Self, Handle, NonNull<u8>)> {
+        // SAFETY: the library checks what the descriptor is. A pointer that is not null is live.
+        unsafe {
+            let context = made(symbols.ibv_import_device(export.file.as_raw_fd())?)?.as_ptr();
+            // The context closes it now.
+            let _ = export.file.into_raw_fd();
+            let backend = Self { symbols, context, is_owned: true };
+            let dm = made(symbols.ibv_import_dm(context, export.handle)?)?;
+            let view = direct_view!(symbols, dm, MLX5DV_OBJ_DM, mlx5dv_dm, dm.as_ptr());
+            let data = view.and_then(|view| {
+                if view.length < len as u64 { Err(Errno::ERANGE.into()) } else { made(view.buf.cast()) }
+            });
+            let handle = Handle::of_pointer(dm);
+            let data = data.inspect_err(|_| _ = backend.release(Kind::ImportedMemory, handle))?;
+            Ok((backend, handle, data))
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The control path: one method for each call of libmlx5 and libibverbs that the library makes.
+//!
+//! The data path never comes here. It sees only the addresses that these calls return.
+
+#[cfg(feature = "emulator")]
+pub(crate) mod emulated;
+pub(crate) mod libmlx5;
+pub(crate) mod rdmacm;
+
+use std::any::Any;
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use devx_cmds::Errno;
+use devx_cmds::caps::MemicOp;
+use prm_layouts::eqe::Eqe;
+use prm_layouts::ids::{Eqn, MemoryKey, Pdn, UarPage, UmemId};
+use prm_layouts::ifc::FteMatchSetLyr24;
+use prm_layouts::values::EventType;
+use prm_layouts::wqe::AddressVector;
+
+use crate::mmio::UarKind;
+use crate::{Access, Attributes, Error, ErrorKind, Gid, GidEntry, PortAttributes};
+
+/// Names something that a back end has made. For libmlx5 it is a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle(u64);
+
+/// What a [`Handle`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Object,
+    Umem,
+    Uar,
+    Pd,
+    Mr,
+    DeviceMemory,
+    /// Device memory that another process frees.
+    ImportedMemory,
+    Flow,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Object => "a DevX object",
+            Self::Umem => "a UMEM",
+            Self::Uar => "a doorbell register",
+            Self::Pd => "a protection domain",
+            Self::Mr => "a memory region",
+            Self::DeviceMemory | Self::ImportedMemory => "device memory",
+            Self::Flow => "a flow",
+        })
+    }
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Errno(Errno),
+    /// The installed rdma-core lacks a function that came with this release.
+    Missing {
+        library: &'static str,
+        symbol: &'static str,
+        release: u8,
+    },
+}
+
+impl Refusal {
+    /// The error of an action, which completes "cannot ...".
+    pub(crate) fn of(self, action: impl fmt::Display) -> Error {
+        match self {
+            // The kernel's word for firmware's NO_RES and NOT_READY.
+            Self::Errno(Errno::EAGAIN) => {
+                Error::system(action, Errno::EAGAIN).with_kind(ErrorKind::Exhausted).with_advice(
+                    "firmware has no resources left for it, or is not ready: free some, or try later",
+                )
+            }
+            Self::Errno(errno) => Error::system(action, errno),
+            Self::Missing { library, symbol, release } => {
+                Error::new(ErrorKind::MissingLibrary, format!("cannot {action}: {library} has no {symbol}"))
+                    .with_advice(format!("install rdma-core {release} or later"))
+            }
+        }
+    }
+
+    /// For the calls that carry commands, whose symbols were checked when the device was opened.
+    pub(crate) fn errno(self) -> Errno {
+        if let Self::Errno(errno) = self { errno } else { Errno::ENOSYS }
+    }
+}
+
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Self {
+        Self::Errno(errno)
+    }
+}
+
+pub(crate) type Answer<T = ()> = Result<T, Refusal>;
+
+/// The local and remote key of a memory region.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keys {
+    pub(crate) local: MemoryKey,
+    pub(crate) remote: MemoryKey,
+}
+
+/// A peer and the way to it, as `ibv_create_ah` takes them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Route {
+    pub(crate) port: u8,
+    pub(crate) lid: u16,
+    pub(crate) service_level: u8,
+    /// Present for a global route.
+    pub(crate) gid: Option<Gid>,
+    pub(crate) source_gid_index: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+    pub(crate) flow_label: u32,
+}
+
+/// The window of one MEMIC operation, which is unmapped on drop.
+#[derive(Debug)]
+pub(crate) enum OpWindow {
+    Mapped(libmlx5::OpMapping),
+    /// A load with a side effect cannot be watched in plain memory, so the emulator is called for it.
+    #[cfg(feature = "emulator")]
+    Emulated(devx_emulator::host::OpMapping),
+}
+
+/// A channel of DevX events, which does not block. It must be dropped before its back end.
+pub(crate) enum EventChannel {
+    Kernel(libmlx5::EventChannel),
+    #[cfg(feature = "emulator")]
+    Emulated(devx_emulator::host::EventChannel),
+}
+
+impl EventChannel {
+    /// The cookie of a subscription, and its event. EAGAIN if there is none, and EOVERFLOW once if some were lost.
+    pub(crate) fn read(&self) -> Answer<(u64, Eqe)> {
+        match self {
+            Self::Kernel(channel) => channel.read(),
+            #[cfg(feature = "emulator")]
+            Self::Emulated(channel) => Ok(channel.read()?),
+        }
+    }
+}
+
+impl AsFd for EventChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Kernel(channel) => channel.as_fd(),
+            #[cfg(feature = "emulator")]
+            Self::Emulated(channel) => channel.as_fd(),
+        }
+    }
+}
+
+/// What another process needs to import device memory.
+#[derive(Debug)]
+pub(crate) struct Export {
+    pub(crate) file: OwnedFd,
+    pub(crate) handle: u32,
+}
+
+/// Opens the exporter's adapter, and returns with it the memory of `len` bytes and its data window.
+pub(crate) fn import_dm(
+    export: Export,
+    is_in_process: bool,
+    len: usize,
+) -> crate::Result<(Arc<dyn Backend>, Handle, NonNull<u8>)> {
+    const ACTION: &str = "import device memory";
+    if !is_in_process {
+        let imported = libmlx5::Libmlx5::import(libmlx5::Symbols::get()?, export, len);
+        let (backend, handle, data) = imported.map_err(|refusal| refusal.of(ACTION))?;
+        return Ok((Arc::new(backend), handle, data));
+    }
+    #[cfg(feature = "emulator")]
+    {
+        let (backend, handle, data) = emulated::import(export, len).map_err(|refusal| refusal.of(ACTION))?;
+        Ok((Arc::new(backend), handle, data))
+    }
+    #[cfg(not(feature = "emulator"))]
+    Err(Error::unsupported("the memory is an emulator's, and this program was built without one"))
+}
+
+/// An open adapter.
+///
+/// The `unsafe` methods need their handles to be live, of the right kind and of this back end; those that
+/// take memory or a mailbox also need that whatever the adapter is thereby allowed to do is sound.
+pub(crate) trait Backend: Any + Send + Sync {
+    fn query_device(&self) -> Answer<Attributes>;
+    fn query_port(&self, port: u8) -> Answer<PortAttributes>;
+    /// ENODATA for an empty entry.
+    fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry>;
+    /// The event queue of the first completion vector.
+    fn query_eqn(&self) -> Answer<Eqn>;
+
+    unsafe fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer;
+    unsafe fn create_object(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer<Handle>;
+    unsafe fn modify_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer;
+    unsafe fn query_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer;
+
+    unsafe fn register_umem(&self, memory: NonNull<[u8]>, access: Access) -> Answer<(Handle, UmemId)>;
+    /// Also returns the register's address.
+    fn alloc_uar(&self, kind: UarKind) -> Answer<(Handle, UarPage, NonNull<u8>)>;
+    fn alloc_pd(&self) -> Answer<(Handle, Pdn)>;
+    unsafe fn register_mr(&self, pd: Handle, memory: NonNull<[u8]>, access: Access)
+    -> Answer<(Handle, Keys)>;
+    /// Makes an address handle, and keeps only its vector.
+    unsafe fn resolve(&self, pd: Handle, route: &Route) -> Answer<AddressVector>;
+
+    /// Also returns the address of the data window.
+    fn alloc_dm(&self, len: usize, log_alignment: u32) -> Answer<(Handle, NonNull<u8>)>;
+    /// Registers the first `len` bytes, with addresses from 0.
+    unsafe fn register_dm(
+        &self,
+        pd: Handle,
+        dm: Handle,
+        len: usize,
+        access: Access,
+    ) -> Answer<(Handle, Keys)>;
+    /// `len` is that of the allocation.
+    unsafe fn map_op(&self, dm: Handle, len: usize, op: MemicOp) -> Answer<OpWindow>;
+    unsafe fn export_dm(&self, dm: Handle) -> Answer<Export>;
+
+    fn create_event_channel(&self) -> Answer<EventChannel>;
+    /// For an object, or else for the adapter.
+    unsafe fn subscribe(
+        &self,
+        channel: &EventChannel,
+        object: Option<Handle>,
+        types: &[EventType],
+        cookie: u64,
+    ) -> Answer;
+
+    /// Leads the frames whose headers equal `value` under `mask` to a TIR. Priorities are 0 to 15.
+    unsafe fn create_flow(
+        &self,
+        priority: u8,
+        mask: &FteMatchSetLyr24,
+        value: &FteMatchSetLyr24,
+        tir: Handle,
+    ) -> Answer<Handle>;
+
+    /// The handle is dead afterwards, unless this fails.
+    unsafe fn release(&self, kind: Kind, handle: Handle) -> Answer;
+}

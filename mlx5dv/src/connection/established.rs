@@ -1,0 +1,168 @@
+//! A connection, from its handshake to its end.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::end::Attempt;
+use super::parameters::Step;
+use super::watcher::Watch;
+use super::{Carrier, Connectable, Negotiated, Parameters, managed, tcp};
+use crate::deadline::Deadline;
+use crate::raw::qp::Fuse;
+use crate::{Error, ErrorKind, Result};
+
+/// How a connection has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ending {
+    /// One end has disconnected. Through librdmacm, a peer whose process has died looks the same.
+    Disconnected,
+    /// The peer's process or host has died, or the adapter was removed.
+    Lost,
+}
+
+/// What is left of a carrier after the handshake. It is readable when it has news.
+pub(super) trait Line: AsFd + Send + Sync {
+    /// Reads the news, without blocking.
+    fn ending(&self) -> Option<Ending>;
+    /// Tells the peer, as far as it still listens.
+    fn hang_up(&self);
+}
+
+/// The outcome of a handshake.
+pub(super) struct Agreement {
+    pub(super) attempt: Attempt,
+    pub(super) line: Box<dyn Line>,
+    pub(super) terms: Negotiated,
+    pub(super) private_data: Vec<u8>,
+}
+
+/// What a connection shares with the thread that watches it.
+pub(super) struct Shared {
+    pub(super) line: Box<dyn Line>,
+    fuse: Fuse,
+    ending: Mutex<Option<Ending>>,
+    /// Readable once it has ended.
+    signal: OwnedFd,
+}
+
+impl Shared {
+    pub(super) fn end(&self, how: Ending) {
+        // Held throughout, so that whoever sees a flush, or the ending, sees the other too.
+        let mut ending = self.ending.lock().unwrap_or_else(PoisonError::into_inner);
+        if ending.is_none() {
+            *ending = Some(how);
+            self.fuse.blow();
+            self.line.hang_up();
+            // Only a count that is at its limit refuses.
+            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+/// Keeps a queue pair connected to its peer. Dropping it disconnects.
+///
+/// When the peer disconnects or dies, a thread of the library moves the queue pair to the error state, so that
+/// all its requests complete as flushed, and makes this value's descriptor readable.
+pub struct Connection {
+    // Declared first, so that the line is no longer watched when it is closed.
+    _watch: Watch,
+    shared: Arc<Shared>,
+    peer: SocketAddr,
+    terms: Negotiated,
+    private_data: Vec<u8>,
+}
+
+impl Connection {
+    /// Connects `qp` to whoever listens at `address`.
+    ///
+    /// After a refusal `qp` is as it was, and can try again. After another failure it may be in the error state.
+    /// As an [`io::Error`](std::io::Error), the kind is `ConnectionRefused`, `TimedOut` or `ConnectionReset`.
+    pub fn connect(
+        carrier: Carrier,
+        address: SocketAddr,
+        qp: &mut impl Connectable,
+        parameters: &Parameters<'_>,
+    ) -> Result<Self> {
+        carrier.check(Step::Connect, parameters.private_data)?;
+        let agreement = match carrier {
+            Carrier::Tcp => tcp::connect(address, qp.end(), parameters),
+            Carrier::RdmaCm => managed::connect(address, qp.end(), parameters),
+        };
+        Self::new(agreement?, address)
+    }
+
+    pub(super) fn new(agreement: Agreement, peer: SocketAddr) -> Result<Self> {
+        let Agreement { attempt, line, terms, private_data } = agreement;
+        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|errno| Error::io("make a connection's descriptor", &errno.into()))?;
+        let shared = Arc::new(Shared { line, fuse: attempt.keep(), ending: Mutex::default(), signal });
+        let watch = Watch::new(&shared).inspect_err(|_| shared.end(Ending::Lost))?;
+        Ok(Self { _watch: watch, shared, peer, terms, private_data })
+    }
+
+    /// The peer's address on the carrier.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// What the peer sent with its request or its acceptance.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
+    }
+
+    /// What both ends have agreed on.
+    pub fn negotiated(&self) -> Negotiated {
+        self.terms
+    }
+
+    /// How it has ended, if it has. The queue pair is then in the error state.
+    pub fn ending(&self) -> Option<Ending> {
+        *self.shared.ending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An error of the kind [`ConnectionReset`](ErrorKind::ConnectionReset) if it has ended: the cause to report
+    /// when requests are flushed.
+    pub fn check(&self) -> Result<()> {
+        let how = match self.ending() {
+            None => return Ok(()),
+            Some(Ending::Disconnected) => "has disconnected",
+            Some(Ending::Lost) => "has died, or can no longer be reached",
+        };
+        Err(Error::new(ErrorKind::ConnectionReset, format!("the peer at {} {how}", self.peer)))
+    }
+
+    /// Sleeps until it ends; `None` if the time runs out.
+    pub fn wait_for_ending(&self, timeout: Duration) -> Result<Option<Ending>> {
+        Deadline::after(timeout).readable(self).map(|_| self.ending())
+    }
+
+    /// Moves the queue pair to the error state and tells the peer, as dropping does. Requests that have not
+    /// completed are flushed, on both ends.
+    pub fn disconnect(self) {}
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.shared.signal.as_fd()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.shared.end(Ending::Disconnected);
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Connection");
+        fields.field("peer", &self.peer).field("negotiated", &self.terms).field("ending", &self.ending());
+        fields.finish_non_exhaustive()
+    }
+}

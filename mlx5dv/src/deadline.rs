@@ -1,0 +1,41 @@
+//! Sleeping on a descriptor, for a limited time.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Error, Result};
+
+/// When a wait ends. A timeout too long for the clock never does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        Self(Instant::now().checked_add(timeout))
+    }
+
+    pub(crate) fn left(self) -> Duration {
+        self.0.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn has_passed(self) -> bool {
+        self.left().is_zero()
+    }
+
+    /// Sleeps until `descriptor` is readable or has failed, and says whether that came first. Signals do not end
+    /// the wait.
+    pub(crate) fn readable(self, descriptor: impl AsFd) -> Result<bool> {
+        const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+        loop {
+            let timeout = Timespec::try_from(self.left().min(LONGEST_SLEEP)).unwrap_or_default();
+            match poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout)) {
+                Ok(1..) => return Ok(true),
+                Ok(0) | Err(rustix::io::Errno::INTR) if self.has_passed() => return Ok(false),
+                Ok(0) | Err(rustix::io::Errno::INTR) => {}
+                Err(errno) => return Err(Error::io("wait on a descriptor", &errno.into())),
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The RDMA atomics that an adapter offers.
+
+use prm_layouts::values::{AtomicMode, WqeOpcode, atomic_operation};
+
+use super::Device;
+
+/// The RDMA atomics that an adapter offers on one transport.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Atomics {
+    operations: u16,
+    /// Bit n stands for 2^n bytes.
+    sizes: u16,
+    replies_in_host_order: bool,
+}
+
+impl Atomics {
+    /// Whether an operation on this many bytes is offered. The unmasked ones are of 8 bytes.
+    #[inline]
+    pub fn supports(self, opcode: WqeOpcode, bytes: usize) -> bool {
+        let is_plain_size = bytes == size_of::<u64>();
+        let operation = match opcode {
+            WqeOpcode::ATOMIC_CS if is_plain_size => atomic_operation::COMPARE_SWAP,
+            WqeOpcode::ATOMIC_FA if is_plain_size => atomic_operation::FETCH_ADD,
+            WqeOpcode::ATOMIC_MASKED_CS => atomic_operation::MASKED_COMPARE_SWAP,
+            WqeOpcode::ATOMIC_MASKED_FA => atomic_operation::MASKED_FETCH_ADD,
+            _ => return false,
+        };
+        self.operations & operation != 0 && bytes.is_power_of_two() && usize::from(self.sizes) & bytes != 0
+    }
+
+    /// The value in the reply of an 8-byte atomic, which is big-endian on some adapters. The safe queues do
+    /// this themselves.
+    #[inline]
+    pub fn reply_u64(self, reply: [u8; 8]) -> u64 {
+        if self.replies_in_host_order { u64::from_ne_bytes(reply) } else { u64::from_be_bytes(reply) }
+    }
+
+    /// The value in the reply of a 4-byte atomic, which is always big-endian.
+    #[inline]
+    pub fn reply_u32(self, reply: [u8; 4]) -> u32 {
+        u32::from_be_bytes(reply)
+    }
+
+    /// What a responder should accept, if anything.
+    pub(crate) fn mode(self) -> Option<AtomicMode> {
+        let offers =
+            |opcode| [size_of::<u32>(), size_of::<u64>()].iter().any(|&bytes| self.supports(opcode, bytes));
+        if offers(WqeOpcode::ATOMIC_MASKED_CS) || offers(WqeOpcode::ATOMIC_MASKED_FA) {
+            return Some(AtomicMode::UP_TO_8B);
+        }
+        (offers(WqeOpcode::ATOMIC_CS) && offers(WqeOpcode::ATOMIC_FA)).then_some(AtomicMode::IB_SPEC)
+    }
+}
+
+impl Device {
+    /// The RDMA atomics that the adapter offers on DC.
+    pub fn dc_atomics(&self) -> Atomics {
+        Atomics { sizes: self.caps().atomic().map_or(0, |caps| caps.atomic_size_dc()), ..self.atomics() }
+    }
+
+    /// The RDMA atomics that the adapter offers on RC.
+    pub fn atomics(&self) -> Atomics {
+        self.caps().atomic().map_or_else(Atomics::default, |caps| Atomics {
+            operations: caps.atomic_operations(),
+            sizes: caps.atomic_size_qp(),
+            replies_in_host_order: caps.atomic_req_8B_endianness_mode() != 0,
+        })
+    }
+}

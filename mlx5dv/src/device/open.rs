@@ -1,0 +1,154 @@
+//! The ways to open a device.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use devx_cmds::caps::{Capabilities, Page};
+use devx_cmds::{CommandError, Errno};
+
+use super::commands::Queries;
+use super::selector::{self, Network, Selector};
+use super::{Adapter, Device, ENABLE_USER_CONTEXTS, Shared, adapters};
+use crate::backend::Backend;
+use crate::backend::libmlx5::Libmlx5;
+use crate::{Error, GidSelector, LocalAddress, Result};
+
+const PAGES: &[Page] = &[Page::Atomic, Page::Roce, Page::DeviceMem, Page::EthernetOffloads];
+
+/// For firmware without user contexts, the kernel leaves out all of DevX, and so the query of capabilities too.
+fn unreadable_caps(error: CommandError, name: &str) -> Error {
+    match error.errno() {
+        Some(errno @ (Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT)) => {
+            Error::system(format_args!("use DevX on {name}"), errno).with_advice(format_args!(
+                "the kernel offers no DevX for this adapter: {ENABLE_USER_CONTEXTS}"
+            ))
+        }
+        _ => error.into(),
+    }
+}
+
+impl Device {
+    /// Opens the adapter that `name` stands for.
+    ///
+    /// | `name` | Adapter |
+    /// |---|---|
+    /// | `mlx5_0` | the one of that RDMA name |
+    /// | `0000:3b:00.0`, `3b:00.0` | the one at that PCI address |
+    /// | `eth2` | the one under that interface, whose GIDs are then preferred |
+    /// | `192.0.2.7`, `2001:db8::7` | the one that has that local address, whose GID is then preferred |
+    /// | `emu[:PROFILE][,key=value...]` | a new emulated adapter in this process |
+    pub fn open(name: &str) -> Result<Self> {
+        match name.parse()? {
+            Selector::Emulator(options) => Self::start_emulator(&options),
+            Selector::Host(wanted) => {
+                let (adapter, named_by) = selector::find(&wanted, &adapters()?)?;
+                Self::open_adapter(&adapter, named_by)
+            }
+        }
+    }
+
+    /// Opens the host's first mlx5 adapter. With none at all, the error is
+    /// [`NoAdapter`](crate::ErrorKind::NoAdapter): the emulator is used only when it is named.
+    pub fn open_first() -> Result<Self> {
+        adapters()?.first().ok_or_else(selector::no_adapter)?.open()
+    }
+
+    /// Opens the adapter that has a local IP address, and finds that address's port and GID. Queues made on the
+    /// result send from there unless they are told otherwise.
+    pub fn owning(address: IpAddr) -> Result<(Self, LocalAddress)> {
+        let (adapter, named_by) =
+            selector::find(&selector::Wanted::Address(address.to_canonical()), &adapters()?)?;
+        let device = Self::open_adapter(&adapter, named_by)?;
+        device.local_address(None, GidSelector::Best).map(|local| (device, local))
+    }
+
+    /// Like [`owning`](Self::owning), for the local address from which the host's routes reach `peer`.
+    pub fn toward(peer: SocketAddr) -> Result<(Self, LocalAddress)> {
+        let any: IpAddr =
+            if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        // Connecting a UDP socket only asks for a route, and sends nothing.
+        let source =
+            UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(peer).and(socket.local_addr()));
+        Self::owning(source.map_err(|error| Error::io(format_args!("find a route to {peer}"), &error))?.ip())
+    }
+
+    /// Opens the adapter that the environment variable `DEVX_DEVICE` names, or else the first.
+    pub fn from_env() -> Result<Self> {
+        match std::env::var_os("DEVX_DEVICE").filter(|name| !name.is_empty()) {
+            Some(name) => Self::open(&name.to_string_lossy()),
+            None => Self::open_first(),
+        }
+    }
+
+    /// Another opening of the same adapter.
+    pub(crate) fn reopen(&self) -> Result<Self> {
+        #[cfg(feature = "emulator")]
+        if let Some(backend) =
+            (&**self.backend() as &dyn std::any::Any).downcast_ref::<crate::backend::emulated::Emulated>()
+        {
+            return Self::open_emulated(backend.0.adapter());
+        }
+        Self::open(self.name())
+    }
+
+    pub(super) fn open_adapter(adapter: &Adapter, named_by: Option<Network>) -> Result<Self> {
+        let (backend, devx_refusal) = Libmlx5::open(adapter.rdma_name()?)?;
+        Self::on_backend(Arc::new(backend), devx_refusal, named_by)
+    }
+
+    /// The device of a context that was not opened by name.
+    pub(crate) fn on_context(backend: Arc<dyn Backend>, devx_refusal: Option<Errno>) -> Result<Self> {
+        Self::on_backend(backend, devx_refusal, None)
+    }
+
+    pub(super) fn on_backend(
+        backend: Arc<dyn Backend>,
+        devx_refusal: Option<Errno>,
+        named_by: Option<Network>,
+    ) -> Result<Self> {
+        let attributes = backend.query_device().map_err(|refusal| refusal.of("query the adapter"))?;
+        let caps = Capabilities::query(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
+            .map_err(|error| unreadable_caps(error, &attributes.name))?;
+        let (eqn, shared_uar, memic_order) = (OnceLock::new(), Mutex::default(), Mutex::default());
+        Ok(Self(Arc::new(Shared {
+            backend,
+            attributes,
+            caps,
+            devx_refusal,
+            named_by,
+            eqn,
+            shared_uar,
+            transport_domain: Mutex::default(),
+            memic_order,
+        })))
+    }
+
+    /// Opens an emulated adapter that the caller holds: to step it by hand, to watch it, or to open it twice.
+    #[cfg(feature = "emulator")]
+    pub fn open_emulated(adapter: &devx_emulator::host::Adapter) -> Result<Self> {
+        use crate::backend::emulated::Emulated;
+        let (context, devx_refusal) = match adapter.open() {
+            Ok(context) => (Ok(context), None),
+            Err(errno) => (adapter.open_without_devx(), Some(Errno(errno.0))),
+        };
+        let context = context.map_err(|errno| Error::system("open the emulator", Errno(errno.0)))?;
+        Self::on_backend(Arc::new(Emulated(context)), devx_refusal, None)
+    }
+
+    #[cfg(feature = "emulator")]
+    fn start_emulator(options: &str) -> Result<Self> {
+        let config = options.parse::<devx_emulator::Config>().map_err(Error::invalid)?;
+        let adapter = devx_emulator::host::Adapter::start(&config);
+        Self::open_emulated(&adapter.map_err(|error| match error {
+            devx_emulator::StartError::Host(_) => Error::new(crate::ErrorKind::System, error),
+            // A path that the name holds cannot be used.
+            _ => Error::invalid(error),
+        })?)
+    }
+
+    #[cfg(not(feature = "emulator"))]
+    fn start_emulator(_options: &str) -> Result<Self> {
+        Err(Error::unsupported("this program was built without the emulator")
+            .with_advice("build it with the feature `emulator` of mlx5dv"))
+    }
+}

@@ -1,0 +1,183 @@
+//! Checks of raw Ethernet.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use etherparse::PacketBuilder;
+
+use super::{Check, Subject, expect, expect_bytes, pattern, wrong};
+use crate::deadline::Deadline;
+use crate::diagnose::doctor::net_raw;
+use crate::ethernet::{
+    Checksums, Compression, Details, Filter, Flow, HashConfig, Mac, Priority, Protocol, ReceiveBuilder,
+    ReceiveQueue, Rss, SendBuilder, SendQueue, Strides, Tir, TrafficType, Tuple,
+};
+use crate::{ErrorKind, Pd, Pool, Result};
+
+pub(super) const CHECKS: &[Check] = &[("Ethernet objects", objects)];
+
+/// These attach a flow and send frames, which an adapter may put on the wire as well as loop back.
+pub(super) const WIRE_CHECKS: &[Check] = &[
+    ("Ethernet RSS", |subject| spread(subject, |it| it, |it| it)),
+    ("Ethernet striding", |subject| {
+        spread(subject, |it| it.buffers(2).striding(Strides::default()), |it| it)
+    }),
+    ("Ethernet compression", |subject| spread(subject, |it| it.compression(Compression::Basic), |it| it)),
+    ("Ethernet enhanced compression", |subject| {
+        spread(subject, |it| it.compression(Compression::Enhanced), |it| it)
+    }),
+    ("Ethernet multi-packet send", |subject| spread(subject, |it| it, |it| it.multi_packet(true))),
+    ("Ethernet checksums", checksums),
+    ("question: frames to self", to_self),
+    ("question: frames of no hash", unhashed),
+];
+
+// Reserved for documentation, so the flows match nobody's traffic.
+const SOURCE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
+const DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(203, 0, 113, 1), 9);
+const FRAMES: u16 = 32;
+const QUEUES: usize = 4;
+
+fn objects(subject: &Subject<'_>) -> Result<String> {
+    net_raw(subject.device)?;
+    let (pd, config) = (Pd::new(subject.device)?, HashConfig::default());
+    expect(
+        "the hash that firmware reports",
+        Rss::new(&queues(&pd, |it| it)?, &config)?.query_hash()?,
+        config,
+    )?;
+    SendQueue::new(&pd)
+        .map(|_| format!("{QUEUES} receive queues under RSS, and a send queue; no frame is sent"))
+}
+
+fn queues(pd: &Pd, choose: fn(ReceiveBuilder<'_>) -> ReceiveBuilder<'_>) -> Result<Vec<ReceiveQueue>> {
+    (0..QUEUES).map(|_| choose(ReceiveQueue::builder(pd).buffers(2 * usize::from(FRAMES))).create()).collect()
+}
+
+/// An adapter loops frames back from one of its users to another, so the sender is a second opening.
+fn far_domain(subject: &Subject<'_>) -> Result<Pd> {
+    net_raw(subject.device)?;
+    Pd::new(&subject.device.reopen()?)
+}
+
+fn filter() -> Filter {
+    Filter::any().source(SOURCE).destination(*DESTINATION.ip())
+}
+
+fn source(number: u16) -> SocketAddrV4 {
+    SocketAddrV4::new(SOURCE, 1000 + number)
+}
+
+/// A datagram from the port to itself, with right checksums.
+fn frame(mac: Mac, number: u16) -> Result<Vec<u8>> {
+    let (mut frame, payload) = (Vec::new(), pattern(number.into(), 32 + 40 * usize::from(number)));
+    let packet = PacketBuilder::ethernet2(mac.0, mac.0).ipv4(SOURCE.octets(), DESTINATION.ip().octets(), 1);
+    packet.udp(source(number).port(), DESTINATION.port()).write(&mut frame, &payload).map_err(wrong)?;
+    Ok(frame)
+}
+
+struct Arrival {
+    queue: usize,
+    bytes: Vec<u8>,
+    details: Details,
+}
+
+/// Sends the frames under one doorbell, and waits for as many to arrive.
+fn carry(
+    subject: &Subject<'_>,
+    from: &Pd,
+    sender: SendBuilder<'_>,
+    frames: &[Vec<u8>],
+    queues: &mut [ReceiveQueue],
+) -> Result<Vec<Arrival>> {
+    let (mut sender, longest) = (sender.create()?, frames.iter().map(Vec::len).max().unwrap_or(0));
+    let pool = Pool::new(from, frames.len(), longest)?;
+    sender.batch(|batch| {
+        frames.iter().try_for_each(|frame| Result::<()>::Ok(batch.push(pool.take_copy(frame)?)?))
+    })?;
+    sender.flush(subject.options.timeout)?;
+    let (deadline, mut arrivals) = (Deadline::after(subject.options.timeout), Vec::new());
+    while arrivals.len() < frames.len() {
+        if deadline.has_passed() {
+            let message = format!("{} of {} frames came back", arrivals.len(), frames.len());
+            return Err(wrong(message).with_kind(ErrorKind::TimedOut));
+        }
+        for (queue, receiver) in queues.iter_mut().enumerate() {
+            receiver.receive(frames.len(), |it| {
+                arrivals.push(Arrival { queue, bytes: it.to_vec(), details: it.details() })
+            })?;
+        }
+    }
+    Ok(arrivals)
+}
+
+fn spread(
+    subject: &Subject<'_>,
+    receiver: fn(ReceiveBuilder<'_>) -> ReceiveBuilder<'_>,
+    sender: fn(SendBuilder<'_>) -> SendBuilder<'_>,
+) -> Result<String> {
+    let (far, mac, config) = (far_domain(subject)?, subject.device.mac()?, HashConfig::default());
+    let mut queues = queues(&Pd::new(subject.device)?, receiver)?;
+    let rss = Rss::new(&queues, &config)?;
+    let _flow = rss.steer(&filter(), Priority::FIRST)?;
+    let frames = (0..FRAMES).map(|number| frame(mac, number)).collect::<Result<Vec<_>>>()?;
+    let mut arrivals = carry(subject, &far, sender(SendQueue::builder(&far)), &frames, &mut queues)?;
+    arrivals.sort_by_key(|arrival| arrival.bytes.len());
+    for ((arrival, frame), number) in arrivals.iter().zip(&frames).zip(0..) {
+        expect_bytes("a frame", &arrival.bytes, frame)?;
+        let hash = config.hash(&Tuple::new(Protocol::UDP, source(number).into(), DESTINATION.into())?);
+        expect(
+            "a frame's hash and queue",
+            (arrival.details.hash, arrival.queue),
+            (hash, rss.table().queue_of(hash)),
+        )?;
+    }
+    let compressed = arrivals.iter().filter(|arrival| arrival.details.timestamp.is_none()).count();
+    Ok(format!(
+        "{FRAMES} frames reach the queues that were predicted, {compressed} with compressed completions"
+    ))
+}
+
+fn checksums(subject: &Subject<'_>) -> Result<String> {
+    let (far, right) = (far_domain(subject)?, frame(subject.device.mac()?, 0)?);
+    let mut queues = queues(&Pd::new(subject.device)?, |it| it)?;
+    let _flow = Flow::new(&Tir::direct(&queues[0])?, &filter(), Priority::FIRST)?;
+    let mut changed = [right];
+    changed[0].iter_mut().rev().take(1).for_each(|last| *last ^= 1);
+    for (offload, is_right) in [(Checksums::empty(), false), (Checksums::all(), true)] {
+        let arrivals =
+            carry(subject, &far, SendQueue::builder(&far).checksums(offload), &changed, &mut queues)?;
+        expect("whether a checksum is right", arrivals[0].details.transport_checksum_ok, Some(is_right))?;
+    }
+    Ok("a wrong one is found, and one that the adapter fills in is right".into())
+}
+
+/// The queue that a frame comes back to, in words.
+fn landing(subject: &Subject<'_>, from: &Pd, queues: &mut [ReceiveQueue]) -> Result<String> {
+    match carry(subject, from, SendQueue::builder(from), &[frame(subject.device.mac()?, 0)?], queues) {
+        Ok(arrivals) => {
+            Ok(format!("one comes to queue {} with hash {:#x}", arrivals[0].queue, arrivals[0].details.hash))
+        }
+        Err(error) if error.kind() == ErrorKind::TimedOut => Ok("none comes back".into()),
+        Err(error) => Err(error),
+    }
+}
+
+fn to_self(subject: &Subject<'_>) -> Result<String> {
+    net_raw(subject.device)?;
+    let pd = Pd::new(subject.device)?;
+    let mut queues = queues(&pd, |it| it)?;
+    let _flow = Flow::new(&Tir::direct(&queues[0])?, &filter(), Priority::FIRST)?;
+    // The answer is most likely that nothing comes, which is not worth the whole timeout.
+    let mut options = subject.options.clone();
+    options.timeout = options.timeout.min(super::LONGEST_LOAD);
+    landing(&Subject { options: &options, ..*subject }, &pd, &mut queues)
+}
+
+/// A TIR that hashes TCP over IPv6 is given UDP over IPv4.
+fn unhashed(subject: &Subject<'_>) -> Result<String> {
+    let (far, config) = (far_domain(subject)?, HashConfig::default());
+    let mut queues = queues(&Pd::new(subject.device)?, |it| it)?;
+    let tir = Tir::hashed(Rss::new(&queues, &config)?.table(), &config, TrafficType::Ipv6Tcp)?;
+    let _flow = Flow::new(&tir, &filter(), Priority::FIRST)?;
+    landing(subject, &far, &mut queues)
+}

@@ -1,0 +1,128 @@
+//! Checks of device memory.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use super::pair::Pair;
+use super::{Check, LONGEST_LOAD, Subject, expect, expect_bytes, pattern, wrong};
+use crate::memic::{DeviceMemory, MemicOp, Word};
+use crate::{Access, Error, Request, Result};
+
+pub(super) const CHECKS: &[Check] = &[
+    ("MEMIC copy", copy),
+    ("MEMIC as RDMA target", rdma),
+    ("MEMIC increment", increment),
+    ("MEMIC test-and-set", test_and_set),
+    ("MEMIC threads", threads),
+];
+
+const LEN: usize = 256;
+
+/// A function of each operand width, narrowest first.
+pub(super) type ByWidth<T> = [fn(DeviceMemory) -> Result<T>; 4];
+
+/// Calls those of `functions` whose width `op` takes, each on new memory.
+pub(super) fn at_each_width<T>(
+    subject: &Subject<'_>,
+    op: MemicOp,
+    functions: ByWidth<T>,
+) -> Result<Vec<(usize, T)>> {
+    let widths = DeviceMemory::caps_of(subject.device)?.widths(op);
+    let offered = functions.iter().enumerate().map(|(log, function)| (1 << log, function));
+    let results: Vec<_> = offered
+        .filter(|&(width, _)| widths.contains(width))
+        .map(|(width, function)| Ok((width, function(DeviceMemory::new(subject.device, LEN)?)?)))
+        .collect::<Result<_>>()?;
+    if results.is_empty() {
+        Err(Error::unsupported(format!("the adapter offers no {op}")))
+    } else {
+        Ok(results)
+    }
+}
+
+fn listed(results: &[(usize, ())]) -> String {
+    format!("{} bytes", results.iter().map(|(width, ())| width.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+fn contents(memory: &DeviceMemory) -> Result<[u8; LEN]> {
+    let mut bytes = [0; LEN];
+    memory.read(0, &mut bytes).map(|()| bytes)
+}
+
+fn copy(subject: &Subject<'_>) -> Result<String> {
+    let (mut memory, mut data) = (DeviceMemory::new(subject.device, LEN)?, pattern(5, LEN));
+    expect_bytes("new memory", &contents(&memory)?, &[0; LEN])?;
+    memory.write(0, &data)?;
+    memory.write_exclusive(3, &[0; 6])?;
+    data[3..9].fill(0);
+    expect_bytes("what was copied in", &contents(&memory)?, &data)?;
+    Ok(format!("{} KiB in all", memory.caps().size >> 10))
+}
+
+fn rdma(subject: &Subject<'_>) -> Result<String> {
+    let (memory, mut pair, data) =
+        (DeviceMemory::new(subject.device, LEN)?, Pair::new(subject)?, pattern(6, LEN));
+    let mr = memory.register(&pair.pd, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
+    pair.run(Request::write(pair.pool.take_copy(&data)?, mr.remote()))?;
+    expect_bytes("what was written", &contents(&memory)?, &data)?;
+    let done = pair.run(Request::read(pair.pool.take_len(LEN)?, mr.remote()))?;
+    expect_bytes("what was read", done.data(), &data).map(|()| "write and read".into())
+}
+
+fn increment(subject: &Subject<'_>) -> Result<String> {
+    fn check<T: Word>(memory: DeviceMemory) -> Result<()> {
+        // Wider counters must carry out of their lowest byte.
+        let first = if size_of::<T>() == 1 { 1 } else { 254 };
+        let window = memory.map_increment()?;
+        [first, 2]
+            .into_iter()
+            .try_for_each(|addend| window.at(0).map(|counter| counter.add(T::from(addend))))?;
+        let what = format!("{first} + 2 in {} bytes", size_of::<T>());
+        expect(&what, memory.load::<T>(0)?.into(), u64::from(first) + 2)
+    }
+    at_each_width(subject, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
+        .map(|it| listed(&it))
+}
+
+fn test_and_set(subject: &Subject<'_>) -> Result<String> {
+    fn check<T: Word>(mut memory: DeviceMemory) -> Result<()> {
+        memory.store_exclusive(0, T::from(2))?;
+        let window = memory.map_test_and_set()?;
+        let flag = window.at::<T>(0)?;
+        let seen = [flag.test_and_set().into(), flag.test_and_set().into()];
+        expect(&format!("what two operations of {} bytes return", size_of::<T>()), seen, [2_u64, 1])
+    }
+    at_each_width(subject, MemicOp::TestAndSet, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
+        .map(|it| listed(&it))
+}
+
+/// Increments that merge in a write-combining buffer are lost.
+fn threads(subject: &Subject<'_>) -> Result<String> {
+    const THREADS: u64 = 4;
+    const BURST: u64 = 60;
+    fn check<T: Word>(memory: DeviceMemory) -> Result<u64> {
+        let each = if size_of::<T>() == 1 { BURST } else { 250 * BURST };
+        let window = memory.map_increment()?;
+        let (counter, started, made) = (window.at::<T>(0)?, Instant::now(), AtomicU64::new(0));
+        // The clock is read between bursts, as a pause after each store would hide the merging.
+        let add = || {
+            for _ in (0..each / BURST).take_while(|&burst| burst == 0 || started.elapsed() < LONGEST_LOAD) {
+                (0..BURST).for_each(|_| counter.add(T::from(1)));
+                made.fetch_add(BURST, Ordering::Relaxed);
+            }
+        };
+        thread::scope(|scope| {
+            (0..THREADS).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, add).map(drop))
+        })
+        .map_err(|error| wrong(format_args!("cannot start a thread: {error}")))?;
+        let made = made.into_inner();
+        expect("the count", memory.load::<T>(0)?.into(), made).map(|()| made)
+    }
+    let counts =
+        at_each_width(subject, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])?;
+    Ok(format!(
+        "{THREADS} threads lose none of {} increments",
+        counts.iter().map(|(_, count)| count).sum::<u64>()
+    ))
+}

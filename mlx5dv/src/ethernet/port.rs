@@ -1,0 +1,237 @@
+//! The Ethernet port: its address, what it demands of senders, and who else depends on it.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::{Arc, PoisonError};
+use std::{fmt, fs};
+
+use prm_layouts::ifc::{AllocTransportDomainIn, PerProtocolNetworkingOffloadCaps, QueryNicVportContextIn};
+use prm_layouts::values::{InlineDemand, InlineMode};
+
+use crate::device::sysfs;
+use crate::raw::Object;
+use crate::{Adapter, Clock, Device, Error, LinkLayer, Result};
+
+/// An Ethernet address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+/// Reads `02:00:00:00:00:01`, `02-00-00-00-00-01`, `0200.0000.0001` or `020000000001`.
+impl FromStr for Mac {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let groups: Vec<&str> = text.trim().split([':', '-', '.']).collect();
+        let is_regular = groups.iter().all(|group| group.len() == groups[0].len() && group.len() % 2 == 0);
+        let mut bytes = [0; 6];
+        match hex::decode_to_slice(groups.concat(), &mut bytes) {
+            Ok(()) if is_regular => Ok(Self(bytes)),
+            _ => Err(Error::invalid(format!("{text:?} is not a MAC address such as 02:00:00:00:00:01"))),
+        }
+    }
+}
+
+/// Frames do not loop back within a domain, so all queues of a [`Device`] share one.
+#[derive(Debug)]
+pub(crate) struct TransportDomain {
+    pub(super) number: u32,
+    _object: Object,
+}
+
+impl Device {
+    /// The Ethernet address that the port came with.
+    pub fn mac(&self) -> Result<Mac> {
+        self.offloads()?;
+        let reply = self.ask(QueryNicVportContextIn::default())?;
+        let address = reply.nic_vport_context().permanent_address();
+        let ([a, b], [c, d, e, f]) =
+            (address.mac_addr_47_32().to_be_bytes(), address.mac_addr_31_0().to_be_bytes());
+        Ok(Mac([a, b, c, d, e, f]))
+    }
+
+    /// The clock of [`Details::timestamp`](super::Details::timestamp).
+    pub fn frame_clock(&self) -> Result<Clock> {
+        self.clock_for(self.caps().general().rq_ts_format())
+    }
+
+    /// How many bytes of each frame must be copied into its WQE: 18 on a ConnectX-4, and usually 0 since.
+    pub fn min_inline(&self) -> Result<usize> {
+        Ok(header_bytes(self.inline_mode()?))
+    }
+
+    pub(super) fn inline_mode(&self) -> Result<InlineMode> {
+        Ok(match self.offloads()?.wqe_inline_mode() {
+            InlineDemand::NONE => InlineMode::NONE,
+            InlineDemand::VPORT_CONTEXT => {
+                self.ask(QueryNicVportContextIn::default())?.nic_vport_context().min_wqe_inline_mode()
+            }
+            _ => InlineMode::L2,
+        })
+    }
+
+    /// The capabilities of raw Ethernet, or why there is none.
+    pub(super) fn offloads(&self) -> Result<&PerProtocolNetworkingOffloadCaps> {
+        let caps = self.caps().ethernet_offloads();
+        match self.port(1)?.link_layer {
+            LinkLayer::Ethernet => caps.ok_or_else(|| self.lacks("raw Ethernet", "eth_net_offloads")),
+            other => Err(Error::unsupported(format!("{} is on {other}, not Ethernet", self.name()))),
+        }
+    }
+
+    /// Refuses a feature that is wanted, if its capability is not set.
+    pub(super) fn require(&self, wanted: bool, offered: bool, feature: &str, field: &str) -> Result<()> {
+        if wanted && !offered { Err(self.lacks(feature, field)) } else { Ok(()) }
+    }
+
+    fn lacks(&self, feature: &str, field: &str) -> Error {
+        Error::unsupported(format!("{} does not offer {feature} ({field})", self.name()))
+    }
+
+    pub(super) fn transport_domain(&self) -> Result<Arc<TransportDomain>> {
+        let mut slot = self.transport_domain_slot().lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(domain) = slot.upgrade() {
+            return Ok(domain);
+        }
+        // SAFETY: a transport domain names no memory.
+        let (object, reply) = unsafe { Object::create(self, AllocTransportDomainIn::default())? };
+        let domain = Arc::new(TransportDomain { number: reply.transport_domain(), _object: object });
+        *slot = Arc::downgrade(&domain);
+        Ok(domain)
+    }
+
+    /// Starts the replay of `emu:replay=FILE`. Does nothing on an adapter that has none.
+    #[cfg(feature = "emulator")]
+    pub fn start_replay(&self) -> Result<()> {
+        self.control_replay(true).map(drop)
+    }
+
+    /// How far the replay of `emu:replay=FILE` has come; `None` on an adapter that has none.
+    #[cfg(feature = "emulator")]
+    pub fn replay_progress(&self) -> Result<Option<devx_emulator::ReplayProgress>> {
+        self.control_replay(false)
+    }
+
+    #[cfg(feature = "emulator")]
+    fn control_replay(&self, start: bool) -> Result<Option<devx_emulator::ReplayProgress>> {
+        use devx_emulator::ReplayProgress;
+        use zerocopy::IntoBytes;
+        if !self.is_emulated() {
+            return Ok(None);
+        }
+        // SAFETY: the emulator's command names no memory.
+        let reply = unsafe {
+            self.command_bytes(ReplayProgress::command(start).as_bytes(), ReplayProgress::REPLY_LEN)?
+        };
+        Ok(ReplayProgress::from_reply(&reply))
+    }
+}
+
+/// The most that a mode can demand.
+pub(super) const LONGEST_HEADER: usize = 78;
+
+/// The bytes that DPDK inlines for each mode, which cover a VLAN tag, IPv6 and TCP.
+pub(super) fn header_bytes(mode: InlineMode) -> usize {
+    match mode {
+        InlineMode::NONE => 0,
+        InlineMode::L2 => 18,
+        InlineMode::IP => 58,
+        _ => LONGEST_HEADER,
+    }
+}
+
+/// A sign that the kernel needs the frames of an adapter, which a [`Flow`](super::Flow) takes away from it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(hidden)]
+pub enum InterfaceUse {
+    /// One of its interfaces, or one on top of that, has this IP address.
+    Address(String, IpAddr),
+    /// One of them belongs to this bond or bridge.
+    Member(String, String),
+    /// Its interface is in another network namespace, so nothing is known of it.
+    Hidden,
+}
+
+impl fmt::Display for InterfaceUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(interface, address) => write!(f, "{interface} has the address {address}"),
+            Self::Member(interface, master) => {
+                write!(f, "{interface} belongs to the bond or bridge {master}")
+            }
+            Self::Hidden => f.write_str("its interface is not in this network namespace"),
+        }
+    }
+}
+
+impl Adapter {
+    /// The signs that the kernel needs this adapter's frames.
+    #[doc(hidden)]
+    pub fn interface_uses(&self) -> Result<Vec<InterfaceUse>> {
+        let addresses =
+            if_addrs::get_if_addrs().map_err(|error| Error::io("list the IP addresses", &error))?;
+        let addresses: Vec<_> = addresses.into_iter().map(|entry| (entry.ip(), entry.name)).collect();
+        Ok(uses(&sysfs().join("class/net"), self.interfaces.clone(), &addresses))
+    }
+}
+
+fn uses(class: &Path, mut interfaces: Vec<String>, addresses: &[(IpAddr, String)]) -> Vec<InterfaceUse> {
+    let mut uses = Vec::from_iter(interfaces.is_empty().then_some(InterfaceUse::Hidden));
+    let mut next = 0;
+    while let Some(name) = interfaces.get(next).cloned() {
+        next += 1;
+        // An address may carry a label, such as `eth0:1`.
+        let own = addresses.iter().filter(|(_, label)| label.split(':').next() == Some(&name));
+        uses.extend(own.map(|(address, _)| InterfaceUse::Address(name.clone(), *address)));
+        let master = fs::read_link(class.join(&name).join("master")).ok();
+        let master = master.and_then(|link| Some(link.file_name()?.to_string_lossy().into_owned()));
+        uses.extend(master.map(|master| InterfaceUse::Member(name.clone(), master)));
+        for entry in fs::read_dir(class.join(&name)).into_iter().flatten().flatten() {
+            let upper = entry.file_name().to_string_lossy().strip_prefix("upper_").map(str::to_owned);
+            interfaces.extend(upper.filter(|upper| !interfaces.contains(upper)));
+        }
+    }
+    uses
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for text in ["0a:00:00:00:Bc:01", " 0A-00-00-00-BC-01\n", "0a00.0000.bc01", "0a000000bc01"] {
+            assert_eq!(text.parse::<Mac>().unwrap().to_string(), "0a:00:00:00:bc:01");
+        }
+        for text in ["", "0a:00:00:00:bc", "0a:00:00:00:bc:01:02", "a:000:00:00:bc:01", "0g0000000000"] {
+            assert!(text.parse::<Mac>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn uses_are_found_on_top_of_an_interface_too() {
+        let class = tempfile::tempdir().unwrap();
+        for folder in ["eth0/upper_eth0.7", "eth0.7", "eth1", "eth10"] {
+            fs::create_dir_all(class.path().join(folder)).unwrap();
+        }
+        std::os::unix::fs::symlink("../br0", class.path().join("eth0.7/master")).unwrap();
+        let address = IpAddr::from([192, 0, 2, 7]);
+        let addresses = [(address, "eth0.7:1".into()), (address, "eth10".into())];
+        assert_eq!(uses(class.path(), vec!["eth1".into()], &addresses), []);
+        assert_eq!(uses(class.path(), vec![], &addresses), [InterfaceUse::Hidden]);
+        assert_eq!(
+            uses(class.path(), vec!["eth0".into()], &addresses),
+            [
+                InterfaceUse::Address("eth0.7".into(), address),
+                InterfaceUse::Member("eth0.7".into(), "br0".into())
+            ]
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! What the adapter reports of a received frame.
+
+use prm_layouts::cqe::Cqe;
+
+/// What the adapter found out about a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Details {
+    /// The RSS hash; 0 if nothing was hashed.
+    pub hash: u32,
+    /// Whether the checksum of the IPv4 header is right; `None` without one.
+    pub ip_checksum_ok: Option<bool>,
+    /// Whether the checksum of TCP or UDP is right; `None` for other protocols and for fragments.
+    pub transport_checksum_ok: Option<bool>,
+    /// The VLAN tag that was stripped: priority, drop eligibility and id, as on the wire.
+    pub vlan: Option<u16>,
+    /// When it arrived, by [`Device::frame_clock`](crate::Device::frame_clock). A compressed completion has none.
+    pub timestamp: Option<u64>,
+}
+
+/// A frame that has arrived in a posted buffer. Its place is as the adapter reports it.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'ring> {
+    pub(super) completion: Completion<'ring>,
+    pub(super) tag: u64,
+    pub(in crate::ethernet) slot: usize,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+    /// The bytes of its strides; 0 without striding.
+    pub(in crate::ethernet) extent: usize,
+}
+
+/// A whole CQE, or a compressed one with its title.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Completion<'ring> {
+    pub(super) cqe: &'ring Cqe,
+    pub(super) byte_cnt: u32,
+    pub(super) hash: u32,
+    pub(super) is_compressed: bool,
+}
+
+impl Arrival<'_> {
+    /// The tag of the buffer. Posting each buffer's address as its tag spares a table.
+    #[inline(always)]
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// Where in the buffer the frame starts; 0 without striding.
+    #[inline(always)]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Its length in bytes.
+    #[inline(always)]
+    #[expect(clippy::len_without_is_empty, reason = "a frame has a header")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Its CQE. That of a compressed completion is shared with its neighbours, so the length, hash, timestamp
+    /// and counters in it are not this frame's.
+    #[inline(always)]
+    pub fn cqe(&self) -> &Cqe {
+        self.completion.cqe
+    }
+
+    /// Whether its completion was compressed.
+    #[inline(always)]
+    pub fn is_compressed(&self) -> bool {
+        self.completion.is_compressed
+    }
+
+    /// What the adapter found out about it.
+    #[inline(always)]
+    pub fn details(&self) -> Details {
+        let Completion { cqe, hash, is_compressed, .. } = self.completion;
+        Details {
+            hash,
+            ip_checksum_ok: (cqe.l3_hdr_type() == Cqe::L3_IPV4).then(|| cqe.l3_ok()),
+            transport_checksum_ok: (cqe.l4_hdr_type() != 0 && !cqe.ip_frag()).then(|| cqe.l4_ok()),
+            vlan: cqe.vlan_stripped().then(|| cqe.vlan_info()),
+            timestamp: (!is_compressed).then(|| cqe.timestamp()),
+        }
+    }
+}

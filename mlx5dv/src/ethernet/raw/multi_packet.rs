@@ -1,0 +1,172 @@
+//! Enhanced multi-packet sends: one WQE for many frames, which then take 16 bytes each.
+
+use prm_layouts::values::WqeOpcode;
+use prm_layouts::wqe::{DataSegment, EthernetSegment, InlineHeader, UNIT};
+
+use crate::ethernet::Checksums;
+use crate::raw::send_cursor::blocks_of;
+use crate::raw::{SendBatch, rarely};
+use crate::{PostError, Sge};
+
+/// DPDK writes none larger.
+const MAX_UNITS: usize = 60;
+/// The control and Ethernet segments.
+const HEAD_UNITS: usize = 2;
+/// The frames of one turn of a loop.
+const UNROLLED: usize = 8;
+
+/// Frames that share as few WQEs as they can. See [`SendBatch::multi_packet`].
+#[derive(Debug)]
+pub struct MultiPacket<'batch, 'ring> {
+    pub(in crate::ethernet) batch: &'batch mut SendBatch<'ring>,
+    pub(in crate::ethernet) tag: u64,
+    checksums: Checksums,
+    /// The open WQE and its free part; all null if none is open. A WQE ends with the ring, so that no frame
+    /// needs a test for wrapping.
+    start: *mut u8,
+    next: *mut u8,
+    end: *mut u8,
+}
+
+impl<'ring> SendBatch<'ring> {
+    /// Writes the frames that `fill` pushes as enhanced multi-packet WQEs. The last of them is signalled, and
+    /// completes with `tag`.
+    ///
+    /// The queue must have been made [for that](crate::ethernet::SendBuilder::multi_packet).
+    #[inline(always)]
+    pub fn multi_packet<R>(
+        &mut self,
+        tag: u64,
+        checksums: Checksums,
+        fill: impl FnOnce(&mut MultiPacket<'_, 'ring>) -> R,
+    ) -> R {
+        let (first, null) = (self.next_index(), std::ptr::null_mut());
+        let mut frames = MultiPacket { batch: self, tag, checksums, start: null, next: null, end: null };
+        let result = fill(&mut frames);
+        frames.close();
+        if self.next_index() != first {
+            self.signal_last();
+        }
+        result
+    }
+}
+
+impl MultiPacket<'_, '_> {
+    /// Adds a whole frame.
+    ///
+    /// # Safety
+    /// See [lending memory](crate::raw::SendRing#lending-memory). The ring is that of an Ethernet send queue.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, frame: Sge) -> Result<(), PostError> {
+        check_length(frame.len())?;
+        if self.next == self.end {
+            rarely();
+            self.reopen(1)?;
+        }
+        // SAFETY: the open WQE has a free unit.
+        unsafe {
+            self.next.cast::<DataSegment>().write(frame.segment());
+            self.next = self.next.add(UNIT);
+        }
+        Ok(())
+    }
+
+    /// Adds `frame(0)`, `frame(1)` and so on, up to `count` of them, with one check for room for each WQE. This is
+    /// the fastest way to send.
+    ///
+    /// Returns how many it took: [`push`](Self::push) would refuse the next.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[inline(always)]
+    pub unsafe fn push_many(&mut self, count: usize, mut frame: impl FnMut(usize) -> Sge) -> usize {
+        let mut taken = 0;
+        while taken < count && (self.next != self.end || self.reopen(1).is_ok()) {
+            let (first, mut written) = (self.next.cast::<DataSegment>(), 0);
+            let fitting = (count - taken).min((self.end.addr() - self.next.addr()) / UNIT);
+            let mut put = |_| {
+                let frame = frame(taken + written);
+                let is_sound = check_length(frame.len()).is_ok();
+                if is_sound {
+                    // SAFETY: the unit is one of the open WQE's free ones.
+                    unsafe { first.add(written).write(frame.segment()) };
+                    written += 1;
+                }
+                is_sound
+            };
+            let are_sound = (0..fitting / UNROLLED).all(|_| (0..UNROLLED).all(&mut put))
+                && (0..fitting % UNROLLED).all(put);
+            (self.next, taken) = (self.next.wrapping_add(written * UNIT), taken + written);
+            if !are_sound {
+                break;
+            }
+        }
+        taken
+    }
+
+    /// Adds a copy of a whole frame, which saves the adapter a read and costs the processor a copy.
+    ///
+    /// # Safety
+    /// The ring is that of an Ethernet send queue.
+    #[inline(always)]
+    pub unsafe fn push_inline(&mut self, frame: &[u8]) -> Result<(), PostError> {
+        check_length(frame.len())?;
+        let units = (size_of::<InlineHeader>() + frame.len()).div_ceil(UNIT);
+        if self.end.addr() - self.next.addr() < units * UNIT {
+            self.reopen(units)?;
+        }
+        // SAFETY: the open WQE has that many free units, so the length fits its field too.
+        unsafe {
+            self.next.add((units - 1) * UNIT).write_bytes(0, UNIT);
+            self.next.cast::<InlineHeader>().write(InlineHeader::new(frame.len() as u16));
+            self.next.add(size_of::<InlineHeader>()).copy_from_nonoverlapping(frame.as_ptr(), frame.len());
+            self.next = self.next.add(units * UNIT);
+        }
+        Ok(())
+    }
+
+    /// Starts a WQE with room for at least `units`.
+    #[inline(always)]
+    fn reopen(&mut self, units: usize) -> Result<(), PostError> {
+        let (needed, largest) = (HEAD_UNITS + units, MAX_UNITS.min(self.batch.max_units()));
+        if needed > largest {
+            return Err(PostError::too_large(needed, largest));
+        }
+        self.close();
+        loop {
+            let (start, free) = self.batch.open_wqe()?;
+            if free >= needed {
+                (self.start, self.next) = (start, start.wrapping_add(HEAD_UNITS * UNIT));
+                self.end = start.wrapping_add(free.min(largest) * UNIT);
+                return Ok(());
+            }
+            if self.batch.room() < blocks_of(needed) {
+                return Err(PostError::Full);
+            }
+            // An inlined frame does not fit before the ring's end. Linux, too, fills that with NOPs.
+            // SAFETY: the WQE is open, and is just its control segment.
+            unsafe { self.batch.close_wqe(WqeOpcode::NOP, 1, self.tag) };
+        }
+    }
+
+    /// Ends the open WQE, so that the batch can take another kind.
+    #[inline(always)]
+    pub(in crate::ethernet) fn close(&mut self) {
+        let units = (self.next.addr() - self.start.addr()) / UNIT;
+        if units > HEAD_UNITS {
+            // SAFETY: the WQE is open, and this segment was the last of its units to be written.
+            unsafe {
+                self.start.add(UNIT).cast::<EthernetSegment>().write(self.checksums.segment());
+                self.batch.close_wqe(WqeOpcode::ENHANCED_MPSW, units, self.tag);
+            }
+        }
+        [self.start, self.next, self.end] = [std::ptr::null_mut(); 3];
+    }
+}
+
+/// Refuses what is shorter than an Ethernet header. That covers a count of 0, which would mean 2 GiB.
+#[inline(always)]
+pub(in crate::ethernet) fn check_length(bytes: usize) -> Result<(), PostError> {
+    const HEADER: usize = 14;
+    if bytes < HEADER { Err(PostError::Runt { bytes: bytes as u8 }) } else { Ok(()) }
+}

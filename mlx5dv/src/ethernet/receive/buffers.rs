@@ -1,0 +1,204 @@
+//! The buffers of a safe receive queue, and the frames that are lent or given out of them.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::ethernet::Details;
+use crate::ethernet::raw::{Arrival, FrameRing};
+use crate::{Access, Error, Mr, Pd, Pool, Result, Sge};
+
+/// Buffers start on cache lines of any host, so that end padding stays within them.
+const ALIGNMENT: usize = 128;
+
+/// One buffer. Its count of references tells whether packets still lie in it.
+#[derive(Debug)]
+#[repr(align(64))] // The counts of different buffers share no cache line.
+struct Chunk {
+    whole: Sge,
+    _mr: Mr,
+}
+
+#[inline(always)]
+fn is_free(chunk: &mut Arc<Chunk>) -> bool {
+    Arc::get_mut(chunk).is_some()
+}
+
+#[derive(Debug)]
+pub(super) struct Buffers {
+    /// The buffer of each slot of the ring.
+    posted: Box<[Arc<Chunk>]>,
+    /// The others, those that were put aside first at the front.
+    spare: VecDeque<Arc<Chunk>>,
+    mr: Mr,
+}
+
+impl Buffers {
+    pub(super) fn new(pd: &Pd, slots: usize, spares: usize, bytes: usize) -> Result<Self> {
+        if spares > Pool::MAX_BUFFERS {
+            return Err(Error::invalid(format!(
+                "a queue has up to {} spare buffers, not {spares}",
+                Pool::MAX_BUFFERS
+            )));
+        }
+        let stride = bytes.next_multiple_of(ALIGNMENT);
+        let (mr, _) = Mr::of_new_pages(pd, (slots + spares) * stride, Access::LOCAL_WRITE)?;
+        let chunk = |index| Ok(Arc::new(Chunk { whole: mr.sge(index * stride, bytes)?, _mr: mr.clone() }));
+        let posted = (0..slots).map(chunk).collect::<Result<_>>()?;
+        let spare = (slots..slots + spares).map(chunk).collect::<Result<_>>()?;
+        Ok(Self { posted, spare, mr })
+    }
+
+    pub(super) fn memory(&self) -> Mr {
+        self.mr.clone()
+    }
+
+    /// Posts a buffer in each free slot, as far as there are any that hold no packet.
+    #[inline]
+    pub(super) fn refill(&mut self, ring: &mut FrameRing) {
+        if ring.room() == 0 {
+            return;
+        }
+        while ring.room() > 0 {
+            let slot = ring.next_slot();
+            if !is_free(&mut self.posted[slot]) && !self.replace(slot, ring.room()) {
+                break;
+            }
+            let chunk = &self.posted[slot];
+            // SAFETY: no packet lies in the buffer, and the queue keeps its memory. There is room.
+            let _ = unsafe { ring.push(chunk.whole.address(), &[chunk.whole]) };
+        }
+        ring.publish();
+    }
+
+    /// Exchanges the buffer of `slot` for one that holds no packet, if there is any. The adapter is done with
+    /// `room` slots from there on.
+    fn replace(&mut self, slot: usize, room: usize) -> bool {
+        if let Some(free) = self.spare.iter_mut().position(is_free) {
+            self.spare.rotate_left(free);
+            std::mem::swap(&mut self.posted[slot], &mut self.spare[0]);
+            self.spare.rotate_left(1);
+            return true;
+        }
+        let slots = self.posted.len();
+        let later =
+            (slot..slot + room).map(|later| later % slots).find(|&later| is_free(&mut self.posted[later]));
+        later.inspect(|&later| self.posted.swap(slot, later)).is_some()
+    }
+
+    /// # Safety
+    /// The arrival is of the ring that these buffers were posted to, and is lent only once.
+    #[inline(always)]
+    pub(super) unsafe fn lend<'a>(&'a self, arrival: Arrival<'a>, is_striding: bool) -> Frame<'a> {
+        let chunk = &self.posted[arrival.slot];
+        // The ring has checked the strides, but not the adapter's count of bytes.
+        let len = arrival.len().min(if is_striding { arrival.extent } else { chunk.whole.len() });
+        let start = std::ptr::with_exposed_provenance_mut(arrival.tag() as usize + arrival.offset());
+        // SAFETY: the bytes lie in the buffer, and the adapter is done with them until that is posted again.
+        Frame { bytes: unsafe { std::slice::from_raw_parts_mut(start, len) }, chunk, arrival }
+    }
+}
+
+/// A received frame, lent where the adapter put it. It dereferences to its bytes.
+pub struct Frame<'queue> {
+    bytes: &'queue mut [u8],
+    chunk: &'queue Arc<Chunk>,
+    arrival: Arrival<'queue>,
+}
+
+impl Frame<'_> {
+    /// What the adapter found out about it.
+    #[inline(always)]
+    pub fn details(&self) -> Details {
+        self.arrival.details()
+    }
+
+    /// Keeps it, with no copy or allocation.
+    #[inline]
+    pub fn keep(self) -> Packet {
+        Packet { bytes: self.bytes.into(), chunk: self.chunk.clone() }
+    }
+}
+
+/// A received frame that has been [kept](Frame::keep), as for another thread or a send queue. It dereferences to
+/// its bytes.
+///
+/// Its buffer cannot be posted again until it is dropped; with striding, that is the buffer of many frames.
+pub struct Packet {
+    bytes: NonNull<[u8]>,
+    chunk: Arc<Chunk>,
+}
+
+// SAFETY: a packet owns its bytes, as a `Box` does.
+unsafe impl Send for Packet {}
+// SAFETY: as above.
+unsafe impl Sync for Packet {}
+
+impl Packet {
+    #[inline(always)]
+    pub(in crate::ethernet) fn sge(&self) -> Sge {
+        Sge::of(self.bytes.addr().get() as u64, self.bytes.len() as u32, self.chunk.whole.key())
+    }
+}
+
+impl Deref for Packet {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are this packet's alone, and it keeps their buffer from being posted or freed.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl DerefMut for Packet {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+impl Deref for Frame<'_> {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        self.bytes
+    }
+}
+
+impl DerefMut for Frame<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.bytes
+    }
+}
+
+impl AsRef<[u8]> for Packet {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsRef<[u8]> for Frame<'_> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for Frame<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frame").field("len", &self.len()).field("details", &self.details()).finish()
+    }
+}
+
+impl fmt::Debug for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Packet").field("len", &self.len()).finish()
+    }
+}

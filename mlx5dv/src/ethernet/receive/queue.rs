@@ -1,0 +1,119 @@
+//! The safe receive queue.
+
+use prm_layouts::values::{CqeSyndrome, WqState};
+
+use super::buffers::Buffers;
+use super::{Frame, ReceiveBuilder, WorkQueue};
+use crate::ethernet::raw::FrameRing;
+use crate::raw::PollError;
+use crate::{Error, ErrorKind, Pd, Result};
+
+/// What a queue has received so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReceiveCounts {
+    /// The frames that were handed out.
+    pub frames: u64,
+    /// Those among them whose completions were compressed.
+    pub compressed: u64,
+    /// The frames that were dropped as too long for a buffer.
+    pub too_long: u64,
+}
+
+/// Receives frames into buffers of its own, which it keeps posted. Nothing arrives until a
+/// [flow](crate::ethernet::Flow) leads to it.
+#[derive(Debug)]
+pub struct ReceiveQueue {
+    ring: FrameRing,
+    buffers: Buffers,
+    queue: WorkQueue,
+    counts: ReceiveCounts,
+    /// Set while the ring cannot be trusted to hand out each frame just once: during a poll, which may end in a
+    /// panic, and after a failure.
+    is_broken: bool,
+}
+
+impl ReceiveQueue {
+    /// A queue of 512 buffers of 2 KiB.
+    pub fn new(pd: &Pd) -> Result<Self> {
+        Self::builder(pd).create()
+    }
+
+    /// Chooses sizes, striding, compression and flags.
+    pub fn builder(pd: &Pd) -> ReceiveBuilder<'_> {
+        ReceiveBuilder::new(pd)
+    }
+
+    pub(super) fn start(queue: WorkQueue, mut ring: FrameRing, mut buffers: Buffers) -> Self {
+        buffers.refill(&mut ring);
+        Self { ring, buffers, queue, counts: ReceiveCounts::default(), is_broken: false }
+    }
+
+    /// Lends `visit` up to `max` frames in the order of their arrival, and returns how many there were. It also
+    /// posts again the buffers that have become free.
+    ///
+    /// After an error, or a panic of `visit`, the queue gives only errors until it is [recovered](Self::recover).
+    #[inline]
+    pub fn receive(&mut self, max: usize, mut visit: impl FnMut(Frame<'_>)) -> Result<usize> {
+        if std::mem::replace(&mut self.is_broken, true) {
+            return Err(broken());
+        }
+        let (is_striding, mut compressed) = (self.ring.is_striding(), 0);
+        let frames = loop {
+            let polled = self.ring.poll(max, |arrival| {
+                compressed += u64::from(arrival.is_compressed());
+                // SAFETY: the ring reports each frame once, unless a poll is cut short; `is_broken` stays set then.
+                visit(unsafe { self.buffers.lend(arrival, is_striding) });
+            });
+            match polled {
+                Ok(frames) => break frames,
+                Err(PollError::Failed(error)) if error.syndrome() == CqeSyndrome::LOCAL_LENGTH_ERR => {
+                    self.counts.too_long += 1;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        };
+        self.is_broken = false;
+        self.counts.frames += frames as u64;
+        self.counts.compressed += compressed;
+        self.buffers.refill(&mut self.ring);
+        Ok(frames)
+    }
+
+    /// Resets the queue and makes it ready again. Frames that were waiting are lost; tables, flows and packets
+    /// stay as they are.
+    pub fn recover(&mut self) -> Result<()> {
+        self.is_broken = true;
+        // SAFETY: the ring is reset while the queue is, and before that is made ready.
+        unsafe {
+            self.queue.set_state(WqState::RST)?;
+            self.ring.reset();
+            self.queue.set_state(WqState::RDY)?;
+        }
+        self.buffers.refill(&mut self.ring);
+        self.is_broken = false;
+        Ok(())
+    }
+
+    /// What it has received so far.
+    pub fn counts(&self) -> ReceiveCounts {
+        self.counts
+    }
+
+    /// The firmware's side of it, to query, change or stop it.
+    pub fn work_queue(&self) -> &WorkQueue {
+        &self.queue
+    }
+}
+
+impl AsRef<WorkQueue> for ReceiveQueue {
+    fn as_ref(&self) -> &WorkQueue {
+        &self.queue
+    }
+}
+
+#[cold]
+fn broken() -> Error {
+    Error::new(ErrorKind::Completion, "the receive queue has failed")
+        .with_advice("call `ReceiveQueue::recover`")
+}

@@ -1,0 +1,131 @@
+//! The firmware's side of a receive queue.
+
+use std::sync::Arc;
+
+use prm_layouts::ids::Qpn;
+use prm_layouts::ifc::{AllocQCounterIn, ModifyRqIn, QueryQCounterIn, QueryRqIn, Rqc};
+use prm_layouts::values::{WqState, modify_rq};
+
+use crate::raw::{Cq, Object};
+use crate::{Device, Error, Result};
+
+/// The firmware's side of a receive queue (RQ), which tables and TIRs name. Clones share it.
+#[derive(Clone, Debug)]
+pub struct WorkQueue {
+    pub(super) object: Arc<Object>,
+    pub(super) number: Qpn,
+    pub(super) cq: Cq,
+}
+
+impl WorkQueue {
+    /// The number by which contexts name it.
+    pub fn number(&self) -> Qpn {
+        self.number
+    }
+
+    /// The firmware object, for commands of the caller's own.
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    /// Its completion queue.
+    pub fn cq(&self) -> &Cq {
+        &self.cq
+    }
+
+    /// Its context as firmware has it now.
+    pub fn query(&self) -> Result<Rqc> {
+        Ok(*self.object.query(*QueryRqIn::default().set_rqn(self.number.get())?)?.rq_context())
+    }
+
+    /// Whether it is reset, ready or in error. Only a ready queue receives.
+    pub fn state(&self) -> Result<WqState> {
+        Ok(self.query()?.state())
+    }
+
+    /// Puts it in error, which flushes its buffers.
+    pub fn stop(&self) -> Result<()> {
+        // SAFETY: a queue in error touches no buffer.
+        unsafe { self.set_state(WqState::ERR) }
+    }
+
+    /// Moves it to another state. The way back from an error is through reset.
+    ///
+    /// # Safety
+    /// A queue starts again from its first WQE after a reset, so its [ring](crate::ethernet::raw::FrameRing::reset)
+    /// must be reset before it is made ready.
+    pub unsafe fn set_state(&self, state: WqState) -> Result<()> {
+        match self.state()? {
+            present if present == state => Ok(()),
+            WqState::ERR if state == WqState::RDY => {
+                Err(Error::invalid("a work queue in error must be reset before it is made ready"))
+            }
+            // SAFETY: the caller vouches for the transition.
+            present => unsafe { self.modify(present, state, 0, |_| {}) },
+        }
+    }
+
+    /// Turns the stripping of VLAN tags on or off, on a ready queue.
+    pub fn set_strip_vlan(&self, strip: bool) -> Result<()> {
+        let device = self.object.device();
+        device.require(strip, device.offloads()?.vlan_cap(), "VLAN stripping", "vlan_cap")?;
+        // SAFETY: firmware refuses unless the queue is ready, and then the state stays.
+        unsafe {
+            self.modify(WqState::RDY, WqState::RDY, modify_rq::VSD, |context| _ = context.set_vsd(!strip))
+        }
+    }
+
+    /// Chooses whether frames keep their FCS, on a ready queue.
+    pub fn set_keep_fcs(&self, keep: bool) -> Result<()> {
+        let device = self.object.device();
+        device.require(keep, device.offloads()?.scatter_fcs(), "keeping the FCS", "scatter_fcs")?;
+        let edit = |context: &mut Rqc| _ = context.set_scatter_fcs(keep);
+        // SAFETY: as above.
+        unsafe { self.modify(WqState::RDY, WqState::RDY, modify_rq::SCATTER_FCS, edit) }
+    }
+
+    /// # Safety
+    /// As for [`set_state`](Self::set_state).
+    unsafe fn modify(
+        &self,
+        from: WqState,
+        to: WqState,
+        fields: u64,
+        edit: impl FnOnce(&mut Rqc),
+    ) -> Result<()> {
+        let mut command = ModifyRqIn::default();
+        command.set_rqn(self.number.get())?.set_rq_state(from)?.set_modify_bitmask(fields);
+        edit(command.ctx_mut().set_state(to)?);
+        // SAFETY: the caller vouches for the transition.
+        unsafe { self.object.modify(command) }.map(drop)
+    }
+}
+
+impl AsRef<Self> for WorkQueue {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// Counts the frames that were dropped because their queue had no buffer. Clones share it.
+///
+/// An adapter has 255 at most, so give one to many queues.
+#[derive(Clone, Debug)]
+pub struct DropCounter {
+    pub(super) object: Arc<Object>,
+    pub(super) id: u8,
+}
+
+impl DropCounter {
+    /// Allocates a counter.
+    pub fn new(device: &Device) -> Result<Self> {
+        // SAFETY: a counter names no memory.
+        let (object, reply) = unsafe { Object::create(device, AllocQCounterIn::default())? };
+        Ok(Self { object: Arc::new(object), id: reply.counter_set_id() })
+    }
+
+    /// The count so far, which wraps.
+    pub fn read(&self) -> Result<u32> {
+        Ok(self.object.query(*QueryQCounterIn::default().set_counter_set_id(self.id))?.out_of_buffer())
+    }
+}

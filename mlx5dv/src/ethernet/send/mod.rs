@@ -1,0 +1,9 @@
+//! Send queues.
+
+mod builder;
+mod outgoing;
+mod queue;
+
+pub use self::builder::{SendBuilder, Sq};
+pub use self::outgoing::{Outgoing, Piece};
+pub use self::queue::{SendBatch, SendQueue};

@@ -1,0 +1,104 @@
+//! What a safe send queue takes as a frame.
+
+use crate::ethernet::Packet;
+use crate::{Buffer, Inline, Sge};
+
+/// Memory that a queue keeps until the adapter has read it.
+#[derive(Debug)]
+pub enum Held {
+    Buffer(Buffer),
+    Packet(Packet),
+}
+
+/// Only this crate can name these traits, so only this crate implements them.
+pub trait Owned {
+    fn view(&self) -> (&[u8], Sge);
+    fn hold(self) -> Held;
+}
+
+pub trait Pieces {
+    /// Whether there is no memory to point to.
+    const IS_COPIED: bool = false;
+    /// The bytes of each piece, and where the adapter finds them.
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (&[u8], Sge)> + Clone;
+    fn hold(self) -> impl Iterator<Item = Held>;
+}
+
+/// Registered bytes that can be part of a frame: a [`Buffer`] or a [`Packet`], of the queue's protection domain.
+pub trait Piece: Owned {}
+
+/// A frame that a [`SendQueue`](super::SendQueue) takes: a [`Piece`], an array of up to 16 to be gathered, or
+/// [`Inline`] bytes.
+pub trait Outgoing: Pieces {}
+
+/// The most pieces of a gathered frame.
+pub(super) const MAX_PIECES: usize = 16;
+
+impl Owned for Buffer {
+    #[inline(always)]
+    fn view(&self) -> (&[u8], Sge) {
+        (self, Sge::of(self.as_ptr().addr() as u64, self.len() as u32, self.whole_segment().lkey()))
+    }
+
+    #[inline(always)]
+    fn hold(self) -> Held {
+        Held::Buffer(self)
+    }
+}
+
+impl Owned for Packet {
+    #[inline(always)]
+    fn view(&self) -> (&[u8], Sge) {
+        (self, self.sge())
+    }
+
+    #[inline(always)]
+    fn hold(self) -> Held {
+        Held::Packet(self)
+    }
+}
+
+impl<P: Piece> Pieces for P {
+    #[inline(always)]
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (&[u8], Sge)> + Clone {
+        std::iter::once(self.view())
+    }
+
+    #[inline(always)]
+    fn hold(self) -> impl Iterator<Item = Held> {
+        std::iter::once(Owned::hold(self))
+    }
+}
+
+impl<P: Piece, const N: usize> Pieces for [P; N] {
+    #[inline(always)]
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (&[u8], Sge)> + Clone {
+        const { assert!(N <= MAX_PIECES, "a frame is gathered from 16 pieces at most") };
+        self.iter().map(Owned::view)
+    }
+
+    #[inline(always)]
+    fn hold(self) -> impl Iterator<Item = Held> {
+        self.into_iter().map(Owned::hold)
+    }
+}
+
+impl Pieces for Inline<'_> {
+    const IS_COPIED: bool = true;
+
+    #[inline(always)]
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (&[u8], Sge)> + Clone {
+        std::iter::once((self.0, Sge::of(0, 0, Default::default())))
+    }
+
+    #[inline(always)]
+    fn hold(self) -> impl Iterator<Item = Held> {
+        std::iter::empty()
+    }
+}
+
+impl Piece for Buffer {}
+impl Piece for Packet {}
+impl<P: Piece> Outgoing for P {}
+impl<P: Piece, const N: usize> Outgoing for [P; N] {}
+impl Outgoing for Inline<'_> {}

@@ -1,0 +1,227 @@
+//! Device memory for several processes. One holds it, and hands the others what they need to import it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use devx_cmds::Errno;
+use rustix::fs::Mode;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use zerocopy::big_endian::U32;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::mixing::Use;
+use super::{ByteOrder, DeviceMemory};
+use crate::backend::Export;
+use crate::deadline::Deadline;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: [u8; 4] = *b"DVXM";
+const VERSION: u8 = 1;
+const BACKLOG: i32 = 128;
+/// A byte order travels as its index here.
+const ORDERS: [Option<ByteOrder>; 3] = [None, Some(ByteOrder::Big), Some(ByteOrder::Little)];
+
+/// The one message, which carries a descriptor. Clients send nothing.
+#[derive(Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Ticket {
+    magic: [u8; 4],
+    version: u8,
+    is_in_process: u8,
+    order: u8,
+    reserved: u8,
+    handle: U32,
+    len: U32,
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+}
+
+fn call(path: &Path) -> io::Result<UnixStream> {
+    let socket = socket()?;
+    net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(socket.into())
+}
+
+/// Lets other processes of this user [attach](DeviceMemory::attach) to device memory, through a Unix socket
+/// that only its owner can open. The socket is removed on drop.
+///
+/// On a real adapter a client is handed the whole opening of the device, with all that was made on it. So open
+/// the device just for this.
+pub struct Server {
+    listener: UnixListener,
+    path: PathBuf,
+    /// The device and inode of the socket, which may have been replaced by the time that it is removed.
+    identity: (u64, u64),
+    export: Export,
+    ticket: Ticket,
+    _memory: DeviceMemory,
+}
+
+impl Server {
+    /// Makes the socket. One that nobody listens on is replaced; any other file is left alone.
+    pub fn bind(path: impl AsRef<Path>, memory: &DeviceMemory) -> Result<Self> {
+        let (path, allocation) = (path.as_ref(), &memory.0);
+        // SAFETY: the handle is live.
+        let export = unsafe { allocation.device.backend().export_dm(allocation.handle()) };
+        let export = export.map_err(|refusal| refusal.of("share device memory"))?;
+        allocation.begin(Use::Sharing)?;
+        let ticket = Ticket {
+            magic: MAGIC,
+            version: VERSION,
+            is_in_process: (!allocation.device.has_kernel_driver()).into(),
+            order: ORDERS.iter().position(|&order| order == memory.byte_order()).unwrap_or(0) as u8,
+            reserved: 0,
+            handle: export.handle.into(),
+            len: (memory.len() as u32).into(),
+        };
+        let (listener, path, identity) = listen(path).map_err(|error| {
+            let advice = "another server has it, or it is not a socket: choose another path";
+            Error::io(format_args!("listen at {}", path.display()), &error)
+                .advice_for(Errno::EADDRINUSE, advice)
+        })?;
+        Ok(Self { listener, path, identity, export, ticket, _memory: DeviceMemory(allocation.clone()) })
+    }
+
+    /// Sleeps until a client comes and lets it in. Returns its process id; `None` if the time runs out.
+    ///
+    /// The server keeps nothing for a client, so one that dies or stalls cannot disturb it.
+    pub fn admit(&self, timeout: Duration) -> Result<Option<u32>> {
+        let deadline = Deadline::after(timeout);
+        loop {
+            match self.listener.accept() {
+                Ok((client, _)) => match self.hand_over(&client) {
+                    Ok(pid) => return Ok(Some(pid)),
+                    Err(error) => tracing::debug!(target: "devx::memic", "a client was not let in: {error}"),
+                },
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(Error::io("take a client", &error)),
+            }
+            if deadline.has_passed() || !deadline.readable(self)? {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn hand_over(&self, client: &UnixStream) -> io::Result<u32> {
+        let pid = trusted_peer(client)?;
+        let (files, mut space) =
+            ([self.export.file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        net::sendmsg(client, &[IoSlice::new(self.ticket.as_bytes())], &mut control, flags)?;
+        Ok(pid)
+    }
+}
+
+/// The process at the other end, if it is this user's or root's. Its id is 0 if it is in another namespace.
+fn trusted_peer(stream: &UnixStream) -> io::Result<u32> {
+    let (mut peer, mut len) =
+        (libc::ucred { pid: 0, uid: !0, gid: !0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let socket = std::os::fd::AsRawFd::as_raw_fd(stream);
+    // SAFETY: the call is told the structure's size.
+    if unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut len)
+    } != 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    let own = rustix::process::geteuid().as_raw();
+    if peer.uid != own && peer.uid != 0 {
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            format!("it belongs to user {}", peer.uid),
+        ));
+    }
+    Ok(peer.pid.unsigned_abs())
+}
+
+fn listen(path: &Path) -> io::Result<(UnixListener, PathBuf, (u64, u64))> {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && call(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        fs::remove_file(path)?;
+    }
+    let (socket, owner_only) = (socket()?, Mode::RUSR | Mode::WUSR);
+    // The file takes the socket's mode, so it is never open to others.
+    rustix::fs::fchmod(&socket, owner_only)?;
+    net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    net::listen(&socket, BACKLOG)?;
+    let file = fs::symlink_metadata(path)?;
+    Ok((socket.into(), std::path::absolute(path)?, (file.dev(), file.ino())))
+}
+
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if fs::symlink_metadata(&self.path).is_ok_and(|file| (file.dev(), file.ino()) == self.identity) {
+            // If it stays, the next server replaces it.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.path).finish()
+    }
+}
+
+impl DeviceMemory {
+    /// The memory that a [`Server`] of this user holds, as it is now, on whichever adapter that is. A real one
+    /// needs Linux 5.13 and rdma-core 35.
+    ///
+    /// The memory stays the server's. Once that has ended, windows that are mapped still work, but no new one can
+    /// be.
+    pub fn attach(path: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
+        let path = path.as_ref();
+        let failure = |error: io::Error| {
+            let advice = "start `devx memic serve` there first";
+            let error = Error::io(format_args!("attach to {}", path.display()), &error);
+            error.advice_for(Errno::ENOENT, advice).advice_for(Errno::ECONNREFUSED, advice)
+        };
+        let server = call(path).and_then(|server| trusted_peer(&server).map(|_| server)).map_err(failure)?;
+        if !Deadline::after(timeout).readable(&server)? {
+            return Err(Error::silent(path.display(), timeout));
+        }
+        let (mut ticket, mut space) =
+            (Ticket::new_zeroed(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let (mut control, flags) = (RecvAncillaryBuffer::new(&mut space), RecvFlags::CMSG_CLOEXEC);
+        let received =
+            net::recvmsg(&server, &mut [IoSliceMut::new(ticket.as_mut_bytes())], &mut control, flags);
+        let is_whole = received.map_err(|errno| failure(errno.into()))?.bytes == size_of::<Ticket>();
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        match (file, ORDERS.get(usize::from(ticket.order))) {
+            (Some(file), Some(&order)) if is_whole && (ticket.magic, ticket.version) == (MAGIC, VERSION) => {
+                let export = Export { file, handle: ticket.handle.get() };
+                Self::import(export, ticket.is_in_process != 0, ticket.len.get() as usize, order)
+            }
+            _ => Err(Error::new(
+                ErrorKind::Protocol,
+                format!(
+                    "{} did not answer as a server of device memory of this version does",
+                    path.display()
+                ),
+            )),
+        }
+    }
+}

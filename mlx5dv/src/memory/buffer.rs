@@ -1,0 +1,299 @@
+//! A registered buffer, which moves into a request and comes back with its completion.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use prm_layouts::ids::MemoryKey;
+use prm_layouts::wqe::DataSegment;
+
+use super::pool::Shelf;
+use crate::request::writer::{Segments, Writer};
+use crate::request::{AtomicReply, Destination, Inline, Payload};
+use crate::{Error, Result, Sge};
+
+#[derive(Debug)]
+#[repr(align(64))] // Buffers of different threads share no cache line.
+pub(super) struct Descriptor {
+    /// The bytes in use, ready to be copied to a WQE.
+    used: DataSegment,
+    /// All of the bytes, likewise.
+    whole: DataSegment,
+    /// The first of the bytes in use.
+    start: NonNull<u8>,
+    /// The next buffer of a gathered request.
+    next: Option<Buffer>,
+    /// Absent while it lies on the shelf, which would otherwise keep itself alive.
+    shelf: Option<Arc<Shelf>>,
+}
+
+// SAFETY: a descriptor owns its bytes, as a `Box` does.
+unsafe impl Send for Descriptor {}
+// SAFETY: as above.
+unsafe impl Sync for Descriptor {}
+
+impl Descriptor {
+    /// # Safety
+    /// The bytes are initialised and registered under `key`, nothing else uses them, and they live as long as
+    /// the shelf that the result is put on. There are at least 8, and under 2 GiB.
+    pub(super) unsafe fn new(start: NonNull<u8>, capacity: u32, key: MemoryKey) -> Self {
+        let sge = |len| Sge::of(start.as_ptr().expose_provenance() as u64, len, key).segment();
+        Self { used: sge(0), whole: sge(capacity), start, next: None, shelf: None }
+    }
+
+    /// The bytes before `start`.
+    #[inline(always)]
+    fn skipped(&self) -> usize {
+        (self.used.addr() - self.whole.addr()) as usize
+    }
+
+    /// Uses the bytes from `offset` on, as far as there are any.
+    #[inline(always)]
+    fn set_window(&mut self, offset: u32, len: u32) {
+        let offset = offset.min(self.whole.byte_count());
+        let address = self.whole.addr() + u64::from(offset);
+        self.used.set_addr(address).set_byte_count(len.min(self.whole.byte_count() - offset));
+        // SAFETY: the address lies in the buffer, whose provenance `new` has exposed, and so is not null.
+        self.start =
+            unsafe { NonNull::new_unchecked(std::ptr::with_exposed_provenance_mut(address as usize)) };
+    }
+}
+
+/// Registered bytes from a [`Pool`](crate::Pool), to which they return on drop. It dereferences to the bytes in
+/// use.
+///
+/// Posting moves it into the queue, so nothing can touch it while the adapter does. It is one pointer wide.
+pub struct Buffer(ManuallyDrop<Box<Descriptor>>);
+
+impl Buffer {
+    #[inline]
+    pub(super) fn new(mut descriptor: Box<Descriptor>, shelf: Arc<Shelf>) -> Self {
+        descriptor.set_window(0, 0);
+        descriptor.shelf = Some(shelf);
+        Self(ManuallyDrop::new(descriptor))
+    }
+
+    /// The most bytes that it can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.whole.byte_count() as usize - self.0.skipped()
+    }
+
+    /// Makes it `len` bytes long. Bytes that come into use hold what they last held.
+    #[inline]
+    pub fn set_len(&mut self, len: usize) -> Result<()> {
+        if len > self.capacity() {
+            return Err(too_long(len, self.capacity()));
+        }
+        self.0.used.set_byte_count(len as u32);
+        Ok(())
+    }
+
+    /// Makes it empty.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0.set_window(0, 0);
+    }
+
+    /// Appends `bytes`, if all of them fit.
+    #[inline]
+    pub fn extend_from_slice(&mut self, bytes: &[u8]) -> Result<()> {
+        let len = self.len();
+        self.set_len(len + bytes.len())?;
+        self[len..].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Takes the buffer that followed this one in a gathered request, and with it those after.
+    pub fn take_next(&mut self) -> Option<Self> {
+        self.0.next.take()
+    }
+
+    /// Uses `len` bytes from `offset` on, as far as the buffer has them. The adapter's counts are not trusted.
+    #[inline(always)]
+    pub(crate) fn set_window(&mut self, offset: u32, len: u32) {
+        self.0.set_window(offset, len);
+    }
+
+    /// The bytes before those in use.
+    pub(crate) fn skipped(&self) -> &[u8] {
+        let len = self.0.skipped();
+        // SAFETY: the bytes lie in the buffer, and the adapter touches them only while a queue owns it.
+        unsafe { std::slice::from_raw_parts(self.0.start.as_ptr().sub(len), len) }
+    }
+
+    /// All of its bytes, for a receive.
+    #[inline(always)]
+    pub(crate) fn whole_segment(&self) -> DataSegment {
+        self.0.whole
+    }
+}
+
+#[cold]
+fn too_long(len: usize, capacity: usize) -> Error {
+    Error::invalid(format!("{len} bytes do not fit a buffer of {capacity}"))
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let mut next = Some(unsafe { ManuallyDrop::take(&mut self.0) });
+        while let Some(mut descriptor) = next {
+            // A loop, because a chain can be made long enough to overflow the stack.
+            // SAFETY: the buffer is never dropped, so its field is not used again either.
+            next = descriptor
+                .next
+                .take()
+                .map(|buffer| unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(buffer).0) });
+            if let Some(shelf) = descriptor.shelf.take() {
+                shelf.free.force_push(descriptor);
+            }
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes in use lie in the buffer, and the adapter touches them only while a queue owns it.
+        unsafe { std::slice::from_raw_parts(self.0.start.as_ptr(), self.0.used.byte_count() as usize) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.used.byte_count() as usize) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Appends until the buffer is full.
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let fitting = bytes.len().min(self.capacity() - self.len());
+        self.extend_from_slice(&bytes[..fitting])?;
+        Ok(fitting)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len()).field("capacity", &self.capacity()).finish()
+    }
+}
+
+/// Data that a safe queue can take, because it owns all the memory that it names: `()`, [`Inline`], a [`Buffer`]
+/// or an array of them.
+#[diagnostic::on_unimplemented(
+    message = "a safe queue cannot post `{Self}`, which does not own its memory",
+    note = "use a `Buffer` from a `Pool`, or `Inline` bytes; an `Sge` is for the raw rings"
+)]
+pub trait OwnedPayload: Payload {
+    /// The bytes that it carries.
+    #[doc(hidden)]
+    fn byte_len(&self) -> usize;
+
+    /// What must be kept until the request is complete.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn into_buffer(self) -> Option<Buffer>
+    where
+        Self: Sized,
+    {
+        None
+    }
+}
+
+impl OwnedPayload for () {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        0
+    }
+}
+
+impl OwnedPayload for Inline<'_> {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Segments for Buffer {
+    #[inline(always)]
+    fn max_units(&self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn write(&self, writer: &mut Writer) {
+        writer.put_if(self.0.used.byte_count() != 0, self.0.used);
+    }
+}
+
+impl Payload for Buffer {}
+impl Destination for Buffer {}
+
+impl AtomicReply for Buffer {
+    #[inline(always)]
+    fn for_reply(mut self, len: u8) -> Self {
+        self.set_window(0, len.into());
+        self
+    }
+}
+
+impl OwnedPayload for Buffer {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn into_buffer(self) -> Option<Buffer> {
+        Some(self)
+    }
+}
+
+impl<const N: usize> Segments for [Buffer; N] {
+    #[inline(always)]
+    fn max_units(&self) -> usize {
+        N
+    }
+
+    #[inline(always)]
+    fn write(&self, writer: &mut Writer) {
+        self.iter().filter(|buffer| !buffer.is_empty()).for_each(|buffer| writer.put(buffer.0.used));
+    }
+}
+
+impl<const N: usize> Payload for [Buffer; N] {}
+impl<const N: usize> Destination for [Buffer; N] {}
+
+impl<const N: usize> OwnedPayload for [Buffer; N] {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.iter().map(|buffer| buffer.len()).sum()
+    }
+
+    #[inline(always)]
+    fn into_buffer(self) -> Option<Buffer> {
+        self.into_iter().rev().fold(None, |rest, mut buffer| {
+            buffer.0.next = rest;
+            Some(buffer)
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! Protection domains.
+
+use std::sync::Arc;
+
+use prm_layouts::ids::Pdn;
+
+use crate::backend::{Handle, Kind};
+use crate::resource::Resource;
+use crate::{Device, Result};
+
+/// A protection domain: a queue reaches only the memory of its own. Clones share it.
+///
+/// Give each peer that must not see another's memory a domain of its own.
+#[derive(Clone, Debug)]
+pub struct Pd {
+    resource: Arc<Resource>,
+    device: Device,
+    number: Pdn,
+}
+
+impl Pd {
+    /// Allocates a domain.
+    pub fn new(device: &Device) -> Result<Self> {
+        let (handle, number) =
+            device.backend().alloc_pd().map_err(|it| it.of("allocate a protection domain"))?;
+        // SAFETY: the handle has just been made.
+        Ok(Self::of(device, unsafe { Resource::new(device.backend(), Kind::Pd, handle) }, number))
+    }
+
+    pub(crate) fn of(device: &Device, resource: Resource, number: Pdn) -> Self {
+        Self { resource: Arc::new(resource), device: device.clone(), number }
+    }
+
+    /// The number by which contexts name it.
+    pub fn number(&self) -> Pdn {
+        self.number
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        self.resource.handle()
+    }
+}

@@ -1,0 +1,143 @@
+//! Doorbell registers, which lie in the adapter's user access region (UAR).
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::{Arc, PoisonError};
+
+use devx_cmds::Errno;
+use prm_layouts::doorbell::uar;
+use prm_layouts::ids::UarPage;
+
+use super::RegisterKind;
+use crate::backend::{Kind, Refusal};
+use crate::resource::Resource;
+use crate::{Device, Result};
+
+/// Each half of a register holds a block, and two registers fit their half of a page. With any other size, a copy
+/// would go astray.
+const LOG_BLUEFLAME_SIZES: std::ops::RangeInclusive<u8> = 7..=10;
+
+/// The kinds of doorbell register, best for latency first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum UarKind {
+    /// Write-combining, for one queue: a lone WQE is copied to it, which saves the adapter a fetch. An adapter
+    /// has few of these, and most virtual machines none.
+    BlueFlame,
+    /// Non-cached, for one queue. It needs rdma-core 45.
+    Dedicated,
+    /// The one non-cached register that all queues and threads of a device can share.
+    #[default]
+    Shared,
+}
+
+impl fmt::Display for UarKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::BlueFlame => "BlueFlame",
+            Self::Dedicated => "dedicated non-cached",
+            Self::Shared => "shared non-cached",
+        })
+    }
+}
+
+/// A doorbell register. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Uar {
+    _resource: Arc<Resource>,
+    kind: UarKind,
+    page: UarPage,
+    register: NonNull<u8>,
+    register_kind: RegisterKind,
+}
+
+// SAFETY: this value only knows where the register is. Writing to it takes an unsafe step.
+unsafe impl Send for Uar {}
+// SAFETY: as above.
+unsafe impl Sync for Uar {}
+
+impl Uar {
+    /// A register of this kind or, where that is not offered or has run out, of the next.
+    /// [`kind`](Self::kind) tells which.
+    pub fn best(device: &Device, wanted: UarKind) -> Result<Self> {
+        for kind in [UarKind::BlueFlame, UarKind::Dedicated].into_iter().filter(|&kind| kind >= wanted) {
+            match Self::new(device, kind) {
+                Err(error)
+                    if matches!(error.errno(), Some(Errno::EOPNOTSUPP | Errno::ENOMEM | Errno::EINVAL)) =>
+                {
+                    tracing::debug!(target: "devx::resource", "{}", error.message());
+                }
+                result => return result,
+            }
+        }
+        Self::new(device, UarKind::Shared)
+    }
+
+    /// A register of just this kind.
+    pub fn new(device: &Device, kind: UarKind) -> Result<Self> {
+        device.check_devx()?;
+        if kind != UarKind::Shared {
+            return Self::allocate(device, kind);
+        }
+        let mut shared = device.shared_uar_slot().lock().unwrap_or_else(PoisonError::into_inner);
+        let uar = shared.take().map_or_else(|| Self::allocate(device, kind), Ok)?;
+        Ok(shared.insert(uar).clone())
+    }
+
+    fn allocate(device: &Device, kind: UarKind) -> Result<Self> {
+        let explain = |refusal: Refusal| {
+            let missing = match kind {
+                UarKind::BlueFlame => {
+                    "use a non-cached one: this host cannot combine writes, as in most virtual machines"
+                }
+                UarKind::Dedicated => "use the shared one, or install rdma-core 45 or later",
+                UarKind::Shared => "install rdma-core 29 or later",
+            };
+            let error = refusal.of(format_args!("allocate a {kind} doorbell register"));
+            error.advice_for(Errno::EOPNOTSUPP, missing).advice_for(
+                Errno::ENOMEM,
+                "the adapter's doorbell pages have run out: share a register, or raise PF_LOG_BAR_SIZE",
+            )
+        };
+        let log_size = device.caps().general().log_bf_reg_size();
+        if kind == UarKind::BlueFlame && !LOG_BLUEFLAME_SIZES.contains(&log_size) {
+            return Err(explain(Refusal::Errno(Errno::EOPNOTSUPP)));
+        }
+        let (handle, page, register) = device.backend().alloc_uar(kind).map_err(explain)?;
+        // SAFETY: the handle has just been made.
+        let resource = Arc::new(unsafe { Resource::new(device.backend(), Kind::Uar, handle) });
+        let register_kind = match kind {
+            UarKind::BlueFlame => RegisterKind::BlueFlame { half: (1 << log_size) / 2 },
+            _ => RegisterKind::Uncached,
+        };
+        Ok(Self { _resource: resource, kind, page, register, register_kind })
+    }
+
+    /// What was allocated.
+    pub fn kind(&self) -> UarKind {
+        self.kind
+    }
+
+    /// The `uar_page` of queues that use it. The adapter drops a doorbell on any other page in silence.
+    pub fn page(&self) -> UarPage {
+        self.page
+    }
+
+    /// The send register, which may be written and never read.
+    pub fn register(&self) -> NonNull<u8> {
+        self.register
+    }
+
+    /// How the send register is written.
+    pub fn register_kind(&self) -> RegisterKind {
+        self.register_kind
+    }
+
+    /// The register that arms the completion queues of this page.
+    pub fn cq_register(&self) -> NonNull<u8> {
+        // Found from the send register: with large host pages, the mapping holds several UAR pages.
+        let within_page = self.register.addr().get() % uar::PAGE_SIZE;
+        // SAFETY: both registers lie in the same mapped page.
+        unsafe { self.register.sub(within_page).add(uar::CQ_ARM) }
+    }
+}

@@ -1,0 +1,138 @@
+//! Creates a queue pair or DC target together with its lanes, and enters it in its completion queues.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::lane::Lane;
+use super::members::{Departure, Member, Members};
+use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, Share};
+use crate::raw::qp::{QpParts, Service};
+use crate::raw::{Dct, DctBuilder, QpBuilder};
+use crate::{ConnectOptions, DcKey, GRH_BYTES, GidSelector, Pd, Result, UarKind};
+
+/// What can be chosen about a queue pair of any transport.
+#[derive(Clone, Debug)]
+pub(crate) struct QueueOptions {
+    pub(crate) send_depth: usize,
+    pub(crate) receive_depth: usize,
+    pub(crate) shared: Option<Share>,
+    pub(crate) doorbell: UarKind,
+    pub(crate) port: Option<u8>,
+    pub(crate) gid: GidSelector,
+    pub(crate) partition: u16,
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self {
+            send_depth: 256,
+            receive_depth: 256,
+            shared: None,
+            doorbell: UarKind::default(),
+            port: None,
+            gid: GidSelector::default(),
+            partition: 0,
+        }
+    }
+}
+
+/// Where a queue pair completes.
+pub(crate) struct Completions<'a> {
+    pub(crate) send: &'a mut CompletionQueue,
+    /// For receives, if that is another queue.
+    pub(crate) receive: Option<&'a mut CompletionQueue>,
+}
+
+/// A free index in all of `tables`, what tells them that its holder is gone, and the flag that this sets.
+fn enrol(tables: &[&Members], lanes: Vec<Arc<Lane>>) -> (u32, Departure, Arc<AtomicBool>) {
+    let is_destroyed = Arc::<AtomicBool>::default();
+    let to_tell = tables.iter().map(|members| members.has_departures.clone()).collect();
+    (
+        Members::free_index(tables),
+        Departure { lanes, is_destroyed: is_destroyed.clone(), to_tell },
+        is_destroyed,
+    )
+}
+
+impl Completions<'_> {
+    /// Creates and [starts](crate::raw::Qp::start) a queue pair. Its send queue is still closed.
+    pub(crate) fn create_qp(mut self, pd: &Pd, options: &QueueOptions, service: Service) -> Result<Pair> {
+        let send_cq = self.send.cq.clone();
+        let receive_cq = self.receive.as_ref().map_or(&send_cq, |queue| &queue.cq).clone();
+        let mut builder = QpBuilder::new(pd, &send_cq).receive_cq(&receive_cq).service(service);
+        builder = builder.doorbell(options.doorbell).gid(options.gid).partition(options.partition);
+        builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
+        builder = options.port.into_iter().fold(builder, QpBuilder::port);
+        builder = options.shared.iter().map(|share| &share.srq).fold(builder, QpBuilder::shared_receives);
+
+        let (blocks, slots) = builder.ring_sizes()?;
+        let (sends, receives) = (blocks as usize, slots as usize);
+        let shared = options.shared.as_ref().map(|share| share.lane.clone());
+        match &mut self.receive {
+            Some(other) => {
+                self.send.check_room(sends, None).and(other.check_room(receives, shared.as_ref()))?
+            }
+            None => self.send.check_room(sends + receives, shared.as_ref())?,
+        }
+        let tables: Vec<&Members> =
+            [&*self.send].into_iter().chain(self.receive.as_deref()).map(|it| &it.members).collect();
+        let (send_lane, receive_lane) = (Lane::new(blocks), (slots > 0).then(|| Lane::new(slots)));
+        let (index, departure, is_destroyed) =
+            enrol(&tables, receive_lane.iter().chain([&send_lane]).cloned().collect());
+
+        let QpParts { mut qp, send, receive } =
+            builder.user_index(index).keep_alive(departure).create_parts()?;
+        qp.start()?;
+        // SAFETY: the queue pair is new, keeps its memory and its lanes, and is dropped together with the queues.
+        let (send, receive) = unsafe {
+            let receive =
+                receive.zip(receive_lane.clone()).map(|(parts, lane)| ReceiveQueue::new(&parts, lane));
+            (SendQueue::new(&send, send_lane.clone(), qp.atomics())?, receive.transpose()?)
+        };
+
+        let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };
+        let member = |send, receive, shared, reserved| Member {
+            qpn: qp.number(),
+            send,
+            receive,
+            shared,
+            header_bytes,
+            reserved,
+            is_destroyed: is_destroyed.clone(),
+        };
+        match self.receive {
+            Some(other) => {
+                self.send.members.insert(index, member(Some(send_lane), None, None, sends));
+                other.members.insert(index, member(None, receive_lane, shared, receives));
+            }
+            None => {
+                self.send
+                    .members
+                    .insert(index, member(Some(send_lane), receive_lane, shared, sends + receives));
+            }
+        }
+        Ok(Pair { send, receive, qp })
+    }
+}
+
+impl CompletionQueue {
+    /// Creates a DC target that completes here. Of `options`, only its address counts.
+    pub(crate) fn create_dct(
+        &mut self,
+        pd: &Pd,
+        (share, key): (&Share, DcKey),
+        options: &QueueOptions,
+        behaviour: &ConnectOptions,
+    ) -> Result<Dct> {
+        self.check_room(0, Some(&share.lane))?;
+        let (index, departure, is_destroyed) = enrol(&[&self.members], Vec::new());
+        let mut builder = DctBuilder::new(pd, &self.cq, &share.srq, key).options(behaviour).user_index(index);
+        builder = builder.gid(options.gid).partition(options.partition);
+        let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(departure)?;
+        let (qpn, shared) = (dct.number(), Some(share.lane.clone()));
+        let member =
+            Member { qpn, send: None, receive: None, shared, header_bytes: 0, reserved: 0, is_destroyed };
+        self.members.insert(index, member);
+        Ok(dct)
+    }
+}

@@ -1,0 +1,148 @@
+//! The completion queue of the safe layer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::lane::Lane;
+use super::members::Members;
+use super::shared::SharedLane;
+use super::{Completion, CqError};
+use crate::device::limit_of;
+use crate::raw::{CompletionRing, Cq, CqBuilder, Notifier};
+use crate::{Atomics, Device, Error, ErrorKind, Result};
+
+/// The most CQEs that are read before the adapter is told. Their requests' slots are free again at once, so the
+/// ring is this much larger than its capacity.
+pub(super) const RUN: usize = 64;
+
+/// Polls before the processor is offered to other threads, and between looks at the clock.
+const SPINS: usize = 256;
+
+/// An adapter that has failed writes no CQE to say so. A wait this long is worth a command that finds out.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(1);
+
+/// Where the requests of any number of queue pairs complete: each one once, unsignalled ones too, and those of
+/// one work queue in order.
+///
+/// It cannot overrun, because each queue pair reserves room for all of its requests.
+#[derive(Debug)]
+pub struct CompletionQueue {
+    pub(super) ring: CompletionRing,
+    pub(super) members: Members,
+    pub(super) atomics: Atomics,
+    pub(crate) cq: Cq,
+    pub(super) notifier: Option<Notifier>,
+    capacity: usize,
+}
+
+impl CompletionQueue {
+    /// A queue for queue pairs whose send and receive depths add up to `capacity` at most. One of the default
+    /// size takes 512.
+    pub fn new(device: &Device, capacity: usize) -> Result<Self> {
+        device.check_devx()?;
+        let caps = device.caps().general();
+        if caps.cqe_version() == 0 {
+            let message = format!("the CQEs of {} carry no user index (cqe_version is 0)", device.name());
+            return Err(Error::unsupported(message).with_advice("update its firmware, or use the raw layer"));
+        }
+        let limit = limit_of(caps.log_max_cq_sz()).saturating_sub(RUN);
+        if !(1..=limit).contains(&capacity) {
+            return Err(Error::invalid(format!(
+                "a completion queue holds 1 to {limit} requests, not {capacity}"
+            )));
+        }
+        let (cq, ring) = CqBuilder::new(device, capacity + RUN).create()?;
+        let capacity = ring.parts().slots as usize - RUN;
+        Ok(Self {
+            ring,
+            members: Members::default(),
+            atomics: device.atomics(),
+            cq,
+            notifier: None,
+            capacity,
+        })
+    }
+
+    /// The requests that its queue pairs can have in all, which may be more than was asked for.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The next completion, if there is one.
+    #[inline]
+    pub fn try_next(&mut self) -> Result<Option<Completion>, CqError> {
+        let mut next = None;
+        self.poll(1, |completion| next = Some(completion))?;
+        Ok(next)
+    }
+
+    /// Polls until the next completion. A timeout says what is outstanding, and whether it can ever complete.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion, CqError> {
+        let mut started = None;
+        loop {
+            for _ in 0..SPINS {
+                if let Some(completion) = self.try_next()? {
+                    return Ok(completion);
+                }
+                std::hint::spin_loop();
+            }
+            if started.get_or_insert_with(Instant::now).elapsed() >= timeout {
+                return self.try_next()?.ok_or_else(|| self.timed_out(timeout));
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    pub(crate) fn timed_out(&self, waited: Duration) -> CqError {
+        if let Some(Err(error)) = (waited >= SUSPICIOUS_SILENCE).then(|| self.cq.query()) {
+            let message = format!("nothing completed in {waited:?}, and then {}", error.message());
+            let advice = "the adapter has failed or was removed: see the kernel's log";
+            return CqError::Lost(Error::new(ErrorKind::System, message).with_advice(advice));
+        }
+        let mut unsignalled = 0;
+        let mut outstanding: usize = self.members.shared_lanes().map(|lane| lane.outstanding()).sum();
+        for member in self.members.iter() {
+            let _held = [&member.send, &member.receive].map(|lane| lane.as_deref().map(Lane::hold));
+            let (sends, trailing) = member.send.as_deref().map_or((0, 0), count_sends);
+            let (tail, head) = member.receive.as_deref().map_or((0, 0), Lane::outstanding);
+            outstanding += sends + head.wrapping_sub(tail) as usize;
+            unsignalled += trailing;
+        }
+        CqError::TimedOut { waited, outstanding, unsignalled }
+    }
+
+    /// Forgets the queue pairs that have been destroyed, unless CQEs of theirs still wait.
+    #[cold]
+    pub(super) fn remove_destroyed(&mut self) {
+        self.members.remove_destroyed(|| self.ring.waiting().map(|entry| entry.srqn_uidx()));
+    }
+
+    /// Checks that `wanted` more requests fit, and those of `shared` if it is new here.
+    pub(super) fn check_room(&mut self, wanted: usize, shared: Option<&Arc<SharedLane>>) -> Result<()> {
+        self.remove_destroyed();
+        let new = shared.filter(|&lane| !self.members.shared_lanes().any(|own| Arc::ptr_eq(own, lane)));
+        let wanted = wanted + new.map_or(0, |lane| lane.capacity());
+        let (free, capacity) = (self.capacity - self.members.reserved, self.capacity);
+        if wanted <= free {
+            return Ok(());
+        }
+        let message = format!(
+            "the queue pair holds {wanted} requests, and the completion queue has room for {free} more"
+        );
+        Err(Error::new(ErrorKind::Exhausted, message).with_advice(format_args!(
+            "make the completion queue larger than {capacity}, or the queue pair's depths smaller"
+        )))
+    }
+}
+
+/// The outstanding requests of a send lane, and how many of the last ones are unsignalled.
+fn count_sends(lane: &Lane) -> (usize, usize) {
+    let ((mut count, head), mut requests, mut trailing) = (lane.outstanding(), 0, 0);
+    while count != head {
+        // SAFETY: the slot is outstanding, so it is the poller's, and the queue that polls is borrowed.
+        let slot = unsafe { &*lane.slots().at(count) };
+        trailing = if slot.posted.is_signalled { 0 } else { trailing + 1 };
+        (count, requests) = (count.wrapping_add(slot.posted.blocks.into()), requests + 1);
+    }
+    (requests, trailing)
+}

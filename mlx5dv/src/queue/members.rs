@@ -1,0 +1,149 @@
+//! The queues that complete on one completion queue, by their `user_index`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use prm_layouts::cqe::Cqe;
+use prm_layouts::ids::Qpn;
+
+use super::lane::Lane;
+use super::shared::SharedLane;
+
+/// A queue pair or DC target, as far as it completes on this queue.
+#[derive(Debug)]
+pub(super) struct Member {
+    pub(super) qpn: Qpn,
+    pub(super) send: Option<Arc<Lane>>,
+    pub(super) receive: Option<Arc<Lane>>,
+    pub(super) shared: Option<Arc<SharedLane>>,
+    /// The bytes before each message in its receives.
+    pub(super) header_bytes: u8,
+    /// The CQEs that are kept free for its own queues.
+    pub(super) reserved: usize,
+    pub(super) is_destroyed: Arc<AtomicBool>,
+}
+
+/// Dropped once firmware has destroyed a queue pair, and never otherwise. Until then it keeps the buffers of
+/// its requests, whatever becomes of its completion queues.
+#[derive(Debug, Default)]
+pub(super) struct Departure {
+    pub(super) lanes: Vec<Arc<Lane>>,
+    pub(super) is_destroyed: Arc<AtomicBool>,
+    /// The [`Members::has_departures`] of its completion queues.
+    pub(super) to_tell: Vec<Arc<AtomicBool>>,
+}
+
+impl Drop for Departure {
+    fn drop(&mut self) {
+        self.lanes.clear();
+        self.is_destroyed.store(true, Ordering::Release);
+        self.to_tell.iter().for_each(|flag| flag.store(true, Ordering::Release));
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    /// The index of the table's first entry. A queue pair on two completion queues has one index for both, which
+    /// is high if either has many members.
+    base: u32,
+    table: Vec<Option<Member>>,
+    /// Indices within the table that are not in use.
+    vacant: Vec<u32>,
+    /// The shared queues that members use, and how many use each.
+    shared: Vec<(Arc<SharedLane>, usize)>,
+    pub(super) reserved: usize,
+    pub(super) has_departures: Arc<AtomicBool>,
+}
+
+impl Members {
+    /// The member that a CQE is for. An index is not reused while CQEs of its last member wait.
+    #[inline(always)]
+    pub(super) fn of(&self, cqe: &Cqe) -> Option<&Member> {
+        self.get(cqe.srqn_uidx()).filter(|member| member.qpn == cqe.qpn())
+    }
+
+    #[inline(always)]
+    fn get(&self, index: u32) -> Option<&Member> {
+        self.table.get(index.wrapping_sub(self.base) as usize)?.as_ref()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.table.iter().flatten()
+    }
+
+    pub(super) fn shared_lanes(&self) -> impl Iterator<Item = &Arc<SharedLane>> {
+        self.shared.iter().map(|(lane, _)| lane)
+    }
+
+    /// Whether the requests of `lane` complete here.
+    pub(super) fn holds(&self, lane: &Lane) -> bool {
+        let mut lanes = self.iter().flat_map(|member| member.send.iter().chain(&member.receive));
+        lanes.any(|own| std::ptr::eq(&**own, lane))
+    }
+
+    /// Counts a user of a shared queue in or out. CQEs are kept free for it once, while it has any.
+    fn count_user(&mut self, lane: &Arc<SharedLane>, change: isize) {
+        let place = self.shared.iter().position(|(own, _)| Arc::ptr_eq(own, lane)).unwrap_or_else(|| {
+            self.reserved += lane.capacity();
+            self.shared.push((lane.clone(), 0));
+            self.shared.len() - 1
+        });
+        self.shared[place].1 = self.shared[place].1.saturating_add_signed(change);
+        if self.shared[place].1 == 0 {
+            self.reserved -= self.shared.swap_remove(place).0.capacity();
+        }
+    }
+
+    fn end(&self) -> u32 {
+        self.base + self.table.len() as u32
+    }
+
+    /// An index that is free in all of `tables`.
+    pub(super) fn free_index(tables: &[&Self]) -> u32 {
+        let is_free =
+            |&index: &u32| tables.iter().all(|members| index >= members.base && members.get(index).is_none());
+        let mut reusable = tables.iter().flat_map(|members| members.vacant.iter().rev().copied());
+        reusable
+            .find(is_free)
+            .unwrap_or_else(|| tables.iter().map(|members| members.end()).max().unwrap_or(0))
+    }
+
+    /// `index` is from [`free_index`](Self::free_index).
+    pub(super) fn insert(&mut self, index: u32, member: Member) {
+        if self.table.is_empty() {
+            self.base = index;
+        }
+        if let Some(place) = self.vacant.iter().rposition(|&vacant| vacant == index) {
+            self.vacant.swap_remove(place);
+        }
+        let (end, place) = (self.end(), (index - self.base) as usize);
+        self.vacant.extend(end..index);
+        self.table.resize_with(self.table.len().max(place + 1), || None);
+        self.reserved += member.reserved;
+        member.shared.iter().for_each(|lane| self.count_user(lane, 1));
+        self.table[place] = Some(member);
+    }
+
+    /// Removes the members that have been destroyed, which frees their buffers. `waiting` gives the indices that
+    /// CQEs still carry, and is called only once those members can get no more.
+    pub(super) fn remove_destroyed<I: Iterator<Item = u32>>(&mut self, waiting: impl FnOnce() -> I) {
+        if !self.has_departures.swap(false, Ordering::Acquire) {
+            return;
+        }
+        let is_destroyed =
+            |index: &u32| self.get(*index).is_some_and(|it| it.is_destroyed.load(Ordering::Acquire));
+        let mut leaving: std::collections::BTreeSet<u32> =
+            (self.base..self.end()).filter(is_destroyed).collect();
+        for index in waiting() {
+            if leaving.remove(&index) {
+                self.has_departures.store(true, Ordering::Relaxed);
+            }
+        }
+        for index in leaving {
+            let Some(member) = self.table[(index - self.base) as usize].take() else { continue };
+            self.reserved -= member.reserved;
+            member.shared.iter().for_each(|lane| self.count_user(lane, -1));
+            self.vacant.push(index);
+        }
+    }
+}

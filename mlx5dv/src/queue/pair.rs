@@ -1,0 +1,83 @@
+//! A queue pair of any transport with its work queues: stopping it, draining it and starting it again.
+
+use std::time::{Duration, Instant};
+
+use prm_layouts::ids::Qpn;
+
+use super::lane::Lane;
+use super::{Completion, CompletionQueue, CqError, ReceiveQueue, SendQueue};
+use crate::raw::Qp;
+use crate::raw::polled::is_send;
+use crate::{Error, Request, Result};
+
+/// The queues are valid for as long as the queue pair, so they are declared, and dropped, first.
+#[derive(Debug)]
+pub(crate) struct Pair {
+    pub(crate) send: SendQueue,
+    pub(crate) receive: Option<ReceiveQueue>,
+    pub(crate) qp: Qp,
+}
+
+impl Pair {
+    fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        [self.send.lane()].into_iter().chain(self.receive.as_ref().map(ReceiveQueue::lane))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.lanes().all(Lane::is_empty)
+    }
+
+    pub(crate) fn drain(
+        &mut self,
+        cq: &mut CompletionQueue,
+        timeout: Duration,
+        mut visit: impl FnMut(Result<Completion, CqError>),
+    ) -> Result<()> {
+        let number = self.qp.number();
+        let has_sends = cq.members.holds(self.send.lane());
+        let has_receives = self.receive.as_ref().is_some_and(|queue| cq.members.holds(queue.lane()));
+        if !has_sends && !has_receives {
+            return Err(Error::invalid(format!("QP {number} does not complete on this completion queue")));
+        }
+        self.qp.fail()?;
+        let (started, mut has_marker) = (Instant::now(), false);
+        loop {
+            let sends_left = has_sends && !self.send.lane().is_empty();
+            let receives_left = has_receives && self.receive.as_ref().is_some_and(|it| !it.lane().is_empty());
+            if !sends_left && !receives_left {
+                return Ok(());
+            }
+            // Unsignalled requests that had already succeeded get no CQE. The flush of a NOP covers them.
+            has_marker = has_marker || sends_left && self.send.post(Request::nop(), ()).is_ok();
+            match cq.wait(timeout.saturating_sub(started.elapsed())) {
+                Err(CqError::TimedOut { .. }) => return Err(cq.timed_out(timeout).into()),
+                Err(error) if has_marker && is_send_of(&error, number) && self.send.lane().is_empty() => {}
+                // Other queue pairs could keep this loop busy for ever.
+                result if started.elapsed() > timeout && !self.is_idle() => {
+                    visit(result);
+                    return Err(cq.timed_out(timeout).into());
+                }
+                result => visit(result),
+            }
+        }
+    }
+
+    /// Leaves the send queue closed.
+    pub(crate) fn reset(&mut self) -> Result<()> {
+        if !self.is_idle() {
+            let message = format!("QP {} cannot be reset while requests are outstanding", self.qp.number());
+            return Err(Error::invalid(message).with_advice("drain it first"));
+        }
+        // SAFETY: all its requests have been polled, so no CQE of theirs is left, and the rings start anew.
+        unsafe {
+            self.qp.reset()?;
+            self.send.reset();
+            self.receive.iter_mut().for_each(|queue| queue.reset());
+        }
+        self.qp.start()
+    }
+}
+
+fn is_send_of(error: &CqError, qpn: Qpn) -> bool {
+    matches!(error, CqError::Failed { error, .. } if error.qpn() == qpn && is_send(error.cqe().opcode()))
+}

@@ -1,0 +1,232 @@
+//! Turns CQEs into the completions of the safe layer.
+
+use std::sync::atomic::Ordering;
+
+use prm_layouts::cqe::Cqe;
+use prm_layouts::values::{CqeFormat, CqeOpcode};
+
+use super::completion_queue::RUN;
+use super::lane::{Lane, Posted, Slot};
+use super::members::Member;
+use super::shared::SharedLane;
+use super::{Completion, CompletionQueue, CqError};
+use crate::raw::polled::is_send;
+use crate::raw::{CompletionRing, is_receive};
+use crate::{Atomics, CompletionError};
+
+impl CompletionQueue {
+    /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that
+    /// there are none. This is the fastest way to poll.
+    ///
+    /// A request's room in its queue is free by the time that it is visited, so `visit` can post the next one.
+    /// A failure is returned by itself, after the completions before it.
+    #[inline(always)]
+    pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Completion)) -> Result<usize, CqError> {
+        let mut count = 0;
+        while count < max {
+            let Some(entry) = self.ring.peek() else { break };
+            let (op_own, wanted) = (entry.op_own(), max - count);
+            let taken = match self.members.of(&entry) {
+                _ if op_own.format() != CqeFormat::PLAIN => 0,
+                // These receives outlive the member that took them.
+                Some(Member { shared: Some(lane), header_bytes, .. }) if is_receive(op_own.opcode()) => {
+                    take_shared(&mut self.ring, lane, *header_bytes, self.atomics, &mut visit).unwrap_or(0)
+                }
+                Some(member) if member.is_destroyed.load(Ordering::Relaxed) => 0,
+                Some(Member { send: Some(lane), .. }) if op_own.opcode() == CqeOpcode::REQ => {
+                    let counter = entry.wqe_counter();
+                    if is_oldest(lane, counter) {
+                        take_sends(&mut self.ring, lane, wanted, self.atomics, &mut visit)
+                    } else {
+                        take_unsignalled(&entry, lane, wanted, self.atomics, &mut visit)
+                    }
+                }
+                Some(Member { receive: Some(lane), header_bytes, .. })
+                    if is_receive(op_own.opcode()) && is_oldest(lane, entry.wqe_counter()) =>
+                {
+                    take_receives(
+                        &mut self.ring,
+                        lane,
+                        (op_own.opcode(), *header_bytes),
+                        wanted,
+                        self.atomics,
+                        &mut visit,
+                    )
+                }
+                _ => 0,
+            };
+            count += taken;
+            if taken == 0 {
+                if count > 0 {
+                    break;
+                }
+                if let Some(completion) = self.take_unusual()? {
+                    visit(completion);
+                    count += 1;
+                }
+            }
+        }
+        if count == 0 && self.members.has_departures.load(Ordering::Relaxed) {
+            self.remove_destroyed();
+        }
+        Ok(count)
+    }
+
+    /// Takes a step with a CQE that is an error, is for a queue that is gone, or makes no sense.
+    #[cold]
+    fn take_unusual(&mut self) -> Result<Option<Completion>, CqError> {
+        let Some(cqe) = self.ring.peek().map(|entry| *entry) else { return Ok(None) };
+        let member = self.members.of(&cqe);
+        if let Some(lane) = member.and_then(|member| member.shared.as_ref())
+            && let Some(&error) = cqe.as_error().filter(|error| error.opcode() == CqeOpcode::RESP_ERR)
+        {
+            self.ring.consume_one();
+            return Err(lane.take(cqe.wqe_counter()).map_or(CqError::Unexpected(cqe), |(tag, buffer)| {
+                CqError::Failed { error: CompletionError { cqe: error, tag }, buffer }
+            }));
+        }
+        if member.is_some_and(|member| member.is_destroyed.load(Ordering::Relaxed)) {
+            self.ring.consume_one();
+            return Ok(None);
+        }
+        let is_send = is_send(cqe.opcode());
+        let lane =
+            member.and_then(|member| if is_send { member.send.as_ref() } else { member.receive.as_ref() });
+        let mut result = Err(CqError::Unexpected(cqe));
+        if let (Some(lane), Some(error)) = (lane, cqe.as_error()) {
+            let counter = cqe.wqe_counter();
+            if is_oldest(lane, counter) {
+                // SAFETY: the slot is outstanding, and the CQE covers it.
+                let slot = unsafe { take(lane.slots().at(counter)) };
+                lane.release(counter.wrapping_add(if is_send { slot.posted.blocks.into() } else { 1 }));
+                let error = CompletionError { cqe: *error, tag: slot.tag };
+                result = Err(CqError::Failed { error, buffer: slot.buffer });
+            } else if is_send {
+                // The unsignalled requests before the one that failed have succeeded.
+                let (mut success, mut earlier) = (cqe, None);
+                success.set_op_own(cqe.op_own().with_opcode(CqeOpcode::REQ));
+                if take_unsignalled(&success, lane, 1, self.atomics, &mut |it| earlier = Some(it)) > 0 {
+                    return Ok(earlier);
+                }
+            }
+        }
+        self.ring.consume_one();
+        result
+    }
+}
+
+/// Empties a slot.
+///
+/// # Safety
+/// The slot is the poller's, and the adapter is done with its buffer.
+#[inline(always)]
+unsafe fn take(slot: *mut Slot) -> Slot {
+    // SAFETY: the caller vouches that nothing else uses the slot.
+    let slot = unsafe { &mut *slot };
+    Slot { buffer: slot.buffer.take(), ..*slot }
+}
+
+/// Whether the oldest outstanding request starts at `counter`.
+#[inline(always)]
+fn is_oldest(lane: &Lane, counter: u16) -> bool {
+    let (tail, head) = lane.outstanding();
+    counter == tail && tail != head
+}
+
+/// Completes up to `max` of the requests before the one that `cqe` is for. The CQE stays until that has its turn.
+#[inline(always)]
+fn take_unsignalled(
+    cqe: &Cqe,
+    lane: &Lane,
+    max: usize,
+    atomics: Atomics,
+    visit: &mut impl FnMut(Completion),
+) -> usize {
+    let ((mut tail, head), slots, counter) = (lane.outstanding(), lane.slots(), cqe.wqe_counter());
+    if counter.wrapping_sub(tail) >= head.wrapping_sub(tail) {
+        return 0;
+    }
+    for count in 0..max {
+        // SAFETY: the slot is outstanding, as it is not past the counter.
+        let blocks = unsafe { (*slots.at(tail)).posted.blocks }.into();
+        if blocks > counter.wrapping_sub(tail) {
+            return count;
+        }
+        // SAFETY: as above, and the CQE covers it.
+        let Slot { tag, buffer, posted } = unsafe { take(slots.at(tail)) };
+        tail = tail.wrapping_add(blocks);
+        lane.release(tail);
+        visit(Completion { tag, buffer, cqe: *cqe, posted, header_bytes: 0, atomics });
+    }
+    max
+}
+
+/// Completes up to `max` requests of a send queue. The next CQE is for its [oldest](is_oldest).
+#[inline(always)]
+fn take_sends(
+    ring: &mut CompletionRing,
+    lane: &Lane,
+    max: usize,
+    atomics: Atomics,
+    visit: &mut impl FnMut(Completion),
+) -> usize {
+    let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
+    ring.take_in_order(max.min(RUN), |cqe| {
+        // SAFETY: the slot is outstanding, and the CQE covers it.
+        let Slot { tag, buffer, posted } = unsafe { take(slots.at(tail)) };
+        tail = tail.wrapping_add(posted.blocks.into());
+        lane.release(tail);
+        visit(Completion { tag, buffer, cqe: *cqe, posted, header_bytes: 0, atomics });
+        (tail != head).then_some(posted.blocks.into())
+    })
+}
+
+/// Completes up to `max` receives of a queue. The next CQE has this opcode, and is for its [oldest](is_oldest).
+#[inline(always)]
+fn take_receives(
+    ring: &mut CompletionRing,
+    lane: &Lane,
+    (opcode, header_bytes): (CqeOpcode, u8),
+    max: usize,
+    atomics: Atomics,
+    visit: &mut impl FnMut(Completion),
+) -> usize {
+    let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
+    // A peer's WRITE uses up a receive and leaves its buffer alone.
+    let len_mask = if opcode == CqeOpcode::RESP_WR_IMM { 0 } else { u32::MAX };
+    ring.take_in_order(max.min(RUN), |cqe| {
+        // SAFETY: the slot is outstanding, and the CQE covers it.
+        let Slot { tag, mut buffer, .. } = unsafe { take(slots.at(tail)) };
+        tail = tail.wrapping_add(1);
+        lane.release(tail);
+        if let Some(buffer) = &mut buffer {
+            buffer.set_window(
+                header_bytes.into(),
+                (cqe.byte_cnt() & len_mask).saturating_sub(header_bytes.into()),
+            );
+        }
+        visit(Completion { tag, buffer, cqe: *cqe, posted: Posted::default(), header_bytes, atomics });
+        (tail != head).then_some(1)
+    })
+}
+
+/// Completes the receive of a shared queue that the next CQE reports, if that is outstanding.
+#[inline(always)]
+fn take_shared(
+    ring: &mut CompletionRing,
+    lane: &SharedLane,
+    header_bytes: u8,
+    atomics: Atomics,
+    visit: &mut impl FnMut(Completion),
+) -> Option<usize> {
+    let cqe = *ring.peek()?;
+    let (tag, mut buffer) = lane.take(cqe.wqe_counter())?;
+    ring.consume_one();
+    if let Some(buffer) = &mut buffer {
+        // A peer's WRITE uses up a receive and leaves its buffer alone.
+        let len = if cqe.opcode() == CqeOpcode::RESP_WR_IMM { 0 } else { cqe.byte_cnt() };
+        buffer.set_window(header_bytes.into(), len.saturating_sub(header_bytes.into()));
+    }
+    visit(Completion { tag, buffer, cqe, posted: Posted::default(), header_bytes, atomics });
+    Some(1)
+}

@@ -1,0 +1,202 @@
+//! Posting to a send queue of the safe layer.
+
+use std::sync::Arc;
+
+use prm_layouts::doorbell::SendDoorbell;
+use prm_layouts::values::CompletionMode;
+use prm_layouts::wqe::{ControlSegment, UNIT};
+
+use super::Refused;
+use super::lane::{Lane, Posted, Slot, Slots};
+use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
+use crate::raw::send_doorbell::Doorbells;
+use crate::raw::{SendRingParts, rarely};
+use crate::request::writer::{Segments, UNITS_PER_BLOCK};
+use crate::{Atomics, Operation, OwnedPayload, PostError, Request, Result};
+
+#[derive(Debug)]
+#[repr(align(64))] // Queues of different threads share no cache line.
+pub(crate) struct SendQueue {
+    cursor: SendCursor,
+    doorbells: Doorbells,
+    lane: Arc<Lane>,
+    /// The head when a request was last made to ask for a CQE.
+    last_forced: u16,
+    half_ring: u16,
+    atomics: Atomics,
+    is_open: bool,
+}
+
+// SAFETY: the queue alone writes to its ring, and may do so from any thread, as a `SendRing` may.
+unsafe impl Send for SendQueue {}
+// SAFETY: a shared reference only reads counts.
+unsafe impl Sync for SendQueue {}
+
+impl SendQueue {
+    /// A queue that refuses requests until it is [opened](Self::open).
+    ///
+    /// # Safety
+    /// As for [`SendRing::from_raw_parts`](crate::raw::SendRing::from_raw_parts). The lane is as long as the
+    /// ring, is unused, and lives until firmware has destroyed the queue.
+    pub(super) unsafe fn new(parts: &SendRingParts, lane: Arc<Lane>, atomics: Atomics) -> Result<Self> {
+        // With no WQE above half the ring, one always fits once all CQEs are in: see `force_signal`.
+        let half_ring = parts.blocks as usize / 2 * UNITS_PER_BLOCK * UNIT;
+        let parts = SendRingParts { max_wqe_bytes: parts.max_wqe_bytes.min(half_ring), ..*parts };
+        // SAFETY: the caller makes the same promises.
+        let (doorbells, cursor) = unsafe { Doorbells::with_cursor(&parts)? };
+        Ok(Self {
+            cursor,
+            doorbells,
+            lane,
+            last_forced: 0,
+            half_ring: cursor.blocks() / 2,
+            atomics,
+            is_open: false,
+        })
+    }
+
+    /// Lets requests in, now that the queue can send.
+    pub(crate) fn open(&mut self) {
+        self.is_open = true;
+    }
+
+    pub(super) fn lane(&self) -> &Lane {
+        &self.lane
+    }
+
+    /// Makes it as new, and closed.
+    ///
+    /// # Safety
+    /// The lane is empty, and the adapter is not using the ring.
+    pub(super) unsafe fn reset(&mut self) {
+        (self.last_forced, self.is_open) = (0, false);
+        self.cursor.reset();
+        self.lane.reset();
+        self.doorbells.record.publish(0);
+    }
+
+    /// The blocks that have completed. A queue that is not open pretends to be full.
+    #[inline(always)]
+    fn tail(&self) -> u16 {
+        if self.is_open { self.lane.tail() } else { self.cursor.head().wrapping_sub(self.cursor.blocks()) }
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.cursor.room(self.tail())
+    }
+
+    #[inline(always)]
+    fn start_batch(&self) -> SendBatch<'_> {
+        SendBatch { cursor: self.cursor, slots: self.lane.slots(), last: None, queue: self }
+    }
+
+    /// Posts one request, with the segments that its transport needs as `address`.
+    #[inline(always)]
+    pub(crate) fn post<Op: Operation, D: OwnedPayload>(
+        &mut self,
+        request: Request<Op, D>,
+        address: impl Segments,
+    ) -> Result<(), Refused<Request<Op, D>>> {
+        let mut batch = self.start_batch();
+        let written = batch.push_to(request, address)?;
+        let cursor = batch.cursor;
+        self.commit(&cursor, written.doorbell);
+        self.doorbells.ring_lone(&cursor, written);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
+        let mut batch = self.start_batch();
+        let result = fill(&mut batch);
+        if let SendBatch { cursor, last: Some(last), .. } = batch {
+            self.commit(&cursor, last);
+            self.doorbells.ring(cursor.head(), last);
+        }
+        result
+    }
+
+    /// `last` is the doorbell of the last WQE.
+    #[inline(always)]
+    fn commit(&mut self, cursor: &SendCursor, last: u64) {
+        self.cursor.progress = cursor.progress;
+        if cursor.head().wrapping_sub(self.last_forced) >= self.half_ring {
+            rarely();
+            self.force_signal(last);
+        }
+        self.lane.publish(cursor.head());
+    }
+
+    /// Makes the WQE with this doorbell, which the adapter does not know yet, ask for a CQE. Done at least every
+    /// half ring, this leaves less than half of it to unsignalled requests that nothing would ever retire.
+    #[inline(always)]
+    fn force_signal(&mut self, doorbell: u64) {
+        self.last_forced = self.cursor.head();
+        let last = SendDoorbell::from_bits(u64::from_be(doorbell)).wqe_index();
+        // SAFETY: neither the WQE nor its slot has been published, so both are ours alone.
+        unsafe {
+            let control = &mut *self.cursor.unit(last, 0).cast::<ControlSegment>();
+            (*self.lane.slots().at(last)).posted.is_signalled =
+                control.set_completion_mode(CompletionMode::ALWAYS).is_ok();
+        }
+    }
+}
+
+/// Requests that will share one doorbell. See [`RcQp::batch`](crate::RcQp::batch).
+#[derive(Debug)]
+pub struct SendBatch<'queue> {
+    cursor: SendCursor,
+    slots: Slots<'queue>,
+    /// The doorbell of the last WQE.
+    last: Option<u64>,
+    queue: &'queue SendQueue,
+}
+
+impl SendBatch<'_> {
+    /// Writes a request's WQE and takes its buffer; or hands the request back.
+    #[inline(always)]
+    pub fn push<Op: Operation, D: OwnedPayload>(
+        &mut self,
+        request: Request<Op, D>,
+    ) -> Result<(), Refused<Request<Op, D>>> {
+        self.push_to(request, ()).map(drop)
+    }
+
+    /// Like [`push`](Self::push), with the segments that the transport needs.
+    #[inline(always)]
+    pub(crate) fn push_to<Op: Operation, D: OwnedPayload>(
+        &mut self,
+        request: Request<Op, D>,
+        address: impl Segments,
+    ) -> Result<Written, Refused<Request<Op, D>>> {
+        let (opcode, atomic_bytes) = (request.opcode, Op::ATOMIC_BYTES);
+        if atomic_bytes != 0 && !self.queue.atomics.supports(opcode, atomic_bytes.into()) {
+            return Err(Refused::new(PostError::Unsupported { opcode, bytes: atomic_bytes }, request));
+        }
+        let request = request.with_address(address);
+        match self.cursor.write(&request, |_| self.queue.tail()) {
+            Ok(written) => {
+                let is_signalled = request.options.completion_mode() != CompletionMode::ON_ERROR;
+                let posted =
+                    Posted { opcode, atomic_bytes, is_signalled, blocks: blocks_of(written.units) as u8 };
+                let slot = Slot { tag: request.tag, buffer: request.data.into_buffer(), posted };
+                // SAFETY: the cursor has found the slot free, so it is the poster's. It holds no buffer,
+                // unless an earlier batch panicked; that one is leaked.
+                unsafe { self.slots.at_word(written.word).write(slot) };
+                self.last = Some(written.doorbell);
+                Ok(written)
+            }
+            Err(error) => {
+                let error = if self.queue.is_open { error } else { PostError::NotConnected };
+                Err(Refused::new(error, request.without_address()))
+            }
+        }
+    }
+
+    /// The free blocks. Most requests take one.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.cursor.room(self.queue.tail())
+    }
+}

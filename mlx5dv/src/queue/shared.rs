@@ -1,0 +1,168 @@
+//! The shared receive queue of the safe layer.
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crossbeam_queue::ArrayQueue;
+use prm_layouts::ids::Srqn;
+
+use super::Refused;
+use crate::raw::shared_cursor::SharedCursor;
+use crate::raw::{Srq, SrqBuilder};
+use crate::{Buffer, Pd, Result};
+
+#[derive(Debug, Default)]
+struct Slot {
+    is_posted: AtomicBool,
+    receive: UnsafeCell<(u64, Option<Buffer>)>,
+}
+
+/// The outstanding receives of a shared queue. Unlike a [`Lane`](super::lane::Lane)'s, they are taken in any
+/// order and by any number of completion queues.
+#[derive(Debug)]
+pub(super) struct SharedLane {
+    slots: Box<[Slot]>,
+    /// The slots that have been emptied, which the poster has yet to link.
+    emptied: ArrayQueue<u16>,
+}
+
+// SAFETY: a slot has one owner at a time. It passes to the one poller that clears its flag, and back through
+// `emptied`.
+unsafe impl Sync for SharedLane {}
+
+impl SharedLane {
+    /// The receives that can be outstanding.
+    pub(super) fn capacity(&self) -> usize {
+        self.slots.len() - 1
+    }
+
+    /// The receives that are posted, at some recent moment.
+    pub(super) fn outstanding(&self) -> usize {
+        self.slots.iter().filter(|slot| slot.is_posted.load(Acquire)).count()
+    }
+
+    /// Takes the tag and the buffer of the receive that a CQE reports, if that is outstanding.
+    #[inline(always)]
+    pub(super) fn take(&self, index: u16) -> Option<(u64, Option<Buffer>)> {
+        let slot = self.slots.get(usize::from(index)).filter(|slot| slot.is_posted.swap(false, Acquire))?;
+        // SAFETY: this call has cleared the flag, so the slot is its own, and a CQE covers it.
+        let receive = unsafe { std::mem::take(&mut *slot.receive.get()) };
+        // There is room for every slot.
+        self.emptied.push(index).ok().map(|()| receive)
+    }
+}
+
+/// What a queue pair or DC target keeps of the shared queue that it uses.
+#[derive(Clone, Debug)]
+pub(crate) struct Share {
+    pub(crate) srq: Srq,
+    pub(super) lane: Arc<SharedLane>,
+}
+
+/// Receives that any number of RC and UD queue pairs and DC targets take from, as their messages come.
+///
+/// Each receive completes on the completion queue of whoever took it, and those queues may be polled on
+/// different threads. Each of them needs room for the whole [capacity](Self::capacity), once. The receives stay
+/// posted until this and all who share it are dropped.
+#[derive(Debug)]
+#[repr(align(64))] // Queues of different threads share no cache line.
+pub struct SharedQueue {
+    cursor: SharedCursor,
+    share: Share,
+}
+
+// SAFETY: the queue alone writes to its ring, and may do so from any thread.
+unsafe impl Send for SharedQueue {}
+// SAFETY: a shared reference only reads counts.
+unsafe impl Sync for SharedQueue {}
+
+impl SharedQueue {
+    /// A queue for at least this many receives, into buffers of `pd`.
+    pub fn new(pd: &Pd, receives: usize) -> Result<Self> {
+        let builder = SrqBuilder::new(pd, receives);
+        let (slots, _) = builder.geometry()?;
+        let lane = Arc::new(SharedLane {
+            slots: (0..slots).map(|_| Slot::default()).collect(),
+            emptied: ArrayQueue::new(slots),
+        });
+        let (srq, cursor) = builder.create_parts(lane.clone())?;
+        Ok(Self { cursor, share: Share { srq, lane } })
+    }
+
+    /// Posts a receive into the whole of `buffer`.
+    #[inline]
+    pub fn post(&mut self, tag: u64, buffer: Buffer) -> Result<(), Refused<Buffer>> {
+        self.batch(|batch| batch.push(tag, buffer))
+    }
+
+    /// Posts all the receives that `fill` pushes at once.
+    #[inline]
+    pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SharedBatch<'_>) -> R) -> R {
+        while let Some(index) = self.share.lane.emptied.pop() {
+            self.cursor.give_back(index);
+        }
+        let result = fill(&mut SharedBatch(self));
+        self.cursor.publish();
+        result
+    }
+
+    /// The receives that can still be posted.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.cursor.room() + self.share.lane.emptied.len()
+    }
+
+    /// The receives that can be outstanding: a power of two, less one.
+    pub fn capacity(&self) -> usize {
+        self.share.srq.capacity()
+    }
+
+    /// Its number.
+    pub fn number(&self) -> Srqn {
+        self.share.srq.number()
+    }
+
+    /// Asks for one [event](crate::EventKind::SharedLimit) when a message leaves fewer than `limit` receives
+    /// posted. Arm it again after each; 0 takes the request back.
+    pub fn arm_limit(&self, limit: usize) -> Result<()> {
+        self.share.srq.arm_limit(limit)
+    }
+
+    /// The limit that is armed; 0 once its event has come.
+    pub fn limit(&self) -> Result<usize> {
+        Ok(self.share.srq.query()?.wq().lwm().into())
+    }
+
+    pub(crate) fn share(&self) -> &Share {
+        &self.share
+    }
+}
+
+/// Receives that are handed to the adapter together. See [`SharedQueue::batch`].
+#[derive(Debug)]
+pub struct SharedBatch<'queue>(&'queue mut SharedQueue);
+
+impl SharedBatch<'_> {
+    /// Writes a receive into the whole of `buffer` and takes it; or hands it back.
+    #[inline]
+    pub fn push(&mut self, tag: u64, buffer: Buffer) -> Result<(), Refused<Buffer>> {
+        match self.0.cursor.write([buffer.whole_segment()].into_iter()) {
+            Ok(index) => {
+                let slot = &self.0.share.lane.slots[usize::from(index)];
+                // SAFETY: the slot was on the cursor's free list, so it is the poster's.
+                unsafe { *slot.receive.get() = (tag, Some(buffer)) };
+                slot.is_posted.store(true, Release);
+                Ok(())
+            }
+            Err(error) => Err(Refused::new(error, buffer)),
+        }
+    }
+
+    /// The receives that can still be pushed.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.0.cursor.room()
+    }
+}

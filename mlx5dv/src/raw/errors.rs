@@ -1,0 +1,130 @@
+//! What can go wrong on the data path. None of these allocates.
+
+use std::fmt;
+
+use devx_cmds::explain;
+use prm_layouts::cqe::{Cqe, ErrorCqe};
+use prm_layouts::ids::Qpn;
+use prm_layouts::values::{CqeSyndrome, WqeOpcode};
+
+/// Why a request was not posted. The queue is unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PostError {
+    /// The ring has no room until some of its requests have completed.
+    #[error("the queue is full: poll its completion queue to make room")]
+    Full,
+    /// The request can never fit this queue.
+    #[error(
+        "the request needs a WQE of {bytes} bytes and this queue takes {limit} at most: \
+         use less inline data, or fewer buffers"
+    )]
+    TooLarge {
+        /// The size of its WQE.
+        bytes: u32,
+        /// The largest WQE of this queue.
+        limit: u32,
+    },
+    /// The datagram is longer than the port's MTU.
+    #[error("a datagram of {bytes} bytes is longer than the port's MTU of {limit}")]
+    TooLong {
+        /// Its length.
+        bytes: u32,
+        /// The longest datagram.
+        limit: u32,
+    },
+    /// A datagram cannot invalidate a key.
+    #[error("a datagram cannot invalidate a key")]
+    NotForDatagrams,
+    /// The queue pair cannot send yet.
+    #[error("the queue pair is not connected yet")]
+    NotConnected,
+    /// The queue pair was made without receives of its own.
+    #[error("the queue pair has no receive queue of its own")]
+    NoReceiveQueue,
+    /// The frame is shorter than an Ethernet header.
+    #[error("a frame of {bytes} bytes is shorter than an Ethernet header")]
+    Runt {
+        /// Its length.
+        bytes: u8,
+    },
+    /// The adapter does not offer the operation.
+    #[error("this adapter does not offer {opcode} on {bytes} bytes: see `devx caps atomic`")]
+    Unsupported {
+        /// The operation.
+        opcode: WqeOpcode,
+        /// The size of its operand.
+        bytes: u8,
+    },
+}
+
+impl PostError {
+    pub(crate) fn too_large(units: usize, limit: usize) -> Self {
+        let bytes =
+            |units: usize| u32::try_from(units.saturating_mul(prm_layouts::wqe::UNIT)).unwrap_or(u32::MAX);
+        Self::TooLarge { bytes: bytes(units), limit: bytes(limit) }
+    }
+}
+
+/// A request that failed. Its queue pair is now in the error state, and flushes all later requests.
+///
+/// `Display` and `Debug` say what failed, which side is at fault and what to try.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct CompletionError {
+    pub(crate) cqe: ErrorCqe,
+    pub(crate) tag: u64,
+}
+
+impl CompletionError {
+    /// The class of the failure.
+    pub fn syndrome(&self) -> CqeSyndrome {
+        self.cqe.syndrome()
+    }
+
+    /// Whether the request never ran, because an earlier one failed or the queue pair was stopped.
+    pub fn is_flush(&self) -> bool {
+        self.syndrome() == CqeSyndrome::WR_FLUSH_ERR
+    }
+
+    /// The request's tag.
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// The queue pair.
+    pub fn qpn(&self) -> Qpn {
+        self.cqe.qpn()
+    }
+
+    /// The whole entry, as the adapter wrote it.
+    pub fn cqe(&self) -> &ErrorCqe {
+        &self.cqe
+    }
+}
+
+impl fmt::Display for CompletionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "request {}: {}", self.tag, explain::error_cqe(&self.cqe))
+    }
+}
+
+// `unwrap`, and a `main` that returns it in a box, print with `Debug`.
+impl fmt::Debug for CompletionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for CompletionError {}
+
+/// Why polling gave no successful completion. The CQE has been consumed, so polling can go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PollError {
+    /// A request failed.
+    #[error(transparent)]
+    Failed(#[from] CompletionError),
+    /// The CQE belongs to no outstanding request of the queues that were polled for.
+    #[error("the adapter reported a completion that matches no outstanding request: {0:?}")]
+    Unexpected(Cqe),
+}

@@ -1,0 +1,357 @@
+//! Creates queue pairs through DevX.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use prm_layouts::ifc::{CreateQpIn, Qpc};
+use prm_layouts::values::{
+    Opcode, PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType,
+};
+use prm_layouts::wqe::{BLOCK, UNIT};
+
+use super::{Hook, Qp, QpRings, Service};
+use crate::device::timestamp_format;
+use crate::raw::ring_memory::{Lent, MAX_SLOTS, RingMemory, log_size};
+use crate::raw::{
+    Cq, Object, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, Uar, dct,
+};
+use crate::resource::Owner;
+use crate::transport::PSN_MASK;
+use crate::{Access, ConnectOptions, GidSelector, Pd, QKey, Result, UarKind};
+
+const DEFAULT_SLOTS: usize = 256;
+
+/// A fresh start, so that late packets of an earlier connection are not taken for new ones.
+pub(super) fn random_psn() -> u32 {
+    RandomState::new().hash_one(()) as u32 & PSN_MASK
+}
+
+/// A new queue pair whose rings nobody drives yet. They are valid for as long as the QP.
+pub(crate) struct QpParts {
+    pub(crate) qp: Qp,
+    pub(crate) send: SendRingParts,
+    pub(crate) receive: Option<ReceiveRingParts>,
+}
+
+/// The sizes of the rings. The receive ring comes first in memory, and the send ring straight after it.
+struct Geometry {
+    log_blocks: u8,
+    /// The logarithms of the number of receives, and of the entries in each.
+    receive: Option<(u8, u8)>,
+}
+
+impl Geometry {
+    fn send_offset(&self) -> usize {
+        self.receive.map_or(0, |(log_slots, log_entries)| UNIT << (log_slots + log_entries))
+    }
+
+    fn bytes(&self) -> usize {
+        self.send_offset() + (BLOCK << self.log_blocks)
+    }
+}
+
+/// Makes a queue pair: reliable and connected, unless another transport is chosen.
+#[must_use]
+pub struct QpBuilder<'a> {
+    pd: &'a Pd,
+    send_cq: &'a Cq,
+    receive_cq: &'a Cq,
+    service: Service,
+    send_blocks: usize,
+    receive_slots: usize,
+    scatter_entries: usize,
+    shared_receives: Option<Srq>,
+    doorbell: UarKind,
+    port: Option<u8>,
+    gid: GidSelector,
+    partition: u16,
+    user_index: u32,
+    scatter_to_cqe: bool,
+    memory: Option<Lent>,
+    hook: Option<Hook>,
+    uses: Vec<Owner>,
+}
+
+impl<'a> QpBuilder<'a> {
+    /// A queue pair of 256 send blocks and 256 receives of one entry, which complete on `cq`.
+    pub fn new(pd: &'a Pd, cq: &'a Cq) -> Self {
+        Self {
+            pd,
+            send_cq: cq,
+            receive_cq: cq,
+            service: Service::Connected,
+            send_blocks: DEFAULT_SLOTS,
+            receive_slots: DEFAULT_SLOTS,
+            scatter_entries: 1,
+            shared_receives: None,
+            doorbell: UarKind::default(),
+            port: None,
+            gid: GidSelector::default(),
+            partition: 0,
+            user_index: 0,
+            scatter_to_cqe: false,
+            memory: None,
+            hook: None,
+            uses: Vec::new(),
+        }
+    }
+
+    /// Completes the receives on a queue of their own.
+    pub fn receive_cq(self, receive_cq: &'a Cq) -> Self {
+        Self { receive_cq, ..self }
+    }
+
+    /// The 64-byte blocks of the send ring, which are rounded up to a power of two. Most requests take one.
+    pub fn send_blocks(self, send_blocks: usize) -> Self {
+        Self { send_blocks, ..self }
+    }
+
+    /// The receives that can be outstanding, which are rounded up to a power of two; 0 for no receive ring.
+    pub fn receive_slots(self, receive_slots: usize) -> Self {
+        Self { receive_slots, ..self }
+    }
+
+    /// The entries that one receive can be scattered over.
+    pub fn scatter_entries(self, scatter_entries: usize) -> Self {
+        Self { scatter_entries, ..self }
+    }
+
+    /// The kind of doorbell register to try first. [`Qp::uar`] tells which it got.
+    pub fn doorbell(self, doorbell: UarKind) -> Self {
+        Self { doorbell, ..self }
+    }
+
+    /// The port, from 1.
+    pub fn port(self, port: u8) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// The GID to send from.
+    pub fn gid(self, gid: GidSelector) -> Self {
+        Self { gid, ..self }
+    }
+
+    /// A number of 24 bits that each of its CQEs carries, to find the queue pair on a shared CQ.
+    pub fn user_index(self, user_index: u32) -> Self {
+        Self { user_index, ..self }
+    }
+
+    /// Lets small messages and replies arrive in their CQEs, from which polling copies them. That saves the
+    /// adapter a write. Every READ and atomic must then be signalled. It has no effect on UD, or where the
+    /// adapter does not offer it.
+    pub fn scatter_to_cqe(self) -> Self {
+        Self { scatter_to_cqe: true, ..self }
+    }
+
+    /// Puts the rings and their record in the caller's memory, which starts on a page and has
+    /// [`memory_size`](Self::memory_size) bytes.
+    ///
+    /// # Safety
+    /// The memory is writable, and nothing else uses or frees it while the queue pair lives.
+    pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
+        Self { memory: Some(Lent(memory)), ..self }
+    }
+
+    /// Lets `hook` edit the context and the `opt_param_mask` just before CREATE_QP and before each transition
+    /// that has a context.
+    ///
+    /// # Safety
+    /// The edits leave the rings' sizes and places as they are, and aim the adapter at no other memory.
+    pub unsafe fn hook(
+        self,
+        hook: impl FnMut(Opcode, &mut Qpc, &mut u32) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { hook: Some(Box::new(hook)), ..self }
+    }
+
+    /// Makes it a UD queue pair with this key. Its requests need [an address](crate::Request::to), and its
+    /// receives start with [room for a header](crate::GRH_BYTES), which `byte_cnt` includes.
+    pub fn datagram(self, key: QKey) -> Self {
+        self.service(Service::Datagram(key))
+    }
+
+    /// Makes it a DC initiator, which has no receives. Its requests need [an address](crate::Request::to). It
+    /// takes the service level, `max_mtu`, the timeout, the retries and `initiator_depth` from `options`.
+    pub fn dc_initiator(self, options: &ConnectOptions) -> Self {
+        self.service(Service::DcInitiator(*options))
+    }
+
+    pub(crate) fn service(self, service: Service) -> Self {
+        Self { service, ..self }
+    }
+
+    /// Takes receives from `queue`, and has no receive ring.
+    pub fn shared_receives(self, queue: &Srq) -> Self {
+        Self { shared_receives: Some(queue.clone()), ..self }
+    }
+
+    /// The index of its InfiniBand partition in the port's P_Key table. The default is 0.
+    pub fn partition(self, partition: u16) -> Self {
+        Self { partition, ..self }
+    }
+
+    /// Keeps `used` alive until the queue pair has been destroyed.
+    pub(crate) fn keep_alive(mut self, used: impl Send + Sync + 'static) -> Self {
+        self.uses.push(Owner::new(used));
+        self
+    }
+
+    /// The bytes of memory that the queue pair needs.
+    pub fn memory_size(&self) -> Result<usize> {
+        Ok(RingMemory::size(self.geometry()?.bytes()))
+    }
+
+    /// The blocks of the send ring and the slots of the receive ring, as they will be.
+    pub(crate) fn ring_sizes(&self) -> Result<(u32, u32)> {
+        let geometry = self.geometry()?;
+        Ok((1 << geometry.log_blocks, geometry.receive.map_or(0, |(log_slots, _)| 1 << log_slots)))
+    }
+
+    fn geometry(&self) -> Result<Geometry> {
+        let caps = self.pd.device().caps().general();
+        let limit = MAX_SLOTS.min(1 << caps.log_max_qp_sz().min(MAX_SLOTS.ilog2() as u8));
+        let log_blocks = log_size("send blocks", self.send_blocks, limit)?;
+        if self.receive_slots == 0 || self.shared_receives.is_some() || self.service.code() == QpType::DCI {
+            return Ok(Geometry { log_blocks, receive: None });
+        }
+        let max_entries = usize::from(caps.max_wqe_sz_rq()) / UNIT;
+        let log_entries = log_size("entries for a receive", self.scatter_entries, max_entries)?;
+        // The send ring after it must start on a block.
+        let least = (BLOCK / UNIT) >> log_entries;
+        let log_slots = log_size("receives", self.receive_slots.max(least), limit)?;
+        Ok(Geometry { log_blocks, receive: Some((log_slots, log_entries)) })
+    }
+
+    /// Creates the queue pair, ready for receives to be posted, and to send or to be [connected](Qp::connect).
+    pub fn create(self) -> Result<(Qp, QpRings)> {
+        let QpParts { mut qp, send, receive } = self.create_parts()?;
+        qp.start()?;
+        let owner = || Some(Owner::new(qp.object.clone()));
+        // SAFETY: the queue pair is new, and each ring keeps it, and so its memory and its register, alive.
+        let rings = unsafe {
+            let receive = receive.map(|parts| ReceiveRing::new(&parts, owner())).transpose()?;
+            QpRings { send: SendRing::new(&send, owner())?, receive }
+        };
+        Ok((qp, rings))
+    }
+
+    /// Creates the queue pair in the reset state.
+    pub(crate) fn create_parts(mut self) -> Result<QpParts> {
+        let (device, geometry) = (self.pd.device(), self.geometry()?);
+        for cq in [self.send_cq, self.receive_cq] {
+            device.check_same(cq.object().device(), "the completion queue")?;
+        }
+        let is_initiator = self.service.code() == QpType::DCI;
+        if is_initiator {
+            dct::check_offered(device)?;
+        }
+        match &self.shared_receives {
+            Some(queue) => device.check_same(queue.object().device(), "the shared queue")?,
+            // Linux and UCX name a shared queue even here, and firmware may insist on one.
+            None if is_initiator => self.shared_receives = Some(SrqBuilder::new(self.pd, 1).create()?.0),
+            None => {}
+        }
+        let local = device.local_address(self.port, self.gid)?;
+        let memory = RingMemory::new(device, geometry.bytes(), Access::empty(), self.memory)?;
+        let uar = Uar::best(device, self.doorbell)?;
+
+        let mut identity = Qpc::default();
+        identity.set_st(self.service.code()).set_pd(self.pd.number());
+        identity.set_cqn_snd(self.send_cq.number()).set_cqn_rcv(self.receive_cq.number());
+        let mut command = CreateQpIn::default();
+        command.set_wq_umem_id(memory.umem.id()).set_wq_umem_valid(true);
+        let (mut context, mut optional) = (identity, 0);
+        context.set_uar_page(uar.page()).set_dbr_addr(memory.record_offset as u64);
+        context.set_dbr_umem_id(memory.umem.id()).set_dbr_umem_valid(true);
+        self.describe(&mut context, &geometry)?;
+        self.hook.as_mut().map_or(Ok(()), |hook| hook(Opcode::CREATE_QP, &mut context, &mut optional))?;
+        identity.set_st(context.st());
+        if is_initiator {
+            // Neither Linux nor UCX repeats these for it.
+            identity.set_cqn_snd(Default::default()).set_cqn_rcv(Default::default());
+        }
+        *command.set_opt_param_mask(optional).qpc_mut() = context;
+
+        // SAFETY: the queue pair keeps its own memory, and reaches other memory only as WQEs and keys allow.
+        let (mut object, reply) = unsafe { Object::create(device, command)? };
+        let caps = device.caps().general();
+        let send = SendRingParts {
+            qpn: reply.qpn(),
+            ring: memory.at(geometry.send_offset()),
+            blocks: 1 << geometry.log_blocks,
+            max_wqe_bytes: if is_initiator { caps.max_wqe_sz_sq_dc() } else { caps.max_wqe_sz_sq() }.into(),
+            record: memory.record(),
+            register: uar.register(),
+            register_kind: uar.register_kind(),
+        };
+        let receive = geometry.receive.map(|(log_slots, log_entries)| ReceiveRingParts {
+            ring: memory.at(0),
+            slots: 1 << log_slots,
+            stride: UNIT << log_entries,
+            record: memory.record(),
+        });
+        let (pd, queues) = (self.pd.clone(), [self.send_cq.clone(), self.receive_cq.clone()]);
+        let has_shared_receives = self.shared_receives.is_some();
+        object.keep_alive((self.uses, self.shared_receives, queues, pd.clone(), memory.umem, uar.clone()));
+        let (object, number, first_psn) = (Arc::new(object), reply.qpn(), random_psn());
+        let Self { service, partition, hook, .. } = self;
+        let qp = Qp {
+            fuse: None,
+            has_shared_receives,
+            object,
+            number,
+            pd,
+            uar,
+            local,
+            service,
+            partition,
+            first_psn,
+            identity,
+            state: QpState::RST,
+            hook,
+        };
+        Ok(QpParts { qp, send, receive })
+    }
+
+    fn describe(&self, context: &mut Qpc, geometry: &Geometry) -> Result<()> {
+        context.set_pm_state(PathMigration::MIGRATED)?.set_log_sq_size(geometry.log_blocks)?;
+        context
+            .set_user_index(self.user_index)?
+            .set_ts_format(timestamp_format(self.pd.device().qp_timestamps()))?;
+        match (geometry.receive, &self.shared_receives) {
+            (_, Some(queue)) => context.set_rq_type(RqType::SHARED)?.set_srqn_rmpn_xrqn(queue.number()),
+            (Some((log_slots, log_entries)), _) => {
+                context.set_log_rq_size(log_slots)?.set_log_rq_stride(log_entries)?
+            }
+            (None, None) => context.set_rq_type(RqType::NONE)?,
+        };
+        let (caps, service) = (self.pd.device().caps().general(), self.service.code());
+        // A datagram in the CQE would lie over the sender's address.
+        if !self.scatter_to_cqe || !caps.sctr_data_cqe() || service == QpType::UD {
+            return Ok(());
+        }
+        if self.send_cq.has_large_slots() {
+            context.set_cs_req(RequesterScatter::UP_TO_64B);
+        } else if service != QpType::DCI || caps.dc_req_scat_data_cqe() {
+            context.set_cs_req(RequesterScatter::UP_TO_32B);
+        }
+        if service != QpType::DCI {
+            context.set_cs_res(if self.receive_cq.has_large_slots() {
+                ResponderScatter::UP_TO_64B
+            } else {
+                ResponderScatter::UP_TO_32B
+            });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for QpBuilder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("QpBuilder");
+        fields.field("send_blocks", &self.send_blocks).field("receive_slots", &self.receive_slots);
+        fields.field("doorbell", &self.doorbell).finish_non_exhaustive()
+    }
+}

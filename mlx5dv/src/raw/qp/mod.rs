@@ -1,0 +1,198 @@
+//! Queue pairs that are made through DevX.
+
+mod attributes;
+mod builder;
+mod connect;
+mod fuse;
+mod rings;
+mod start;
+
+use std::fmt;
+use std::sync::Arc;
+
+use devx_cmds::route::Modify;
+use prm_layouts::ids::Qpn;
+use prm_layouts::ifc::{Init2rtrQpIn, Qp2errIn, Qp2rstIn, Qpc, QueryQpIn, Rst2initQpIn, Rtr2rtsQpIn};
+use prm_layouts::values::{Opcode, PathMigration, QpState, QpType};
+
+pub use self::attributes::QpAttributes;
+pub use self::builder::QpBuilder;
+pub(crate) use self::builder::QpParts;
+pub(crate) use self::fuse::Fuse;
+pub use self::rings::QpRings;
+pub(crate) use self::start::Service;
+use super::{Object, Uar};
+use crate::{Endpoint, Error, GidSelector, LocalAddress, Pd, Result};
+
+/// Edits a command's context and its `opt_param_mask`.
+type Hook = Box<dyn FnMut(Opcode, &mut Qpc, &mut u32) -> Result<()> + Send + Sync>;
+
+/// The firmware's side of a queue pair: its number, its address and its state. It lives until this and its
+/// [rings](QpRings) are dropped.
+pub struct Qp {
+    fuse: Option<fuse::Holder>,
+    object: Arc<Object>,
+    number: Qpn,
+    pd: Pd,
+    uar: Uar,
+    local: LocalAddress,
+    service: Service,
+    partition: u16,
+    has_shared_receives: bool,
+    first_psn: u32,
+    /// The fields that every command repeats.
+    identity: Qpc,
+    /// Where the last command left it. Only firmware knows of a failure since.
+    state: QpState,
+    hook: Option<Hook>,
+}
+
+/// The commands that move a queue pair forward, which all have one layout.
+pub(crate) trait Transition: devx_cmds::Command<Route = Modify> {
+    const FROM: QpState;
+    const TO: QpState;
+    fn of(qpn: Qpn, context: &Qpc, optional: u32) -> Self;
+}
+
+macro_rules! transitions {
+    ($($Command:ident: $from:ident => $to:ident,)*) => {$(
+        impl Transition for $Command {
+            const FROM: QpState = QpState::$from;
+            const TO: QpState = QpState::$to;
+
+            fn of(qpn: Qpn, context: &Qpc, optional: u32) -> Self {
+                let mut command = Self::default();
+                *command.set_qpn(qpn).set_opt_param_mask(optional).qpc_mut() = *context;
+                command
+            }
+        }
+    )*};
+}
+
+transitions! {
+    Rst2initQpIn: RST => INIT,
+    Init2rtrQpIn: INIT => RTR,
+    Rtr2rtsQpIn: RTR => RTS,
+}
+
+impl Qp {
+    /// Its number.
+    pub fn number(&self) -> Qpn {
+        self.number
+    }
+
+    /// What a peer needs to connect to it.
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::of(&self.local, self.number, self.first_psn)
+    }
+
+    /// The port and GID that it sends from, and why.
+    pub fn local_address(&self) -> &LocalAddress {
+        &self.local
+    }
+
+    /// Its protection domain.
+    pub fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
+    /// Its doorbell register.
+    pub fn uar(&self) -> &Uar {
+        &self.uar
+    }
+
+    /// The firmware object, for commands of the caller's own.
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    /// Its context as firmware has it now, with its state.
+    pub fn query(&self) -> Result<Qpc> {
+        Ok(*self.object.query(*QueryQpIn::default().set_qpn(self.number))?.qpc())
+    }
+
+    /// Moves it to the error state, in which every request completes as flushed.
+    pub fn fail(&mut self) -> Result<()> {
+        // SAFETY: this only stops the queue.
+        unsafe { self.object.modify(*Qp2errIn::default().set_qpn(self.number))? };
+        self.state = QpState::ERR;
+        Ok(())
+    }
+
+    /// Moves it to the reset state, which drops all requests without completing them.
+    ///
+    /// # Safety
+    /// Before it is [started](Self::start) or connected again, its rings must be [reset](super::SendRing::reset) and its CQEs discarded:
+    /// the adapter would otherwise run old WQEs again.
+    pub unsafe fn reset(&mut self) -> Result<()> {
+        self.fuse = None;
+        // SAFETY: the caller takes care of what follows.
+        unsafe { self.object.modify(*Qp2rstIn::default().set_qpn(self.number))? };
+        (self.state, self.first_psn) = (QpState::RST, builder::random_psn());
+        Ok(())
+    }
+
+    /// What stops it from another thread, until it is reset or dropped.
+    pub(crate) fn fuse(&mut self) -> Fuse {
+        self.fuse.insert(fuse::Holder::new(self.object.clone(), self.number)).0.clone()
+    }
+
+    /// Chooses another GID of its port, before it is connected.
+    pub(crate) fn send_from(&mut self, gid: GidSelector) -> Result<()> {
+        self.local = self.pd.device().local_address(Some(self.local.port.number), gid)?;
+        Ok(())
+    }
+
+    /// Before it is connected.
+    pub(crate) fn set_first_psn(&mut self, psn: u32) {
+        self.first_psn = psn & crate::transport::PSN_MASK;
+    }
+
+    /// Where the last command left it.
+    pub(crate) fn commanded_state(&self) -> QpState {
+        self.state
+    }
+
+    pub(crate) fn partition(&self) -> u16 {
+        self.partition
+    }
+
+    pub(crate) fn has_shared_receives(&self) -> bool {
+        self.has_shared_receives
+    }
+
+    pub(crate) fn service(&self) -> QpType {
+        self.identity.st()
+    }
+
+    /// Sends a transition. `fill` sets its fields and returns its `opt_param_mask`.
+    pub(crate) fn transition<T: Transition>(
+        &mut self,
+        fill: impl FnOnce(&mut Qpc) -> Result<u32>,
+    ) -> Result<()> {
+        if self.state != T::FROM {
+            let (number, state) = (self.number, self.state);
+            return Err(Error::invalid(format!(
+                "QP {number} is in state {state}, and {} needs {}",
+                T::OPCODE,
+                T::FROM
+            )));
+        }
+        let mut context = self.identity;
+        context.set_pm_state(PathMigration::MIGRATED)?;
+        let mut optional = fill(&mut context)?;
+        self.hook.as_mut().map_or(Ok(()), |hook| hook(T::OPCODE, &mut context, &mut optional))?;
+        // SAFETY: the context names only the queue's own memory, and whoever gave a hook has vouched for it.
+        unsafe { self.object.modify(T::of(self.number, &context, optional))? };
+        self.state = T::TO;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Qp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Qp");
+        fields.field("number", &self.number).field("service", &self.service()).field("state", &self.state);
+        fields.finish_non_exhaustive()
+    }
+}

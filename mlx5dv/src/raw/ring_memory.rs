@@ -1,0 +1,110 @@
+//! The memory of a queue: its rings, then its doorbell record, in one UMEM.
+
+use std::ptr::NonNull;
+
+use prm_layouts::doorbell::record;
+use prm_layouts::ifc::Wq;
+use prm_layouts::values::WqType;
+use prm_layouts::wqe::BLOCK;
+
+use crate::memory::{Umem, page_size};
+use crate::{Access, Device, Error, Pd, Result};
+
+/// WQEs are counted in 16 bits, and a full ring must differ from an empty one.
+pub(crate) const MAX_SLOTS: usize = 1 << 15;
+
+/// The record has a cache line to itself.
+const RECORD_LINE: usize = 64;
+
+/// Memory of the caller's for a queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lent(pub(crate) NonNull<[u8]>);
+
+#[derive(Debug)]
+pub(crate) struct RingMemory {
+    pub(crate) umem: Umem,
+    /// Where the doorbell record lies in the UMEM.
+    pub(crate) record_offset: usize,
+}
+
+impl RingMemory {
+    /// The memory that rings of this size need, with their record.
+    pub(crate) fn size(ring_bytes: usize) -> usize {
+        ring_bytes.next_multiple_of(RECORD_LINE) + RECORD_LINE
+    }
+
+    /// Zeroed memory: the library's own, or what a caller has promised to leave to the queue.
+    pub(crate) fn new(
+        device: &Device,
+        ring_bytes: usize,
+        access: Access,
+        lent: Option<Lent>,
+    ) -> Result<Self> {
+        let size = Self::size(ring_bytes);
+        let umem = match lent {
+            None => Umem::new(device, size, access)?,
+            Some(Lent(memory)) if memory.len() < size || !memory.addr().get().is_multiple_of(page_size()) => {
+                return Err(Error::invalid(format!(
+                    "the queue needs {size} bytes that start on a page, and was given {} at {:#x}",
+                    memory.len(),
+                    memory.addr()
+                )));
+            }
+            // SAFETY: a `Lent` is made only under the promise that the memory is the queue's until it is gone.
+            Some(Lent(memory)) => unsafe {
+                memory.cast::<u8>().write_bytes(0, size);
+                Umem::from_raw_parts(device, NonNull::slice_from_raw_parts(memory.cast(), size), access)?
+            },
+        };
+        Ok(Self { umem, record_offset: size - RECORD_LINE })
+    }
+
+    /// The address of an offset, which is that of the record at most.
+    pub(crate) fn at(&self, offset: usize) -> NonNull<u8> {
+        // SAFETY: the record lies within the memory.
+        unsafe { self.umem.memory().cast::<u8>().add(offset.min(self.record_offset)) }
+    }
+
+    pub(crate) fn record(&self) -> NonNull<u8> {
+        self.at(self.record_offset)
+    }
+
+    /// Describes a cyclic work queue that fills the memory with WQEs of `stride` bytes.
+    pub(crate) fn describe_wq(&self, wq: &mut Wq, pd: &Pd, log_slots: u8, stride: usize) -> Result<()> {
+        wq.set_wq_type(WqType::CYCLIC)?.set_pd(pd.number());
+        wq.set_log_wq_sz(log_slots)?.set_log_wq_stride(stride.ilog2() as u8)?;
+        wq.set_wq_umem_id(self.umem.id()).set_wq_umem_valid(true);
+        wq.set_dbr_umem_id(self.umem.id()).set_dbr_umem_valid(true).set_dbr_addr(self.record_offset as u64);
+        Ok(())
+    }
+}
+
+/// The base-2 logarithm of the power of two that holds `count`, if that is no more than `limit`. `what` names
+/// the things that are counted.
+pub(crate) fn log_size(what: &str, count: usize, limit: usize) -> Result<u8> {
+    match count.checked_next_power_of_two() {
+        Some(size) if count > 0 && size <= limit => Ok(size.ilog2() as u8),
+        _ => Err(Error::invalid(format!("a queue of this adapter has 1 to {limit} {what}, not {count}"))),
+    }
+}
+
+/// Checks the shape of a work queue's ring.
+pub(crate) fn check_ring(name: &str, ring: NonNull<u8>, slots: u32, record: NonNull<u8>) -> Result<()> {
+    if !slots.is_power_of_two() || slots as usize > MAX_SLOTS {
+        return Err(Error::invalid(format!(
+            "a {name} ring has a power of two of slots up to {MAX_SLOTS}, not {slots}"
+        )));
+    }
+    check_alignment(name, ring, record)
+}
+
+pub(crate) fn check_alignment(name: &str, ring: NonNull<u8>, record: NonNull<u8>) -> Result<()> {
+    for (part, address, alignment) in [("ring", ring, BLOCK), ("doorbell record", record, record::SIZE)] {
+        if !address.addr().get().is_multiple_of(alignment) {
+            return Err(Error::invalid(format!(
+                "the {name} {part} at {address:p} is not aligned to {alignment} bytes"
+            )));
+        }
+    }
+    Ok(())
+}

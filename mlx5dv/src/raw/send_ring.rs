@@ -1,0 +1,378 @@
+//! A send queue's ring.
+
+use std::ptr::NonNull;
+
+use prm_layouts::doorbell::SendDoorbell;
+use prm_layouts::ids::Qpn;
+use prm_layouts::values::{CompletionMode, CqeOpcode, WqeOpcode};
+use prm_layouts::wqe::{ControlOptions, ControlSegment, DataSegment};
+
+use super::completion_ring::Entry;
+use super::send_cursor::{SendCursor, Written, blocks_of};
+use super::send_doorbell::Doorbells;
+use super::tags::{TagTable, Tags};
+use super::{PollError, PostError, scatter};
+use crate::Result;
+use crate::mmio::RegisterKind;
+use crate::request::Request;
+use crate::request::writer::{Segments, UNITS_PER_BLOCK};
+use crate::resource::Owner;
+
+/// A READ or atomic has a control and a remote segment before its data, at least.
+const FIRST_DATA_UNIT: usize = 2;
+const ATOMICS: [WqeOpcode; 4] =
+    [WqeOpcode::ATOMIC_CS, WqeOpcode::ATOMIC_FA, WqeOpcode::ATOMIC_MASKED_CS, WqeOpcode::ATOMIC_MASKED_FA];
+
+/// Where a send queue lies in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct SendRingParts {
+    /// The number of the QP or SQ.
+    pub qpn: Qpn,
+    /// The first of its 64-byte blocks, aligned to one.
+    pub ring: NonNull<u8>,
+    /// How many blocks there are: a power of two, 32,768 at most.
+    pub blocks: u32,
+    /// The largest WQE that the adapter takes, in bytes: `max_wqe_sz_sq`.
+    pub max_wqe_bytes: usize,
+    /// The 8-byte doorbell record, whose second word is the send queue's.
+    pub record: NonNull<u8>,
+    /// The doorbell register; of a write-combining one, the first half.
+    pub register: NonNull<u8>,
+    /// How that register is mapped.
+    pub register_kind: RegisterKind,
+}
+
+/// Writes WQEs to a send queue and rings its doorbell. It never overwrites a WQE that has not completed.
+///
+/// # Lending memory
+///
+/// Posting is `unsafe` because it aims the adapter at memory. Until the request is known to be complete, or
+/// its queue pair is destroyed, the memory that it names must stay allocated and registered; nothing may write
+/// to what the adapter reads; and no reference may exist to what the adapter writes. On a queue with
+/// scatter-to-CQE, the addresses of a receive, READ or atomic must be addresses of this process, as polling
+/// copies to them: not those of device memory or an indirect key. The ring is completed only with CQEs of its own
+/// queue, and does not complete on the completion queue of an Ethernet queue.
+#[derive(Debug)]
+#[repr(align(64))] // Rings of different threads share no cache line.
+pub struct SendRing {
+    cursor: SendCursor,
+    doorbells: Doorbells,
+    tags: Tags,
+    /// The blocks that have completed.
+    tail: u16,
+    /// The doorbell of the last WQE, if it has not been rung. The cursor then knows of no room.
+    staged: Option<u64>,
+    _owner: Option<Owner>,
+}
+
+// SAFETY: the ring alone writes to its memory, and may do so from any thread: every write-combining store is
+// flushed before the call that made it returns.
+unsafe impl Send for SendRing {}
+
+impl SendRing {
+    /// Drives an unused send queue, whoever made it.
+    ///
+    /// # Safety
+    /// The ring, record and register stay valid for as long as the result lives, and nothing else writes to
+    /// the ring, the record's second word or a BlueFlame register. A write-combining register is aligned to
+    /// the size of both its halves, which is a power of two.
+    pub unsafe fn from_raw_parts(parts: SendRingParts) -> Result<Self> {
+        // SAFETY: the caller makes the same promises.
+        unsafe { Self::new(&parts, None) }
+    }
+
+    /// # Safety
+    /// As for [`from_raw_parts`](Self::from_raw_parts); `owner` may be what keeps the memory valid.
+    pub(crate) unsafe fn new(parts: &SendRingParts, owner: Option<Owner>) -> Result<Self> {
+        // SAFETY: the caller makes the same promises.
+        let (doorbells, cursor) = unsafe { Doorbells::with_cursor(parts)? };
+        Ok(Self { cursor, doorbells, tags: Tags::new(parts.blocks), tail: 0, staged: None, _owner: owner })
+    }
+
+    /// Posts one request and rings the doorbell; by BlueFlame, if the ring has such a register. Staged
+    /// requests get a doorbell of their own first.
+    ///
+    /// # Safety
+    /// See [lending memory](Self#lending-memory).
+    #[inline(always)]
+    pub unsafe fn post<Op, D, A>(&mut self, request: Request<Op, D, A>) -> Result<(), PostError>
+    where
+        Op: Segments,
+        D: Segments,
+        A: Segments,
+    {
+        // Where an empty entry saves a whole block, it takes a path of its own. The usual size is then a constant.
+        if request.max_units() % UNITS_PER_BLOCK == 1 && request.data.is_short() {
+            rarely();
+            return self.post_any(request);
+        }
+        self.post_any(request)
+    }
+
+    #[inline(always)]
+    fn post_any<Op: Segments, D: Segments, A: Segments>(
+        &mut self,
+        request: Request<Op, D, A>,
+    ) -> Result<(), PostError> {
+        let Self { cursor, doorbells, tags, tail, staged, .. } = self;
+        let written = cursor.write(
+            &request,
+            #[inline(always)]
+            |cursor| {
+                // A BlueFlame copy must be the only WQE since the last doorbell.
+                if let Some(last) = staged.take() {
+                    doorbells.ring(cursor.head(), last);
+                }
+                *tail
+            },
+        )?;
+        // SAFETY: the WQE starts there.
+        unsafe { tags.table().set_at_word(written.word, request.tag) };
+        doorbells.ring_lone(cursor, written);
+        Ok(())
+    }
+
+    /// Posts all that `fill` pushes under one doorbell. This is the fastest way to post.
+    ///
+    /// What was pushed is posted even if `fill` returns an error, and dropped if it panics.
+    #[inline(always)]
+    pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
+        let (result, last) = self.fill(fill);
+        if let Some(last) = last.or(self.staged) {
+            self.staged = None;
+            self.doorbells.ring(self.cursor.head(), last);
+        }
+        result
+    }
+
+    /// Like [`batch`](Self::batch), but leaves the doorbell to a later call.
+    #[inline(always)]
+    pub fn stage<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
+        let (result, last) = self.fill(fill);
+        self.staged = last.or(self.staged);
+        self.cursor.forget_room();
+        result
+    }
+
+    /// Also returns the doorbell of the last WQE that was pushed.
+    #[inline(always)]
+    fn fill<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> (R, Option<u64>) {
+        let mut batch =
+            SendBatch { cursor: self.cursor, tags: self.tags.table(), tail: &self.tail, last: None };
+        let result = fill(&mut batch);
+        self.cursor.progress = batch.cursor.progress;
+        (result, batch.last)
+    }
+
+    /// Tells the adapter of all staged WQEs. Does nothing if there are none.
+    #[inline(always)]
+    pub fn ring_doorbell(&mut self) {
+        if let Some(last) = self.staged.take() {
+            self.doorbells.ring(self.cursor.head(), last);
+        }
+    }
+
+    /// Takes a CQE of this queue: frees its WQE and all before it, and returns its tag.
+    ///
+    /// A response that arrived in the CQE is copied to the request's memory.
+    #[inline(always)]
+    pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
+        let counter = entry.wqe_counter();
+        if !(Self::is_plain(entry.op_own()) && self.retire(counter)) {
+            self.complete_unusual(entry)?;
+        }
+        Ok(self.tags.get(counter))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_plain(op_own: prm_layouts::cqe::OpOwn) -> bool {
+        op_own.with_owner(false).with_solicited(false)
+            == prm_layouts::cqe::OpOwn::new().with_opcode(CqeOpcode::REQ)
+    }
+
+    #[cold]
+    fn complete_unusual(&mut self, entry: Entry<'_>) -> Result<(), PollError> {
+        let counter = entry.wqe_counter();
+        if !matches!(entry.opcode(), CqeOpcode::REQ | CqeOpcode::REQ_ERR) || !self.retire(counter) {
+            return Err(PollError::Unexpected(*entry));
+        }
+        entry.failure(self.tags.get(counter))?;
+        if let Some(payload) = entry.scattered_room() {
+            let control = self.cursor.control(counter);
+            let units = usize::from(control.ds());
+            // SAFETY: every unit lies in the ring, which the adapter only reads.
+            let segment = |unit| unsafe { self.cursor.unit(counter, unit).cast::<DataSegment>().read() };
+            // The data segments end the WQE, behind whatever its transport has put there. An atomic has one.
+            let size = |unit| segment(unit).byte_count() as usize;
+            let is_read = control.opcode() == WqeOpcode::RDMA_READ;
+            let len = if is_read { entry.byte_cnt() as usize } else { size(units.saturating_sub(1)) };
+            let (mut first, mut covered) = (units, 0);
+            while covered < len && first > FIRST_DATA_UNIT {
+                first -= 1;
+                covered += size(first);
+            }
+            // Any other request's memory is not the adapter's to write, whatever a CQE says.
+            let has_reply = is_read || ATOMICS.contains(&control.opcode());
+            let payload = payload.get(..len).filter(|_| has_reply && covered == len);
+            // SAFETY: the request was outstanding until now, so its memory is still lent.
+            unsafe { scatter::copy(payload, (first..units).map(segment), entry)? };
+        }
+        Ok(())
+    }
+
+    /// Frees the WQE that starts at `counter` and all before it, if it is outstanding.
+    #[inline(always)]
+    pub(super) fn retire(&mut self, counter: u16) -> bool {
+        // The WQE still lies in the ring, so its size needs no table.
+        let blocks = blocks_of(self.cursor.control(counter).ds().into());
+        let done = usize::from(counter.wrapping_sub(self.tail)) + blocks;
+        let is_outstanding = done.wrapping_sub(1) < self.cursor.head().wrapping_sub(self.tail).into();
+        if is_outstanding {
+            self.tail = counter.wrapping_add(blocks as u16);
+        }
+        is_outstanding
+    }
+
+    #[inline(always)]
+    pub(super) fn tags(&mut self) -> &mut Tags {
+        &mut self.tags
+    }
+
+    /// Forgets all WQEs and zeroes the record, as a queue needs that has been moved to the reset state.
+    ///
+    /// # Safety
+    /// The adapter is not using the ring.
+    pub unsafe fn reset(&mut self) {
+        self.cursor.reset();
+        (self.tail, self.staged) = (0, None);
+        self.doorbells.record.publish(0);
+    }
+
+    /// The free blocks. Most requests take one.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.cursor.room(self.tail)
+    }
+
+    /// The `wqe_index` of the next WQE.
+    #[inline(always)]
+    pub fn next_index(&self) -> u16 {
+        self.cursor.head()
+    }
+
+    /// Where the ring, its doorbell record and its register are.
+    pub fn parts(&self) -> SendRingParts {
+        let address = |pointer: *mut u8| NonNull::new(pointer).unwrap_or(NonNull::dangling());
+        let record = self.doorbells.record.address().as_ptr().cast::<u8>();
+        SendRingParts {
+            qpn: self.cursor.qpn(),
+            ring: address(self.cursor.unit(0, 0)),
+            blocks: self.cursor.blocks().into(),
+            max_wqe_bytes: self.cursor.max_units * prm_layouts::wqe::UNIT,
+            record: address(record.wrapping_sub(prm_layouts::doorbell::record::SEND)),
+            register: address(self.doorbells.register.address()),
+            register_kind: self.doorbells.register.kind(),
+        }
+    }
+}
+
+/// Marks a path that is seldom taken.
+#[cold]
+fn rarely() {}
+
+/// Requests that will share one doorbell. See [`SendRing::batch`].
+#[derive(Debug)]
+pub struct SendBatch<'ring> {
+    cursor: SendCursor,
+    tags: TagTable<'ring>,
+    tail: &'ring u16,
+    last: Option<u64>,
+}
+
+impl SendBatch<'_> {
+    /// Writes a request's WQE.
+    ///
+    /// # Safety
+    /// See [lending memory](SendRing#lending-memory).
+    #[inline(always)]
+    pub unsafe fn push<Op, D, A>(&mut self, request: Request<Op, D, A>) -> Result<(), PostError>
+    where
+        Op: Segments,
+        D: Segments,
+        A: Segments,
+    {
+        let written = self.cursor.write(&request, |_| *self.tail)?;
+        self.note(written, request.tag);
+        Ok(())
+    }
+
+    /// Writes a WQE exactly as given. Its index, queue number and size are the caller's to get right, or wrong.
+    ///
+    /// # Safety
+    /// See [lending memory](SendRing#lending-memory). The adapter goes by `control.ds()`, so it may read a
+    /// WQE that differs from the bytes given; the promise covers whatever it then finds.
+    pub unsafe fn push_bytes(
+        &mut self,
+        tag: u64,
+        control: &ControlSegment,
+        rest: &[u8],
+    ) -> Result<(), PostError> {
+        let written = self.cursor.write_bytes(control, rest, *self.tail)?;
+        self.note(written, tag);
+        Ok(())
+    }
+
+    /// Where a WQE of a size that is not known yet can be written in place, and the most units that it can have.
+    #[inline(always)]
+    pub(crate) fn open_wqe(&mut self) -> Result<(*mut u8, usize), PostError> {
+        self.cursor.open(*self.tail)
+    }
+
+    /// Ends such a WQE, unsignalled.
+    ///
+    /// # Safety
+    /// Nothing has been pushed since [`open_wqe`](Self::open_wqe), which found that many units. See also
+    /// [lending memory](SendRing#lending-memory).
+    #[inline(always)]
+    pub(crate) unsafe fn close_wqe(&mut self, opcode: WqeOpcode, units: usize, tag: u64) {
+        // SAFETY: the caller makes the same promise.
+        let written = unsafe { self.cursor.close(opcode, units) };
+        self.note(written, tag);
+    }
+
+    /// Makes the last WQE of the batch ask for a CQE.
+    #[inline(always)]
+    pub(crate) fn signal_last(&mut self) {
+        if let Some(doorbell) = self.last {
+            let wqe = self.cursor.unit(SendDoorbell::from_bits(u64::from_be(doorbell)).wqe_index(), 0);
+            let signalled =
+                ControlOptions::new().with_completion_mode(CompletionMode::ALWAYS).into_bits().to_be();
+            // SAFETY: the options are the WQE's second word, and the adapter does not know of it yet.
+            unsafe { *wqe.cast::<u64>().add(1) |= signalled };
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn max_units(&self) -> usize {
+        self.cursor.max_units
+    }
+
+    #[inline(always)]
+    fn note(&mut self, written: Written, tag: u64) {
+        // SAFETY: the WQE starts there.
+        unsafe { self.tags.set_at_word(written.word, tag) };
+        self.last = Some(written.doorbell);
+    }
+
+    /// The free blocks. Most requests take one.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.cursor.room(*self.tail)
+    }
+
+    /// The `wqe_index` of the next WQE.
+    #[inline(always)]
+    pub fn next_index(&self) -> u16 {
+        self.cursor.head()
+    }
+}

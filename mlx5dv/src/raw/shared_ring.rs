@@ -1,0 +1,123 @@
+//! A shared receive queue's ring.
+
+use prm_layouts::values::{CqeFormat, CqeOpcode};
+
+use super::shared_cursor::SharedCursor;
+use super::{Entry, PollError, PostError, ReceiveRingParts, is_receive, scatter};
+use crate::resource::Owner;
+use crate::{Result, Sge};
+
+/// Writes WQEs to a shared receive queue that is a linked list. They complete in any order, on the completion
+/// queues of those who share it.
+///
+/// Posting is `unsafe` for the same reasons as [on a send ring](super::SendRing#lending-memory).
+#[derive(Debug)]
+#[repr(align(64))] // Rings of different threads share no cache line.
+pub struct SharedRing {
+    cursor: SharedCursor,
+    /// Of the WQEs that are outstanding.
+    tags: Box<[Option<u64>]>,
+    _owner: Option<Owner>,
+}
+
+// SAFETY: the ring alone writes to its memory, and may do so from any thread.
+unsafe impl Send for SharedRing {}
+
+impl SharedRing {
+    /// Drives an unused shared queue, whoever made it, and links its WQEs. The stride includes each WQE's
+    /// header of 16 bytes, and one slot always stays free.
+    ///
+    /// # Safety
+    /// The ring and record stay valid for as long as the result lives, and nothing else writes to the ring or
+    /// the record's first word.
+    pub unsafe fn from_raw_parts(parts: ReceiveRingParts) -> Result<Self> {
+        // SAFETY: the caller makes the same promises.
+        Ok(Self::new(unsafe { SharedCursor::new(parts)? }, None))
+    }
+
+    pub(super) fn new(cursor: SharedCursor, owner: Option<Owner>) -> Self {
+        Self { tags: vec![None; cursor.parts().slots as usize].into(), cursor, _owner: owner }
+    }
+
+    /// Posts one receive.
+    ///
+    /// # Safety
+    /// See [lending memory](super::SendRing#lending-memory).
+    #[inline]
+    pub unsafe fn post(&mut self, tag: u64, sge: Sge) -> Result<(), PostError> {
+        // SAFETY: the caller makes the same promises.
+        self.batch(|batch| unsafe { batch.push(tag, sge) })
+    }
+
+    /// Posts all that `fill` pushes with one store to the doorbell record, even if it returns an error.
+    #[inline]
+    pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SharedBatch<'_>) -> R) -> R {
+        let result = fill(&mut SharedBatch(self));
+        self.cursor.publish();
+        result
+    }
+
+    /// Takes a receive's CQE of any queue that shares this ring: frees its WQE, and returns its tag.
+    ///
+    /// A message that arrived in the CQE is copied to the posted memory.
+    #[inline]
+    pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
+        let index = entry.wqe_counter();
+        let is_ours = (is_receive(entry.opcode()) || entry.opcode() == CqeOpcode::RESP_ERR)
+            && entry.cqe_format() != CqeFormat::COMPRESSED;
+        let tag = self.tags.get_mut(usize::from(index)).filter(|_| is_ours).and_then(Option::take);
+        let tag = tag.ok_or_else(|| PollError::Unexpected(*entry))?;
+        self.cursor.give_back(index);
+        entry.failure(tag)?;
+        if let Some(payload) = entry.scattered_room() {
+            let payload = payload.get(..entry.byte_cnt() as usize);
+            // SAFETY: the receive was outstanding until now, so its memory is still lent.
+            unsafe { scatter::copy(payload, self.cursor.segments(index), entry)? };
+        }
+        Ok(tag)
+    }
+
+    /// The receives that can still be posted.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.cursor.room()
+    }
+
+    /// Where the ring and its doorbell record are.
+    pub fn parts(&self) -> ReceiveRingParts {
+        self.cursor.parts()
+    }
+}
+
+/// Receives that are handed to the adapter together. See [`SharedRing::batch`].
+#[derive(Debug)]
+pub struct SharedBatch<'ring>(&'ring mut SharedRing);
+
+impl SharedBatch<'_> {
+    /// Writes a receive into one range of memory.
+    ///
+    /// # Safety
+    /// See [lending memory](super::SendRing#lending-memory).
+    #[inline]
+    pub unsafe fn push(&mut self, tag: u64, sge: Sge) -> Result<(), PostError> {
+        // SAFETY: the caller makes the same promises.
+        unsafe { self.push_list(tag, &[sge]) }
+    }
+
+    /// Writes a receive that is scattered over `sges`.
+    ///
+    /// # Safety
+    /// See [lending memory](super::SendRing#lending-memory).
+    #[inline]
+    pub unsafe fn push_list(&mut self, tag: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let index = self.0.cursor.write(sges.iter().filter(|sge| !sge.is_empty()).map(Sge::segment))?;
+        self.0.tags[usize::from(index)] = Some(tag);
+        Ok(())
+    }
+
+    /// The receives that can still be pushed.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.0.room()
+    }
+}

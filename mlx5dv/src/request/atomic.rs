@@ -1,0 +1,141 @@
+//! Atomic requests. The target is an aligned integer in the byte order of the peer's host.
+
+use prm_layouts::values::WqeOpcode;
+use prm_layouts::wqe::{AtomicSegment, MaskedAtomic32Segment, masked_atomic_opmod};
+
+use super::writer::{Segments, Writer};
+use super::{AtomicReply, Operation, Remote, Request};
+
+/// An atomic operation on a `T`.
+#[derive(Clone, Copy, Debug)]
+pub struct Atomic<T> {
+    target: Remote,
+    /// What is stored or added.
+    operand: T,
+    /// What is compared, or the field boundaries of a masked fetch-add.
+    compare: T,
+    /// The swap and compare masks of a masked compare-swap.
+    masks: Option<(T, T)>,
+}
+
+/// A value of which only some bits count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Masked<T> {
+    /// The value.
+    pub value: T,
+    /// The bits that count.
+    pub mask: T,
+}
+
+/// The integers that masked atomics work on: `u32` and `u64`.
+pub trait AtomicOperand: Copy + Default + sealed::Operands {}
+
+impl AtomicOperand for u32 {}
+impl AtomicOperand for u64 {}
+
+mod sealed {
+    use super::{Atomic, Writer};
+
+    pub trait Operands: Sized {
+        fn units(atomic: &Atomic<Self>) -> usize;
+        fn write(atomic: &Atomic<Self>, writer: &mut Writer);
+    }
+}
+
+impl sealed::Operands for u32 {
+    #[inline(always)]
+    fn units(_: &Atomic<Self>) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn write(atomic: &Atomic<Self>, writer: &mut Writer) {
+        let (swap_mask, compare_mask) = atomic.masks.unwrap_or_default();
+        let mut segment = MaskedAtomic32Segment::default();
+        segment.set_swap_add(atomic.operand).set_compare(atomic.compare);
+        writer.put(*segment.set_swap_mask(swap_mask).set_compare_mask(compare_mask));
+    }
+}
+
+impl sealed::Operands for u64 {
+    #[inline(always)]
+    fn units(atomic: &Atomic<Self>) -> usize {
+        1 + usize::from(atomic.masks.is_some())
+    }
+
+    #[inline(always)]
+    fn write(atomic: &Atomic<Self>, writer: &mut Writer) {
+        let segment =
+            |(swap_add, compare)| *AtomicSegment::default().set_swap_add(swap_add).set_compare(compare);
+        writer.put(segment((atomic.operand, atomic.compare)));
+        if let Some(masks) = atomic.masks {
+            writer.put(segment(masks));
+        }
+    }
+}
+
+impl<T: AtomicOperand> Segments for Atomic<T> {
+    #[inline(always)]
+    fn max_units(&self) -> usize {
+        1 + T::units(self)
+    }
+
+    #[inline(always)]
+    fn write(&self, writer: &mut Writer) {
+        writer.put(self.target.segment());
+        T::write(self, writer);
+    }
+}
+
+impl<T: AtomicOperand> Operation for Atomic<T> {
+    const ATOMIC_BYTES: u8 = size_of::<T>() as u8;
+}
+
+impl<D: AtomicReply> Request<Atomic<u64>, D> {
+    /// Stores `new` at `target` if it holds `expected`. The old value goes to `reply`.
+    #[inline(always)]
+    pub fn compare_swap(reply: D, target: impl Into<Remote>, expected: u64, new: u64) -> Self {
+        let op = Atomic { target: target.into(), operand: new, compare: expected, masks: None };
+        Self::atomic(WqeOpcode::ATOMIC_CS, 0, op, reply)
+    }
+
+    /// Adds `addend` to `target`, wrapping. The old value goes to `reply`.
+    #[inline(always)]
+    pub fn fetch_add(reply: D, target: impl Into<Remote>, addend: u64) -> Self {
+        let op = Atomic { target: target.into(), operand: addend, compare: 0, masks: None };
+        Self::atomic(WqeOpcode::ATOMIC_FA, 0, op, reply)
+    }
+}
+
+impl<T: AtomicOperand, D: AtomicReply> Request<Atomic<T>, D> {
+    /// Stores the chosen bits of `new` at `target` if the chosen bits of `expected` match. The old value goes
+    /// to `reply`. With an empty compare mask this is a swap, an AND or an OR.
+    ///
+    /// The adapter must [offer](crate::Device::atomics) masked atomics of this size.
+    #[inline(always)]
+    pub fn masked_compare_swap(
+        reply: D,
+        target: impl Into<Remote>,
+        expected: Masked<T>,
+        new: Masked<T>,
+    ) -> Self {
+        let masks = Some((new.mask, expected.mask));
+        let op = Atomic { target: target.into(), operand: new.value, compare: expected.value, masks };
+        Self::atomic(WqeOpcode::ATOMIC_MASKED_CS, masked_atomic_opmod(size_of::<T>()), op, reply)
+    }
+
+    /// Adds `addend` to `target` as separate fields: no carry leaves a bit that is set in `boundaries`. The old
+    /// value goes to `reply`. With every bit set this is an XOR.
+    ///
+    /// The adapter must [offer](crate::Device::atomics) masked atomics of this size.
+    #[inline(always)]
+    pub fn masked_fetch_add(reply: D, target: impl Into<Remote>, addend: T, boundaries: T) -> Self {
+        let op = Atomic { target: target.into(), operand: addend, compare: boundaries, masks: None };
+        Self::atomic(WqeOpcode::ATOMIC_MASKED_FA, masked_atomic_opmod(size_of::<T>()), op, reply)
+    }
+
+    #[inline(always)]
+    fn atomic(opcode: WqeOpcode, opmod: u8, op: Atomic<T>, reply: D) -> Self {
+        Self { opmod, ..Self::of(opcode, op, reply.for_reply(Atomic::<T>::ATOMIC_BYTES)) }
+    }
+}

@@ -1,0 +1,270 @@
+//! Work requests. The [safe queues](crate::RcQp) and the [raw rings](crate::raw::SendRing) take the same ones.
+
+mod atomic;
+pub(crate) mod frame;
+mod local;
+mod remote;
+pub(crate) mod writer;
+
+pub use atomic::{AtomicOperand, Masked};
+pub use local::{AtomicReply, Destination, Inline, Payload, Sge};
+pub use remote::{Remote, RemoteRegion};
+
+use prm_layouts::ids::MemoryKey;
+use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
+use prm_layouts::wqe::ControlOptions;
+use writer::{Segments, Writer};
+use zerocopy::{Immutable, IntoBytes};
+
+/// The kinds of [`Request`]. They keep a modifier off an operation that cannot take it.
+pub mod op {
+    use super::Remote;
+
+    /// A SEND.
+    #[derive(Clone, Copy, Debug)]
+    #[non_exhaustive]
+    pub struct Send;
+
+    /// An RDMA WRITE.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Write(pub(super) Remote);
+
+    /// An RDMA READ.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Read(pub(super) Remote);
+
+    pub use super::atomic::Atomic;
+    pub use super::frame::Frame;
+
+    /// A WQE that does nothing but complete.
+    #[derive(Clone, Copy, Debug)]
+    #[non_exhaustive]
+    pub struct Nop;
+
+    /// Any opcode with any segments, for the raw rings.
+    #[derive(Clone, Copy, Debug)]
+    #[non_exhaustive]
+    pub struct Custom;
+}
+
+/// An operation whose effect on memory the library knows, so that a safe queue can take it.
+pub trait Operation: Segments {
+    /// The size of the value that an atomic operation returns; 0 for any other.
+    #[doc(hidden)]
+    const ATOMIC_BYTES: u8 = 0;
+}
+
+impl Operation for op::Send {}
+impl Operation for op::Write {}
+impl Operation for op::Read {}
+impl Operation for op::Nop {}
+
+/// One entry for a send queue: an operation `Op`, its local data `D`, and on some transports an address `A`.
+///
+/// A request is a plain value that the compiler takes apart: building and posting one costs no more than
+/// writing its WQE by hand. It asks for a completion unless it is made [`unsignalled`](Self::unsignalled).
+#[derive(Clone, Copy, Debug)]
+#[must_use = "a request does nothing until it is posted"]
+pub struct Request<Op, D, A = ()> {
+    pub(crate) opcode: WqeOpcode,
+    pub(crate) opmod: u8,
+    pub(crate) options: ControlOptions,
+    pub(crate) tag: u64,
+    pub(crate) address: A,
+    pub(crate) op: Op,
+    pub(crate) data: D,
+}
+
+impl<Op, D> Request<Op, D> {
+    #[inline(always)]
+    fn of(opcode: WqeOpcode, op: Op, data: D) -> Self {
+        let options = ControlOptions::new().with_completion_mode(CompletionMode::ALWAYS);
+        Self { opcode, opmod: 0, options, tag: 0, address: (), op, data }
+    }
+
+    /// Puts the segments that a transport needs, such as an address vector, behind the control segment.
+    #[inline(always)]
+    pub(crate) fn with_address<A>(self, address: A) -> Request<Op, D, A> {
+        let Self { opcode, opmod, options, tag, address: (), op, data } = self;
+        Request { opcode, opmod, options, tag, address, op, data }
+    }
+}
+
+impl<D: Payload> Request<op::Send, D> {
+    /// Sends `data` to the peer's next posted receive.
+    #[inline(always)]
+    pub fn send(data: D) -> Self {
+        Self::of(WqeOpcode::SEND, op::Send, data)
+    }
+}
+
+impl<D, A> Request<op::Send, D, A> {
+    /// Also delivers `value` in the peer's completion. Replaces any key to invalidate.
+    #[inline(always)]
+    pub fn with_immediate(self, value: u32) -> Self {
+        Self { opcode: WqeOpcode::SEND_IMM, options: self.options.with_imm(value), ..self }
+    }
+
+    /// Also invalidates the peer's `key`, which must allow that. Replaces any immediate value.
+    #[inline(always)]
+    pub fn with_invalidate(self, key: MemoryKey) -> Self {
+        Self { opcode: WqeOpcode::SEND_INVAL, options: self.options.with_imm(key.get()), ..self }
+    }
+}
+
+impl<D: Payload> Request<op::Write, D> {
+    /// Writes `data` to the peer's memory.
+    #[inline(always)]
+    pub fn write(data: D, to: impl Into<Remote>) -> Self {
+        Self::of(WqeOpcode::RDMA_WRITE, op::Write(to.into()), data)
+    }
+}
+
+impl<D, A> Request<op::Write, D, A> {
+    /// Also delivers `value` in a completion of the peer, which uses up one of its receives.
+    #[inline(always)]
+    pub fn with_immediate(self, value: u32) -> Self {
+        Self { opcode: WqeOpcode::RDMA_WRITE_IMM, options: self.options.with_imm(value), ..self }
+    }
+}
+
+impl<D: Destination> Request<op::Read, D> {
+    /// Reads as many bytes of the peer's memory as `into` is long. A buffer from
+    /// [`Pool::take`](crate::Pool::take) is empty and reads nothing: use [`take_len`](crate::Pool::take_len).
+    #[inline(always)]
+    pub fn read(into: D, from: impl Into<Remote>) -> Self {
+        Self::of(WqeOpcode::RDMA_READ, op::Read(from.into()), into)
+    }
+}
+
+impl Request<op::Nop, ()> {
+    /// Does nothing. Its completion shows that all earlier requests are done.
+    #[inline(always)]
+    pub fn nop() -> Self {
+        Self::of(WqeOpcode::NOP, op::Nop, ())
+    }
+}
+
+impl Request<op::Custom, ()> {
+    /// A control segment of any opcode, to which [`segment`](Self::segment) adds the rest. The ring fills in
+    /// the index, the queue number and the size.
+    #[inline(always)]
+    pub fn custom(opcode: WqeOpcode, opmod: u8) -> Self {
+        Self { opmod, ..Self::of(opcode, op::Custom, ()) }
+    }
+}
+
+impl<D> Request<op::Custom, D> {
+    /// Appends a layout of [`prm_layouts::wqe`], or any bytes, padded with zeros to a multiple of 16.
+    #[inline(always)]
+    pub fn segment<S: IntoBytes + Immutable + ?Sized>(
+        self,
+        segment: &S,
+    ) -> Request<op::Custom, (D, Bytes<'_>)> {
+        let Self { opcode, opmod, options, tag, address, op, data } = self;
+        Request { opcode, opmod, options, tag, address, op, data: (data, Bytes(segment.as_bytes())) }
+    }
+
+    /// Replaces the second half of the control segment.
+    #[inline(always)]
+    pub fn with_options(self, options: ControlOptions) -> Self {
+        Self { options, ..self }
+    }
+}
+
+impl<Op, D, A> Request<Op, D, A> {
+    /// Sets the number that comes back with the completion. It is 0 otherwise.
+    #[inline(always)]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Asks for no CQE. The request is known to be done when a later one completes.
+    #[inline(always)]
+    pub fn unsignalled(self) -> Self {
+        self.signalled(false)
+    }
+
+    /// Chooses at run time whether to ask for a CQE.
+    #[inline(always)]
+    pub fn signalled(self, is_signalled: bool) -> Self {
+        let mode = if is_signalled { CompletionMode::ALWAYS } else { CompletionMode::ON_ERROR };
+        Self { options: self.options.with_completion_mode(mode), ..self }
+    }
+
+    /// Wakes a peer that sleeps until a solicited completion.
+    #[inline(always)]
+    pub fn solicited(self) -> Self {
+        Self { options: self.options.with_solicited(true), ..self }
+    }
+
+    /// Holds the request back until earlier READs and atomics have completed.
+    #[inline(always)]
+    pub fn fenced(self) -> Self {
+        Self { options: self.options.with_fence_mode(FenceMode::READS), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn without_address(self) -> Request<Op, D> {
+        let Self { opcode, opmod, options, tag, op, data, .. } = self;
+        Request { opcode, opmod, options, tag, address: (), op, data }
+    }
+
+    /// Takes back the local data, as after a refusal.
+    pub fn into_data(self) -> D {
+        self.data
+    }
+}
+
+impl<Op: Segments, D: Segments, A: Segments> Request<Op, D, A> {
+    /// The most units that the WQE can take, with its control segment.
+    #[inline(always)]
+    pub(crate) fn max_units(&self) -> usize {
+        self.data.max_units().saturating_add(1 + self.address.max_units() + self.op.max_units())
+    }
+
+    #[inline(always)]
+    pub(crate) fn write_segments(&self, writer: &mut Writer) {
+        self.address.write(writer);
+        self.op.write(writer);
+        self.data.write(writer);
+    }
+}
+
+/// Segments of a [custom](Request::custom) request, as bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes<'a>(pub(crate) &'a [u8]);
+
+macro_rules! without_segments {
+    ($($Type:ty),*) => {$(
+        impl Segments for $Type {
+            #[inline(always)]
+            fn max_units(&self) -> usize {
+                0
+            }
+
+            #[inline(always)]
+            fn write(&self, _: &mut Writer) {}
+        }
+    )*};
+}
+
+without_segments!((), op::Send, op::Nop, op::Custom);
+
+macro_rules! with_remote_segment {
+    ($($Type:ty),*) => {$(
+        impl Segments for $Type {
+            #[inline(always)]
+            fn max_units(&self) -> usize {
+                1
+            }
+
+            #[inline(always)]
+            fn write(&self, writer: &mut Writer) {
+                writer.put(self.0.segment());
+            }
+        }
+    )*};
+}
+
+with_remote_segment!(op::Write, op::Read);

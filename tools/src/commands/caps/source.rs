@@ -1,0 +1,83 @@
+//! Where capabilities come from: a device, a snapshot or a raw reply.
+
+use std::path::Path;
+
+use devx_cmds::caps::{AdapterIdentity, Capabilities, MAX_FILE_BYTES, Mode, Page, Snapshot};
+use mlx5dv::Device;
+use serde_json::{Value, json};
+
+use crate::failure::Outcome;
+use crate::files;
+use crate::output::{FAINT, HEADING, NOTABLE, note, paint};
+
+pub(super) struct Source {
+    pub(super) snapshot: Snapshot,
+    file: Option<String>,
+}
+
+impl Source {
+    pub(super) fn from_device(name: &str) -> Outcome<Self> {
+        let device = Device::open(name)?;
+        let (attributes, mut adapter) = (device.attributes().clone(), AdapterIdentity::default());
+        (adapter.device, adapter.emulated, adapter.part_id) =
+            (attributes.name, device.is_emulated(), attributes.part_id);
+        (adapter.firmware_version, adapter.board_id) = (attributes.firmware_version, attributes.board_id);
+        if let Err(error) = device.check_devx() {
+            note(format_args!("{}; `devx doctor` says more", error.message()));
+        }
+        Ok(Self { snapshot: Snapshot::new(adapter, Capabilities::query_all(&device)?), file: None })
+    }
+
+    /// A raw reply is read as the one page in `pages`.
+    pub(super) fn from_file(path: &Path, pages: &[Page], mode: Mode) -> Outcome<Self> {
+        let input = files::read(path, MAX_FILE_BYTES)?;
+        let snapshot = match pages.split_first() {
+            _ if input.is_empty() => return Err(files::unreadable(path, "it is empty")),
+            _ if Snapshot::is_snapshot(&input) => Snapshot::from_json(&input),
+            Some((&page, others)) if others.iter().all(|&other| other == page) => {
+                Capabilities::from_reply(&input, page, mode)
+                    .map(|caps| Snapshot::new(AdapterIdentity::default(), caps))
+            }
+            _ => {
+                let cure = "this is not a snapshot; if it is a raw reply, name the one page that it holds, such as `general`";
+                return Err(files::unreadable(path, cure));
+            }
+        };
+        Ok(Self {
+            snapshot: snapshot.map_err(|error| files::unreadable(path, error))?,
+            file: Some(files::name(path)),
+        })
+    }
+
+    pub(super) fn caps(&self) -> &Capabilities {
+        &self.snapshot.capabilities
+    }
+
+    /// A raw reply does not say which adapter sent it.
+    fn adapter(&self) -> Option<&AdapterIdentity> {
+        Some(&self.snapshot.adapter).filter(|adapter| !adapter.device.is_empty())
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.file.as_ref().unwrap_or(&self.snapshot.adapter.device)
+    }
+
+    pub(super) fn heading(&self) -> String {
+        let name = paint(HEADING, self.name());
+        let Some(adapter) = self.adapter() else { return format!("{name}  {}", paint(FAINT, "a raw reply")) };
+        let saved =
+            if self.file.is_some() { format!("snapshot of {}, ", adapter.device) } else { String::new() };
+        let AdapterIdentity { part_id, firmware_version, board_id, .. } = adapter;
+        let about = format!("{saved}part {part_id:#x}, firmware {firmware_version}, board {board_id}");
+        let emulated = if adapter.emulated { paint(NOTABLE, " (emulated)") } else { String::new() };
+        format!("{name}{emulated}  {}", paint(FAINT, about))
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let mut document = self.adapter().map_or_else(|| json!({}), |adapter| json!(adapter));
+        if let Some(file) = &self.file {
+            document["file"] = json!(file);
+        }
+        document
+    }
+}

@@ -1,0 +1,143 @@
+//! `devx emu serve`: the emulated adapter as a PCI device for a virtual machine.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use devx_emulator::pci::{Executed, ServeError, Server};
+use devx_emulator::{Config, syndrome_reason};
+use prm_layouts::values::Status;
+use serde_json::json;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::Globals;
+use crate::failure::{Failure, Outcome};
+use crate::output::note;
+
+/// Run the emulated adapter for other programs
+#[derive(Debug, Args)]
+#[command(disable_help_subcommand = true, after_help = "Example:\n  devx emu serve --socket adapter.sock")]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    Serve(Serve),
+}
+
+/// Serve the adapter to one virtual machine over vfio-user, until it disconnects
+#[derive(Debug, Args)]
+#[command(after_help = r#"Example:
+  devx -d emu:cx6dx emu serve --socket adapter.sock
+
+QEMU 10.1 or later attaches it with these options; the memory must be shared:
+  -object memory-backend-memfd,id=ram,size=2G,share=on -machine q35,memory-backend=ram -m 2G
+  -device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"adapter.sock"}}'"#)]
+struct Serve {
+    /// The Unix socket to make
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    /// Show each command, failed request and dropped packet on stderr, one a line
+    #[arg(long)]
+    log_commands: bool,
+    /// Write each command to FILE as a line of JSON, before the driver sees its reply
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+}
+
+impl Arguments {
+    pub(crate) fn run(self, globals: &Globals) -> Outcome {
+        let Action::Serve(serve) = self.action;
+        serve.run(globals)
+    }
+}
+
+impl Serve {
+    fn run(self, globals: &Globals) -> Outcome {
+        let config = configuration(globals.device.as_deref().unwrap_or("emu"))?;
+        let server = Server::bind(&self.socket, &config).map_err(|error| match error {
+            ServeError::Connection(_) => Failure::device(error),
+            _ => Failure::usage(error),
+        })?;
+        let mut record = self.record.as_deref().map(Record::create).transpose()?;
+        if !globals.trace {
+            show_mishaps(self.log_commands);
+        }
+        note(format_args!("the emulated adapter waits for a virtual machine at {}", self.socket.display()));
+        let served = server.serve(|command| {
+            if self.log_commands {
+                // Nobody is left to tell if stderr is gone.
+                let _ = io::stderr().write_all(summary(&command).as_bytes());
+            }
+            if let Some(record) = &mut record {
+                record.add(&command);
+            }
+        });
+        served.map_err(Failure::device)?;
+        record.map_or(Ok(()), |record| record.outcome)
+    }
+}
+
+fn configuration(device: &str) -> Outcome<Config> {
+    match device.trim().strip_prefix("emu").map(|rest| (rest, rest.strip_prefix([':', ',']))) {
+        Some(("", _)) => Ok(Config::default()),
+        Some((_, Some(options))) => options.parse().map_err(Failure::usage),
+        _ => Err(Failure::usage(format_args!(
+            "only an emulated adapter can be served, not {device:?}: use -d emu[:PROFILE][,key=value...]"
+        ))),
+    }
+}
+
+/// Shows the emulator's warnings, and with `faults` all that hardware would drop in silence.
+fn show_mishaps(faults: bool) {
+    let level = if faults { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(LevelFilter::WARN).with_target("devx_emulator::fault", level);
+    let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
+    let lines = lines.log_internal_errors(false).with_writer(io::stderr);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+}
+
+fn summary(command: &Executed<'_>) -> String {
+    let verdict = match command.status {
+        Status::OK => "OK".to_owned(),
+        status => format!("{status}, {}", syndrome_reason(command.syndrome).unwrap_or_default()),
+    };
+    format!("{} uid {}: {verdict}\n", command.opcode, command.uid)
+}
+
+/// The file of `--record`. The guest goes on if it cannot be written, and the run then ends in an error.
+struct Record<'a> {
+    path: &'a Path,
+    file: File,
+    outcome: Outcome,
+}
+
+impl<'a> Record<'a> {
+    fn create(path: &'a Path) -> Outcome<Self> {
+        let file = File::create(path).map_err(|error| unwritable(path, &error))?;
+        Ok(Self { path, file, outcome: Ok(()) })
+    }
+
+    fn add(&mut self, command: &Executed<'_>) {
+        if self.outcome.is_ok() {
+            let line = json!({
+                "opcode": command.opcode.to_string(),
+                "uid": command.uid,
+                "status": command.status.to_string(),
+                "objects": command.objects,
+                "input": hex::encode(command.input),
+                "output": hex::encode(command.output),
+            });
+            let written = self.file.write_all(format!("{line}\n").as_bytes());
+            self.outcome = written.map_err(|error| unwritable(self.path, &error));
+        }
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Failure {
+    Failure::usage(format_args!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,201 @@
+//! `devx rss watch`: spreads matching traffic over queues, and shows what each gets.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{ArgGroup, Args};
+use mlx5dv::ethernet::{DropCounter, Filter, IndirectionTable, Mac, Priority, Protocol, ReceiveQueue, Rss};
+use mlx5dv::{Device, Pd};
+use prm_layouts::ifc::QueryNicVportContextIn;
+
+use super::Spread;
+use super::capture::{BUFFERS, Capture};
+use super::report::{Live, Report};
+use crate::failure::{Failure, Outcome};
+use crate::numbers::within;
+use crate::output::{Output, note};
+use crate::watch::Interrupt;
+use crate::{Globals, files};
+
+const REDRAW: Duration = Duration::from_millis(200);
+/// How long the queues must stay empty before it sleeps, and for how long it then does.
+const DOZE: Duration = Duration::from_micros(200);
+
+/// Spread matching traffic over queues, and count what each gets
+///
+/// The kernel does not get those packets meanwhile. It needs CAP_NET_RAW.
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("filter").required(true), after_help = "\
+Examples:
+  devx -d eth2 rss watch --queues 8 --udp-port 5000 --duration 60
+  devx -d emu:replay=traffic.pcap rss watch --all --count 20")]
+pub(super) struct Arguments {
+    /// Take UDP to this port, over IPv4 and IPv6
+    #[arg(long, group = "filter", value_name = "N", value_parser = within::<u16>(0..=u16::MAX.into()))]
+    udp_port: Option<u16>,
+    /// Take TCP to this port, over IPv4 and IPv6
+    #[arg(long, group = "filter", value_name = "N", value_parser = within::<u16>(0..=u16::MAX.into()))]
+    tcp_port: Option<u16>,
+    /// Take frames to this Ethernet address
+    #[arg(long, group = "filter")]
+    mac: Option<Mac>,
+    /// Take every frame
+    #[arg(long, group = "filter")]
+    all: bool,
+    #[command(flatten)]
+    spread: Spread,
+    /// Stop after this many packets, and list them
+    #[arg(long, value_name = "N", value_parser = within::<usize>(1..=1 << 20))]
+    count: Option<usize>,
+    /// Stop after this long, or when a replay ends
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    duration: Duration,
+    /// Save the packets as a pcap file
+    #[arg(short, long, visible_alias = "pcap", value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Go ahead on an interface that has an IP address or belongs to a bond or bridge
+    #[arg(long)]
+    steal: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim().trim_end_matches('s').parse().ok();
+    let duration = number.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
+}
+
+impl Arguments {
+    pub(super) fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
+        self.spread.config()?;
+        if self.write.as_deref().is_some_and(files::is_standard) {
+            return Err(Failure::usage("--write needs a file, as the counts go to standard output"));
+        }
+        let device = self.open(globals)?;
+        let report = match &self.write {
+            Some(path) => files::save_with(path, |file| self.watch(&device, Some(file)))?,
+            None => self.watch(&device, None)?,
+        };
+        if globals.json {
+            out.json(&report.json(device.attributes()))?;
+        } else {
+            report.print(device.attributes(), out)?;
+        }
+        let listed = report.listed.map(|listed| listed.len());
+        match (
+            report.replay.and_then(|replay| replay.error.map(|error| (replay.frames, error))),
+            listed,
+            self.count,
+        ) {
+            (_, Some(listed), Some(wanted)) if listed == wanted => {}
+            (Some((frames, error)), ..) => {
+                return Err(Failure::usage(format!("the replay ended after {frames} frames: {error}")));
+            }
+            (None, Some(listed), Some(wanted)) => {
+                note(format_args!("only {listed} of {wanted} packets came"))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Opens the device, unless taking its packets could cut off somebody who did not ask for that.
+    fn open(&self, globals: &Globals) -> Outcome<Device> {
+        if globals.named_device().is_none() && !mlx5dv::adapters()?.is_empty() {
+            return Err(Failure::usage(
+                "this takes packets away from the kernel, so name the adapter with -d",
+            ));
+        }
+        let device = globals.open()?;
+        let is_ours = |adapter: &mlx5dv::Adapter| adapter.name.as_deref() == Some(device.name());
+        if !self.steal
+            && let Some(adapter) = mlx5dv::adapters()?.into_iter().find(is_ours)
+            && let Some(reason) = adapter.interface_uses()?.first()
+        {
+            return Err(Failure::usage(format_args!(
+                "{} may be in use: {reason}\ntry: add --steal, if the kernel can do without the matching packets \
+                 for {:?}; they may include your own connection",
+                device.name(),
+                self.duration
+            )));
+        }
+        Ok(device)
+    }
+
+    fn filter(&self) -> Filter {
+        match (self.udp_port, self.tcp_port, self.mac) {
+            (Some(port), ..) => Filter::any().protocol(Protocol::UDP).destination_port(port),
+            (_, Some(port), _) => Filter::any().protocol(Protocol::TCP).destination_port(port),
+            (.., Some(mac)) => Filter::any().destination_mac(mac),
+            _ => Filter::any(),
+        }
+    }
+
+    fn watch(&self, device: &Device, file: Option<&mut dyn Write>) -> Outcome<Report> {
+        let (pd, counter) = (Pd::new(device)?, DropCounter::new(device).ok());
+        let builder = ReceiveQueue::builder(&pd).buffers(BUFFERS).spare_buffers(0);
+        let builder = builder.buffer_bytes(longest_frame(device)?).drop_counter(counter.as_ref());
+        let queues = (0..self.spread.queues).map(|_| builder.create());
+        let mut queues = queues.collect::<Result<Vec<_>, _>>()?;
+        let rss =
+            Rss::over(&IndirectionTable::new(&queues, self.spread.table_size)?, &self.spread.config()?)?;
+        let mut capture = Capture::new(queues.len(), self.count, file, device.frame_clock()?)?;
+
+        let interrupt = Interrupt::catch()?;
+        let flow = rss.steer(&self.filter(), Priority::FIRST)?;
+        device.start_replay()?;
+        let elapsed = self.poll_until_done(device, &mut queues, &mut capture, &interrupt)?;
+        // Read while the flow stands: without it, a replay runs on and is lost.
+        let replay = device.replay_progress()?;
+        drop(flow);
+        capture.poll(&mut queues)?;
+        capture.finish()?;
+        interrupt.mention();
+        Ok(Report {
+            counts: capture.counts,
+            listed: self.count.map(|_| capture.listed),
+            elapsed,
+            table_size: self.spread.table_size,
+            no_buffer: counter.map(|counter| counter.read()).transpose()?,
+            too_long: queues.iter().map(|queue| queue.counts().too_long).sum(),
+            replay,
+        })
+    }
+
+    fn poll_until_done(
+        &self,
+        device: &Device,
+        queues: &mut [ReceiveQueue],
+        capture: &mut Capture<'_>,
+        interrupt: &Interrupt,
+    ) -> Outcome<Duration> {
+        let (has_replay, live, start) = (device.replay_progress()?.is_some(), Live::new(), Instant::now());
+        let (mut drawn, mut busy) = (Duration::ZERO, Duration::ZERO);
+        loop {
+            let now = start.elapsed();
+            if now >= self.duration || capture.is_full() || interrupt.is_asked() {
+                return Ok(now);
+            }
+            if capture.poll(queues)? {
+                busy = now;
+            } else if now - busy > DOZE {
+                if has_replay && device.replay_progress()?.is_some_and(|replay| replay.finished) {
+                    return Ok(now);
+                }
+                std::thread::sleep(DOZE);
+            }
+            if now - drawn > REDRAW {
+                live.show(&capture.counts, now);
+                drawn = now;
+            }
+        }
+    }
+}
+
+/// Room for any frame that the port lets in.
+fn longest_frame(device: &Device) -> Outcome<usize> {
+    // An Ethernet header and two VLAN tags.
+    const FRAMING: usize = 22;
+    let mtu = device.ask(QueryNicVportContextIn::default())?.nic_vport_context().mtu();
+    Ok((usize::from(mtu) + FRAMING).clamp(2048, u16::MAX.into()))
+}

@@ -1,0 +1,72 @@
+//! Which adapter a command runs on, and how the output names it.
+
+use mlx5dv::{Attributes, Device};
+use serde_json::{Value, json};
+
+use crate::Globals;
+use crate::failure::Outcome;
+use crate::output::{FAINT, HEADING, NOTABLE, note, paint};
+
+const EMULATOR: &str = "emu";
+
+/// What to do when no device is named and the host has no adapter.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fallback {
+    Emulator,
+    /// The answer is about this host, so the emulator's would mislead.
+    Fail,
+}
+
+impl Globals {
+    /// An empty `DEVX_DEVICE` names nothing.
+    pub(crate) fn named_device(&self) -> Option<&str> {
+        self.device.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// The device that was named, or else every adapter of the host. There is at least one.
+    pub(crate) fn device_names(&self, fallback: Fallback) -> Outcome<Vec<String>> {
+        self.named_device().map_or_else(|| host_devices(fallback), |name| Ok(vec![name.into()]))
+    }
+
+    pub(crate) fn device_name(&self, fallback: Fallback) -> Outcome<String> {
+        Ok(self.device_names(fallback)?.swap_remove(0))
+    }
+
+    /// Opens the device that was named, or else the first adapter, or else the emulator.
+    pub(crate) fn open(&self) -> Outcome<Device> {
+        Ok(Device::open(&self.device_name(Fallback::Emulator)?)?)
+    }
+}
+
+/// Every adapter of the host. There is at least one.
+pub(crate) fn host_devices(fallback: Fallback) -> Outcome<Vec<String>> {
+    let adapters = mlx5dv::adapters()?.into_iter();
+    let names: Vec<_> = adapters.filter_map(|adapter| adapter.name.or(adapter.pci_address)).collect();
+    match fallback {
+        _ if !names.is_empty() => Ok(names),
+        Fallback::Fail => Ok(vec![Device::open_first()?.name().into()]),
+        Fallback::Emulator => {
+            note("this host has no mlx5 adapter, so the emulator stands in for one");
+            Ok(vec![EMULATOR.into()])
+        }
+    }
+}
+
+/// The first line of a result.
+pub(crate) fn heading(adapter: &Attributes, about: impl std::fmt::Display) -> String {
+    let emulated = if adapter.is_emulated() { paint(NOTABLE, " (emulated)") } else { String::new() };
+    format!("{}{emulated}  {}", paint(HEADING, &adapter.name), paint(FAINT, about))
+}
+
+pub(crate) fn describe(adapter: &Attributes) -> String {
+    format!("part {:#x}, firmware {}, board {}", adapter.part_id, adapter.firmware_version, adapter.board_id)
+}
+
+/// A JSON result: the device that it came from, then the members of `rest`.
+pub(crate) fn document(adapter: &Attributes, rest: Value) -> Value {
+    let mut document = json!({"device": adapter.name, "emulated": adapter.is_emulated()});
+    for (key, value) in rest.as_object().into_iter().flatten() {
+        document[key] = value.clone();
+    }
+    document
+}

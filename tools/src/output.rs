@@ -1,0 +1,76 @@
+//! Results go to stdout and all else to stderr, in colour only on a terminal.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use devx_cmds::text::Printable;
+use serde_json::Value;
+
+use crate::failure::{Failure, Outcome};
+
+pub(crate) const HEADING: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Styles text, and escapes any control characters in it.
+pub(crate) fn paint(style: Style, text: impl Display) -> String {
+    let text = Printable(text).to_string();
+    if text.is_empty() { text } else { format!("{style}{text}{style:#}") }
+}
+
+/// Says something on stderr that is not part of the result.
+pub(crate) fn note(message: impl Display) {
+    anstream::eprintln!("{} {}", paint(NOTABLE, "note:"), Printable(message));
+}
+
+/// Standard output. `writeln!(out, ...)?` works on it, and a closed pipe ends the program quietly.
+pub(crate) struct Output {
+    stream: BufWriter<io::Stdout>,
+    colour: bool,
+    columns: Option<usize>,
+}
+
+impl Output {
+    pub(crate) fn stdout() -> Self {
+        let colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+        let columns = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into());
+        Self { stream: BufWriter::new(io::stdout()), colour, columns }
+    }
+
+    /// The width of the terminal, if this is one.
+    pub(crate) fn columns(&self) -> Option<usize> {
+        self.columns
+    }
+
+    pub(crate) fn write_fmt(&mut self, arguments: fmt::Arguments<'_>) -> Outcome {
+        if self.colour {
+            return written(self.stream.write_fmt(arguments));
+        }
+        written(write!(self.stream, "{}", anstream::adapter::strip_str(&arguments.to_string())))
+    }
+
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Outcome {
+        written(self.stream.write_all(bytes))
+    }
+
+    /// Prints the one JSON document of a run.
+    pub(crate) fn json(&mut self, document: &Value) -> Outcome {
+        self.bytes(format!("{document:#}\n").as_bytes())
+    }
+
+    /// Shows what has been written so far; call it before anything slow.
+    pub(crate) fn flush(&mut self) -> Outcome {
+        written(self.stream.flush())
+    }
+}
+
+fn written(result: io::Result<()>) -> Outcome {
+    result.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+        _ => Failure::usage(format_args!("cannot write to standard output: {error}")),
+    })
+}

@@ -1,0 +1,78 @@
+//! A long run: its progress bar, and the Ctrl-C that ends it early with its results so far.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::note;
+
+/// A run that is over sooner shows no bar.
+const QUIET: Duration = Duration::from_millis(500);
+
+/// How long a server sleeps between looks at its [`Interrupt`].
+pub(crate) const GLANCE: Duration = Duration::from_millis(100);
+
+/// Whether the user has asked to stop.
+#[derive(Clone)]
+pub(crate) struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    /// From now on the first Ctrl-C only asks; a second one ends the program.
+    pub(crate) fn catch() -> Outcome<Self> {
+        let asked = Arc::<AtomicBool>::default();
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::clone(&asked))
+                .and_then(|_| flag::register(signal, Arc::clone(&asked)))
+                .map_err(|error| Failure::device(format_args!("cannot catch signals: {error}")))?;
+        }
+        Ok(Self(asked))
+    }
+
+    #[inline]
+    pub(crate) fn is_asked(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Passes on the outcome of one thread. A failure asks the others to stop, as Ctrl-C does.
+    pub(crate) fn stops_others<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
+        outcome.inspect_err(|_| self.0.store(true, Ordering::Relaxed))
+    }
+
+    pub(crate) fn mention(&self) {
+        if self.is_asked() {
+            note("interrupted: these are the results so far");
+        }
+    }
+}
+
+/// A bar on stderr, if that is a terminal. It disappears when dropped.
+pub(crate) struct Progress {
+    bar: ProgressBar,
+    started: Instant,
+}
+
+impl Progress {
+    pub(crate) fn new(label: String, total: u64) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::stderr_with_hz(10));
+        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {percent}%, {eta} left");
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+        Self { bar: bar.with_message(label), started: Instant::now() }
+    }
+
+    pub(crate) fn show(&self, done: u64) {
+        if self.started.elapsed() > QUIET {
+            self.bar.set_position(done);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

@@ -1,0 +1,94 @@
+//! `devx bench` in loopback.
+
+use serde_json::json;
+
+use crate::devx;
+
+#[test]
+fn every_operation_is_verified_on_every_kind_of_port_and_doorbell() {
+    for device in ["emu", "emu:link-layer=ib", "emu:cx5,blueflame=off,atomic-reply=big"] {
+        for op in ["write -s 0,65,5000", "read -s 1,5000", "send -s 0,5000", "send -s 200 --inline", "atomic"]
+        {
+            let document =
+                devx(&format!("-d {device} bench {op} --iters 100 --depth 16 --verify --json")).json();
+            assert_eq!(document["doorbell"] == "BlueFlame", !device.contains("blueflame=off"));
+            let results = document["results"].as_array().unwrap();
+            assert_eq!(results.len(), op.split(',').count());
+            for result in results {
+                assert_eq!((&result["completed"], &result["verified"]), (&json!(100), &json!(true)), "{op}");
+                assert!(result["msgs_per_s"].as_f64() > Some(0.0) && result["latency_ns"]["p50"].is_u64());
+            }
+        }
+    }
+}
+
+#[test]
+fn datagrams_dynamic_connections_and_device_memory_are_verified() {
+    for device in ["emu", "emu:link-layer=ib"] {
+        for op in [
+            "send --transport ud -s 0,1024",
+            "send --transport ud -s 200 --inline",
+            "write --transport dc -s 0,5000",
+            "read --transport dc -s 5000",
+            "send --transport dc -s 100 --inline",
+            "atomic --transport dc",
+            "atomic --memic",
+        ] {
+            let document =
+                devx(&format!("-d {device} bench {op} --iters 100 --depth 16 --verify --json")).json();
+            for result in document["results"].as_array().unwrap() {
+                assert_eq!((&result["completed"], &result["verified"]), (&json!(100), &json!(true)), "{op}");
+            }
+        }
+    }
+    let sweep = devx("-d emu bench send --transport ud --sweep --iters 5 --json").json();
+    assert_eq!(sweep["results"].as_array().unwrap().last().unwrap()["size"], 1024);
+}
+
+#[test]
+fn a_sweep_ends_at_the_size_that_is_given() {
+    let document = devx("-d emu bench write --sweep --size 12 --iters 5 --json").json();
+    let results = document["results"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(results.iter().map(|result| &result["size"])), [1, 2, 4, 8, 12]);
+    assert_eq!(results[0]["verified"], false, "nothing was checked");
+}
+
+#[test]
+fn one_wrong_or_missing_payload_is_found() {
+    for op in ["write", "read", "send"] {
+        for fault in ["corrupt:data@150", "drop:data@150"] {
+            let run = devx(&format!("-d emu:fault={fault} bench {op} --iters 100 --verify --json"));
+            assert_eq!(run.fails(1, "of message 149").document()["results"][0]["verified"], false);
+        }
+    }
+}
+
+#[test]
+fn a_failure_keeps_the_sizes_that_were_measured() {
+    let run = devx("-d emu:fault=fail:CREATE_QP@3:NO_RES bench write --size 8,16 --iters 10 --json");
+    assert_eq!(
+        run.fails(3, "the firmware refused CREATE_QP: status NO_RES").document()["results"][0]["size"],
+        8
+    );
+}
+
+#[test]
+fn a_request_beyond_a_limit_is_refused() {
+    for (arguments, cause) in [
+        ("write --size 2G", "the limits are"),
+        ("write --iters 0", "the limits are"),
+        ("write --depth 1M", "the limits are"),
+        ("write --size 1000 --inline", "less inline data"),
+        ("read --inline", "only write and send"),
+        ("atomic --size 4", "an atomic has 8 bytes"),
+        ("write --transport ud", "UD carries only send"),
+        ("send --transport ud --size 1025", "longer than the MTU of 1024"),
+        ("write --memic", "only atomic"),
+        ("write --listen 18515", "expected HOST:PORT"),
+        ("write --carrier rdmacm", "--listen"),
+        ("write --port 2", "no port 2"),
+    ] {
+        devx(&format!("-d emu bench {arguments}")).fails(2, cause);
+    }
+    devx("-d emu bench write --gid 9").fails(3, "no GID at index 9");
+}

@@ -1,0 +1,46 @@
+//! The tests that run on whatever `DEVX_TEST_DEVICE` names: the emulator in this process by default, `mlx5_0` in
+//! the guest, or a real adapter. A test that cannot run there is shown as ignored.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::undocumented_unsafe_blocks)]
+
+#[macro_use]
+mod harness;
+mod link;
+
+mod commands;
+mod connections;
+mod dc;
+mod ethernet;
+mod events;
+mod memic;
+mod queues;
+mod raw;
+mod rc;
+mod reuse;
+mod shared_memic;
+mod shared_queues;
+mod ud;
+
+fn main() -> std::process::ExitCode {
+    harness::run(&[
+        commands::TESTS,
+        ethernet::rate::TESTS,
+        ethernet::receive::TESTS,
+        ethernet::rss::TESTS,
+        ethernet::send::TESTS,
+        ethernet::steering::TESTS,
+        memic::TESTS,
+        queues::TESTS,
+        raw::TESTS,
+        rc::TESTS,
+        reuse::TESTS,
+        ud::TESTS,
+        dc::TESTS,
+        shared_queues::TESTS,
+        events::TESTS,
+        connections::TESTS,
+        connections::tcp::TESTS,
+        connections::rdmacm::TESTS,
+        shared_memic::TESTS,
+    ])
+}

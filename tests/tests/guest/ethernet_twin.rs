@@ -1,0 +1,179 @@
+//! The kernel twin of the Ethernet objects.
+
+use std::mem::{offset_of, zeroed};
+
+use mlx5dv::ethernet::{
+    Compression, Filter, Flow, HashConfig, IndirectionTable, Mac, Priority, ReceiveQueue, SendQueue, Strides,
+    Tir, TrafficType,
+};
+use mlx5dv::{Device, Pd};
+use prm_layouts::ifc::ModifySqIn;
+use prm_layouts::values::{Opcode, WqState};
+use rdma_sys::*;
+use zerocopy::FromBytes;
+
+use crate::record::commands_of;
+use crate::twin::{CQ, Difference, PAGES, UMEM, Why, compare};
+use crate::verbs::{PORT, Verbs, made};
+
+const MAC: Mac = Mac([2, 0, 0, 0, 0, 0x77]);
+
+const QUEUES: &[Difference] = &[
+    ("*", "uid rqn ctx.cqn ctx.wq.pd ctx.wq.dbr_addr ctx.transport_domain", Why::Own),
+    ("*", "ctx.wq.wq_umem_id ctx.wq.wq_umem_valid ctx.wq.dbr_umem_id ctx.wq.dbr_umem_valid", UMEM),
+    ("*", "ctx.wq.pas ctx.wq.log_wq_pg_sz ctx.wq.page_offset", PAGES),
+    (
+        "MODIFY_RQ",
+        "modify_bitmask ctx.counter_set_id",
+        Why::OnlyKernel("it adds the queue to the port's counters in sysfs"),
+    ),
+];
+
+const RAW_QP: &[Difference] =
+    &[("*", "sqn ctx.tis_num_0 ctx.wq.uar_page ctx.inline_rqn table_id flow_context.group_id", Why::Own)];
+
+const RSS: &[Difference] = &[("*", "rqt_context.rq_num rqt_context.rq_vhca ctx.indirect_table", Why::Own)];
+
+#[link(name = "mlx5")]
+unsafe extern "C" {
+    fn mlx5dv_create_cq(
+        context: u64,
+        attributes: *mut std::ffi::c_void,
+        extra: *const CqExtra,
+    ) -> *mut std::ffi::c_void;
+    fn mlx5dv_create_wq(
+        context: u64,
+        attributes: *mut std::ffi::c_void,
+        extra: *const WqExtra,
+    ) -> *mut std::ffi::c_void;
+}
+
+/// `mlx5dv_cq_init_attr`.
+#[repr(C)]
+struct CqExtra {
+    comp_mask: u64,
+    cqe_comp_res_format: u8,
+    flags: u32,
+    cqe_size: u16,
+}
+
+/// `mlx5dv_wq_init_attr`.
+#[repr(C)]
+struct WqExtra {
+    comp_mask: u64,
+    log_stride_bytes: u32,
+    log_strides: u32,
+    two_byte_shift_en: u8,
+}
+
+/// The functions that the header reaches through inline code, whose wrappers in rdma-sys 0.3 find none.
+fn extended(verbs: &Verbs) -> &verbs_context {
+    // SAFETY: a context of libmlx5 is the end of this structure.
+    unsafe { &*verbs.context.byte_sub(offset_of!(verbs_context, context)).cast() }
+}
+
+pub fn send_and_receive_queues_are_the_kernels(device: &Device) {
+    #[repr(C)]
+    struct Rule(ibv_flow_attr, ibv_flow_spec_eth);
+
+    let pd = Pd::new(device).unwrap();
+    let (made_by_us, ours) = commands_of(|| {
+        let sender = SendQueue::builder(&pd).blocks(64).create_raw().unwrap();
+        let (queue, _) = ReceiveQueue::builder(&pd).buffers(64).create_raw().unwrap();
+        (
+            sender,
+            Flow::new(&Tir::direct(&queue).unwrap(), &Filter::any().destination_mac(MAC), Priority::FIRST)
+                .unwrap(),
+        )
+    });
+    drop(made_by_us);
+    let verbs = Verbs::open();
+    let ((), mut kernel) = commands_of(|| {
+        let qp = verbs.create_qp(ibv_qp_type::IBV_QPT_RAW_PACKET, verbs.create_cq(64), 64, 64);
+        qp.start_raw();
+        // SAFETY: the rule is plain data, and its sizes are those of its parts.
+        unsafe {
+            let mut rule: Rule = zeroed();
+            (rule.0.size, rule.0.num_of_specs, rule.0.port) = (size_of::<Rule>() as u16, 1, PORT);
+            (rule.1.type_, rule.1.size) =
+                (ibv_flow_spec_type::IBV_FLOW_SPEC_ETH, size_of_val(&rule.1) as u16);
+            (rule.1.val.dst_mac, rule.1.mask.dst_mac) = (MAC.0, [0xff; 6]);
+            made(extended(&verbs).ibv_create_flow.unwrap()(qp.qp, (&raw mut rule).cast()));
+        }
+    });
+    // Verbs has four states, so it first moves the SQ from reset to reset.
+    let stays_reset =
+        |input: &[u8]| ModifySqIn::ref_from_prefix(input).unwrap().0.ctx().state() == WqState::RST;
+    kernel.retain(|command| command.opcode != Opcode::MODIFY_SQ || !stays_reset(&command.input));
+    let steps = [
+        Opcode::CREATE_TIS,
+        Opcode::CREATE_SQ,
+        Opcode::MODIFY_SQ,
+        Opcode::CREATE_RQ,
+        Opcode::MODIFY_RQ,
+        Opcode::CREATE_TIR,
+        Opcode::CREATE_FLOW_GROUP,
+        Opcode::SET_FLOW_TABLE_ENTRY,
+    ];
+    compare(&steps, &kernel, &ours, &[QUEUES, RAW_QP].concat());
+}
+
+pub fn striding_compression_and_rss_are_the_kernels(device: &Device) {
+    let (pd, mut config) = (Pd::new(device).unwrap(), HashConfig::default());
+    let (_tir, ours) = commands_of(|| {
+        let builder = ReceiveQueue::builder(&pd).buffers(4).striding(Strides { bytes: 2048, count: 64 });
+        let builder = builder.compression(Compression::Basic).strip_vlan(true).keep_fcs(true).pad_end(true);
+        let table = IndirectionTable::new(&[builder.create_raw().unwrap().0], 4).unwrap();
+        Tir::hashed(&table, &config, TrafficType::Ipv6Udp).unwrap()
+    });
+    let verbs = Verbs::open();
+    // SAFETY: the attributes are plain data, and name live objects.
+    let ((), kernel) = commands_of(|| unsafe {
+        let (context, functions) = (verbs.context as u64, extended(&verbs));
+        let mut attributes = ibv_cq_init_attr_ex { cqe: 511, ..zeroed() };
+        let with_hashes = CqExtra { comp_mask: 1, cqe_comp_res_format: 1, flags: 0, cqe_size: 0 };
+        let cq = made(mlx5dv_create_cq(context, (&raw mut attributes).cast(), &with_hashes)).cast();
+
+        let flags = ibv_wq_flags::IBV_WQ_FLAGS_CVLAN_STRIPPING
+            | ibv_wq_flags::IBV_WQ_FLAGS_SCATTER_FCS
+            | ibv_wq_flags::IBV_WQ_FLAGS_PCI_WRITE_END_PADDING;
+        let mut attributes = ibv_wq_init_attr {
+            max_wr: 4,
+            max_sge: 1,
+            pd: verbs.pd,
+            cq,
+            comp_mask: 1,
+            create_flags: flags.0,
+            ..zeroed()
+        };
+        let striding = WqExtra { comp_mask: 1, log_stride_bytes: 11, log_strides: 6, two_byte_shift_en: 0 };
+        let wq = made(mlx5dv_create_wq(context, (&raw mut attributes).cast(), &striding)).cast();
+        let attr_mask = ibv_wq_attr_mask::IBV_WQ_ATTR_STATE.0;
+        let mut ready = ibv_wq_attr { attr_mask, wq_state: ibv_wq_state::IBV_WQS_RDY, ..zeroed() };
+        assert_eq!(functions.modify_wq.unwrap()(wq, &raw mut ready), 0);
+
+        let mut list = [wq; 4];
+        let mut attributes =
+            ibv_rwq_ind_table_init_attr { log_ind_tbl_size: 2, ind_tbl: list.as_mut_ptr(), comp_mask: 0 };
+        let rwq_ind_tbl = made(functions.create_rwq_ind_table.unwrap()(verbs.context, &raw mut attributes));
+        use {ibv_qp_init_attr_mask as Mask, ibv_rx_hash_fields as Field};
+        let fields = Field::IBV_RX_HASH_SRC_IPV6 | Field::IBV_RX_HASH_DST_IPV6;
+        let rx_hash_conf = ibv_rx_hash_conf {
+            rx_hash_function: ibv_rx_hash_function_flags::IBV_RX_HASH_FUNC_TOEPLITZ.0 as u8,
+            rx_hash_key_len: config.key.0.len() as u8,
+            rx_hash_key: config.key.0.as_mut_ptr(),
+            rx_hash_fields_mask: (fields | Field::IBV_RX_HASH_SRC_PORT_UDP | Field::IBV_RX_HASH_DST_PORT_UDP)
+                .0
+                .into(),
+        };
+        let comp_mask =
+            (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_IND_TABLE | Mask::IBV_QP_INIT_ATTR_RX_HASH).0;
+        let qp_type = ibv_qp_type::IBV_QPT_RAW_PACKET;
+        let mut attributes =
+            ibv_qp_init_attr_ex { qp_type, comp_mask, pd: verbs.pd, rwq_ind_tbl, rx_hash_conf, ..zeroed() };
+        made(functions.create_qp_ex.unwrap()(verbs.context, &raw mut attributes));
+    });
+    let steps =
+        [Opcode::CREATE_CQ, Opcode::CREATE_RQ, Opcode::MODIFY_RQ, Opcode::CREATE_RQT, Opcode::CREATE_TIR];
+    compare(&steps, &kernel, &ours, &[CQ, QUEUES, RSS].concat());
+}

@@ -98,7 +98,7 @@ impl UnknownName {
         let mut scored: Vec<(f64, String)> = known
             .into_iter()
             .map(|name| (likeness(&wanted, &name.as_ref().to_lowercase()), name.as_ref().to_owned()))
-            .filter(|(score, _)| *score >= 0.6)
+            .filter(|(score, _)| *score >= LEAST_LIKENESS)
             .collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
         scored.dedup_by(|a, b| a.1 == b.1);
@@ -112,12 +112,21 @@ impl UnknownName {
     }
 }
 
+/// Names that are less alike than this are not suggested.
+const LEAST_LIKENESS: f64 = 0.6;
+
 /// From 0 to 1. The last part of a path counts alone too, so that `rlid` finds `qpc.primary_address_path.rlid`.
 fn likeness(wanted: &str, name: &str) -> f64 {
     let last = name.rsplit('.').next().unwrap_or(name);
     let contained = if wanted.len() >= 3 && name.contains(wanted) { 0.7 } else { 0.0 };
-    let distance = |name| strsim::normalized_damerau_levenshtein(wanted, name);
-    distance(name).max(distance(last) * 0.95).max(contained)
+    similarity(wanted, name).max(similarity(wanted, last) * 0.95).max(contained)
+}
+
+fn similarity(a: &str, b: &str) -> f64 {
+    let (a_len, b_len) = (a.chars().count() as f64, b.chars().count() as f64);
+    // A layout has up to thousands of paths, and their lengths alone rule most of them out.
+    let is_hopeless = a_len.min(b_len) < LEAST_LIKENESS * a_len.max(b_len);
+    if is_hopeless { 0.0 } else { 1.0 - strsim::osa_distance(a, b) as f64 / a_len.max(b_len).max(1.0) }
 }
 
 impl fmt::Display for UnknownName {

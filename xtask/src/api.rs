@@ -45,10 +45,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         let file = workspace().join(format!("api/{name}.txt"));
         if arguments.check {
             let recorded = fs::read_to_string(&file).with_context(|| file.display().to_string())?;
-            let (old, new): (BTreeSet<&str>, _) =
-                (recorded.lines().collect(), lines.iter().map(String::as_str).collect());
-            changes.extend(old.difference(&new).map(|line| format!("- {line}")));
-            changes.extend(new.difference(&old).map(|line| format!("+ {line}")));
+            changes.extend(differences(&recorded, &lines));
         } else {
             fs::write(&file, lines.join("\n") + "\n").with_context(|| file.display().to_string())?;
         }
@@ -61,10 +58,37 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+fn differences(recorded: &str, lines: &[String]) -> Vec<String> {
+    let (old, new): (BTreeSet<&str>, _) =
+        (recorded.lines().collect(), lines.iter().map(String::as_str).collect());
+    let gone = old.difference(&new).map(|line| format!("- {line}"));
+    gone.chain(new.difference(&old).map(|line| format!("+ {line}"))).collect()
+}
+
 fn is_listed(line: &str) -> bool {
     let subject = line.rsplit(" for ").next().unwrap_or(line);
     let is_generated = subject
         .find("prm_layouts::")
         .is_some_and(|at| subject[at..].starts_with(LISTED_ELSEWHERE) && !subject[..at].contains("::"));
     !is_generated && !UNLISTED_TRAITS.iter().any(|name| line.contains(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_item_shows_as_gone_and_new() {
+        let lines = ["pub fn b(u16)", "pub fn a()"].map(String::from);
+        assert_eq!(differences("pub fn a()\npub fn b(u8)\n", &lines), ["- pub fn b(u8)", "+ pub fn b(u16)"]);
+        assert!(differences("pub fn a()\r\npub fn b(u16)\r\n", &lines).is_empty());
+    }
+
+    #[test]
+    fn only_the_generated_layouts_themselves_are_left_out() {
+        assert!(!is_listed("pub fn prm_layouts::ifc::Qpc::state(&self) -> u8"));
+        assert!(!is_listed("impl core::clone::Clone for prm_layouts::ifc::Qpc"));
+        assert!(is_listed("pub fn mlx5dv::RcQp::query(&self) -> prm_layouts::ifc::Qpc"));
+        assert!(is_listed("impl !core::marker::Sync for mlx5dv::CompletionQueue"));
+    }
 }

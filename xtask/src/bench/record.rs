@@ -30,14 +30,35 @@ pub(super) fn write(report: &Report) -> Result<()> {
 }
 
 pub(super) fn check(report: &Report) -> Result<()> {
-    let recorded = read()?;
+    compare(counts(report), &read()?)
+}
+
+fn compare<'a>(counts: impl Iterator<Item = (&'a str, f64)>, recorded: &BTreeMap<String, f64>) -> Result<()> {
+    let counts: BTreeMap<_, _> = counts.collect();
+    ensure!(!counts.is_empty(), "no instructions were counted");
     let complaint = |(name, count): (&str, f64)| match recorded.get(name) {
         None => Some(format!("{name} is not in {FILE}: add it with --record")),
         Some(&limit) => {
             (count > limit + SLACK).then(|| format!("{name} takes {count:.1} instructions, up from {limit}"))
         }
     };
-    let complaints: Vec<String> = counts(report).filter_map(complaint).collect();
+    let complaints: Vec<String> = counts.into_iter().filter_map(complaint).collect();
     ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_more_instruction_fails_and_so_does_an_unrecorded_row_or_none() {
+        let recorded = BTreeMap::from([("write".to_owned(), 24.0)]);
+        let complaint =
+            |counts: &[_]| compare(counts.iter().copied(), &recorded).err().map(|it| it.to_string());
+        assert_eq!(complaint(&[("write", 24.4)]), None);
+        assert_eq!(complaint(&[("write", 25.0)]).unwrap(), "write takes 25.0 instructions, up from 24");
+        assert!(complaint(&[("read", 1.0)]).unwrap().contains("--record"));
+        assert!(complaint(&[]).is_some());
+    }
 }

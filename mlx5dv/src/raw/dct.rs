@@ -3,7 +3,7 @@
 use std::fmt;
 
 use prm_layouts::ids::Qpn;
-use prm_layouts::ifc::{ArmDctIn, CreateDctIn, Dctc, QueryDctIn, QueryLagIn};
+use prm_layouts::ifc::{ArmDctIn, CmdHcaCap, CreateDctIn, Dctc, QueryDctIn, QueryLagIn};
 
 use super::{Cq, Object, Srq};
 use crate::transport::path::{self, ECN_BITS};
@@ -22,11 +22,14 @@ pub(super) fn check_offered(device: &Device) -> Result<()> {
 }
 
 /// Linux and UCX make no target on bonded ports unless firmware says that it works there.
+fn works_on_ports(caps: &CmdHcaCap, is_bonded: impl FnOnce() -> bool) -> bool {
+    caps.lag_dct() != 0 || caps.num_lag_ports() < 2 || !is_bonded()
+}
+
 fn check_bond(device: &Device) -> Result<()> {
-    let caps = device.caps().general();
     // Firmware may keep the answer from this function, which UCX takes to mean no bond.
     let is_bonded = || device.ask(QueryLagIn::default()).is_ok_and(|reply| reply.ctx().lag_state() != 0);
-    if caps.lag_dct() != 0 || caps.num_lag_ports() < 2 || !is_bonded() {
+    if works_on_ports(device.caps().general(), is_bonded) {
         return Ok(());
     }
     Err(Error::unsupported(format!(
@@ -182,5 +185,19 @@ impl<'a> DctBuilder<'a> {
 impl fmt::Debug for DctBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DctBuilder").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bond_without_the_capability_has_no_targets() {
+        let mut caps = CmdHcaCap::default();
+        assert!(works_on_ports(&caps, || unreachable!("an adapter that cannot bond is not asked")));
+        caps.set_num_lag_ports(2).unwrap();
+        assert!(works_on_ports(&caps, || false) && !works_on_ports(&caps, || true));
+        assert!(works_on_ports(caps.set_lag_dct(1).unwrap(), || true));
     }
 }

@@ -1,10 +1,33 @@
 //! Scatter-to-CQE: a small message arrives in its CQE, and the adapter leaves the posted memory unwritten.
 
 use prm_layouts::ids::MemoryKey;
+use prm_layouts::ifc::{CmdHcaCap, Qpc};
+use prm_layouts::values::{QpType, RequesterScatter, ResponderScatter};
 use prm_layouts::wqe::DataSegment;
 
 use super::PollError;
 use super::completion_ring::Entry;
+
+/// Turns it on as far as the adapter, the transport and the slots of the send and receive CQs allow.
+pub(super) fn enable(context: &mut Qpc, caps: &CmdHcaCap, [is_send_large, is_receive_large]: [bool; 2]) {
+    // A datagram in the CQE would lie over the sender's address.
+    if !caps.sctr_data_cqe() || context.st() == QpType::UD {
+        return;
+    }
+    let is_initiator = context.st() == QpType::DCI;
+    if is_send_large {
+        context.set_cs_req(RequesterScatter::UP_TO_64B);
+    } else if !is_initiator || caps.dc_req_scat_data_cqe() {
+        context.set_cs_req(RequesterScatter::UP_TO_32B);
+    }
+    if !is_initiator {
+        context.set_cs_res(if is_receive_large {
+            ResponderScatter::UP_TO_64B
+        } else {
+            ResponderScatter::UP_TO_32B
+        });
+    }
+}
 
 /// Copies a CQE's payload to where the WQE said. `payload` is `None` if the CQE claims more than it can hold.
 ///
@@ -24,4 +47,28 @@ pub(super) unsafe fn copy(
         rest = later;
     }
     if rest.is_empty() { Ok(()) } else { Err(PollError::Unexpected(*entry)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mode_stays_behind_its_capability() {
+        let general = *CmdHcaCap::default().set_sctr_data_cqe(true);
+        let with_dc = *general.clone().set_dc_req_scat_data_cqe(true);
+        for (transport, caps, has_large_slots, requester, responder) in [
+            (QpType::RC, CmdHcaCap::default(), [true; 2], 0, 0),
+            (QpType::RC, general, [false, true], 0x11, 2),
+            (QpType::RC, general, [true, false], 0x22, 1),
+            (QpType::UD, with_dc, [true; 2], 0, 0),
+            (QpType::DCI, general, [false; 2], 0, 0),
+            (QpType::DCI, with_dc, [false; 2], 0x11, 0),
+            (QpType::DCI, general, [true; 2], 0x22, 0),
+        ] {
+            let mut context = *Qpc::default().set_st(transport);
+            enable(&mut context, &caps, has_large_slots);
+            assert_eq!((context.cs_req().0, context.cs_res().0), (requester, responder), "{transport}");
+        }
+    }
 }

@@ -6,16 +6,14 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use prm_layouts::ifc::{CreateQpIn, Qpc};
-use prm_layouts::values::{
-    Opcode, PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType,
-};
+use prm_layouts::values::{Opcode, PathMigration, QpState, QpType, RqType};
 use prm_layouts::wqe::{BLOCK, UNIT};
 
 use super::{Hook, Qp, QpRings, Service};
 use crate::device::timestamp_format;
 use crate::raw::ring_memory::{Lent, MAX_SLOTS, RingMemory, log_size};
 use crate::raw::{
-    Cq, Object, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, Uar, dct,
+    Cq, Object, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, Uar, dct, scatter,
 };
 use crate::resource::Owner;
 use crate::transport::PSN_MASK;
@@ -327,22 +325,9 @@ impl<'a> QpBuilder<'a> {
             }
             (None, None) => context.set_rq_type(RqType::NONE)?,
         };
-        let (caps, service) = (self.pd.device().caps().general(), self.service.code());
-        // A datagram in the CQE would lie over the sender's address.
-        if !self.scatter_to_cqe || !caps.sctr_data_cqe() || service == QpType::UD {
-            return Ok(());
-        }
-        if self.send_cq.has_large_slots() {
-            context.set_cs_req(RequesterScatter::UP_TO_64B);
-        } else if service != QpType::DCI || caps.dc_req_scat_data_cqe() {
-            context.set_cs_req(RequesterScatter::UP_TO_32B);
-        }
-        if service != QpType::DCI {
-            context.set_cs_res(if self.receive_cq.has_large_slots() {
-                ResponderScatter::UP_TO_64B
-            } else {
-                ResponderScatter::UP_TO_32B
-            });
+        if self.scatter_to_cqe {
+            let has_large_slots = [self.send_cq, self.receive_cq].map(Cq::has_large_slots);
+            scatter::enable(context, self.pd.device().caps().general(), has_large_slots);
         }
         Ok(())
     }

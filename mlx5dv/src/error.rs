@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use devx_cmds::{CommandError, Errno};
 use prm_layouts::FieldError;
+use prm_layouts::values::Status;
 
 use crate::raw::PollError;
 use crate::{CompletionError, PostError};
@@ -27,9 +28,9 @@ pub enum ErrorKind {
     PermissionDenied,
     /// The adapter, its firmware or the kernel does not offer this.
     Unsupported,
-    /// Something has run out: locked memory, device memory, doorbell pages, buffers, room in a queue.
+    /// Something has run out: locked memory, device memory, doorbell pages, queues, buffers, room in a queue.
     Exhausted,
-    /// A firmware command failed. [`Error::command`] has the details.
+    /// A firmware command failed for another reason. [`Error::command`] has the details.
     Command,
     /// The kernel or the system refused a call.
     System,
@@ -208,8 +209,14 @@ impl From<FieldError> for Error {
 
 impl From<CommandError> for Error {
     fn from(error: CommandError) -> Self {
-        let is_ours = error.layer() == devx_cmds::Layer::Library;
-        let kind = if is_ours { ErrorKind::InvalidInput } else { ErrorKind::Command };
+        let kind = match (error.status(), error.errno()) {
+            (None, None) => ErrorKind::InvalidInput,
+            // Older kernels give these error numbers in place of the two statuses.
+            (Some(Status::LIM_ERR | Status::NO_RES), _) | (_, Some(Errno::ENOMEM | Errno::EAGAIN)) => {
+                ErrorKind::Exhausted
+            }
+            _ => ErrorKind::Command,
+        };
         Self::new(kind, &error).with_detail(Detail::Command(error))
     }
 }

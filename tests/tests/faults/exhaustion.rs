@@ -1,8 +1,10 @@
 //! Takes all that there is of something.
 
 use mlx5dv::memic::DeviceMemory;
-use mlx5dv::raw::Uar;
-use mlx5dv::{Error, ErrorKind, RcQp, Result, UarKind};
+use mlx5dv::raw::{Object, Uar, Umem};
+use mlx5dv::{Access, Error, ErrorKind, RcQp, Result, UarKind};
+use prm_layouts::ifc::CreateQpIn;
+use prm_layouts::values::{QpType, RqType};
 
 use crate::Rig;
 
@@ -45,19 +47,36 @@ fn device_memory_runs_out_by_size_or_by_pages_and_comes_back() {
     assert_eq!(rig.close(), 0);
 }
 
-/// Using up all 131,072 for real would take gigabytes of rings.
 #[test]
 fn when_queue_pairs_run_out_the_others_go_on() {
     let mut rig = Rig::new();
     let (mut here, there) = rig.pair().unwrap();
-    rig.inject("fail:CREATE_QP@20+:NO_RES");
-    let (made, error) = all_of(|| RcQp::builder(&rig.pd).send_depth(2).receive_depth(0).create(&mut rig.cq));
-    assert!(made.len() == 19 && error.to_string().contains("no resources left"), "{error}");
+    // So many rings would take gigabytes, so the queue pairs that use up the numbers have none.
+    let (record, uar) = (
+        Umem::new(&rig.device, 8, Access::empty()).unwrap(),
+        Uar::new(&rig.device, UarKind::Shared).unwrap(),
+    );
+    let mut command = CreateQpIn::default();
+    let context = command.set_wq_umem_id(record.id()).set_wq_umem_valid(true).qpc_mut();
+    context.set_st(QpType::UD).set_pd(rig.pd.number()).set_uar_page(uar.page()).set_no_sq(true);
+    context.set_dbr_umem_id(record.id()).set_dbr_umem_valid(true).set_rq_type(RqType::NONE).unwrap();
+    // SAFETY: a queue pair without rings touches no memory.
+    let (mut made, error) =
+        all_of(|| unsafe { Object::create(&rig.device, command) }.map(|(object, _)| object));
+    let limit = 1 << rig.device.caps().general().log_max_qp();
+    assert!((limit - 1000..limit).contains(&made.len()), "{}: {error}", made.len());
+
     // The room that a refused one had reserved in the completion queue is free again.
     for _ in 0..20 {
-        assert_eq!(RcQp::new(&rig.pd, &mut rig.cq).unwrap_err().kind(), ErrorKind::Command);
+        let error = RcQp::new(&rig.pd, &mut rig.cq).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Exhausted && error.message().contains("no free queue pair"),
+            "{error}"
+        );
     }
     rig.assert_carries_a_write(&mut here);
-    drop((made, here, there));
+    made.truncate(made.len() - 2);
+    rig.assert_usable();
+    drop((made, here, there, record, uar));
     assert_eq!(rig.close(), 0);
 }

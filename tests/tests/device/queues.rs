@@ -22,6 +22,7 @@ tests![
     a_failure_explains_itself_and_flushes_the_rest,
     unsignalled_requests_before_a_failure_succeed,
     a_fenced_write_waits_for_a_read,
+    without_the_fence_that_write_shows_in_the_read: IN_PROCESS,
     many_queue_pairs_share_a_completion_queue,
     a_completion_queue_refuses_more_than_it_can_hold,
     sends_and_receives_complete_on_queues_of_their_own,
@@ -160,17 +161,30 @@ fn unsignalled_requests_before_a_failure_succeed(target: &Target) {
     assert_eq!(link.here.send_room(), 16);
 }
 
-fn a_fenced_write_waits_for_a_read(target: &Target) {
-    let mut link = Link::new(&target.open());
+/// Reads "old", and writes "new" over it under the same doorbell.
+fn read_then_write(link: &mut Link, is_fenced: bool) {
     link.region.write(0, b"old").unwrap();
     let (into, place) = (link.pool.take_len(3).unwrap(), link.region.remote());
+    let write = Request::write(Inline(b"new"), place);
     link.here.batch(|batch| {
         batch.push(Request::read(into, place)).unwrap();
-        batch.push(Request::write(Inline(b"new"), place).fenced()).unwrap();
+        batch.push(if is_fenced { write.fenced() } else { write }).unwrap();
     });
+}
+
+fn a_fenced_write_waits_for_a_read(target: &Target) {
+    let mut link = Link::new(&target.open());
+    read_then_write(&mut link, true);
     assert_eq!(next(&mut link.here_cq).data(), b"old");
     next(&mut link.here_cq);
     assert_eq!(link.region.to_vec(0, 3).unwrap(), b"new");
+}
+
+/// An adapter may do this, and the emulator does, so that a missing fence is found.
+fn without_the_fence_that_write_shows_in_the_read(target: &Target) {
+    let mut link = Link::new(&target.open());
+    read_then_write(&mut link, false);
+    assert_eq!(next(&mut link.here_cq).data(), b"new");
 }
 
 fn many_queue_pairs_share_a_completion_queue(target: &Target) {

@@ -19,7 +19,7 @@ pub enum PostError {
         "the request needs a WQE of {bytes} bytes and this queue takes {limit} at most: \
          use less inline data, or fewer buffers"
     )]
-    TooLarge {
+    WqeTooLarge {
         /// The size of its WQE.
         bytes: u32,
         /// The largest WQE of this queue.
@@ -27,7 +27,7 @@ pub enum PostError {
     },
     /// The datagram is longer than the port's MTU.
     #[error("a datagram of {bytes} bytes is longer than the port's MTU of {limit}")]
-    TooLong {
+    DatagramTooLong {
         /// Its length.
         bytes: u32,
         /// The longest datagram.
@@ -62,7 +62,7 @@ impl PostError {
     pub(crate) fn too_large(units: usize, limit: usize) -> Self {
         let bytes =
             |units: usize| u32::try_from(units.saturating_mul(prm_layouts::wqe::UNIT)).unwrap_or(u32::MAX);
-        Self::TooLarge { bytes: bytes(units), limit: bytes(limit) }
+        Self::WqeTooLarge { bytes: bytes(units), limit: bytes(limit) }
     }
 }
 

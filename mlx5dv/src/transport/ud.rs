@@ -136,7 +136,7 @@ fn checked<Op, D: OwnedPayload>(
     let error = match request.opcode {
         WqeOpcode::SEND_INVAL => PostError::NotForDatagrams,
         _ if bytes > limit => {
-            PostError::TooLong { bytes: bytes.try_into().unwrap_or(u32::MAX), limit: limit as u32 }
+            PostError::DatagramTooLong { bytes: bytes.try_into().unwrap_or(u32::MAX), limit: limit as u32 }
         }
         _ => return Ok(request),
     };

@@ -99,7 +99,7 @@ fn a_full_ring_is_an_error_and_never_an_overwrite(target: &Target) {
         assert_eq!((it.region.to_vec(2000, 130).unwrap(), it.rings.send.room()), (bytes, 8));
     }
     let too_large = unsafe { it.rings.send.post(Request::send(Inline(&[0; 600]))) };
-    assert!(matches!(too_large, Err(PostError::TooLarge { bytes: 624, .. })), "{too_large:?}");
+    assert!(matches!(too_large, Err(PostError::WqeTooLarge { bytes: 624, .. })), "{too_large:?}");
 }
 
 fn write_segments(it: &Loop, offset: u64) -> (RemoteSegment, DataSegment) {
@@ -159,7 +159,7 @@ fn a_receive_is_scattered_and_a_send_gathered(target: &Target) {
     let from = [it.sge(0, 100), it.sge(100, 0), it.sge(100, 1), it.sge(101, 99)];
     let receive = it.rings.receive.as_mut().unwrap();
     let too_many = receive.batch(|batch| unsafe { batch.push_list(0, &[into[0]; 5]) });
-    assert!(matches!(too_many, Err(PostError::TooLarge { .. })));
+    assert!(matches!(too_many, Err(PostError::WqeTooLarge { .. })));
     receive.batch(|batch| unsafe { batch.push_list(1, &into) }).unwrap();
     unsafe { it.rings.send.post(Request::send(&from[..]).unsignalled()) }.unwrap();
     let (tag, cqe) = it.next().unwrap();

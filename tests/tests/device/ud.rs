@@ -169,7 +169,7 @@ fn what_cannot_be_sent_is_refused(target: &Target) {
     let (peer, limit) = (station.qp.peer(&station.qp.endpoint()).unwrap(), station.qp.max_payload());
     let halves = [limit / 2, limit / 2 + 1].map(|len| station.pool.take_len(len).unwrap());
     let refused = station.qp.post(&peer, Request::send(halves)).unwrap_err();
-    assert_eq!(refused.error(), PostError::TooLong { bytes: limit as u32 + 1, limit: limit as u32 });
+    assert_eq!(refused.error(), PostError::DatagramTooLong { bytes: limit as u32 + 1, limit: limit as u32 });
     let refused = station.qp.batch(|batch| batch.push(&peer, refused.into_inner()));
     assert_refused(refused, ErrorKind::InvalidInput, "longer than the port's MTU");
     let invalidating = station.qp.post(&peer, Request::send(()).with_invalidate(Default::default()));

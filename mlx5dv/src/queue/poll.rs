@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering;
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
+use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
 
 use super::completion_queue::RUN;
 use super::lane::{Lane, Posted, Slot};
-use super::members::Member;
-use super::shared::SharedLane;
+use super::members::{Member, Members};
 use super::{Completion, CompletionQueue, CqError};
 use crate::raw::polled::is_send;
 use crate::raw::{CompletionRing, is_receive};
-use crate::{Atomics, CompletionError};
+use crate::{Atomics, Buffer, CompletionError};
 
 impl CompletionQueue {
     /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that
@@ -29,9 +29,14 @@ impl CompletionQueue {
             let taken = match self.members.of(&entry) {
                 _ if op_own.format() != CqeFormat::PLAIN => 0,
                 // These receives outlive the member that took them.
-                Some(Member { shared: Some(lane), header_bytes, .. }) if is_receive(op_own.opcode()) => {
-                    take_shared(&mut self.ring, lane, *header_bytes, self.atomics, &mut visit).unwrap_or(0)
-                }
+                Some(Member { shared: Some(_), .. }) if is_receive(op_own.opcode()) => take_shared(
+                    &mut self.ring,
+                    &self.members,
+                    op_own.opcode(),
+                    wanted,
+                    self.atomics,
+                    &mut visit,
+                ),
                 Some(member) if member.is_destroyed.load(Ordering::Relaxed) => 0,
                 Some(Member { send: Some(lane), .. }) if op_own.opcode() == CqeOpcode::REQ => {
                     let counter = entry.wqe_counter();
@@ -171,7 +176,7 @@ fn take_sends(
     visit: &mut impl FnMut(Completion),
 ) -> usize {
     let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
-    ring.take_in_order(max.min(RUN), |cqe| {
+    ring.take_in_order(max.min(RUN), (MAX_UNITS * UNIT).div_ceil(BLOCK), |cqe| {
         // SAFETY: the slot is outstanding, and the CQE covers it.
         let Slot { tag, buffer, posted } = unsafe { take(slots.at(tail)) };
         tail = tail.wrapping_add(posted.blocks.into());
@@ -192,41 +197,55 @@ fn take_receives(
     visit: &mut impl FnMut(Completion),
 ) -> usize {
     let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
-    // A peer's WRITE uses up a receive and leaves its buffer alone.
-    let len_mask = if opcode == CqeOpcode::RESP_WR_IMM { 0 } else { u32::MAX };
-    ring.take_in_order(max.min(RUN), |cqe| {
+    let len_mask = len_mask(opcode);
+    ring.take_in_order(max.min(RUN), 1, |cqe| {
         // SAFETY: the slot is outstanding, and the CQE covers it.
-        let Slot { tag, mut buffer, .. } = unsafe { take(slots.at(tail)) };
+        let Slot { tag, buffer, .. } = unsafe { take(slots.at(tail)) };
         tail = tail.wrapping_add(1);
         lane.release(tail);
-        if let Some(buffer) = &mut buffer {
-            buffer.set_window(
-                header_bytes.into(),
-                (cqe.byte_cnt() & len_mask).saturating_sub(header_bytes.into()),
-            );
-        }
-        visit(Completion { tag, buffer, cqe: *cqe, posted: Posted::default(), header_bytes, atomics });
+        visit(received((tag, buffer), cqe, len_mask, header_bytes, atomics));
         (tail != head).then_some(1)
     })
 }
 
-/// Completes the receive of a shared queue that the next CQE reports, if that is outstanding.
+/// Completes up to `max` receives of shared queues, whichever members took them. The next CQE has this opcode.
 #[inline(always)]
 fn take_shared(
     ring: &mut CompletionRing,
-    lane: &SharedLane,
-    header_bytes: u8,
+    members: &Members,
+    opcode: CqeOpcode,
+    max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
-) -> Option<usize> {
-    let cqe = *ring.peek()?;
-    let (tag, mut buffer) = lane.take(cqe.wqe_counter())?;
-    ring.consume_one();
+) -> usize {
+    let len_mask = len_mask(opcode);
+    let claim = |cqe: &Cqe| {
+        let member = members.of(cqe)?;
+        Some((member.shared.as_ref()?.take(cqe.wqe_counter())?, member.header_bytes))
+    };
+    ring.take_claimed(max.min(RUN), claim, |(receive, header_bytes), cqe| {
+        visit(received(receive, cqe, len_mask, header_bytes, atomics));
+    })
+}
+
+/// What counts of the length in a CQE: a peer's WRITE uses up a receive and leaves its buffer alone.
+#[inline(always)]
+fn len_mask(opcode: CqeOpcode) -> u32 {
+    if opcode == CqeOpcode::RESP_WR_IMM { 0 } else { u32::MAX }
+}
+
+/// The completion of a receive, whose buffer then shows the message.
+#[inline(always)]
+fn received(
+    (tag, mut buffer): (u64, Option<Buffer>),
+    cqe: &Cqe,
+    len_mask: u32,
+    header_bytes: u8,
+    atomics: Atomics,
+) -> Completion {
     if let Some(buffer) = &mut buffer {
-        // A peer's WRITE uses up a receive and leaves its buffer alone.
-        let len = if cqe.opcode() == CqeOpcode::RESP_WR_IMM { 0 } else { cqe.byte_cnt() };
-        buffer.set_window(header_bytes.into(), len.saturating_sub(header_bytes.into()));
+        buffer
+            .set_window(header_bytes.into(), (cqe.byte_cnt() & len_mask).saturating_sub(header_bytes.into()));
     }
-    visit(Completion { tag, buffer, cqe, posted: Posted::default(), header_bytes, atomics });
-    Some(1)
+    Completion { tag, buffer, cqe: *cqe, posted: Posted::default(), header_bytes, atomics }
 }

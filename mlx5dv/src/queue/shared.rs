@@ -2,10 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use crossbeam_queue::ArrayQueue;
 use prm_layouts::ids::Srqn;
 
 use super::Refused;
@@ -16,7 +15,31 @@ use crate::{Buffer, Pd, Result};
 #[derive(Debug, Default)]
 struct Slot {
     is_posted: AtomicBool,
+    /// While the slot is on the [`Emptied`] stack: the rest of that.
+    below: AtomicU32,
     receive: UnsafeCell<(u64, Option<Buffer>)>,
+}
+
+/// A stack of slots in one word: its height, and the index of its top. Pollers only push and the poster takes it
+/// whole, so no exchange depends on what lies below the top.
+#[derive(Clone, Copy, Default)]
+struct Emptied(u32);
+
+impl Emptied {
+    #[inline(always)]
+    fn height(self) -> usize {
+        (self.0 >> u16::BITS) as usize
+    }
+
+    #[inline(always)]
+    fn top(self) -> Option<u16> {
+        (self.height() > 0).then_some(self.0 as u16)
+    }
+
+    #[inline(always)]
+    fn under(self, top: u16) -> Self {
+        Self((self.height() as u32 + 1) << u16::BITS | u32::from(top))
+    }
 }
 
 /// The outstanding receives of a shared queue. Unlike a [`Lane`](super::lane::Lane)'s, they are taken in any
@@ -24,8 +47,8 @@ struct Slot {
 #[derive(Debug)]
 pub(super) struct SharedLane {
     slots: Box<[Slot]>,
-    /// The slots that have been emptied, which the poster has yet to link.
-    emptied: ArrayQueue<u16>,
+    /// The slots that have been [`Emptied`], which the poster has yet to link.
+    emptied: AtomicU32,
 }
 
 // SAFETY: a slot has one owner at a time. It passes to the one poller that clears its flag, and back through
@@ -49,8 +72,28 @@ impl SharedLane {
         let slot = self.slots.get(usize::from(index)).filter(|slot| slot.is_posted.swap(false, Acquire))?;
         // SAFETY: this call has cleared the flag, so the slot is its own, and a CQE covers it.
         let receive = unsafe { std::mem::take(&mut *slot.receive.get()) };
-        // There is room for every slot.
-        self.emptied.push(index).ok().map(|()| receive)
+        let push = |stack| {
+            slot.below.store(stack, Relaxed);
+            Some(Emptied(stack).under(index).0)
+        };
+        self.emptied.fetch_update(Release, Relaxed, push).ok().map(|_| receive)
+    }
+
+    #[inline(always)]
+    fn emptied(&self) -> Emptied {
+        Emptied(self.emptied.load(Relaxed))
+    }
+
+    /// Makes the slots that have been emptied the poster's again.
+    #[inline(always)]
+    fn take_emptied(&self, mut visit: impl FnMut(u16)) {
+        // Looking first spares a locked instruction.
+        let is_empty = self.emptied().top().is_none();
+        let mut stack = if is_empty { Emptied::default() } else { Emptied(self.emptied.swap(0, Acquire)) };
+        while let Some(index) = stack.top() {
+            stack = Emptied(self.slots[usize::from(index)].below.load(Relaxed));
+            visit(index);
+        }
     }
 }
 
@@ -85,7 +128,7 @@ impl SharedQueue {
         let (slots, _) = builder.geometry()?;
         let lane = Arc::new(SharedLane {
             slots: (0..slots).map(|_| Slot::default()).collect(),
-            emptied: ArrayQueue::new(slots),
+            emptied: AtomicU32::default(),
         });
         let (srq, cursor) = builder.create_parts(lane.clone())?;
         Ok(Self { cursor, share: Share { srq, lane } })
@@ -97,21 +140,17 @@ impl SharedQueue {
         self.batch(|batch| batch.push(tag, buffer))
     }
 
-    /// Posts all the receives that `fill` pushes at once.
+    /// Posts all the receives that `fill` pushes at once, even if it then panics.
     #[inline]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SharedBatch<'_>) -> R) -> R {
-        while let Some(index) = self.share.lane.emptied.pop() {
-            self.cursor.give_back(index);
-        }
-        let result = fill(&mut SharedBatch(self));
-        self.cursor.publish();
-        result
+        self.share.lane.take_emptied(|index| self.cursor.give_back(index));
+        fill(&mut SharedBatch(self))
     }
 
     /// The receives that can still be posted.
     #[inline]
     pub fn room(&self) -> usize {
-        self.cursor.room() + self.share.lane.emptied.len()
+        self.cursor.room() + self.share.lane.emptied().height()
     }
 
     /// The receives that can be outstanding: a power of two, less one.
@@ -143,6 +182,13 @@ impl SharedQueue {
 /// Receives that are handed to the adapter together. See [`SharedQueue::batch`].
 #[derive(Debug)]
 pub struct SharedBatch<'queue>(&'queue mut SharedQueue);
+
+impl Drop for SharedBatch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.cursor.publish();
+    }
+}
 
 impl SharedBatch<'_> {
     /// Writes a receive into the whole of `buffer` and takes it; or hands it back.

@@ -172,18 +172,23 @@ impl CompletionRing {
     /// Hands `visit` the next CQE, if there is one, and up to `max - 1` more that follow on from it: with the same
     /// last byte, of the same queue, and each for the WQE after the last. Returns how many it took.
     ///
-    /// `visit` returns how far its WQE moves the counter, or `None` if no other is outstanding. If it panics, the
-    /// CQEs that it was given are consumed all the same.
+    /// `visit` returns how far its WQE moves the counter, which is `longest_step` at most, or `None` if no other is
+    /// outstanding. If it panics, the CQEs that it was given are consumed all the same.
     #[inline(always)]
-    pub(crate) fn take_in_order(&mut self, max: usize, mut visit: impl FnMut(&Cqe) -> Option<u16>) -> usize {
+    pub(crate) fn take_in_order(
+        &mut self,
+        max: usize,
+        longest_step: usize,
+        mut visit: impl FnMut(&Cqe) -> Option<u16>,
+    ) -> usize {
         const IGNORED: u64 = Trailer::new().with_wqe_opcode(WqeOpcode(!0)).with_signature(!0).into_bits();
         const NEXT_COUNTER: u64 = Trailer::new().with_wqe_counter(1).into_bits();
-        if self.peek().is_none() {
-            return 0;
-        }
+        let Some(counter) = self.peek().map(|entry| entry.wqe_counter()) else { return 0 };
+        // The run must end before the counter wraps. That would carry into the queue's number, and match the CQE of
+        // the next queue.
+        let max = max.min(1 + usize::from(u16::MAX - counter) / longest_step);
         // SAFETY: it is only given CQEs of the ring.
         let identity = |cqe| unsafe { trailer_of(cqe) }.into_bits() & !IGNORED;
-        // Where the counter wraps, this no longer matches, and the run ends.
         let expected = Cell::new(Some(identity(self.next)));
         let run = Unwinding { last: Cell::new(self.next), ring: self };
         let visit = |cqe: &Cqe| {
@@ -196,6 +201,42 @@ impl CompletionRing {
         let next = unsafe {
             run.ring.walk(max, visit, |next| expected.get().is_some_and(|it| it == identity(next)))
         };
+        std::mem::forget(run);
+        self.consume_to(next)
+    }
+
+    /// Takes up to `max` CQEs with the same last byte as the next, for as long as `claim` finds each one's request,
+    /// and hands `visit` both. Returns how many it took. A panic is as for [`take_in_order`](Self::take_in_order).
+    #[inline(always)]
+    pub(crate) fn take_claimed<T>(
+        &mut self,
+        max: usize,
+        mut claim: impl FnMut(&Cqe) -> Option<T>,
+        mut visit: impl FnMut(T, &Cqe),
+    ) -> usize {
+        let Some((op_own, first)) = self.peek().and_then(|entry| Some((entry.op_own(), claim(&entry)?)))
+        else {
+            return 0;
+        };
+        let claimed = Cell::new(Some(first));
+        let run = Unwinding { last: Cell::new(self.next), ring: self };
+        let visit = |cqe: &Cqe| {
+            run.last.set(cqe);
+            if let Some(request) = claimed.take() {
+                visit(request, cqe);
+            }
+        };
+        let is_wanted = |next: *const Cqe| {
+            // SAFETY: it is only given CQEs of the ring.
+            if unsafe { op_own_of(next) } != op_own {
+                return false;
+            }
+            barrier::from_device();
+            // SAFETY: the owner bit shows it to be written.
+            claim(unsafe { &*next }).map(|request| claimed.set(Some(request))).is_some()
+        };
+        // SAFETY: the last byte includes the owner bit, which shows each CQE to be written.
+        let next = unsafe { run.ring.walk(max, visit, is_wanted) };
         std::mem::forget(run);
         self.consume_to(next)
     }

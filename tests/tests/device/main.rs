@@ -20,6 +20,7 @@ mod reuse;
 mod shared_memic;
 mod shared_queues;
 mod ud;
+mod wraps;
 
 fn main() -> std::process::ExitCode {
     harness::run(&[
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
         rc::TESTS,
         reuse::TESTS,
         ud::TESTS,
+        wraps::TESTS,
         dc::TESTS,
         shared_queues::TESTS,
         events::TESTS,

@@ -1,23 +1,28 @@
 //! Shared receive queues.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Instant;
 
 use mlx5dv::raw::{CqBuilder, QpBuilder, SrqBuilder};
 use mlx5dv::{
-    Access, CompletionQueue, ConnectOptions, DcInitiator, DcKey, DcTarget, ErrorKind, EventKind, Events,
-    Inline, Pd, Pool, PostError, RcQp, Region, Request, SharedQueue, UdQp,
+    Access, CompletionQueue, ConnectOptions, CqError, DcInitiator, DcKey, DcTarget, ErrorKind, EventKind,
+    Events, Inline, Pd, Pool, PostError, RcQp, Region, Request, SharedQueue, UdQp,
 };
 use prm_layouts::values::{CqeFormat, CqeSyndrome};
 
 use crate::dc::DC;
-use crate::harness::{PATIENCE, Target, assert_refused};
+use crate::harness::{IN_PROCESS, PATIENCE, Target, assert_refused};
 use crate::link::{next, next_failure, pattern};
 
 tests![
     rc_ud_and_dc_take_from_one_queue: DC,
     receives_complete_in_any_order_on_several_threads,
     a_thousand_queue_pairs_share_one_queue_and_one_cq,
+    one_poll_takes_the_receives_of_many_queue_pairs: IN_PROCESS,
+    a_cqe_for_a_receive_that_is_taken_already_ends_the_run: IN_PROCESS,
+    a_panic_loses_only_the_receive_that_was_being_visited: IN_PROCESS,
+    what_was_pushed_before_a_panic_is_posted,
     the_limit_event_comes_once_for_each_arming,
     a_completion_queue_reserves_room_once,
     a_failed_receive_comes_back_and_the_others_stay,
@@ -142,6 +147,72 @@ fn a_thousand_queue_pairs_share_one_queue_and_one_cq(target: &Target) {
     }
 }
 
+/// Has each sender in turn send one byte, its place in `order`, and leaves the receives to be polled.
+fn send_in_turn(target: &Target, rig: &mut Rig, pairs: &mut [(RcQp, RcQp)], order: &[usize]) {
+    rig.fill();
+    for (&sender, byte) in order.iter().zip(0..) {
+        pairs[sender].0.post(Request::send(Inline(&[byte]))).unwrap();
+        target.adapter().settle();
+        next(&mut rig.far_cq);
+    }
+}
+
+fn poll_bytes(cq: &mut CompletionQueue, max: usize) -> Result<Vec<u8>, CqError> {
+    let mut bytes = Vec::new();
+    let count = cq.poll(max, |message| bytes.extend(message.data()))?;
+    assert_eq!(count, bytes.len());
+    Ok(bytes)
+}
+
+fn one_poll_takes_the_receives_of_many_queue_pairs(_: &Target) {
+    let target = Target::stepped("");
+    let mut rig = Rig::new(&target, 7, 64);
+    let mut pairs = vec![rig.connect(None), rig.connect(None)];
+    let builder = RcQp::builder(&rig.pd).send_depth(4).receive_depth(4);
+    let (mut sender, mut loner) =
+        (builder.create(&mut rig.far_cq).unwrap(), builder.create(&mut rig.cq).unwrap());
+    sender.connect_loopback(&mut loner).unwrap();
+    pairs.push((sender, loner));
+    // Enough to pass the end of the completion queue's ring in each place of a run.
+    for _ in 0..150 {
+        pairs[2].1.post_receive(0, rig.pool.take().unwrap()).unwrap();
+        send_in_turn(&target, &mut rig, &mut pairs, &[0, 1, 0, 2, 1, 1, 0]);
+        assert_eq!((poll_bytes(&mut rig.cq, 2).unwrap(), rig.queue.room()), (vec![0, 1], 2));
+        assert_eq!((poll_bytes(&mut rig.cq, 99).unwrap(), rig.queue.room()), (vec![2, 3, 4, 5, 6], 6));
+    }
+}
+
+fn a_cqe_for_a_receive_that_is_taken_already_ends_the_run(_: &Target) {
+    // Each message makes two CQEs, the receiver's first.
+    let target = Target::stepped("fault=corrupt:cqe@3:wqe_counter=0");
+    let mut rig = Rig::new(&target, 7, 64);
+    let mut pairs = [rig.connect(None)];
+    send_in_turn(&target, &mut rig, &mut pairs, &[0; 3]);
+    assert_eq!(poll_bytes(&mut rig.cq, 9).unwrap(), [0]);
+    assert!(matches!(poll_bytes(&mut rig.cq, 9), Err(CqError::Unexpected(_))));
+    assert_eq!((poll_bytes(&mut rig.cq, 9).unwrap(), rig.queue.room()), (vec![2], 2));
+}
+
+fn a_panic_loses_only_the_receive_that_was_being_visited(_: &Target) {
+    let target = Target::stepped("");
+    let mut rig = Rig::new(&target, 7, 64);
+    let mut pairs = [rig.connect(None)];
+    send_in_turn(&target, &mut rig, &mut pairs, &[0; 4]);
+    let poll = || rig.cq.poll(9, |it| (it.data() == [1]).then(|| resume_unwind(Box::new(()))).unwrap_or(()));
+    assert!(catch_unwind(AssertUnwindSafe(poll)).is_err());
+    assert_eq!((poll_bytes(&mut rig.cq, 9).unwrap(), rig.queue.room()), (vec![2, 3], 4));
+}
+
+fn what_was_pushed_before_a_panic_is_posted(target: &Target) {
+    let mut rig = Rig::new(target, 1, 64);
+    let (mut sender, _taker) = rig.connect(None);
+    let post =
+        || rig.queue.batch(|batch| resume_unwind(Box::new(batch.push(7, rig.pool.take().unwrap()).is_ok())));
+    assert!(catch_unwind(AssertUnwindSafe(post)).is_err());
+    rig.send(&mut sender, b"one");
+    assert_eq!(next(&mut rig.cq).tag(), 7);
+}
+
 fn the_limit_event_comes_once_for_each_arming(target: &Target) {
     let mut rig = Rig::new(target, 7, 64);
     let ((mut sender, _taker), events) = (rig.connect(None), Events::new(rig.pd.device()).unwrap());
@@ -228,7 +299,7 @@ fn a_raw_ring_scatters_and_copies_from_cqes(target: &Target) {
     let region = Region::new(&pd, 4096, Access::LOCAL_WRITE).unwrap();
     let pieces = [(0, 10), (50, 0), (100, 200)].map(|(offset, len)| region.mr().sge(offset, len).unwrap());
     let too_many = ring.batch(|batch| unsafe { batch.push_list(0, &[pieces[0]; 4]) });
-    assert!(matches!(too_many, Err(PostError::TooLarge { .. })));
+    assert!(matches!(too_many, Err(PostError::WqeTooLarge { .. })));
     for (tag, len) in (0..10).zip([20, 150].into_iter().cycle()) {
         let (message, started) = (pattern(tag, len), Instant::now());
         ring.batch(|batch| unsafe { batch.push_list(tag, &pieces) }).unwrap();

@@ -84,7 +84,8 @@ impl AsyncCompletionQueue {
         self.readiness.until(|| Ok((queue.is_waiting(wake) || queue.arm(wake)?).then_some(()))).await
     }
 
-    /// The queue, to poll it or to make queue pairs on it.
+    /// The queue, to poll it or to make queue pairs on it. Do not put another in its place: the runtime would go
+    /// on watching this one.
     pub fn get_mut(&mut self) -> &mut CompletionQueue {
         &mut self.queue
     }

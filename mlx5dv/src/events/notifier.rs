@@ -15,6 +15,7 @@ const SEQUENCES: u8 = 4;
 
 /// Which completions end a sleep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Wake {
     /// Any.
     #[default]

@@ -111,7 +111,7 @@ impl Completions<'_> {
                     .insert(index, member(Some(send_lane), receive_lane, shared, sends + receives));
             }
         }
-        Ok(Pair { send, receive, qp })
+        Ok(Pair { send, receive, qp, marker_end: None })
     }
 }
 

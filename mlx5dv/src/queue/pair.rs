@@ -16,6 +16,8 @@ pub(crate) struct Pair {
     pub(crate) send: SendQueue,
     pub(crate) receive: Option<ReceiveQueue>,
     pub(crate) qp: Qp,
+    /// The send count after the NOP that a drain has posted for itself, until that has completed.
+    pub(super) marker_end: Option<u16>,
 }
 
 impl Pair {
@@ -40,26 +42,33 @@ impl Pair {
             return Err(Error::invalid(format!("QP {number} does not complete on this completion queue")));
         }
         self.qp.fail()?;
-        let (started, mut has_marker) = (Instant::now(), false);
-        loop {
-            let sends_left = has_sends && !self.send.lane().is_empty();
-            let receives_left = has_receives && self.receive.as_ref().is_some_and(|it| !it.lane().is_empty());
-            if !sends_left && !receives_left {
-                return Ok(());
-            }
+        let has_requests_left = |pair: &Self| {
+            has_sends && !pair.send.lane().is_empty()
+                || has_receives && pair.receive.as_ref().is_some_and(|it| !it.lane().is_empty())
+        };
+        let started = Instant::now();
+        while has_requests_left(self) {
             // Unsignalled requests that had already succeeded get no CQE. The flush of a NOP covers them.
-            has_marker = has_marker || sends_left && self.send.post(Request::nop(), ()).is_ok();
+            let needs_marker = has_sends && self.marker_end.is_none() && !self.send.lane().is_empty();
+            if needs_marker && self.send.post(Request::nop(), ()).is_ok() {
+                self.marker_end = Some(self.send.lane().outstanding().1);
+            }
             match cq.wait(timeout.saturating_sub(started.elapsed())) {
                 Err(CqError::TimedOut { .. }) => return Err(cq.timed_out(timeout).into()),
-                Err(error) if has_marker && is_send_of(&error, number) && self.send.lane().is_empty() => {}
+                Err(error)
+                    if is_send_of(&error, number) && self.marker_end == Some(self.send.lane().tail()) =>
+                {
+                    self.marker_end = None;
+                }
                 // Other queue pairs could keep this loop busy for ever.
-                result if started.elapsed() > timeout && !self.is_idle() => {
+                result if started.elapsed() > timeout && has_requests_left(self) => {
                     visit(result);
                     return Err(cq.timed_out(timeout).into());
                 }
                 result => visit(result),
             }
         }
+        Ok(())
     }
 
     /// Leaves the send queue closed.
@@ -74,6 +83,7 @@ impl Pair {
             self.send.reset();
             self.receive.iter_mut().for_each(|queue| queue.reset());
         }
+        self.marker_end = None;
         self.qp.start()
     }
 }

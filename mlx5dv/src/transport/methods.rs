@@ -48,6 +48,9 @@ macro_rules! queue_pair_methods {
         /// gets all that completes meanwhile, of other queue pairs too.
         ///
         /// With two completion queues, call it for each. Receives on a shared queue stay posted.
+        ///
+        /// It may post a NOP of its own. After a timeout, drain again: a poll would report that NOP's flush, with
+        /// the tag 0.
         pub fn drain(
             &mut self,
             cq: &mut $crate::CompletionQueue,

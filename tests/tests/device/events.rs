@@ -18,6 +18,7 @@ use crate::rc::ATOMICS;
 tests![
     no_wake_up_is_lost,
     two_queues_armed_at_once_both_wake: IN_PROCESS,
+    arming_returns_the_buffers_of_a_dropped_queue_pair,
     only_solicited_messages_and_failures_wake,
     the_descriptor_works_with_poll_and_epoll,
     an_idle_waiter_times_out_and_uses_no_processor,
@@ -75,6 +76,14 @@ fn two_queues_armed_at_once_both_wake(_: &Target) {
             next(cq);
         }
     }
+}
+
+fn arming_returns_the_buffers_of_a_dropped_queue_pair(target: &Target) {
+    let mut link = Link::new(&target.open());
+    link.here.post_receive(0, link.pool.take().unwrap()).unwrap();
+    drop(link.here);
+    assert!(!link.here_cq.arm(Wake::Any).unwrap());
+    assert_eq!(link.pool.available(), link.pool.count());
 }
 
 fn only_solicited_messages_and_failures_wake(target: &Target) {

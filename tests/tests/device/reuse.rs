@@ -8,12 +8,13 @@ use mlx5dv::{
 };
 use prm_layouts::values::{Mtu, QpState, QpType};
 
-use crate::harness::{PATIENCE, Target, assert_refused};
+use crate::harness::{IN_PROCESS, PATIENCE, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next};
 
 tests![
     attributes_are_those_that_were_set,
     draining_returns_every_request_once,
+    a_drain_that_timed_out_can_be_repeated: IN_PROCESS,
     a_reset_queue_pair_connects_again,
     two_completion_queues_are_drained_in_turn,
     a_panic_in_a_poll_leaves_no_cqe_for_the_next_life,
@@ -88,6 +89,16 @@ fn draining_returns_every_request_once(target: &Target) {
     assert_eq!(drain(&mut link.here, &mut link.here_cq), Vec::from_iter((0..16).map(|tag| (tag, false))));
     assert!(link.here.is_idle() && link.here_cq.try_next().unwrap().is_none());
     assert_eq!(link.pool.available(), BUFFERS);
+}
+
+fn a_drain_that_timed_out_can_be_repeated(_: &Target) {
+    let target = Target::stepped("");
+    let mut link = Link::new(&target.open());
+    link.here.post(Request::send(Inline(b"unheard")).tag(1)).unwrap();
+    assert_refused(link.here.drain(&mut link.here_cq, Duration::ZERO, drop), ErrorKind::TimedOut, "");
+    target.adapter().settle();
+    assert_eq!(drain(&mut link.here, &mut link.here_cq), [(1, false)]);
+    assert!(link.here.is_idle());
 }
 
 fn a_reset_queue_pair_connects_again(target: &Target) {

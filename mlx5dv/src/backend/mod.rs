@@ -195,6 +195,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn query_port(&self, port: u8) -> Answer<PortAttributes>;
     /// ENODATA for an empty entry.
     fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry>;
+    /// The IP addresses of this process's network namespace, if the GID table may hold those of others too.
+    fn own_addresses(&self) -> Vec<std::net::IpAddr> {
+        Vec::new()
+    }
     /// The event queue of the first completion vector.
     fn query_eqn(&self) -> Answer<Eqn>;
 

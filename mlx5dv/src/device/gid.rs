@@ -99,7 +99,8 @@ pub struct GidEntry {
 #[non_exhaustive]
 pub enum GidSelector {
     /// That of the address or interface by which the device was named, if it was. Then RoCE v2 before v1,
-    /// routable before link-local, IPv4 before IPv6, and the lowest index.
+    /// routable before link-local, this network namespace's before another's, IPv4 before IPv6, and the lowest
+    /// index.
     #[default]
     Best,
     /// The best IPv4 one.
@@ -123,11 +124,12 @@ impl GidSelector {
         }
     }
 
-    /// The entry, and why it was chosen.
+    /// The entry, and why it was chosen. In a container, the table has the host's addresses beside its `own`.
     pub(super) fn choose<'a>(
         self,
         table: &'a [GidEntry],
         named_by: Option<&Network>,
+        own: &[IpAddr],
     ) -> Option<(&'a GidEntry, String)> {
         let rank = |entry: &&GidEntry| {
             let is_named = named_by.is_some_and(|network| network.owns(entry));
@@ -135,6 +137,7 @@ impl GidSelector {
                 !is_named,
                 entry.kind != GidKind::RoceV2,
                 entry.gid.is_link_local(),
+                !own.contains(&entry.gid.ip()),
                 entry.gid.ip().is_ipv6(),
                 entry.index,
             )
@@ -197,7 +200,7 @@ mod tests {
         let all =
             table(&[("fe80::1", "a"), ("2001:db8::1", "a"), ("192.0.2.1", "a"), ("198.51.100.1", "a.7")]);
         let index = |selector: GidSelector, table: &[GidEntry], named_by: Option<Network>| {
-            selector.choose(table, named_by.as_ref()).map(|(entry, _)| entry.index)
+            selector.choose(table, named_by.as_ref(), &[]).map(|(entry, _)| entry.index)
         };
         assert_eq!(index(GidSelector::Best, &all, None), Some(5));
         assert_eq!(index(GidSelector::Best, &all[..4], None), Some(3));
@@ -210,6 +213,8 @@ mod tests {
             index(GidSelector::Best, &all, Some(Network::Address("fe80::1".parse().unwrap()))),
             Some(1)
         );
-        assert!(GidSelector::Best.choose(&all[..2], None).unwrap().1.contains("no routable address"));
+        assert!(GidSelector::Best.choose(&all[..2], None, &[]).unwrap().1.contains("no routable address"));
+        let in_container = ["fe80::1", "198.51.100.1"].map(|address| address.parse().unwrap());
+        assert_eq!(GidSelector::Best.choose(&all, None, &in_container).unwrap().0.index, 7);
     }
 }

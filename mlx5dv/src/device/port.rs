@@ -5,7 +5,7 @@ use std::fmt;
 use devx_cmds::Errno;
 use prm_layouts::values::Mtu;
 
-use super::{Device, GidEntry, GidSelector};
+use super::{Device, GidEntry, GidKind, GidSelector};
 use crate::backend::Refusal;
 use crate::{Error, ErrorKind, Result};
 
@@ -115,6 +115,8 @@ impl Device {
         let indices = (0..=u8::MAX).take(self.port(port)?.gid_table_len);
         let entry = |index| match self.backend().query_gid(port, index) {
             Err(Refusal::Errno(Errno::ENODATA)) => None,
+            // An unused InfiniBand entry has the subnet's prefix and no interface id, as `ibv_devinfo` has it.
+            Ok(GidEntry { kind: GidKind::InfiniBand, gid, .. }) if gid.0.ends_with(&[0; 8]) => None,
             entry => {
                 Some(entry.map_err(|refusal| refusal.of(format_args!("read GID {index} of port {port}"))))
             }
@@ -127,7 +129,9 @@ impl Device {
     pub fn local_address(&self, port: Option<u8>, gid: GidSelector) -> Result<LocalAddress> {
         let port = self.port(port.map_or_else(|| self.default_port(), Ok)?)?;
         let table = self.gids(port.number)?;
-        let Some((entry, reason)) = gid.choose(&table, self.0.named_by.as_ref()) else {
+        let Some((entry, reason)) =
+            gid.choose(&table, self.0.named_by.as_ref(), &self.backend().own_addresses())
+        else {
             let message = format!("port {} of {} has no {gid}", port.number, self.name());
             return Err(Error::new(ErrorKind::NotFound, message).with_advice(match port.link_layer {
                 LinkLayer::Ethernet => {

@@ -74,6 +74,8 @@ pub(crate) fn resolve(pd: &Pd, route: &Route) -> Result<AddressVector> {
         let error = refusal
             .of(format_args!("resolve {peer} from GID {} of port {}", route.source_gid_index, route.port));
         let error = error.advice_for(Errno::ETIMEDOUT, silent).advice_for(Errno::EHOSTUNREACH, silent);
+        let error =
+            error.advice_for(Errno::ENODEV, "choose a GID whose address is in this network namespace");
         error.advice_for(
             Errno::ENETUNREACH,
             "add a route to it over this port's interface, or choose another GID",

@@ -138,6 +138,11 @@ impl Backend for Libmlx5 {
         })
     }
 
+    fn own_addresses(&self) -> Vec<std::net::IpAddr> {
+        // They only break a tie, so a sandbox that hides them is no failure.
+        if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
+    }
+
     fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry> {
         let (mut entry, size) = (sys::ibv_gid_entry::default(), size_of::<sys::ibv_gid_entry>());
         // SAFETY: the call is told the structure's size.

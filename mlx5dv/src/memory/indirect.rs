@@ -19,9 +19,6 @@ use crate::{Error, RemoteRegion, Result, Sge};
 const LIST_ALIGNMENT: usize = 4;
 
 /// One key over pieces of several regions, whose addresses count from 0. Clones share it.
-///
-/// A peer may invalidate it with [`Request::with_invalidate`](crate::Request::with_invalidate), after which
-/// every access fails.
 #[derive(Clone, Debug)]
 pub struct IndirectKey {
     _object: Arc<Object>,
@@ -32,6 +29,21 @@ pub struct IndirectKey {
 impl IndirectKey {
     /// Joins the pieces in order. Each is a range of a region of `pd` that itself allows `access`.
     pub fn new(pd: &Pd, pieces: &[(&Mr, Range<usize>)], access: Access) -> Result<Self> {
+        Self::create(pd, pieces, access, false)
+    }
+
+    /// Like [`new`](Self::new), but a peer may invalidate it with
+    /// [`Request::with_invalidate`](crate::Request::with_invalidate), after which every access fails.
+    pub fn invalidatable(pd: &Pd, pieces: &[(&Mr, Range<usize>)], access: Access) -> Result<Self> {
+        Self::create(pd, pieces, access, true)
+    }
+
+    fn create(
+        pd: &Pd,
+        pieces: &[(&Mr, Range<usize>)],
+        access: Access,
+        is_invalidatable: bool,
+    ) -> Result<Self> {
         let (device, access) = (pd.device(), access.completed());
         let log_limit = device.caps().general().log_max_klm_list_size();
         if log_limit == 0 {
@@ -64,7 +76,9 @@ impl IndirectKey {
             .set_pd(pd.number())
             .set_qpn(Qpn::MAX)
             .set_mkey_7_0(variant);
-        context.set_len(len as u64).set_translations_octword_size(list.len() as u32).set_en_rinval(true);
+        context.set_len(len as u64).set_translations_octword_size(list.len() as u32);
+        // UCX sets neither of these, and rdma-core and Linux never the first without the second.
+        context.set_en_rinval(is_invalidatable).set_umr_en(is_invalidatable);
         context
             .set_lr(true)
             .set_lw(access.contains(Access::LOCAL_WRITE))

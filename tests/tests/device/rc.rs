@@ -139,8 +139,9 @@ fn send_gathered(target: &Target) {
 }
 
 fn send_with_invalidate(target: &Target) {
-    let key_of =
-        |link: &Link| IndirectKey::new(&link.pd, &[(link.region.mr(), 0..8)], Access::REMOTE_WRITE).unwrap();
+    let key_of = |link: &Link| {
+        IndirectKey::invalidatable(&link.pd, &[(link.region.mr(), 0..8)], Access::REMOTE_WRITE).unwrap()
+    };
     let post = |link: &mut Link, number| {
         let key = key_of(link);
         expect_message(link, number);
@@ -157,6 +158,12 @@ fn send_with_invalidate(target: &Target) {
     next(&mut link.here_cq);
     link.here.post(Request::write(Inline(b"late"), key.remote())).unwrap();
     assert_eq!(next_failure(&mut link.here_cq).0.syndrome(), CqeSyndrome::REMOTE_ACCESS_ERR);
+
+    let mut link = Link::new(&target.open());
+    let lasting = IndirectKey::new(&link.pd, &[(link.region.mr(), 0..8)], Access::REMOTE_WRITE).unwrap();
+    expect_message(&mut link, 0);
+    link.here.post(Request::send(()).with_invalidate(lasting.remote().key)).unwrap();
+    assert!(!next_failure(&mut link.here_cq).0.is_flush());
 }
 
 fn write(target: &Target) {

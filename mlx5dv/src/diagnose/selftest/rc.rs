@@ -86,7 +86,7 @@ fn send_immediate(subject: &Subject<'_>) -> Result<String> {
 
 fn send_invalidate(subject: &Subject<'_>) -> Result<String> {
     let (mut pair, data) = (Pair::new(subject)?, pattern(3, 64));
-    let key = IndirectKey::new(
+    let key = IndirectKey::invalidatable(
         &pair.pd,
         &[(pair.region.mr(), 128..160), (pair.region.mr(), 0..32)],
         Access::REMOTE_WRITE,

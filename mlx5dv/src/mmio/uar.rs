@@ -91,7 +91,7 @@ impl Uar {
                     "use a non-cached one: this host cannot combine writes, as in most virtual machines"
                 }
                 UarKind::Dedicated => "use the shared one, or install rdma-core 45 or later",
-                UarKind::Shared => "install rdma-core 29 or later",
+                UarKind::Shared => "use Linux 5.13 and rdma-core 35, or later ones",
             };
             let error = refusal.of(format_args!("allocate a {kind} doorbell register"));
             error.advice_for(Errno::EOPNOTSUPP, missing).advice_for(

@@ -73,7 +73,7 @@ pub mod hash_field {
     pub const IPSEC_SPI: u32 = 1 << 4;
 }
 
-/// Bits of `tirc.self_lb_block`: what a TIR refuses from its own transport domain.
+/// Bits of `tirc.self_lb_block`: despite the name, what a TIR accepts from its own transport domain.
 pub mod self_loopback {
     /// Unicast frames.
     pub const UNICAST: u8 = 1 << 0;

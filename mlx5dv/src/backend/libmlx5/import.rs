@@ -1,6 +1,6 @@
 //! Device memory of another process, reached through a copy of its command descriptor.
 
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::ptr::NonNull;
 
 use devx_cmds::Errno;
@@ -28,9 +28,8 @@ impl Libmlx5 {
     ) -> Answer<(Self, Handle, NonNull<u8>)> {
         // SAFETY: the library checks what the descriptor is. A pointer that is not null is live.
         unsafe {
-            let context = made(symbols.ibv_import_device(export.file.as_raw_fd())?)?.as_ptr();
-            // The context closes it now.
-            let _ = export.file.into_raw_fd();
+            // The context closes it, and so do some failures. Leaking it in the others is safer than closing twice.
+            let context = made(symbols.ibv_import_device(export.file.into_raw_fd())?)?.as_ptr();
             let backend = Self { symbols, context, is_owned: true };
             let dm = made(symbols.ibv_import_dm(context, export.handle)?)?;
             let view = direct_view!(symbols, dm, MLX5DV_OBJ_DM, mlx5dv_dm, dm.as_ptr());

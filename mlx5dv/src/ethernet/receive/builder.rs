@@ -39,6 +39,13 @@ impl Strides {
     /// Fewer need the capability `ext_stride_num_range`.
     const LEAST_UNEXTENDED: usize = 512;
 
+    /// A stride is at least one of the host's cache lines, which Linux's `mlx5e` calls a rule of the hardware.
+    fn filling_cache_line(self, is_long: bool) -> Result<Self> {
+        let message =
+            "this host's cache lines have 128 bytes, so its strides cannot have 64 (cache_line_128byte)";
+        if is_long && self.bytes < 128 { Err(Error::unsupported(message)) } else { Ok(self) }
+    }
+
     /// The limits are those of Linux's `mlx5e` and of DPDK, but for the most strides, on which polling relies.
     pub(in crate::ethernet) fn checked(self) -> Result<Self> {
         let fits =
@@ -176,8 +183,8 @@ impl<'a> ReceiveBuilder<'a> {
         let offered = caps.enhanced_cqe_compression();
         device.require(enhanced, offered, "enhanced CQE compression", "enhanced_cqe_compression")?;
         if let Some(strides) = self.strides {
-            // No capability limits their size: `log_max_stride_sz_rq` is about WQEs.
-            let Strides { count, .. } = strides.checked()?;
+            // `log_max_stride_sz_rq` is about WQEs, and does not limit their size.
+            let Strides { count, .. } = strides.checked()?.filling_cache_line(caps.cache_line_128byte())?;
             device.require(true, caps.striding_rq(), "striding receive queues", "striding_rq")?;
             let few = count < Strides::LEAST_UNEXTENDED;
             device.require(
@@ -253,5 +260,16 @@ impl<'a> ReceiveBuilder<'a> {
         // SAFETY: the ring is unused.
         unsafe { queue.set_state(WqState::RDY)? };
         Ok((queue.clone(), ring.owned_by(Owner::new(queue))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_smallest_stride_needs_short_cache_lines() {
+        let fits = |bytes, is_long| Strides { bytes, count: 512 }.filling_cache_line(is_long).is_ok();
+        assert_eq!([fits(64, false), fits(64, true), fits(128, true)], [true, false, true]);
     }
 }

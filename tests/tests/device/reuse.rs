@@ -95,9 +95,12 @@ fn a_drain_that_timed_out_can_be_repeated(_: &Target) {
     let target = Target::stepped("");
     let mut link = Link::new(&target.open());
     link.here.post(Request::send(Inline(b"unheard")).tag(1)).unwrap();
-    assert_refused(link.here.drain(&mut link.here_cq, Duration::ZERO, drop), ErrorKind::TimedOut, "");
+    // The request is flushed at once, but the drain's own NOP only at the adapter's next step.
+    let mut flushed = 0;
+    let first = link.here.drain(&mut link.here_cq, Duration::ZERO, |_| flushed += 1);
+    assert_refused(first, ErrorKind::TimedOut, "outstanding");
     target.adapter().settle();
-    assert_eq!(drain(&mut link.here, &mut link.here_cq), [(1, false)]);
+    assert_eq!((flushed, drain(&mut link.here, &mut link.here_cq)), (1, Vec::new()));
     assert!(link.here.is_idle());
 }
 

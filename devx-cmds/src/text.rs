@@ -67,15 +67,21 @@ pub(crate) fn quote(text: &str) -> String {
 #[doc(hidden)]
 pub struct NumberError(String);
 
-/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits.
+/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits. It may end in K, M or G, which
+/// are powers of 1024.
 #[doc(hidden)]
 pub fn parse_number(text: &str) -> Result<u64, NumberError> {
-    let digits = text.trim().replace('_', "");
-    match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+    let number = text.trim().replace('_', "");
+    let suffixed =
+        [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter().find_map(|(unit, shift)| {
+            Some((number.strip_suffix("iB").unwrap_or(&number).strip_suffix(unit)?, shift))
+        });
+    let (digits, shift) = suffixed.unwrap_or((&number, 0));
+    let value = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
         Some(hex) => u64::from_str_radix(hex, 16),
-        None => digits.parse(),
-    }
-    .map_err(|_| NumberError(quote(text)))
+        None => digits.trim_end().parse(),
+    };
+    value.ok().and_then(|value| value.checked_mul(1 << shift)).ok_or_else(|| NumberError(quote(text)))
 }
 
 /// A name that is not known, with the known names closest to it.
@@ -155,6 +161,7 @@ mod tests {
     fn numbers_are_decimal_or_hex() {
         assert_eq!(parse_number(" 0X1f "), Ok(31));
         assert_eq!(parse_number("1_000"), Ok(1000));
+        assert_eq!([parse_number("4k"), parse_number("0x2MiB")], [Ok(4096), Ok(2 << 20)]);
         for bad in ["", "0x", "-1", "1f", "1.5", "18446744073709551616"] {
             assert!(parse_number(bad).is_err(), "{bad}");
         }

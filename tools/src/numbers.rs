@@ -15,16 +15,9 @@ pub(crate) fn within<T: TryFrom<u64>>(
     }
 }
 
-fn parse_size(text: &str) -> Result<u64, String> {
-    let text = text.trim();
-    let suffixed = [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)]
-        .into_iter()
-        .find_map(|(unit, shift)| Some((text.strip_suffix("iB").unwrap_or(text).strip_suffix(unit)?, shift)));
-    let (digits, shift) = suffixed.unwrap_or((text, 0));
-    let value = parse_number(digits).ok().and_then(|value| value.checked_mul(1 << shift));
-    value.ok_or_else(|| {
-        "expected a decimal or 0x number of at most 64 bits, which may end in K, M or G".into()
-    })
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    parse_number(text)
+        .map_err(|_| "expected a decimal or 0x number of at most 64 bits, which may end in K, M or G")
 }
 
 /// A size in the largest binary unit that divides it: `128 KiB`.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -13,7 +14,11 @@ use pcap_file::pcap::{PcapPacket, PcapWriter};
 pub(super) struct Capture(Option<PcapWriter<File>>);
 
 impl Capture {
-    pub(super) fn create(path: &Path) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, replay: Option<&Path>) -> io::Result<Self> {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        if replay.and_then(identity).is_some_and(|replay| Some(replay) == identity(path)) {
+            return Err(io::Error::other("that would empty the file to replay"));
+        }
         match PcapWriter::new(File::create(path)?) {
             Ok(writer) => Ok(Self(Some(writer))),
             Err(PcapError::IoError(error)) => Err(error),

@@ -41,7 +41,8 @@ impl Wire {
             .map(|path| Link::open(path).map_err(|cause| StartError::Link { path: path.clone(), cause }));
         let link = link.transpose()?;
         let capture = config.capture.as_ref().map(|path| {
-            Capture::create(path).map_err(|cause| StartError::Capture { path: path.clone(), cause })
+            Capture::create(path, config.replay.as_deref())
+                .map_err(|cause| StartError::Capture { path: path.clone(), cause })
         });
         let Impairments { loss, reorder, duplicate, seed } = config.impairments;
         Ok(Self {

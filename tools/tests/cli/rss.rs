@@ -115,6 +115,19 @@ fn a_replay_loses_nothing_and_is_saved_in_order() {
     assert_eq!(column(&first["queues"], "packets").iter().sum::<u64>(), 700);
 }
 
+#[test]
+fn a_replay_can_come_from_standard_input_and_is_never_captured_over() {
+    let (capture, file) = (pcap(&[udp(1, 9, 20)]), tempfile::NamedTempFile::new().unwrap());
+    let result =
+        crate::devx_reading("--json -d emu:replay=- rss watch --all --duration 120", &capture).json();
+    assert_eq!((&result["total"], &result["interrupted"]), (&json!(1), &json!(false)));
+
+    fs::write(&file, &capture).unwrap();
+    let run = devx(&format!("-d emu:replay={0},capture={0} rss watch --all", file.path().display()));
+    assert!(run.status != 0 && run.stderr.contains("would empty the file"), "{run:?}");
+    assert!(fs::read(&file).unwrap() == capture);
+}
+
 fn read(path: &Path) -> Vec<Vec<u8>> {
     let mut reader = PcapReader::new(fs::File::open(path).unwrap()).unwrap();
     std::iter::from_fn(|| Some(reader.next_packet()?.unwrap().data.into_owned())).collect()

@@ -26,6 +26,7 @@ pub(super) struct Report {
     pub(super) no_buffer: Option<u32>,
     pub(super) too_long: u64,
     pub(super) replay: Option<ReplayProgress>,
+    pub(super) is_interrupted: bool,
 }
 
 fn total(counts: &[Count]) -> u64 {
@@ -88,7 +89,7 @@ impl Report {
         let mut result = json!({
             "queues": Vec::from_iter(queues), "total": total(&self.counts), "imbalance": imbalance(&self.counts),
             "seconds": self.elapsed.as_secs_f64(), "table_size": self.table_size,
-            "dropped": {"no_buffer": self.no_buffer, "too_long": self.too_long},
+            "dropped": {"no_buffer": self.no_buffer, "too_long": self.too_long}, "interrupted": self.is_interrupted,
         });
         if let Some(listed) = &self.listed {
             result["packets"] = listed.iter().map(Listed::json).collect();

@@ -159,6 +159,7 @@ impl Arguments {
             no_buffer: counter.map(|counter| counter.read()).transpose()?,
             too_long: queues.iter().map(|queue| queue.counts().too_long).sum(),
             replay,
+            is_interrupted: interrupt.is_asked(),
         })
     }
 

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+use std::io::ErrorKind;
+
 use devx_cmds::decode::{Decoder, Finding, Kind, Record, decode_as};
 use serde_json::{Value, json};
 
@@ -11,6 +13,12 @@ const ROWS: [&str; 4] = [
     "00000000 00000000 00000000 00000000",
     "0000002a 00000000 00000000 00000000",
     "00000000 00008813 08000abc 01f477d2",
+];
+const REPLY: &str = "cmd[0]: dump command data CREATE_QP(0x500) OUTPUT\ncmd[0]: 000:";
+const WQE: [&str; 3] = [
+    "00000708 000abc03 00000008 00000000",
+    "00007f00 00001000 00001234 00000000",
+    "00000040 00005678 00007f00 00002000",
 ];
 const FLUSH: &str = "00000000 0000f905 00000abc 01f577d2";
 
@@ -123,6 +131,9 @@ fn every_form_of_a_paste_gives_the_same_record() {
         "[1,12]<stderr>:",
         "\x1b[32m[ 12.5] \x1b[0m",
         "17: ",
+        "12-",
+        "logs/node-7.log-12-",
+        "+",
     ] {
         forms.extend([prefixed(prefix, &text), prefixed(prefix, &bytes), prefixed(prefix, &ROWS.join("\n"))]);
     }
@@ -157,6 +168,10 @@ fn shifted_data_is_never_decoded_in_silence() {
         (clean().replacen('\n', &format!("\n{}\n", ROWS[0]), 1), "16 are extra"),
         (format!("{HEADER}\n{}\n{}\n", ROWS[3], ROWS[..3].join("\n")), "out of order"),
         (ROWS[1..].join("\n"), "16 are missing"),
+        (format!("{REPLY} 0500000 0065b500 00000000 00000000"), "line 2: the row has 12 bytes, not 16"),
+        (format!("{REPLY} 0500o000 0065b500 00000000 00000000"), "`0500o000`"),
+        (format!("{REPLY} 00000000 00000000 00000000 00040121 00000000"), "the row has 20 bytes, not 16"),
+        (format!("dump wqe at 0x7f00\n{}", [0, 1, 1, 2].map(|row| WQE[row]).join("\n")), "16 are extra"),
         (HEADER.into(), "line 1: a dump is announced here, but its rows are missing"),
     ] {
         let (records, problems) = decode(&damaged);
@@ -227,6 +242,15 @@ fn each_one_line_form_is_read_in_its_own_base() {
             json!({"command": "CREATE_QP", "syndrome": 0x65b500}),
         ),
         (
+            "mlx5dv_devx_obj_modify(503) failed, syndrome 0: Operation canceled",
+            json!({"command": "INIT2RTR_QP"}),
+        ),
+        ("mlx5dv_devx_qp_modify(50a) failed, syndrome 0: Invalid argument", json!({"command": "2RST_QP"})),
+        (
+            "mlx5dv_devx_obj_modify(opcode=0x503) failed, syndrome 0x1c7ea8",
+            json!({"command": "INIT2RTR_QP", "syndrome": 0x1c7ea8}),
+        ),
+        (
             "DevX create TIR failed errno=121 status=0x3 syndrome=0x1234",
             json!({"status_name": "BAD_PARAM", "syndrome": 0x1234}),
         ),
@@ -244,8 +268,10 @@ fn each_one_line_form_is_read_in_its_own_base() {
 
 #[test]
 fn a_wqe_is_read_segment_by_segment() {
-    let rows = "00000708 000abc03 00000008 00000000\n00007f00 00001000 00001234 00000000\n00000040 00005678 00007f00 00002000";
-    for text in [rows.to_owned(), format!("dump wqe at 0x7f00\n{rows}")] {
+    let rows = WQE.join("\n");
+    let (records, problems) = decode(format!("{rows}\n{}", WQE[2]));
+    assert!(records.len() == 1 && problems.contains("64 bytes, but this WQE has 48"), "{problems}");
+    for text in [format!("{rows}\n{}", ROWS[0]), format!("dump wqe at 0x7f00\n{rows}"), rows] {
         let record = one(text);
         let data = json!([{"offset": 32, "byte_count": 64, "lkey": 0x5678, "addr": "0x7f0000002000"}]);
         assert_fields(
@@ -258,9 +284,7 @@ fn a_wqe_is_read_segment_by_segment() {
 
 #[test]
 fn a_commands_direction_comes_from_its_header() {
-    let reply = one(
-        "cmd[0]: dump command data CREATE_QP(0x500) OUTPUT\ncmd[0]: 000: 05000000 0065b500 00000000 00000000",
-    );
+    let reply = one(format!("{REPLY} 05000000 0065b500 00000000 00000000"));
     assert_fields(&reply, json!({"direction": "out", "status": 5, "syndrome": 0x65b500, "qpn": 0}));
     assert!(reply.explanation.contains("used up its QPs"));
     let (records, problems) = decode(format!(
@@ -292,6 +316,57 @@ fn any_bytes_can_be_read_as_any_layout() {
     assert_eq!(read(&binary.repeat(3), "klm").0.len(), 3);
     assert!(read(&binary[..12], "klm").1.contains("12 bytes, but klm has 16"));
     assert_fields(&read(&binary, "alloc_pd_out").0[0], json!({"command": "ALLOC_PD", "direction": "out"}));
+}
+
+#[test]
+fn groups_in_the_hosts_order_are_refused() {
+    let read = |text: &str| sort(decode_as(text.as_bytes(), "klm".parse().unwrap()).unwrap());
+    for swapped in [
+        "0000000 0000 4000 0000 7856 0000 0000 0000 0020\n0000010\n",
+        "0000000 40000000 78560000 00000000 00200000\n0000020\n",
+        "00000000: 40000000 78560000 00000000 00200000  ...@..Vx...... .\n",
+    ] {
+        let (records, problems) = read(swapped);
+        assert!(records.is_empty() && problems.contains("use `hexdump -C`"), "{swapped}{problems}");
+    }
+    let (records, _) = read("00000000: 00000040 00005678 00000000 00002000  ...@..Vx...... .\n");
+    assert_fields(&records[0], json!({"byte_count": 64}));
+}
+
+/// Gives its pieces, with a pause after each.
+struct Halting<'a> {
+    pieces: std::slice::Iter<'a, &'a [u8]>,
+    is_pausing: bool,
+}
+
+impl std::io::Read for Halting<'_> {
+    fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
+        if std::mem::take(&mut self.is_pausing) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let mut piece = self.pieces.next().copied().unwrap_or_default();
+        self.is_pausing = !piece.is_empty();
+        piece.read(into)
+    }
+}
+
+#[test]
+fn a_pause_releases_a_whole_error_and_breaks_no_line() {
+    let text = clean() + &clean();
+    let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    // The first three bytes, then as far as the middle of a row, then the rest of each dump.
+    for (log, [mark, middle, end]) in
+        [(text.as_bytes(), [3, 90, clean().len()]), (&wide, [3, 181, 2 * clean().len() + 2])]
+    {
+        let pieces = [&log[..mark], &log[mark..middle], &log[middle..end], &log[end..]];
+        let items =
+            Decoder::new(Halting { pieces: pieces.iter(), is_pausing: false }).map(|item| match item {
+                Ok(Finding::Record(record)) if record.problems.is_empty() => record.line.to_string(),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => "pause".into(),
+                other => panic!("{other:?}"),
+            });
+        assert_eq!(Vec::from_iter(items), ["pause", "pause", "1", "pause", "6", "pause"]);
+    }
 }
 
 #[test]

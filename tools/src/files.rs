@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -23,11 +24,14 @@ pub(crate) fn unreadable(path: &Path, error: impl Display) -> Failure {
     Failure::usage(format_args!("{}: {error}", name(path)))
 }
 
-pub(crate) fn open(path: &Path) -> Outcome<Box<dyn Read>> {
-    if is_standard(path) {
-        return Ok(Box::new(io::stdin()));
-    }
-    Ok(Box::new(File::open(path).map_err(|error| unreadable(path, error))?))
+/// Standard input comes without the standard library's buffer, so that `poll` sees all that is unread.
+pub(crate) fn open(path: &Path) -> Outcome<File> {
+    let file = if is_standard(path) {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
+    };
+    file.map_err(|error| unreadable(path, error))
 }
 
 /// Reads a whole file of at most `limit` bytes.

@@ -6,6 +6,7 @@ mod commands;
 mod device;
 mod failure;
 mod files;
+mod growing;
 mod latency;
 mod numbers;
 mod output;

@@ -59,7 +59,12 @@ impl Output {
 
     /// Prints the one JSON document of a run.
     pub(crate) fn json(&mut self, document: &Value) -> Outcome {
-        self.bytes(format!("{document:#}\n").as_bytes())
+        let mut text = format!("{document:#}\n");
+        // JSON may leave these control characters as they are, but some terminals obey them.
+        for control in ('\u{7f}'..='\u{9f}').filter(|&control| text.contains(control)).collect::<Vec<_>>() {
+            text = text.replace(control, &format!("\\u{:04x}", u32::from(control)));
+        }
+        self.bytes(text.as_bytes())
     }
 
     /// Shows what has been written so far; call it before anything slow.

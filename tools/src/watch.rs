@@ -18,7 +18,7 @@ const QUIET: Duration = Duration::from_millis(500);
 pub(crate) const GLANCE: Duration = Duration::from_millis(100);
 
 /// Whether the user has asked to stop.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {

@@ -29,6 +29,8 @@ pub(super) fn from_dump(
         dump.expect_length(layout.size(), layout.name);
     } else if !length.is_multiple_of(size_of::<u32>()) {
         dump.expect_length(length - length % size_of::<u32>(), "a mailbox of whole words");
+    } else if length > layout.size() && dump.has_offsets() {
+        dump.check_rows();
     }
     if !dump.holds(0..CmdIn::SIZE) {
         return None;

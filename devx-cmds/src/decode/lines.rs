@@ -18,6 +18,8 @@ pub(super) struct Lines<R> {
     line: Vec<u8>,
     number: u64,
     after_return: bool,
+    /// The reader has failed in the middle of `line`.
+    is_paused: bool,
     /// Whether a line without zero bytes has been seen. Until then, they mean that this is no text.
     is_text: bool,
     lines_with_zeros: u64,
@@ -27,17 +29,27 @@ impl<R: Read> Lines<R> {
     pub(super) fn new(reader: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
         let reader = BufReader::with_capacity(1 << 16, decoded);
-        Self { reader, line: Vec::new(), number: 0, after_return: false, is_text: false, lines_with_zeros: 0 }
+        Self {
+            reader,
+            line: Vec::new(),
+            number: 0,
+            after_return: false,
+            is_paused: false,
+            is_text: false,
+            lines_with_zeros: 0,
+        }
     }
 
     /// The next line, without the LF, CRLF or CR that ends it.
     pub(super) fn next_line(&mut self) -> io::Result<Option<&[u8]>> {
-        self.line.clear();
-        self.number += 1;
+        if !std::mem::take(&mut self.is_paused) {
+            self.line.clear();
+            self.number += 1;
+        }
         loop {
             let buffer = match self.reader.fill_buf() {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                buffer => buffer?,
+                buffer => buffer.inspect_err(|_| self.is_paused = true)?,
             };
             let end = memchr::memchr2(b'\n', b'\r', buffer);
             let (length, last) = end.map_or((buffer.len(), None), |end| (end, Some(buffer[end])));

@@ -143,12 +143,21 @@ const FORMS: &[(&str, Reader)] = &[
             }))
         },
     ),
-    // UCX: hex, with or without 0x.
-    (r"mlx5dv_devx_\w+\(([\w ]+)\) failed(?: on \w+)?, syndrome (?:0x)?([0-9a-f]+)", |c| {
-        let named = |name: &str| crate::command::find(name).ok().map(|command| command.opcode);
-        let opcode = group(c, 1).and_then(|name| named(name).or_else(|| named(&format!("CREATE_{name}"))));
-        report(Report::Command(CommandFailure { opcode, syndrome: hex(c, 2)?, ..CommandFailure::default() }))
-    }),
+    // UCX: hex, with or without 0x. It names the command or its object, or gives the opcode.
+    (
+        r"mlx5dv_devx_\w+\((?:opcode=)?(?:0x)?([\w ]+)\) failed(?: on \w+)?, syndrome (?:0x)?([0-9a-f]+)",
+        |c| {
+            let named = |name: &str| crate::command::find(name).ok().map(|command| command.opcode);
+            let by_name =
+                || group(c, 1).and_then(|name| named(name).or_else(|| named(&format!("CREATE_{name}"))));
+            let opcode = hex(c, 1).map(Opcode).or_else(by_name);
+            report(Report::Command(CommandFailure {
+                opcode,
+                syndrome: hex(c, 2)?,
+                ..CommandFailure::default()
+            }))
+        },
+    ),
     // DPDK
     (r"failed errno=\d+ status=(?:0x)?([0-9a-f]+) syndrome=(?:0x)?([0-9a-f]+)", |c| {
         let status = hex(c, 1).map(Status);

@@ -38,6 +38,10 @@ use crate::text::{self, TextError};
 ///
 /// The log is UTF-8, or UTF-16 with a byte-order mark. Binary data is an error of the kind
 /// [`InvalidData`](io::ErrorKind::InvalidData).
+///
+/// A failed completion is held back while flushes may follow it. The reader of a growing log can return
+/// [`WouldBlock`](io::ErrorKind::WouldBlock) once it has given three bytes: what was held then comes, then that
+/// error, and decoding goes on. Any other error is the last item.
 pub struct Decoder<R> {
     lines: Option<Lines<R>>,
     failure: Option<io::Error>,
@@ -61,9 +65,15 @@ impl<R: Read> Iterator for Decoder<R> {
             if let Some(finding) = self.interpreter.ready.pop_front() {
                 return Some(Ok(finding));
             }
-            let Some(lines) = &mut self.lines else { return self.failure.take().map(Err) };
-            match lines.next_line() {
+            if let Some(failure) = self.failure.take() {
+                return Some(Err(failure));
+            }
+            match self.lines.as_mut()?.next_line() {
                 Ok(Some(line)) => self.scanner.push_line(line),
+                Err(pause) if pause.kind() == io::ErrorKind::WouldBlock => {
+                    self.failure = Some(pause);
+                    self.scanner.close_if_whole();
+                }
                 end => {
                     self.failure = end.err();
                     self.lines = None;
@@ -71,7 +81,7 @@ impl<R: Read> Iterator for Decoder<R> {
                 }
             }
             self.scanner.found.drain(..).for_each(|found| self.interpreter.take(found));
-            if self.lines.is_none() {
+            if self.lines.is_none() || self.failure.is_some() {
                 self.interpreter.release();
             }
         }

@@ -61,11 +61,13 @@ impl Open {
         }
     }
 
+    fn is_whole_cqe(&self) -> bool {
+        matches!(self.subject, Some(Subject::ErrorCqe) | None) && is_error_cqe(&self.dump.bytes)
+    }
+
     /// Whether `row` is the first of another dump.
     fn ends_before(&self, row: &Row<'_>, groups: Groups) -> bool {
-        let whole_cqe = groups == Groups::Logged
-            && matches!(self.subject, Some(Subject::ErrorCqe) | None)
-            && is_error_cqe(&self.dump.bytes);
+        let whole_cqe = groups == Groups::Logged && self.is_whole_cqe();
         match row.offset() {
             _ if self.dump.bytes.is_empty() => false,
             Some(offset) => offset == 0 || !self.dump.has_offsets(),
@@ -128,6 +130,13 @@ impl Scanner {
             if open.gap > LONGEST_GAP {
                 self.close();
             }
+        }
+    }
+
+    /// Closes the dump that is open, if it is an error CQE to which no row can be added.
+    pub(super) fn close_if_whole(&mut self) {
+        if self.open.as_ref().is_some_and(Open::is_whole_cqe) {
+            self.close();
         }
     }
 

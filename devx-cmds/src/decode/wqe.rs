@@ -25,15 +25,35 @@ pub(super) fn looks_like_wqe(bytes: &[u8]) -> bool {
         && control.opcode().name().is_some()
 }
 
+/// libmlx5's log has a WQE's own bytes and no others.
+pub(super) fn from_libmlx5(dump: &mut Dump) -> Option<Record> {
+    let size = usize::from(padded::<ControlSegment>(&dump.bytes).ds()) * UNIT;
+    if size > 0 && has_more_than(size, dump) {
+        dump.expect_length(size, "this WQE");
+        return None;
+    }
+    from_dump(dump, None)
+}
+
+fn has_more_than(size: usize, dump: &Dump) -> bool {
+    dump.bytes.iter().skip(size).any(|&byte| byte != 0)
+}
+
 pub(super) fn from_dump(dump: &mut Dump, announced: Option<EthernetWqe>) -> Option<Record> {
     let control: ControlSegment = padded(&dump.bytes);
-    let size = usize::from(control.ds()) * UNIT;
-    let expected = match announced {
-        Some(announced) => announced.length.max(UNIT),
-        None if dump.bytes.len() > size && dump.bytes.len().is_multiple_of(UNIT) => dump.bytes.len(),
-        None => size.max(UNIT),
-    };
-    dump.expect_length(expected, "this WQE");
+    let (size, length) = (usize::from(control.ds()) * UNIT, dump.bytes.len());
+    match announced {
+        Some(announced) => dump.expect_length(announced.length.max(UNIT), "this WQE"),
+        // A piece of a ring goes on with what earlier WQEs have left.
+        None if length > size && length.is_multiple_of(UNIT) => {
+            if size > 0 && has_more_than(size, dump) {
+                let fault =
+                    format!("the dump has {length} bytes, but this WQE has {size}: the rest is left out");
+                dump.complain(dump.first_line(), fault);
+            }
+        }
+        None => dump.expect_length(size.max(UNIT), "this WQE"),
+    }
     if !dump.holds(0..ControlSegment::SIZE) {
         return None;
     }

@@ -54,6 +54,7 @@ pub(crate) struct Dump {
     logger: String,
     overflowed: bool,
     elided: bool,
+    is_swapped: bool,
 }
 
 impl Dump {
@@ -114,6 +115,12 @@ impl Dump {
 
     pub(crate) fn push(&mut self, row: &Row<'_>, line: u64) {
         self.bare_offsets |= row.bare_offset;
+        if row.is_swapped && !std::mem::replace(&mut self.is_swapped, true) {
+            let fault = "the bytes of each group are reversed, as `hexdump`, `od -x` and `xxd -e` print them: \
+                         use `hexdump -C` or `xxd`";
+            self.complain(line, fault.into());
+            self.doubtful.push(0..usize::MAX);
+        }
         self.logger.clear();
         self.logger.extend(letters(row.prefix.unwrap_or_default()));
         for run in &row.runs {
@@ -210,6 +217,9 @@ impl Dump {
         let usual = match lengths.as_slice() {
             [first, _, ..] if !lengths.contains(&ROW_BYTES) => *first,
             [_, _, ..] => ROW_BYTES,
+            // One line may hold a whole dump, unless it is marked as a row.
+            [only] if self.rows[0].stray.is_some() && *only < ROW_BYTES => ROW_BYTES,
+            [only] if self.has_offsets() && (ROW_BYTES..2 * ROW_BYTES).contains(only) => ROW_BYTES,
             _ => return false,
         };
         let last = lengths.len() - 1;

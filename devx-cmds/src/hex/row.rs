@@ -3,6 +3,10 @@
 /// Bytes in a full row of every logger we know.
 pub(crate) const ROW_BYTES: usize = 16;
 
+const WORD_BYTES: usize = size_of::<u32>();
+/// How `hexdump` and `od` begin. Before single bytes it counts as an offset, and so is no prefix.
+const FIRST_OD_OFFSET: &str = "0000000";
+
 /// A run of bytes, with the offset printed before it if there was one.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Run {
@@ -16,10 +20,12 @@ pub(crate) struct Row<'a> {
     pub(crate) runs: Vec<Run>,
     /// The words before the hex, if any are more than quoting and timestamps.
     pub(crate) prefix: Option<&'a str>,
-    /// A word that interrupts the hex in the middle of a row.
+    /// A word that interrupts the hex of a row, or that is nearly its first.
     pub(crate) stray: Option<&'a str>,
     /// The offset had no colon, as from `hexdump -C` and `od`.
     pub(crate) bare_offset: bool,
+    /// Its groups are numbers in the host's order, as `hexdump`, `od -x` and `xxd -e` print them.
+    pub(crate) is_swapped: bool,
 }
 
 /// Which groups of digits count as data.
@@ -37,6 +43,7 @@ impl<'a> Row<'a> {
         let mut words = Words { line, at: 0 }.peekable();
         while let Some((start, word)) = words.next() {
             if row.is_full() && is_ascii_column(line, start) {
+                row.is_swapped = row.runs.last().is_some_and(|run| shows_swapped(&line[start..], &run.bytes));
                 break;
             }
             if let Some(offset) = word.strip_suffix(':').filter(|digits| digits.len() >= 3).and_then(aligned)
@@ -53,8 +60,15 @@ impl<'a> Row<'a> {
             } else if word.starts_with('|') && row.len() > 0 {
                 break;
             } else {
-                row = Self { prefix: Some(&line[..start + word.len()]), ..Self::default() };
+                let stray = Some(word).filter(|word| is_nearly_a_word(word));
+                row = Self { prefix: Some(&line[..start + word.len()]), stray, ..Self::default() };
             }
+        }
+        // Three words after it are rather a row whose first has lost a digit.
+        row.is_swapped |= row.prefix.is_some_and(|prefix| prefix.trim_start() == FIRST_OD_OFFSET)
+            && ![0, ROW_BYTES - WORD_BYTES].contains(&row.len());
+        if row.is_full() {
+            row.stray = None;
         }
         if row.runs.len() > 1 && row.runs[0].bytes.is_empty() {
             row.runs.remove(0);
@@ -99,6 +113,19 @@ impl<'a> Row<'a> {
 fn hex_digits(word: &str) -> Option<&str> {
     let digits = word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word);
     (!digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit())).then_some(digits)
+}
+
+/// Whether it is a word of hex but for one digit that is missing, extra or mistyped.
+fn is_nearly_a_word(word: &str) -> bool {
+    let (digits, whole) = (word.bytes().filter(u8::is_ascii_hexdigit).count(), 2 * WORD_BYTES);
+    word.len().abs_diff(whole) <= 1 && digits >= whole - 1 && word.bytes().all(|b| b.is_ascii_alphanumeric())
+}
+
+/// Whether the column of characters fits the row only with the bytes of each word reversed.
+fn shows_swapped(column: &str, bytes: &[u8]) -> bool {
+    let shown = |&byte: &u8| if byte == b' ' || byte.is_ascii_graphic() { byte } else { b'.' };
+    let reversed = bytes.chunks(WORD_BYTES).flat_map(|word| word.iter().rev());
+    reversed.map(shown).eq(column.bytes()) && !bytes.iter().map(shown).eq(column.bytes())
 }
 
 pub(crate) fn number(word: &str) -> Option<u64> {
@@ -155,10 +182,11 @@ impl<'a> Iterator for Words<'a> {
     }
 }
 
-/// MPI launchers put no space after their `rank:`.
+/// MPI launchers put no space after their `rank:`, nor `grep` after its `12-`, nor `diff` after its `+`.
 fn without_glued_data(word: &str) -> &str {
-    match word.trim_end_matches(':').rsplit_once(':') {
-        Some((label, data)) if label.is_empty() || (data.len() == 8 && hex_digits(data).is_some()) => {
+    match word.trim_end_matches(':').rsplit_once([':', '-', '+']) {
+        Some(("", _)) if word.starts_with(':') => &word[..1],
+        Some((label, data)) if data.len() == 2 * WORD_BYTES && hex_digits(data).is_some() => {
             &word[..=label.len()]
         }
         _ => word,

@@ -10,9 +10,11 @@ use devx_cmds::text::Printable;
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;
+use crate::growing::Growing;
 use crate::numbers::count;
 use crate::output::{BAD, FAINT, HEADING, NOTABLE, Output, note, paint};
 use crate::table::Table;
+use crate::watch::Interrupt;
 use crate::{Globals, files};
 
 /// With `--as`, the whole input is held in memory.
@@ -46,7 +48,9 @@ impl Arguments {
         }
         let (mut records, mut undecoded, mut problems) = (0u64, 0u64, Vec::new());
         let mut failure = None;
-        for finding in self.findings()? {
+        // With `--as`, nothing can be shown before the input has ended.
+        let interrupt = if self.format.is_none() { Interrupt::catch()? } else { Interrupt::default() };
+        for finding in self.findings(globals, &interrupt)? {
             let damage = match finding {
                 Ok(Finding::Record(record)) => {
                     if globals.json {
@@ -64,6 +68,11 @@ impl Arguments {
                     damage
                 }
                 Ok(_) => continue,
+                Err(_) if interrupt.is_asked() => break,
+                Err(pause) if pause.kind() == io::ErrorKind::WouldBlock => {
+                    out.flush()?;
+                    continue;
+                }
                 Err(error) => {
                     failure = Some(self.fault(error));
                     break;
@@ -73,14 +82,24 @@ impl Arguments {
         }
         if globals.json && (records > 0 || failure.is_none()) {
             let start = if records == 0 { "{\"records\": [" } else { "\n" };
-            writeln!(out, "{start}], \"undecoded\": {undecoded}, \"problems\": {}}}", json!(problems))?;
+            write!(out, "{start}], \"undecoded\": {undecoded}, \"problems\": {}", json!(problems))?;
+            writeln!(out, ", \"interrupted\": {}}}", interrupt.is_asked())?;
         }
         out.flush()?;
+        interrupt.mention();
         failure.map_or_else(|| self.conclude(records, undecoded, &problems), Err)
     }
 
-    fn findings(&self) -> Outcome<Box<dyn Iterator<Item = io::Result<Finding>>>> {
-        let Some(format) = self.format else { return Ok(Box::new(Decoder::new(files::open(&self.file)?))) };
+    fn findings(
+        &self,
+        globals: &Globals,
+        interrupt: &Interrupt,
+    ) -> Outcome<Box<dyn Iterator<Item = io::Result<Finding>>>> {
+        let Some(format) = self.format else {
+            // What a script is given must not depend on how fast the log came.
+            let log = Growing::new(files::open(&self.file)?, interrupt.clone(), !globals.json);
+            return Ok(Box::new(Decoder::new(log)));
+        };
         let input = files::read(&self.file, MAX_FORCED_BYTES)?;
         let findings = decode_as(&input, format).map_err(|error| files::unreadable(&self.file, error))?;
         if findings.is_empty() {

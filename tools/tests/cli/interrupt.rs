@@ -1,12 +1,13 @@
 //! Ctrl-C ends a long run with its results so far.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use serde_json::Value;
 
-use crate::{command, finish};
+use crate::{command, finish, sample};
 
 const SIGINT: u32 = 2;
 /// In the clock ticks of `/proc`, which are hundredths of a second: much more than a run's preparation takes.
@@ -21,6 +22,10 @@ fn is_under_way(process: u32) -> bool {
     u64::from_str_radix(caught.trim(), 16).unwrap() >> (SIGINT - 1) & 1 == 1 && ticks >= UNDER_WAY
 }
 
+fn press_ctrl_c(child: &Child) {
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+}
+
 fn interrupted(arguments: &str) -> Value {
     let mut child = command(arguments).spawn().unwrap();
     let started = Instant::now();
@@ -28,7 +33,7 @@ fn interrupted(arguments: &str) -> Value {
     {
         thread::sleep(Duration::from_millis(10));
     }
-    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    press_ctrl_c(&child);
     let document = finish(child, b"").fails(0, "the results so far").json();
     assert_eq!(document["interrupted"], true);
     document
@@ -45,4 +50,27 @@ fn bench_reports_what_has_completed() {
 fn stress_still_counts_exactly() {
     let document = interrupted("-d emu memic stress --ops 1000G --json");
     assert!(document["expected"].as_u64() > Some(0) && document["observed"] == document["expected"]);
+}
+
+#[test]
+fn decode_shows_the_last_error_of_a_growing_log_and_drops_half_a_line() {
+    let mut child = command("decode").spawn().unwrap();
+    let mut log = child.stdin.take().unwrap();
+    log.write_all(b"Failed status 10: wr_id 0 syndrom 0x88\nFailed status 12: wr_id 0 syndrom 0x8").unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().starts_with("line 1: "));
+    press_ctrl_c(&child);
+    assert!(lines.all(|line| !line.starts_with("line 2")));
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn decode_finishes_its_json() {
+    let mut child = command("decode --json").spawn().unwrap();
+    let mut log = child.stdin.take().unwrap();
+    // More than a pipe and the program's buffers hold, so it has read the errors when this returns.
+    log.write_all(&[sample("errors.log"), b"nothing\n".repeat(1 << 17)].concat()).unwrap();
+    press_ctrl_c(&child);
+    let document: Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    assert!(document["interrupted"] == true && document["records"][0]["kind"] == "cqe", "{document}");
 }

@@ -13,6 +13,9 @@ use crate::mmio::{RecordWord, barrier};
 use crate::raw::{CompletionRing, CompletionRingParts, rarely};
 use crate::{Error, Result};
 
+/// Less than the 256 after which the enhanced layout's count of passes comes round.
+const PASSES_BETWEEN_STAMPS: u32 = 128;
+
 /// Lets the adapter report up to eight alike frames in one write, when it is short of PCIe bandwidth.
 ///
 /// A compressed completion keeps its length and hash, and loses its timestamp.
@@ -43,8 +46,10 @@ pub(super) struct Decompressor {
     log_slots: u32,
     record: RecordWord,
     is_enhanced: bool,
-    /// The slots given back. A block is read in place, so it is given back whole.
+    /// The slots that have been read. A block is read in place, so it is given back whole.
     consumed: u32,
+    /// As many of those as the doorbell record shows.
+    published: u32,
     /// The completions of the block at `consumed` that have been taken.
     passed: usize,
     /// With the enhanced layout, the last whole CQE.
@@ -73,6 +78,7 @@ impl Decompressor {
             record,
             is_enhanced: compression == Compression::Enhanced,
             consumed: 0,
+            published: 0,
             passed: 0,
             title: Cqe::default(),
         })
@@ -260,11 +266,30 @@ impl Decompressor {
 
     /// Gives back all whole blocks that have been taken.
     #[inline(always)]
-    fn publish(&self) {
+    fn publish(&mut self) {
+        let is_due = |count: u32| (count >> self.log_slots).is_multiple_of(PASSES_BETWEEN_STAMPS);
+        if self.is_enhanced && (is_due(self.published) || is_due(self.consumed)) {
+            self.stamp();
+        }
+        self.published = self.consumed;
         // The adapter may overwrite a slot as soon as the record moves, so our reads and marks must be done.
         barrier::from_device();
         barrier::to_device();
         self.record.publish(self.consumed & record::CQ_INDEX_MASK);
+    }
+
+    /// Writes their pass to the slots that are about to be given back. An enhanced block leaves most of its slots
+    /// unwritten, and one that stayed so for 256 passes would look new.
+    #[cold]
+    fn stamp(&mut self) {
+        for behind in 0..self.consumed.wrapping_sub(self.published) {
+            let count = self.published.wrapping_add(behind);
+            // SAFETY: the mask keeps the slot within the ring, and it is ours until the record moves.
+            unsafe {
+                let slot = self.ring.add((count & self.mask) as usize);
+                slot.cast::<u8>().add(Cqe::PASS_OFFSET).write((count >> self.log_slots) as u8);
+            }
+        }
     }
 
     /// The next completion, whatever it is.

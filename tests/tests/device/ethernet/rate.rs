@@ -8,7 +8,7 @@ use mlx5dv::ethernet::{
 };
 
 use super::{ETHERNET, Rig, attach, plain, to_here, udp, waiting};
-use crate::harness::{Need, PATIENCE, Target};
+use crate::harness::{IN_PROCESS, Need, PATIENCE, Target};
 
 const ENHANCED: Need =
     Need("enhanced CQE compression", |device| device.caps().general().enhanced_cqe_compression());
@@ -21,6 +21,7 @@ tests![
     a_million_frames_striding_compressed: ETHERNET,
     a_million_frames_striding_enhanced: ETHERNET + ENHANCED,
     compressed_completions_keep_their_hashes: ETHERNET,
+    a_slot_that_was_always_passed_over_never_looks_new: IN_PROCESS,
 ];
 
 /// A buffer takes some twenty frames, and mostly ends in a filler.
@@ -128,5 +129,26 @@ fn compressed_completions_keep_their_hashes(target: &Target) {
         let untimed = arrived.iter().filter(|(_, details)| details.timestamp.is_none()).count();
         assert_eq!((arrived.len(), untimed as u64), (50, queues[0].counts().compressed));
         assert_eq!(untimed > 0, compression != Compression::Off);
+    }
+}
+
+/// The enhanced layout shows ownership by a count of passes in one byte, and writes two slots for a burst of eight.
+fn a_slot_that_was_always_passed_over_never_looks_new(_: &Target) {
+    for steady_passes in [255, 256, 384, 512] {
+        let target = Target::stepped("");
+        let mut rig = Rig::new(&target);
+        let builder = ReceiveQueue::builder(&rig.pd).buffers(8).compression(Compression::Enhanced);
+        let mut queue = builder.create().unwrap();
+        let (_flow, slots) = (attach(&queue), 1 << queue.work_queue().cq().query().unwrap().log_cq_size());
+        for burst in std::iter::repeat_n(8, steady_passes * slots / 8).chain([2, 3, 8]) {
+            let frames: Vec<_> = (0..burst).map(|seed| plain(seed, 60)).collect();
+            rig.sender.batch(|batch| {
+                frames.iter().for_each(|it| batch.push(rig.pool.take_copy(it).unwrap()).unwrap())
+            });
+            target.adapter().settle();
+            rig.sender.reclaim().unwrap();
+            assert!(waiting(&mut queue).iter().map(|(bytes, _)| bytes).eq(&frames));
+        }
+        assert!(queue.counts().compressed > queue.counts().frames * 3 / 4);
     }
 }

@@ -83,12 +83,6 @@ impl Cq {
             [title, rest @ ..] if fits && self.is_enhanced() => {
                 self.write(bus, *title, &[])?;
                 rest.chunks(MiniCqe::PER_ENHANCED_SLOT).try_for_each(|group| {
-                    // A slot that is passed over 256 times running would otherwise come to look new.
-                    for ahead in 1..group.len() {
-                        let pass = self.pass_at(self.produced.wrapping_add(ahead as u32));
-                        self.write_ahead(bus, ahead, Cqe::unused().set_signature(pass))
-                            .map_err(unreachable)?;
-                    }
                     let mut slot = self.minis(group);
                     let count = CqeOpcode(group.len() as u8 - 1);
                     slot.set_op_own(OpOwn::new().with_opcode(count).with_format(CqeFormat::COMPRESSED));

@@ -210,7 +210,7 @@ impl From<FieldError> for Error {
 impl From<CommandError> for Error {
     fn from(error: CommandError) -> Self {
         let kind = match (error.status(), error.errno()) {
-            (None, None) => ErrorKind::InvalidInput,
+            _ if error.layer() == devx_cmds::Layer::Library => ErrorKind::InvalidInput,
             // Older kernels give these error numbers in place of the two statuses.
             (Some(Status::LIM_ERR | Status::NO_RES), _) | (_, Some(Errno::ENOMEM | Errno::EAGAIN)) => {
                 ErrorKind::Exhausted

@@ -219,12 +219,11 @@ fn take_shared(
     visit: &mut impl FnMut(Completion),
 ) -> usize {
     let len_mask = len_mask(opcode);
-    let claim = |cqe: &Cqe| {
-        let member = members.of(cqe)?;
-        Some((member.shared.as_ref()?.take(cqe.wqe_counter())?, member.header_bytes))
-    };
-    ring.take_claimed(max.min(RUN), claim, |(receive, header_bytes), cqe| {
-        visit(received(receive, cqe, len_mask, header_bytes, atomics));
+    ring.take_while(max.min(RUN), |cqe| {
+        let Some(Member { shared: Some(lane), header_bytes, .. }) = members.of(cqe) else { return false };
+        let Some(receive) = lane.take(cqe.wqe_counter()) else { return false };
+        visit(received(receive, cqe, len_mask, *header_bytes, atomics));
+        true
     })
 }
 

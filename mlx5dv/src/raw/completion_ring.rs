@@ -34,7 +34,10 @@ pub struct CompletionRingParts {
 /// Reads uncompressed CQEs in place.
 ///
 /// Keeping the queue from overrunning is the user's task: it needs a slot for every outstanding request, since
-/// a failure completes the unsignalled ones too.
+/// a failure completes the unsignalled ones too. [`poll`](Self::poll) gives slots back only as it returns, so a
+/// `visit` that posts needs `max` more.
+///
+/// If a `visit` panics, the next poll starts again at the first CQE of that call.
 #[derive(Debug)]
 #[repr(align(64))] // Rings of different threads share no cache line.
 pub struct CompletionRing {
@@ -205,40 +208,20 @@ impl CompletionRing {
         self.consume_to(next)
     }
 
-    /// Takes up to `max` CQEs with the same last byte as the next, for as long as `claim` finds each one's request,
-    /// and hands `visit` both. Returns how many it took. A panic is as for [`take_in_order`](Self::take_in_order).
+    /// Offers `take` up to `max` CQEs with the same last byte as the next, until it declines one, which stays.
+    /// Returns how many it took. A panic is as for [`take_in_order`](Self::take_in_order).
     #[inline(always)]
-    pub(crate) fn take_claimed<T>(
-        &mut self,
-        max: usize,
-        mut claim: impl FnMut(&Cqe) -> Option<T>,
-        mut visit: impl FnMut(T, &Cqe),
-    ) -> usize {
-        let Some((op_own, first)) = self.peek().and_then(|entry| Some((entry.op_own(), claim(&entry)?)))
-        else {
-            return 0;
-        };
-        let claimed = Cell::new(Some(first));
-        let run = Unwinding { last: Cell::new(self.next), ring: self };
+    pub(crate) fn take_while(&mut self, max: usize, mut take: impl FnMut(&Cqe) -> bool) -> usize {
+        let Some(op_own) = self.peek().map(|entry| entry.op_own()) else { return 0 };
+        let (is_taken, run) = (Cell::new(true), Unwinding { last: Cell::new(self.next), ring: self });
         let visit = |cqe: &Cqe| {
             run.last.set(cqe);
-            if let Some(request) = claimed.take() {
-                visit(request, cqe);
-            }
-        };
-        let is_wanted = |next: *const Cqe| {
-            // SAFETY: it is only given CQEs of the ring.
-            if unsafe { op_own_of(next) } != op_own {
-                return false;
-            }
-            barrier::from_device();
-            // SAFETY: the owner bit shows it to be written.
-            claim(unsafe { &*next }).map(|request| claimed.set(Some(request))).is_some()
+            is_taken.set(take(cqe));
         };
         // SAFETY: the last byte includes the owner bit, which shows each CQE to be written.
-        let next = unsafe { run.ring.walk(max, visit, is_wanted) };
+        let next = unsafe { run.ring.walk(max, visit, |next| is_taken.get() && op_own_of(next) == op_own) };
         std::mem::forget(run);
-        self.consume_to(next)
+        self.consume_to(if is_taken.get() { next } else { next.wrapping_byte_sub(self.stride) })
     }
 
     #[cold]

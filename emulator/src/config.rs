@@ -137,7 +137,7 @@ settings! {
     "atomic-reply", "host or big", host_order_atomics = one_of([("host", true), ("big", false)]);
     "link", "the path of a Unix socket", link = path;
     "capture", "the path of a file", capture = path;
-    "replay", "the path of a pcap or pcapng file", replay = path;
+    "replay", "the path of a pcap or pcapng file", replay = input;
     "min-inline", "none or l2", inline_l2 = one_of([("none", false), ("l2", true)]);
     "loss", CHANCE, impairments.loss = chance;
     "reorder", CHANCE, impairments.reorder = chance;
@@ -159,6 +159,10 @@ fn switch(text: &str) -> Option<bool> {
 
 fn path(text: &str) -> Option<Option<PathBuf>> {
     (!text.is_empty()).then(|| Some(text.into()))
+}
+
+fn input(text: &str) -> Option<Option<PathBuf>> {
+    path(if text == "-" { "/dev/stdin" } else { text })
 }
 
 pub(crate) fn number(text: &str) -> Option<u64> {

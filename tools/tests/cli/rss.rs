@@ -123,8 +123,12 @@ fn a_replay_can_come_from_standard_input_and_is_never_captured_over() {
     assert_eq!((&result["total"], &result["interrupted"]), (&json!(1), &json!(false)));
 
     fs::write(&file, &capture).unwrap();
-    let run = devx(&format!("-d emu:replay={0},capture={0} rss watch --all", file.path().display()));
-    assert!(run.status != 0 && run.stderr.contains("would empty the file"), "{run:?}");
+    let path = file.path().display();
+    for replay in [&path.to_string(), "-"] {
+        let run =
+            crate::in_shell(&format!("devx -d emu:replay={replay},capture={path} rss watch --all <{path}"));
+        assert!(run.status != 0 && run.stderr.contains("would empty the file"), "{run:?}");
+    }
     assert!(fs::read(&file).unwrap() == capture);
 }
 

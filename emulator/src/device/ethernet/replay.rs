@@ -78,7 +78,6 @@ impl Reader {
 impl Replay {
     /// Reads as far as the first frame, so that a file of the wrong kind is refused at once.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let path = if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path };
         let mut file = BufReader::new(File::open(path)?);
         let reader = if file.fill_buf()?.starts_with(&PCAPNG_MAGIC) {
             Reader::PcapNg(PcapNgReader::new(file).map_err(explain)?)

@@ -63,7 +63,7 @@ pub(crate) fn quote(text: &str) -> String {
 
 /// Text that is not a 64-bit number.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits")]
+#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits, which may end in K, M or G")]
 #[doc(hidden)]
 pub struct NumberError(String);
 

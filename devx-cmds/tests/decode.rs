@@ -134,6 +134,9 @@ fn every_form_of_a_paste_gives_the_same_record() {
         "12-",
         "logs/node-7.log-12-",
         "+",
+        "Dec 25 12:00:00 worker-1a2b3c4d kernel: ",
+        "gpu-00000012 app[123]: ",
+        "job-20241224: ",
     ] {
         forms.extend([prefixed(prefix, &text), prefixed(prefix, &bytes), prefixed(prefix, &ROWS.join("\n"))]);
     }
@@ -286,6 +289,9 @@ fn a_wqe_is_read_segment_by_segment() {
 fn a_commands_direction_comes_from_its_header() {
     let reply = one(format!("{REPLY} 05000000 0065b500 00000000 00000000"));
     assert_fields(&reply, json!({"direction": "out", "status": 5, "syndrome": 0x65b500, "qpn": 0}));
+    for cut_or_followed in ["05000000 0065b500 ...", "05000000 0065b500 00000000 00000000\n42"] {
+        assert_eq!(decode(format!("{REPLY} {cut_or_followed}")).0[0].fields["syndrome"], 0x65b500);
+    }
     assert!(reply.explanation.contains("used up its QPs"));
     let (records, problems) = decode(format!(
         "dump command data NOP(0x80d) OUTPUT\n000: {}\nand then\n{}",

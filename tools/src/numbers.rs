@@ -9,15 +9,11 @@ pub(crate) fn within<T: TryFrom<u64>>(
     limits: RangeInclusive<u64>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone + Send + Sync {
     move |text| {
-        let value = Some(parse_size(text)?).filter(|value| limits.contains(value));
+        let value = Some(parse_number(text).map_err(|error| error.to_string())?)
+            .filter(|value| limits.contains(value));
         let out_of_range = || format!("the limits are {} and {}", limits.start(), limits.end());
         value.and_then(|value| T::try_from(value).ok()).ok_or_else(out_of_range)
     }
-}
-
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    parse_number(text)
-        .map_err(|_| "expected a decimal or 0x number of at most 64 bits, which may end in K, M or G")
 }
 
 /// A size in the largest binary unit that divides it: `128 KiB`.

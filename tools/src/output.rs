@@ -59,10 +59,13 @@ impl Output {
 
     /// Prints the one JSON document of a run.
     pub(crate) fn json(&mut self, document: &Value) -> Outcome {
-        let mut text = format!("{document:#}\n");
-        // JSON may leave these control characters as they are, but some terminals obey them.
-        for control in ('\u{7f}'..='\u{9f}').filter(|&control| text.contains(control)).collect::<Vec<_>>() {
-            text = text.replace(control, &format!("\\u{:04x}", u32::from(control)));
+        let mut text = String::new();
+        for c in format!("{document:#}\n").chars() {
+            match c {
+                // JSON may leave these control characters as they are, but some terminals obey them.
+                '\u{7f}'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(c)),
+                c => text.push(c),
+            }
         }
         self.bytes(text.as_bytes())
     }

@@ -126,9 +126,7 @@ impl Interpreter {
             (Some(Format::Command), _) => {
                 self.read_command(dump, padded::<CmdIn>(&dump.bytes).opcode(), Direction::Request, None)
             }
-            (None, Some(Subject::Wqe(None))) => wqe::from_libmlx5(dump),
-            (None | Some(Format::Wqe), Some(Subject::Wqe(announced))) => wqe::from_dump(dump, announced),
-            (Some(Format::Wqe), _) => wqe::from_dump(dump, None),
+            (Some(Format::Wqe), _) | (None, Some(Subject::Wqe(_))) => wqe::from_dump(dump, subject),
             (Some(Format::Cqe), _) | (None, Some(Subject::Cqes)) => completion::from_dump(dump),
             (None, Some(Subject::ErrorCqe)) => {
                 let record = completion::from_dump(dump)?;

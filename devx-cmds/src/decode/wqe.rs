@@ -8,7 +8,7 @@ use prm_layouts::wqe::{
 };
 use serde_json::json;
 
-use super::message::EthernetWqe;
+use super::message::{EthernetWqe, Subject};
 use super::record::{Kind, Record, wide};
 use crate::hex::Dump;
 use crate::request::padded;
@@ -25,34 +25,23 @@ pub(super) fn looks_like_wqe(bytes: &[u8]) -> bool {
         && control.opcode().name().is_some()
 }
 
-/// libmlx5's log has a WQE's own bytes and no others.
-pub(super) fn from_libmlx5(dump: &mut Dump) -> Option<Record> {
-    let size = usize::from(padded::<ControlSegment>(&dump.bytes).ds()) * UNIT;
-    if size > 0 && has_more_than(size, dump) {
-        dump.expect_length(size, "this WQE");
-        return None;
-    }
-    from_dump(dump, None)
-}
-
-fn has_more_than(size: usize, dump: &Dump) -> bool {
-    dump.bytes.iter().skip(size).any(|&byte| byte != 0)
-}
-
-pub(super) fn from_dump(dump: &mut Dump, announced: Option<EthernetWqe>) -> Option<Record> {
+/// `subject` is what the dump's header says, if it has one.
+pub(super) fn from_dump(dump: &mut Dump, subject: Option<Subject>) -> Option<Record> {
     let control: ControlSegment = padded(&dump.bytes);
     let (size, length) = (usize::from(control.ds()) * UNIT, dump.bytes.len());
+    let has_more = size > 0 && dump.bytes.iter().skip(size).any(|&byte| byte != 0);
+    let announced = if let Some(Subject::Wqe(announced)) = subject { announced } else { None };
+    // libmlx5 logs a WQE's own bytes and no others. A piece of a ring goes on with what earlier WQEs have left.
+    let is_piece =
+        length > size && length.is_multiple_of(UNIT) && !(has_more && subject == Some(Subject::Wqe(None)));
     match announced {
         Some(announced) => dump.expect_length(announced.length.max(UNIT), "this WQE"),
-        // A piece of a ring goes on with what earlier WQEs have left.
-        None if length > size && length.is_multiple_of(UNIT) => {
-            if size > 0 && has_more_than(size, dump) {
-                let fault =
-                    format!("the dump has {length} bytes, but this WQE has {size}: the rest is left out");
-                dump.complain(dump.first_line(), fault);
-            }
+        None if !is_piece => dump.expect_length(size.max(UNIT), "this WQE"),
+        None if has_more => {
+            let fault = format!("the dump has {length} bytes, but this WQE has {size}: the rest is left out");
+            dump.complain(dump.first_line(), fault);
         }
-        None => dump.expect_length(size.max(UNIT), "this WQE"),
+        None => {}
     }
     if !dump.holds(0..ControlSegment::SIZE) {
         return None;

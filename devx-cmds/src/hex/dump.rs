@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::row::{Groups, ROW_BYTES, Row, number};
+use super::row::{Groups, ROW_BYTES, Row, is_nearly_a_word, number};
 use crate::text::quote;
 
 /// The longest dump, in bytes: twice the largest mailbox.
@@ -32,11 +32,13 @@ impl fmt::Display for Problem {
 }
 
 /// Where a row begins, in the text and in the bytes.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct RowStart {
     line: u64,
     at: usize,
     stray: Option<String>,
+    /// The stray word is one of its own, mistyped.
+    is_misspelt: bool,
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +57,8 @@ pub(crate) struct Dump {
     overflowed: bool,
     elided: bool,
     is_swapped: bool,
+    /// Some row goes on over another line.
+    is_wrapped: bool,
 }
 
 impl Dump {
@@ -135,12 +139,14 @@ impl Dump {
             }
             // Between offsets, a line without one is the rest of a wrapped row.
             if (run.offset.is_some() || !self.has_offsets()) && self.rows.len() < MAX_DUMP_BYTES {
-                self.rows.push(RowStart { line, at: self.bytes.len(), stray: None });
+                self.rows.push(RowStart { line, at: self.bytes.len(), ..RowStart::default() });
+            } else {
+                self.is_wrapped = true;
             }
             self.bytes.extend(&run.bytes);
         }
         if let (Some(last), Some(stray)) = (self.rows.last_mut(), row.stray) {
-            last.stray = Some(quote(stray));
+            (last.stray, last.is_misspelt) = (Some(quote(stray)), is_nearly_a_word(stray));
         }
     }
 
@@ -217,9 +223,11 @@ impl Dump {
         let usual = match lengths.as_slice() {
             [first, _, ..] if !lengths.contains(&ROW_BYTES) => *first,
             [_, _, ..] => ROW_BYTES,
-            // One line may hold a whole dump, unless it is marked as a row.
-            [only] if self.rows[0].stray.is_some() && *only < ROW_BYTES => ROW_BYTES,
-            [only] if self.has_offsets() && (ROW_BYTES..2 * ROW_BYTES).contains(only) => ROW_BYTES,
+            // One line may hold a whole dump, so its length alone says little.
+            [only] if self.rows[0].is_misspelt && *only < ROW_BYTES => ROW_BYTES,
+            [only] if self.has_offsets() && !self.is_wrapped && (ROW_BYTES..2 * ROW_BYTES).contains(only) => {
+                ROW_BYTES
+            }
             _ => return false,
         };
         let last = lengths.len() - 1;
@@ -241,7 +249,8 @@ impl Dump {
     pub(crate) fn split(&self, size: usize) -> impl Iterator<Item = Self> {
         self.bytes.chunks(size).zip((0..).step_by(size)).map(|(bytes, at)| {
             let row = self.rows[..self.rows.partition_point(|row| row.at <= at)].last();
-            let rows = row.map(|row| RowStart { line: row.line, at: 0, stray: None }).into_iter().collect();
+            let rows =
+                row.map(|row| RowStart { line: row.line, ..RowStart::default() }).into_iter().collect();
             Self { bytes: bytes.to_vec(), rows, ..Self::default() }
         })
     }

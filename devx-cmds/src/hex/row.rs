@@ -116,7 +116,7 @@ fn hex_digits(word: &str) -> Option<&str> {
 }
 
 /// Whether it is a word of hex but for one digit that is missing, extra or mistyped.
-fn is_nearly_a_word(word: &str) -> bool {
+pub(super) fn is_nearly_a_word(word: &str) -> bool {
     let (digits, whole) = (word.bytes().filter(u8::is_ascii_hexdigit).count(), 2 * WORD_BYTES);
     word.len().abs_diff(whole) <= 1 && digits >= whole - 1 && word.bytes().all(|b| b.is_ascii_alphanumeric())
 }
@@ -125,7 +125,8 @@ fn is_nearly_a_word(word: &str) -> bool {
 fn shows_swapped(column: &str, bytes: &[u8]) -> bool {
     let shown = |&byte: &u8| if byte == b' ' || byte.is_ascii_graphic() { byte } else { b'.' };
     let reversed = bytes.chunks(WORD_BYTES).flat_map(|word| word.iter().rev());
-    reversed.map(shown).eq(column.bytes()) && !bytes.iter().map(shown).eq(column.bytes())
+    let column = || column.bytes().take(bytes.len());
+    reversed.map(shown).eq(column()) && !bytes.iter().map(shown).eq(column())
 }
 
 pub(crate) fn number(word: &str) -> Option<u64> {
@@ -184,12 +185,22 @@ impl<'a> Iterator for Words<'a> {
 
 /// MPI launchers put no space after their `rank:`, nor `grep` after its `12-`, nor `diff` after its `+`.
 fn without_glued_data(word: &str) -> &str {
+    let is_word = |data: &str| data.len() == 2 * WORD_BYTES && hex_digits(data).is_some();
+    // Hosts and jobs have names such as `worker-1a2b3c4d`, so a dash alone proves nothing.
+    let is_line_number = |label: &str| {
+        let number = label.rsplit('-').next().unwrap_or_default();
+        number.len() < 2 * WORD_BYTES && number.bytes().all(|b| b.is_ascii_digit())
+    };
     match word.trim_end_matches(':').rsplit_once([':', '-', '+']) {
-        Some(("", _)) if word.starts_with(':') => &word[..1],
-        Some((label, data)) if data.len() == 2 * WORD_BYTES && hex_digits(data).is_some() => {
-            &word[..=label.len()]
+        Some((label, data)) => {
+            let is_glued = match word.as_bytes()[label.len()] {
+                b':' => label.is_empty() || is_word(data),
+                b'-' => is_line_number(label) && is_word(data),
+                _ => label.is_empty() && is_word(data),
+            };
+            if is_glued { &word[..=label.len()] } else { word }
         }
-        _ => word,
+        None => word,
     }
 }
 

@@ -198,7 +198,13 @@ fn a_panic_loses_only_the_receive_that_was_being_visited(_: &Target) {
     let mut rig = Rig::new(&target, 7, 64);
     let mut pairs = [rig.connect(None)];
     send_in_turn(&target, &mut rig, &mut pairs, &[0; 4]);
-    let poll = || rig.cq.poll(9, |it| (it.data() == [1]).then(|| resume_unwind(Box::new(()))).unwrap_or(()));
+    let poll = || {
+        rig.cq.poll(9, |it| {
+            if it.data() == [1] {
+                resume_unwind(Box::new(()))
+            }
+        })
+    };
     assert!(catch_unwind(AssertUnwindSafe(poll)).is_err());
     assert_eq!((poll_bytes(&mut rig.cq, 9).unwrap(), rig.queue.room()), (vec![2, 3], 4));
 }

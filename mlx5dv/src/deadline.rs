@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// When a wait ends. A timeout too long for the clock never does.
 #[derive(Clone, Copy, Debug)]

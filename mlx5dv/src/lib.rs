@@ -44,6 +44,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("mlx5dv needs Linux");
 
+mod address;
 mod backend;
 pub mod connection;
 mod deadline;
@@ -58,43 +59,45 @@ mod mmio;
 mod queue;
 pub mod raw;
 mod request;
-mod resource;
 mod scratch;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod transport;
+mod values;
 pub mod verbs;
-mod watchdog;
 
+pub use devx_cmds;
 #[cfg(feature = "emulator")]
 pub use devx_emulator;
+pub use prm_layouts;
 #[doc(no_inline)]
 pub use prm_layouts::{ids::MemoryKey, ids::Qpn, values::Mtu};
-pub use {devx_cmds, prm_layouts};
 
-pub use self::device::{
-    Adapter, Atomics, Attributes, Clock, Device, Gid, GidEntry, GidKind, GidSelector, LinkLayer,
-    LocalAddress, PortAttributes, PortState, adapters,
+pub use self::address::{
+    ConnectOptions, DcKey, Endpoint, GRH_BYTES, PathOptions, Peer, PeerKey, QKey, Sender,
 };
-pub use self::error::{Error, ErrorKind, Result};
-pub use self::events::{Event, EventKind, Events, Wake, Watchable};
-pub use self::memory::buffer::OwnedPayload;
-pub use self::memory::{Access, Buffer, IndirectKey, Mr, Pd, Pool, Region};
-pub use self::mmio::UarKind;
+pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, adapters};
+pub use self::error::{CompletionError, Error, ErrorKind, Result};
+pub use self::events::{Event, EventKind, Events, Watchable};
+pub use self::memory::{Buffer, IndirectKey, Mr, Pd, Pool, Region, Remote, RemoteRegion, Sge};
 pub use self::queue::{
     Completion, CompletionKind, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch,
     SharedQueue,
 };
-pub use self::raw::errors::{CompletionError, PostError};
+pub use self::raw::errors::PostError;
+pub use self::raw::notifier::Wake;
 pub use self::raw::qp::QpAttributes;
 pub use self::request::{
-    AtomicOperand, AtomicReply, Destination, Inline, Masked, Operation, Payload, Remote, RemoteRegion,
-    Request, Sge, op,
+    AtomicOperand, AtomicReply, Carries, Destination, Inline, Masked, Operation, OwnedPayload, Payload,
+    Request, op,
 };
 // For `devx cmd`, and no promise to anyone else.
 #[doc(hidden)]
 pub use self::scratch::{Answer, Scratch, ScriptRun};
 pub use self::transport::{
-    Carries, ConnectOptions, DcBatch, DcInitiator, DcInitiatorBuilder, DcKey, DcTarget, DcTargetBuilder,
-    Endpoint, GRH_BYTES, PathOptions, Peer, PeerKey, QKey, RcBuilder, RcQp, Sender, UdBatch, UdBuilder, UdQp,
+    DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, RcBuilder, RcQp, UdBatch, UdBuilder,
+    UdQp,
+};
+pub use self::values::{
+    Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState, UarKind,
 };

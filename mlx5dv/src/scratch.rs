@@ -3,8 +3,10 @@
 use devx_cmds::route::Kind;
 use devx_cmds::script::{Call, Resource, Script, Session, Step};
 
-use crate::raw::{Object, Uar, Umem};
-use crate::{Access, Attributes, Device, Error, Result, UarKind};
+use crate::device::{Device, Object, Uar};
+use crate::error::{Error, Result};
+use crate::raw::Umem;
+use crate::values::{Access, Attributes, UarKind};
 
 /// An opening of an adapter that never holds any of the program's memory, so that any command is safe in it.
 ///

@@ -32,8 +32,11 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use crate::raw::Object;
-use crate::{Completion, CompletionQueue, CqError, Device, Error, Event, Events, Result, Wake, watchdog};
+use crate::device::{Device, Object, watchdog};
+use crate::error::{Error, Result};
+use crate::events::{Event, Events};
+use crate::queue::{Completion, CompletionQueue, CqError};
+use crate::raw::Wake;
 
 fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the descriptor is owned, and nothing ever reaches it but through the registration.

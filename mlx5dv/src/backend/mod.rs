@@ -2,14 +2,14 @@
 //!
 //! The data path never comes here. It sees only the addresses that these calls return.
 
-#[cfg(feature = "emulator")]
-pub(crate) mod emulated;
+pub(crate) mod emulator;
 pub(crate) mod libmlx5;
+mod op_window;
 pub(crate) mod rdmacm;
+mod resource;
 
-use std::any::Any;
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -21,8 +21,11 @@ use prm_layouts::ifc::FteMatchSetLyr24;
 use prm_layouts::values::EventType;
 use prm_layouts::wqe::AddressVector;
 
-use crate::mmio::UarKind;
-use crate::{Access, Attributes, Error, ErrorKind, Gid, GidEntry, PortAttributes};
+use self::libmlx5::{Libmlx5, sys};
+pub(crate) use self::op_window::OpWindow;
+pub(crate) use self::resource::{Owner, Resource};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::{Access, Attributes, Gid, GidEntry, PortAttributes, UarKind};
 
 /// Names something that a back end has made. For libmlx5 it is a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,76 +124,90 @@ pub(crate) struct Route {
     pub(crate) flow_label: u32,
 }
 
-/// The window of one MEMIC operation, which is unmapped on drop.
-#[derive(Debug)]
-pub(crate) enum OpWindow {
-    Mapped(libmlx5::OpMapping),
-    /// A load with a side effect cannot be watched in plain memory, so the emulator is called for it.
-    #[cfg(feature = "emulator")]
-    Emulated(devx_emulator::host::OpMapping),
+impl Access {
+    /// The flags of `ibv_access_flags`.
+    fn verbs_flags(self) -> u32 {
+        let flags = [
+            (Self::LOCAL_WRITE, sys::IBV_ACCESS_LOCAL_WRITE),
+            (Self::REMOTE_WRITE, sys::IBV_ACCESS_REMOTE_WRITE),
+            (Self::REMOTE_READ, sys::IBV_ACCESS_REMOTE_READ),
+            (Self::REMOTE_ATOMIC, sys::IBV_ACCESS_REMOTE_ATOMIC),
+            (Self::RELAXED_ORDERING, sys::IBV_ACCESS_RELAXED_ORDERING),
+        ];
+        flags.into_iter().filter(|&(right, _)| self.contains(right)).fold(0, |all, (_, flag)| all | flag)
+    }
+
+    /// The flags of a region whose addresses count from 0.
+    fn zero_based_flags(self) -> u32 {
+        self.verbs_flags() | sys::IBV_ACCESS_ZERO_BASED
+    }
 }
 
 /// A channel of DevX events, which does not block. It must be dropped before its back end.
-pub(crate) enum EventChannel {
-    Kernel(libmlx5::EventChannel),
-    #[cfg(feature = "emulator")]
-    Emulated(devx_emulator::host::EventChannel),
-}
-
-impl EventChannel {
+pub(crate) trait EventChannel: AsFd + Send + Sync {
+    /// Subscribes to events of an object, or else of the adapter.
+    ///
+    /// # Safety
+    /// The object is live, and of the channel's back end.
+    unsafe fn subscribe(&self, object: Option<Handle>, types: &[EventType], cookie: u64) -> Answer;
     /// The cookie of a subscription, and its event. EAGAIN if there is none, and EOVERFLOW once if some were lost.
-    pub(crate) fn read(&self) -> Answer<(u64, Eqe)> {
-        match self {
-            Self::Kernel(channel) => channel.read(),
-            #[cfg(feature = "emulator")]
-            Self::Emulated(channel) => Ok(channel.read()?),
-        }
-    }
+    fn read(&self) -> Answer<(u64, Eqe)>;
 }
 
-impl AsFd for EventChannel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        match self {
-            Self::Kernel(channel) => channel.as_fd(),
-            #[cfg(feature = "emulator")]
-            Self::Emulated(channel) => channel.as_fd(),
-        }
-    }
+/// An adapter that has just been opened.
+pub(crate) struct Opened {
+    pub(crate) backend: Arc<dyn Backend>,
+    /// Why it was opened without DevX, if it was.
+    pub(crate) devx_refusal: Option<Errno>,
+}
+
+/// Which kind of back end has made an [`Export`]. It travels between processes as this number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exporter(pub(crate) u8);
+
+impl Exporter {
+    const KERNEL: Self = Self(0);
 }
 
 /// What another process needs to import device memory.
 #[derive(Debug)]
 pub(crate) struct Export {
+    pub(crate) exporter: Exporter,
     pub(crate) file: OwnedFd,
     pub(crate) handle: u32,
 }
 
-/// Opens the exporter's adapter, and returns with it the memory of `len` bytes and its data window.
-pub(crate) fn import_dm(
-    export: Export,
-    is_in_process: bool,
-    len: usize,
-) -> crate::Result<(Arc<dyn Backend>, Handle, NonNull<u8>)> {
-    const ACTION: &str = "import device memory";
-    if !is_in_process {
-        let imported = libmlx5::Libmlx5::import(libmlx5::Symbols::get()?, export, len);
-        let (backend, handle, data) = imported.map_err(|refusal| refusal.of(ACTION))?;
-        return Ok((Arc::new(backend), handle, data));
+/// Device memory of another process, on a new opening of its adapter.
+pub(crate) struct Imported {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) handle: Handle,
+    /// The address of its data window.
+    pub(crate) data: NonNull<u8>,
+}
+
+impl Export {
+    /// Imports memory of `len` bytes.
+    pub(crate) fn import(self, len: usize) -> Result<Imported> {
+        let imported = match self.exporter {
+            Exporter::KERNEL => Libmlx5::import(libmlx5::Symbols::get()?, self, len),
+            _ => emulator::import(self, len)?,
+        };
+        imported.map_err(|refusal| refusal.of("import device memory"))
     }
-    #[cfg(feature = "emulator")]
-    {
-        let (backend, handle, data) = emulated::import(export, len).map_err(|refusal| refusal.of(ACTION))?;
-        Ok((Arc::new(backend), handle, data))
-    }
-    #[cfg(not(feature = "emulator"))]
-    Err(Error::unsupported("the memory is an emulator's, and this program was built without one"))
 }
 
 /// An open adapter.
 ///
 /// The `unsafe` methods need their handles to be live, of the right kind and of this back end; those that
 /// take memory or a mailbox also need that whatever the adapter is thereby allowed to do is sound.
-pub(crate) trait Backend: Any + Send + Sync {
+pub(crate) trait Backend: Send + Sync {
+    /// Opens the same adapter again.
+    fn reopen(&self) -> Result<Opened>;
+    /// The `ibv_context`, if the kernel drives the adapter.
+    fn libmlx5(&self) -> Option<&Libmlx5> {
+        None
+    }
+
     fn query_device(&self) -> Answer<Attributes>;
     fn query_port(&self, port: u8) -> Answer<PortAttributes>;
     /// ENODATA for an empty entry.
@@ -234,15 +251,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn map_op(&self, dm: Handle, len: usize, op: MemicOp) -> Answer<OpWindow>;
     unsafe fn export_dm(&self, dm: Handle) -> Answer<Export>;
 
-    fn create_event_channel(&self) -> Answer<EventChannel>;
-    /// For an object, or else for the adapter.
-    unsafe fn subscribe(
-        &self,
-        channel: &EventChannel,
-        object: Option<Handle>,
-        types: &[EventType],
-        cookie: u64,
-    ) -> Answer;
+    fn create_event_channel(&self) -> Answer<Box<dyn EventChannel>>;
 
     /// Leads the frames whose headers equal `value` under `mask` to a TIR. Priorities are 0 to 15.
     unsafe fn create_flow(

@@ -15,7 +15,7 @@ use super::libmlx5::symbols::{Loaded, symbols};
 use super::libmlx5::sys::*;
 use super::libmlx5::{made, status, text};
 use super::{Answer, Refusal};
-use crate::Result;
+use crate::error::Result;
 
 const RDMACM: &str = "librdmacm.so.1";
 const BACKLOG: c_int = 1024;

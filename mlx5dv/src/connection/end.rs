@@ -3,10 +3,13 @@
 use prm_layouts::values::{QpState, QpType};
 
 use super::Negotiated;
+use crate::address::{ConnectOptions, Endpoint};
+use crate::error::{Error, Result};
 use crate::queue::SendQueue;
 use crate::raw::Qp;
 use crate::raw::qp::Fuse;
-use crate::{Access, ConnectOptions, Endpoint, Error, RcQp, Result};
+use crate::transport::RcQp;
+use crate::values::Access;
 
 /// A reliable queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp).
 pub trait Connectable {

@@ -13,8 +13,8 @@ use super::parameters::Step;
 use super::watcher::Watch;
 use super::{Carrier, Connectable, Negotiated, Parameters, managed, tcp};
 use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::qp::Fuse;
-use crate::{Error, ErrorKind, Result};
 
 /// How a connection has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::parameters::Step;
 use super::{Carrier, Connectable, Connection, Parameters, managed, tcp};
-use crate::Result;
 use crate::deadline::Deadline;
+use crate::error::Result;
 
 enum Socket {
     Tcp(tcp::Listener),

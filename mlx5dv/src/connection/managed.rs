@@ -13,11 +13,14 @@ use super::end::{Attempt, End};
 use super::established::{Agreement, Line};
 use super::listener::Caller as AnyCaller;
 use super::{Ending, Incoming, Negotiated, Parameters};
+use crate::address::{ConnectOptions, Endpoint, PathOptions};
 use crate::backend::Refusal;
 use crate::backend::libmlx5::sys;
 use crate::backend::rdmacm::{Event, Id, Offer};
 use crate::deadline::Deadline;
-use crate::{ConnectOptions, Endpoint, Error, ErrorKind, Gid, GidSelector, PathOptions, Result};
+use crate::device::GidSelector;
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::Gid;
 
 // Reasons for a rejection, as in Linux's ib_cm.h.
 const REJECTED_BY_TIMEOUT: i32 = 4;
@@ -149,7 +152,7 @@ impl Exchange {
         }
         end.qp.set_first_psn(sending.sq_psn);
         let peer = Endpoint::new(gid, address.dlid, Qpn::new(receiving.dest_qp_num)?);
-        let peer = Endpoint { psn: receiving.rq_psn & crate::transport::PSN_MASK, mtu, ..peer };
+        let peer = Endpoint { psn: receiving.rq_psn & crate::address::PSN_MASK, mtu, ..peer };
         let options =
             ConnectOptions { path, retry_count: sending.retry_cnt, rnr_retry: sending.rnr_retry, ..*options };
         Ok((end.connect(&peer, &options, terms)?, terms))

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use prm_layouts::values::Mtu;
 
-use crate::{ConnectOptions, Error, Result};
+use crate::address::ConnectOptions;
+use crate::error::{Error, Result};
 
 /// What carries the handshake. The data always travels by RDMA.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -10,7 +10,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use super::established::Shared;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const EVENTS_AT_ONCE: usize = 64;
 

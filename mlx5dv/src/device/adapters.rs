@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::Device;
 use super::selector::{self, Selector};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::Attributes;
 
 const MELLANOX: u32 = 0x15b3;
 /// PCI device ids from Linux's `mlx5_core_pci_table`, with room for later ones: ConnectX, then BlueField.
@@ -104,7 +105,14 @@ pub fn adapters() -> Result<Vec<Adapter>> {
     list(&sysfs())
 }
 
-pub(super) fn is_virtual(part_id: u32) -> bool {
+impl Attributes {
+    /// The part id tells even in a virtual machine, where sysfs does not.
+    pub(crate) fn is_virtual_function(&self) -> bool {
+        is_virtual(self.part_id)
+    }
+}
+
+fn is_virtual(part_id: u32) -> bool {
     VIRTUAL_PART_IDS.contains(&part_id)
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use prm_layouts::values::{TimestampFormat, TimestampSupport};
 
 use super::Device;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const NANOS_PER_MILLISECOND: u128 = 1_000_000;

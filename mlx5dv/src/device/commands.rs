@@ -5,9 +5,10 @@ use devx_cmds::{Channel, Command, CommandError, Errno, Reply, Request, command};
 use prm_layouts::ifc::GeneralObjInCmdHdr;
 use zerocopy::FromBytes;
 
-use super::{Attributes, Device, EMULATOR_BOARD_ID};
+use super::Device;
 use crate::backend::{Backend, Refusal};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::values::Attributes;
 
 /// The safe channel of a back end, which a device needs before it is whole.
 pub(super) struct Queries<'a> {
@@ -29,16 +30,8 @@ impl Channel for Queries<'_> {
     }
 
     fn syndrome_reason(&self, syndrome: u32) -> Option<&str> {
-        syndrome_reason(self.attributes, syndrome)
+        self.attributes.syndrome_reason(syndrome)
     }
-}
-
-fn syndrome_reason(attributes: &Attributes, syndrome: u32) -> Option<&'static str> {
-    #[cfg(feature = "emulator")]
-    let reason = devx_emulator::syndrome_reason;
-    #[cfg(not(feature = "emulator"))]
-    let reason = |_| None;
-    reason(syndrome).filter(|_| attributes.board_id == EMULATOR_BOARD_ID)
 }
 
 /// Carries the general commands that only report, and refuses the others with EPERM.
@@ -48,7 +41,7 @@ impl Channel for Device {
     }
 
     fn syndrome_reason(&self, syndrome: u32) -> Option<&str> {
-        syndrome_reason(self.attributes(), syndrome)
+        self.attributes().syndrome_reason(syndrome)
     }
 }
 
@@ -101,7 +94,7 @@ impl Device {
     pub(crate) fn explain(&self, error: CommandError) -> Error {
         match self.check_devx() {
             Err(refusal) if error.errno() == Some(Errno::EINVAL) => error.with_reason(refusal.to_string()),
-            _ => error.explained_by(|syndrome| syndrome_reason(self.attributes(), syndrome)),
+            _ => error.explained_by(|syndrome| self.attributes().syndrome_reason(syndrome)),
         }
         .into()
     }

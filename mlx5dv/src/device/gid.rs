@@ -1,98 +1,10 @@
-//! GIDs, and the choice among those of a port.
+//! The choice among the GIDs of a port.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
-use std::str::FromStr;
-
-use devx_cmds::text::Printable;
+use std::net::IpAddr;
 
 use super::selector::Network;
-use crate::{Error, Result};
-
-/// A global address. On RoCE it is an IPv6 address, or an IPv4 one that is mapped to IPv6.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Gid(pub [u8; 16]);
-
-impl Gid {
-    /// The GID as an IP address.
-    pub fn ip(self) -> IpAddr {
-        Ipv6Addr::from(self.0).to_canonical()
-    }
-
-    /// Whether it means nothing beyond its own link.
-    pub fn is_link_local(self) -> bool {
-        match self.ip() {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        }
-    }
-}
-
-impl From<IpAddr> for Gid {
-    fn from(address: IpAddr) -> Self {
-        match address {
-            IpAddr::V4(address) => Self(address.to_ipv6_mapped().octets()),
-            IpAddr::V6(address) => Self(address.octets()),
-        }
-    }
-}
-
-impl FromStr for Gid {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let refusal = |_| Error::invalid(format!("`{}` is not a GID or an IP address", Printable(text)));
-        text.trim().parse::<IpAddr>().map(Self::from).map_err(refusal)
-    }
-}
-
-impl fmt::Display for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Ipv6Addr::from(self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Gid({self})")
-    }
-}
-
-/// The protocol that packets from a GID use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum GidKind {
-    /// InfiniBand.
-    InfiniBand,
-    /// RDMA in Ethernet frames, which routers do not pass.
-    RoceV1,
-    /// RDMA in UDP.
-    RoceV2,
-}
-
-impl fmt::Display for GidKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2 => "RoCE v2",
-        })
-    }
-}
-
-/// An entry of a port's GID table.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GidEntry {
-    /// Its place in the table.
-    pub index: u8,
-    /// The address.
-    pub gid: Gid,
-    /// Its protocol.
-    pub kind: GidKind,
-    /// The network interface that has the address.
-    pub interface: Option<String>,
-}
+use crate::values::{GidEntry, GidKind};
 
 /// Which of a port's GIDs to send from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,14 +4,19 @@ mod adapters;
 mod atomics;
 mod clock;
 mod commands;
+#[cfg(feature = "emulator")]
+mod emulator;
 mod gid;
+mod object;
 mod open;
 mod port;
 mod selector;
+mod uar;
+pub(crate) mod watchdog;
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use devx_cmds::Errno;
 use devx_cmds::caps::Capabilities;
@@ -22,52 +27,17 @@ pub use self::adapters::{Adapter, adapters};
 pub use self::atomics::Atomics;
 pub use self::clock::Clock;
 pub(crate) use self::clock::timestamp_format;
-pub use self::gid::{Gid, GidEntry, GidKind, GidSelector};
+pub use self::gid::GidSelector;
+pub use self::object::Object;
+pub use self::port::LocalAddress;
 pub(crate) use self::port::USE_ANOTHER_FUNCTION;
-pub use self::port::{LinkLayer, LocalAddress, PortAttributes, PortState};
+pub use self::uar::Uar;
 use crate::backend::Backend;
-use crate::backend::libmlx5::Libmlx5;
-use crate::ethernet::TransportDomain;
-use crate::memic::Probed;
-use crate::mmio::Uar;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::Attributes;
 
-/// The board id by which the emulator is known, whichever way it is reached.
-const EMULATOR_BOARD_ID: &str = "DEVX_EMULATOR";
 const ENABLE_USER_CONTEXTS: &str =
     "run `mstconfig -d PCI_ADDRESS set UCTX_EN=1` and reboot, or update the firmware";
-
-/// What identifies an adapter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Attributes {
-    /// The RDMA name, such as `mlx5_0`; `emu` for the emulator in this process.
-    pub name: String,
-    /// The firmware version, such as `28.39.1002`.
-    pub firmware_version: String,
-    /// The board id (PSID).
-    pub board_id: String,
-    /// The vendor's IEEE id.
-    pub vendor_id: u32,
-    /// The PCI device id.
-    pub part_id: u32,
-    /// The node GUID.
-    pub node_guid: u64,
-    /// The number of ports, which count from 1.
-    pub ports: u8,
-}
-
-impl Attributes {
-    /// Whether the adapter is the emulator: in this process, or as a PCI device under a real kernel.
-    pub fn is_emulated(&self) -> bool {
-        self.board_id == EMULATOR_BOARD_ID
-    }
-
-    /// The part id tells even in a virtual machine, where sysfs does not.
-    pub(crate) fn is_virtual_function(&self) -> bool {
-        adapters::is_virtual(self.part_id)
-    }
-}
 
 /// The limit that a `log_max_*` capability stands for. Queue indices have 24 bits, whatever firmware says.
 pub(crate) fn limit_of(log: u8) -> usize {
@@ -84,8 +54,7 @@ struct Shared {
     named_by: Option<selector::Network>,
     eqn: OnceLock<Eqn>,
     shared_uar: Mutex<Option<Uar>>,
-    transport_domain: Mutex<Weak<TransportDomain>>,
-    memic_order: Mutex<Probed>,
+    extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 /// An open adapter. Clones share it, and whatever is made on it keeps it open.
@@ -140,25 +109,23 @@ impl Device {
         Ok(*self.0.eqn.get_or_init(|| eqn))
     }
 
-    /// False for the emulator in this process.
+    /// Whether the kernel drives the adapter, so that the rest of rdma-core can reach it.
     pub(crate) fn has_kernel_driver(&self) -> bool {
-        (&*self.0.backend as &dyn Any).is::<Libmlx5>()
+        self.0.backend.libmlx5().is_some()
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
         &self.0.backend
     }
 
-    pub(crate) fn shared_uar_slot(&self) -> &Mutex<Option<Uar>> {
-        &self.0.shared_uar
-    }
-
-    pub(crate) fn transport_domain_slot(&self) -> &Mutex<Weak<TransportDomain>> {
-        &self.0.transport_domain
-    }
-
-    pub(crate) fn memic_order_slot(&self) -> &Mutex<Probed> {
-        &self.0.memic_order
+    /// The one `T` of this opening, in which a higher layer keeps its state. It must not hold the device.
+    pub(crate) fn extension<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut all = self.0.extensions.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().find_map(|extension| extension.clone().downcast().ok()).unwrap_or_else(|| {
+            let new = Arc::<T>::default();
+            all.push(new.clone());
+            new
+        })
     }
 
     /// Refuses something that was made on another device. `what` names it.
@@ -173,13 +140,5 @@ impl Device {
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Device").field(&self.name()).finish()
-    }
-}
-
-#[cfg(all(test, feature = "emulator"))]
-mod tests {
-    #[test]
-    fn the_emulator_is_known_by_its_board_id() {
-        assert_eq!(super::EMULATOR_BOARD_ID, devx_emulator::BOARD_ID);
     }
 }

@@ -1,7 +1,7 @@
 //! The ways to open a device.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use devx_cmds::caps::{Capabilities, Page};
 use devx_cmds::{CommandError, Errno};
@@ -9,9 +9,10 @@ use devx_cmds::{CommandError, Errno};
 use super::commands::Queries;
 use super::selector::{self, Network, Selector};
 use super::{Adapter, Device, ENABLE_USER_CONTEXTS, Shared, adapters};
-use crate::backend::Backend;
 use crate::backend::libmlx5::Libmlx5;
-use crate::{Error, GidSelector, LocalAddress, Result};
+use crate::backend::{Backend, Opened, emulator};
+use crate::device::{GidSelector, LocalAddress};
+use crate::error::{Error, Result};
 
 const PAGES: &[Page] = &[Page::Atomic, Page::Roce, Page::DeviceMem, Page::EthernetOffloads];
 
@@ -39,7 +40,7 @@ impl Device {
     /// | `emu[:PROFILE][,key=value...]` | a new emulated adapter in this process |
     pub fn open(name: &str) -> Result<Self> {
         match name.parse()? {
-            Selector::Emulator(options) => Self::start_emulator(&options),
+            Selector::Emulator(options) => Self::on_backend(emulator::start(&options)?, None),
             Selector::Host(wanted) => {
                 let (adapter, named_by) = selector::find(&wanted, &adapters()?)?;
                 Self::open_adapter(&adapter, named_by)
@@ -82,35 +83,25 @@ impl Device {
 
     /// Another opening of the same adapter.
     pub(crate) fn reopen(&self) -> Result<Self> {
-        #[cfg(feature = "emulator")]
-        if let Some(backend) =
-            (&**self.backend() as &dyn std::any::Any).downcast_ref::<crate::backend::emulated::Emulated>()
-        {
-            return Self::open_emulated(backend.0.adapter());
-        }
-        Self::open(self.name())
+        Self::on_backend(self.backend().reopen()?, None)
     }
 
     pub(super) fn open_adapter(adapter: &Adapter, named_by: Option<Network>) -> Result<Self> {
-        let (backend, devx_refusal) = Libmlx5::open(adapter.rdma_name()?)?;
-        Self::on_backend(Arc::new(backend), devx_refusal, named_by)
+        Self::on_backend(Libmlx5::open(adapter.rdma_name()?)?, named_by)
     }
 
     /// The device of a context that was not opened by name.
     pub(crate) fn on_context(backend: Arc<dyn Backend>, devx_refusal: Option<Errno>) -> Result<Self> {
-        Self::on_backend(backend, devx_refusal, None)
+        Self::on_backend(Opened { backend, devx_refusal }, None)
     }
 
-    pub(super) fn on_backend(
-        backend: Arc<dyn Backend>,
-        devx_refusal: Option<Errno>,
-        named_by: Option<Network>,
-    ) -> Result<Self> {
+    pub(super) fn on_backend(opened: Opened, named_by: Option<Network>) -> Result<Self> {
+        let Opened { backend, devx_refusal } = opened;
         let attributes = backend.query_device().map_err(|refusal| refusal.of("query the adapter"))?;
         let caps =
             Capabilities::query_granted(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
                 .map_err(|error| unreadable_caps(error, &attributes.name))?;
-        let (eqn, shared_uar, memic_order) = (OnceLock::new(), Mutex::default(), Mutex::default());
+        let (eqn, shared_uar, extensions) = Default::default();
         Ok(Self(Arc::new(Shared {
             backend,
             attributes,
@@ -119,37 +110,7 @@ impl Device {
             named_by,
             eqn,
             shared_uar,
-            transport_domain: Mutex::default(),
-            memic_order,
+            extensions,
         })))
-    }
-
-    /// Opens an emulated adapter that the caller holds: to step it by hand, to watch it, or to open it twice.
-    #[cfg(feature = "emulator")]
-    pub fn open_emulated(adapter: &devx_emulator::host::Adapter) -> Result<Self> {
-        use crate::backend::emulated::Emulated;
-        let (context, devx_refusal) = match adapter.open() {
-            Ok(context) => (Ok(context), None),
-            Err(errno) => (adapter.open_without_devx(), Some(Errno(errno.0))),
-        };
-        let context = context.map_err(|errno| Error::system("open the emulator", Errno(errno.0)))?;
-        Self::on_backend(Arc::new(Emulated(context)), devx_refusal, None)
-    }
-
-    #[cfg(feature = "emulator")]
-    fn start_emulator(options: &str) -> Result<Self> {
-        let config = options.parse::<devx_emulator::Config>().map_err(Error::invalid)?;
-        let adapter = devx_emulator::host::Adapter::start(&config);
-        Self::open_emulated(&adapter.map_err(|error| match error {
-            devx_emulator::StartError::Host(_) => Error::new(crate::ErrorKind::System, error),
-            // A path that the name holds cannot be used.
-            _ => Error::invalid(error),
-        })?)
-    }
-
-    #[cfg(not(feature = "emulator"))]
-    fn start_emulator(_options: &str) -> Result<Self> {
-        Err(Error::unsupported("this program was built without the emulator")
-            .with_advice("build it with the feature `emulator` of mlx5dv"))
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use devx_cmds::text::Printable;
 
 use super::Adapter;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Far above an emulator's options with their paths.
 const MAX_BYTES: usize = 16 << 10;

@@ -17,7 +17,7 @@ use std::fmt;
 pub use doctor::{Examination, doctor};
 pub use selftest::{SelftestOptions, selftest};
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// How a step came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -35,7 +35,6 @@ mod steering;
 #[doc(hidden)]
 pub use self::port::InterfaceUse;
 pub use self::port::Mac;
-pub(crate) use self::port::TransportDomain;
 pub use self::raw::arrival::Details;
 pub use self::raw::decompress::Compression;
 pub use self::receive::{

@@ -2,7 +2,8 @@
 
 use prm_layouts::ifc::QueryNicVportContextIn;
 
-use crate::{Device, Result};
+use crate::device::Device;
+use crate::error::Result;
 
 /// Two addresses and a type.
 pub(super) const HEADER_BYTES: usize = 14;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{fmt, fs};
 
 use devx_cmds::Request;
@@ -13,9 +13,9 @@ use prm_layouts::ifc::{
 };
 use prm_layouts::values::{InlineDemand, InlineMode};
 
-use crate::device::{USE_ANOTHER_FUNCTION, sysfs};
-use crate::raw::Object;
-use crate::{Adapter, Clock, Device, Error, ErrorKind, LinkLayer, Result};
+use crate::device::{Adapter, Clock, Device, Object, USE_ANOTHER_FUNCTION, sysfs};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::LinkLayer;
 
 /// An Ethernet address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -156,7 +156,8 @@ impl Device {
     }
 
     pub(super) fn transport_domain(&self) -> Result<Arc<TransportDomain>> {
-        let mut slot = self.transport_domain_slot().lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.extension::<Mutex<Weak<TransportDomain>>>();
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(domain) = slot.upgrade() {
             return Ok(domain);
         }
@@ -165,32 +166,6 @@ impl Device {
         let domain = Arc::new(TransportDomain { number: reply.transport_domain(), _object: object });
         *slot = Arc::downgrade(&domain);
         Ok(domain)
-    }
-
-    /// Starts the replay of `emu:replay=FILE`. Does nothing on an adapter that has none.
-    #[cfg(feature = "emulator")]
-    pub fn start_replay(&self) -> Result<()> {
-        self.control_replay(true).map(drop)
-    }
-
-    /// How far the replay of `emu:replay=FILE` has come; `None` on an adapter that has none.
-    #[cfg(feature = "emulator")]
-    pub fn replay_progress(&self) -> Result<Option<devx_emulator::ReplayProgress>> {
-        self.control_replay(false)
-    }
-
-    #[cfg(feature = "emulator")]
-    fn control_replay(&self, start: bool) -> Result<Option<devx_emulator::ReplayProgress>> {
-        use devx_emulator::ReplayProgress;
-        use zerocopy::IntoBytes;
-        if !self.is_emulated() {
-            return Ok(None);
-        }
-        // SAFETY: the emulator's command names no memory.
-        let reply = unsafe {
-            self.command_bytes(ReplayProgress::command(start).as_bytes(), ReplayProgress::REPLY_LEN)?
-        };
-        Ok(ReplayProgress::from_reply(&reply))
     }
 }
 

@@ -7,10 +7,13 @@ use prm_layouts::values::EventType;
 
 use super::{Event, EventKind};
 use crate::deadline::Deadline;
+use crate::device::watchdog::Watchdog;
+use crate::device::{Device, Object};
+use crate::error::Result;
+use crate::queue::{CompletionQueue, SharedQueue};
 use crate::raw::event_channel::{Channel, Reading};
-use crate::raw::{Cq, Dct, Object, Qp, Srq};
-use crate::watchdog::Watchdog;
-use crate::{CompletionQueue, DcInitiator, DcTarget, Device, RcQp, Result, SharedQueue, UdQp};
+use crate::raw::{Cq, Dct, Qp, Srq};
+use crate::transport::{DcInitiator, DcTarget, RcQp, UdQp};
 
 /// The events of watched queues and ports, in order. Its descriptor is readable while one waits, and works with
 /// `poll` and `epoll`.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::data::{ACCESS, DataWindow, WIDEST};
 use super::{ByteOrder, Word};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The least that has a byte order.
 const PAIR: usize = size_of::<u16>();

@@ -12,10 +12,11 @@ use super::data::{ACCESS, DataWindow};
 use super::uses::{State, Token, Use};
 use super::window::Window;
 use super::{ByteOrder, IncrementWindow, TestAndSetWindow, Word, probe};
-use crate::backend::{self, Export, Handle, Kind};
-use crate::memory::check_range;
-use crate::resource::Resource;
-use crate::{Access, Device, Error, Mr, Pd, Result};
+use crate::backend::{Export, Handle, Imported, Kind, Resource};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::memory::{Mr, Pd, check_range};
+use crate::values::Access;
 
 const WHAT: &str = "the device memory";
 
@@ -181,14 +182,8 @@ impl DeviceMemory {
         Ok(Self(Arc::new(allocation)))
     }
 
-    pub(super) fn import(
-        export: Export,
-        is_in_process: bool,
-        len: usize,
-        order: Option<ByteOrder>,
-    ) -> Result<Self> {
-        let (backend, handle, data) =
-            backend::import_dm(export, is_in_process, len.next_multiple_of(ACCESS))?;
+    pub(super) fn import(export: Export, len: usize, order: Option<ByteOrder>) -> Result<Self> {
+        let Imported { backend, handle, data } = export.import(len.next_multiple_of(ACCESS))?;
         // SAFETY: the handle has just been made.
         let resource = unsafe { Resource::new(&backend, Kind::ImportedMemory, handle) };
         let device = Device::on_context(backend, None)?;

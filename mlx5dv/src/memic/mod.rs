@@ -29,7 +29,6 @@ mod word;
 pub use byte_order::ByteOrder;
 pub use devx_cmds::caps::{DeviceMemoryCaps, MemicOp, MemicWidths};
 pub use memory::DeviceMemory;
-pub(crate) use probe::Probed;
 pub use share::Server;
 pub use window::{Counter, Flag, IncrementWindow, TestAndSetWindow};
 pub use word::Word;

@@ -1,6 +1,6 @@
 //! Finds the byte orders of MEMIC operations and of RDMA atomics, which no capability reports.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use devx_cmds::caps::{DeviceMemoryCaps, MemicOp};
@@ -10,21 +10,33 @@ use super::data::WIDEST;
 use super::memory::Allocation;
 use super::uses::State;
 use super::{ByteOrder, DeviceMemory, Word};
-use crate::{Access, CompletionQueue, Device, ErrorKind, Pd, Pool, RcQp, Request, Result};
+use crate::device::Device;
+use crate::error::{ErrorKind, Result};
+use crate::memory::{Pd, Pool};
+use crate::queue::CompletionQueue;
+use crate::request::Request;
+use crate::transport::RcQp;
+use crate::values::Access;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the probes have found on one opening of an adapter. An inner `None` is a result that fits neither order.
 #[derive(Debug, Default)]
-pub(crate) struct Probed {
+pub(super) struct Probed {
     operations: Option<Option<ByteOrder>>,
     pub(super) rdma_atomics: Option<Option<ByteOrder>>,
     /// RDMA atomics have been probed for the sake of an allocation, with or without success.
     has_probed_early: bool,
 }
 
-pub(super) fn probed(device: &Device) -> MutexGuard<'_, Probed> {
-    device.memic_order_slot().lock().unwrap_or_else(PoisonError::into_inner)
+/// The device's [extension](Device::extension) that holds them.
+#[derive(Debug, Default)]
+pub(super) struct Probes(Mutex<Probed>);
+
+impl Probes {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Probed> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// An operation to which byte order matters, and its width.
@@ -43,7 +55,8 @@ pub(super) fn before_filling(
     device: &Device,
     allocate: impl Fn() -> Result<DeviceMemory>,
 ) -> Result<DeviceMemory> {
-    let mut known = probed(device);
+    let probes = device.extension::<Probes>();
+    let mut known = probes.lock();
     if known.rdma_atomics.is_some() || known.has_probed_early || !has_rdma_atomics(device) {
         return allocate();
     }
@@ -63,7 +76,8 @@ impl ByteOrder {
     /// The order in which RDMA atomics count in the adapter's device memory; `None` if it fits neither. It is found
     /// once for each `Device`, by a fetch-add in loopback.
     pub fn of_rdma_atomics(device: &Device) -> Result<Option<Self>> {
-        let mut known = probed(device);
+        let probes = device.extension::<Probes>();
+        let mut known = probes.lock();
         if let Some(order) = known.rdma_atomics {
             return Ok(order);
         }
@@ -77,7 +91,7 @@ impl ByteOrder {
         match (Self::of_rdma_atomics(&memory.device), state.idle_word(memory.len)) {
             (Err(error), Some(offset)) if error.kind() == ErrorKind::Exhausted => {
                 let order = fetch_add_order(memory, state, offset)?;
-                Ok(*probed(&memory.device).rdma_atomics.insert(order))
+                Ok(*memory.device.extension::<Probes>().lock().rdma_atomics.insert(order))
             }
             (found, _) => found,
         }
@@ -85,7 +99,8 @@ impl ByteOrder {
 
     /// That of the host's operations, which is probed the first time. With none wider than a byte, it is the host's.
     pub(super) fn of_operations(device: &Device) -> Result<Option<Self>> {
-        let mut known = probed(device);
+        let probes = device.extension::<Probes>();
+        let mut known = probes.lock();
         let order = known.operations.map_or_else(|| Self::probe_operations(device), Ok)?;
         Ok(*known.operations.insert(order))
     }
@@ -148,5 +163,5 @@ fn add_one(memory: &Arc<Allocation>, offset: usize) -> Result<()> {
     here.connect_loopback(&mut there)?;
     let word = mr.remote().at(offset as u64, WIDEST)?;
     here.post(Request::fetch_add(Pool::new(&pd, 1, WIDEST)?.take()?, word, 1))?;
-    Ok(cq.wait(PATIENCE).map(drop)?)
+    Ok(cq.wait(TIMEOUT).map(drop)?)
 }

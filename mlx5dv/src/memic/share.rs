@@ -18,12 +18,12 @@ use rustix::net::{
 use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::probe::probed;
+use super::probe::Probes;
 use super::uses::Use;
 use super::{ByteOrder, DeviceMemory};
-use crate::backend::Export;
+use crate::backend::{Export, Exporter};
 use crate::deadline::Deadline;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const MAGIC: [u8; 4] = *b"DVXM";
 const VERSION: u8 = 1;
@@ -38,7 +38,7 @@ const ORDERS: [Option<ByteOrder>; 3] = [None, Some(ByteOrder::Big), Some(ByteOrd
 struct Ticket {
     magic: [u8; 4],
     version: u8,
-    is_in_process: u8,
+    exporter: u8,
     order: u8,
     /// That of RDMA atomics, if the server has found one. A client may have no memory left to probe in.
     rdma_order: u8,
@@ -104,11 +104,11 @@ impl Server {
         let mut server = Self { listener, path, identity, export, ticket, _memory };
         // Last, as it cannot be undone. If it is refused, the drop removes the socket.
         allocation.begin(Use::Sharing)?;
-        let rdma_order = probed(&allocation.device).rdma_atomics.flatten();
+        let rdma_order = allocation.device.extension::<Probes>().lock().rdma_atomics.flatten();
         server.ticket = Ticket {
             magic: MAGIC,
             version: VERSION,
-            is_in_process: (!allocation.device.has_kernel_driver()).into(),
+            exporter: server.export.exporter.0,
             order: index_of(memory.byte_order()),
             rdma_order: index_of(rdma_order),
             handle: server.export.handle.into(),
@@ -261,11 +261,12 @@ impl DeviceMemory {
         });
         match (file, ORDERS.get(usize::from(ticket.order))) {
             (Some(file), Some(&order)) if is_whole && (ticket.magic, ticket.version) == (MAGIC, VERSION) => {
-                let export = Export { file, handle: ticket.handle.get() };
-                let memory =
-                    Self::import(export, ticket.is_in_process != 0, ticket.len.get() as usize, order)?;
+                let export =
+                    Export { exporter: Exporter(ticket.exporter), file, handle: ticket.handle.get() };
+                let memory = Self::import(export, ticket.len.get() as usize, order)?;
                 let rdma_order = ORDERS.get(usize::from(ticket.rdma_order)).copied();
-                probed(memory.device()).rdma_atomics = rdma_order.filter(Option::is_some);
+                memory.device().extension::<Probes>().lock().rdma_atomics =
+                    rdma_order.filter(Option::is_some);
                 Ok(memory)
             }
             _ => Err(Error::new(

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::ByteOrder;
 use super::contents::{Contents, words_of};
 use super::data::{ACCESS, WIDEST};
-use crate::{Access, Error, Result};
+use crate::error::{Error, Result};
+use crate::values::Access;
 
 /// What counts in an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,8 +14,7 @@ use super::data::ACCESS;
 use super::memory::Allocation;
 use super::uses::{Token, Use};
 use crate::backend::OpWindow;
-use crate::mmio::barrier;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -52,14 +51,13 @@ impl Window {
         }
         let (bytes, mut state) = (self.memory.place_of::<T>(offset)?, self.memory.state_mut());
         let swap = needs_swap::<T>(state.contents.order())?;
-        match &self.mapping {
-            OpWindow::Mapped(mapping) if !mapping.covers(offset + width) => {
-                Err(Error::unsupported(format!("libmlx5 has not mapped the {op} address of offset {offset}")))
-            }
-            mapping => {
-                state.add_operand(&bytes).map(|()| Place { mapping, offset, swap, _word: PhantomData })
-            }
+        if !self.mapping.covers(offset + width) {
+            return Err(Error::unsupported(format!(
+                "libmlx5 has not mapped the {op} address of offset {offset}"
+            )));
         }
+        state.add_operand(&bytes)?;
+        Ok(Place { mapping: &self.mapping, offset, swap, _word: PhantomData })
     }
 }
 
@@ -97,20 +95,8 @@ impl<T: Word> Counter<'_, T> {
     #[inline]
     pub fn add(self, value: T) {
         let Place { mapping, offset, swap, .. } = self.0;
-        let value = value.swapped_if(swap);
-        match mapping {
-            OpWindow::Mapped(mapping) => {
-                // Whoever sees the new count must see what was written before it.
-                barrier::flush();
-                // SAFETY: the place is mapped and aligned, and the borrow keeps it so.
-                unsafe { mapping.address().add(offset).cast::<T>().write_volatile(value) };
-                // Left in a write-combining buffer, it would be overwritten by the next store and lost.
-                barrier::flush();
-            }
-            // Only an adapter that has failed refuses a checked place, and it would drop a real store too.
-            #[cfg(feature = "emulator")]
-            OpWindow::Emulated(mapping) => _ = mapping.store(offset, value.as_bytes()),
-        }
+        // SAFETY: `Window::place` has checked the place.
+        unsafe { mapping.store(offset, value.swapped_if(swap)) }
     }
 }
 
@@ -135,24 +121,7 @@ impl<T: Word> Flag<'_, T> {
     #[inline]
     pub fn test_and_set(self) -> T {
         let Place { mapping, offset, swap, .. } = self.0;
-        let value = match mapping {
-            OpWindow::Mapped(mapping) => {
-                // A load from a write-combining window is ordered with nothing else.
-                barrier::full();
-                // SAFETY: the place is mapped and aligned, and the borrow keeps it so.
-                let value = unsafe { mapping.address().add(offset).cast::<T>().read_volatile() };
-                barrier::full();
-                value
-            }
-            #[cfg(feature = "emulator")]
-            OpWindow::Emulated(mapping) => {
-                let mut value = T::from(0);
-                if mapping.load(offset, value.as_mut_bytes()).is_err() {
-                    value.as_mut_bytes().fill(u8::MAX);
-                }
-                value
-            }
-        };
-        value.swapped_if(swap)
+        // SAFETY: `Window::place` has checked the place.
+        unsafe { mapping.load::<T>(offset) }.swapped_if(swap)
     }
 }

@@ -10,10 +10,11 @@ use prm_layouts::ifc::{CreateMkeyIn, Klm};
 use prm_layouts::values::AccessMode;
 use zerocopy::IntoBytes;
 
-use super::{Access, Mr, Pd, check_range};
-use crate::device::limit_of;
-use crate::raw::Object;
-use crate::{Error, RemoteRegion, Result, Sge};
+use super::{Mr, Pd, check_range};
+use crate::device::{Object, limit_of};
+use crate::error::{Error, Result};
+use crate::memory::{RemoteRegion, Sge};
+use crate::values::Access;
 
 /// The list of a key is a multiple of this many entries.
 const LIST_ALIGNMENT: usize = 4;

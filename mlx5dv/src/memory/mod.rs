@@ -1,6 +1,5 @@
 //! Host memory that the adapter can reach.
 
-mod access;
 pub(crate) mod buffer;
 mod indirect;
 mod mr;
@@ -8,19 +7,22 @@ mod pages;
 mod pd;
 mod pool;
 mod region;
+mod remote;
+mod sge;
 mod umem;
 
-pub use access::Access;
 pub use buffer::Buffer;
 pub use indirect::IndirectKey;
 pub use mr::Mr;
-pub(crate) use pages::{Pages, page_size, pinning_error};
+pub(crate) use pages::{Pages, pinning_error};
 pub use pd::Pd;
 pub use pool::Pool;
 pub use region::Region;
+pub use remote::{Remote, RemoteRegion};
+pub use sge::Sge;
 pub use umem::Umem;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Checks that `len` bytes at `offset` lie within `what`, which has `size` bytes.
 #[inline]

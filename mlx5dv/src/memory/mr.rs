@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use prm_layouts::ids::MemoryKey;
 
-use super::{Access, Pages, Pd, check_range, pinning_error};
-use crate::backend::{Handle, Keys, Kind};
-use crate::resource::Resource;
-use crate::{Error, RemoteRegion, Result, Sge};
+use super::{Pages, Pd, check_range, pinning_error};
+use crate::backend::{Handle, Keys, Kind, Resource};
+use crate::error::{Error, Result};
+use crate::memory::{RemoteRegion, Sge};
+use crate::values::Access;
 
 /// A registration of memory. Clones share it.
 ///

@@ -7,12 +7,7 @@ use devx_cmds::Errno;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::backend::Refusal;
-use crate::{Error, ErrorKind, Result};
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: the call takes no pointer, and always knows this name.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
+use crate::error::{Error, ErrorKind, Result};
 
 /// Zeroed memory that starts on a page and shares none with anything else.
 #[derive(Debug)]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use prm_layouts::ids::Pdn;
 
-use crate::backend::{Handle, Kind};
-use crate::resource::Resource;
-use crate::{Device, Result};
+use crate::backend::{Handle, Kind, Resource};
+use crate::device::Device;
+use crate::error::Result;
 
 /// A protection domain: a queue reaches only the memory of its own. Clones share it.
 ///

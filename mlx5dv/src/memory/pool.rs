@@ -6,8 +6,9 @@ use crossbeam_queue::ArrayQueue;
 use prm_layouts::wqe::MAX_SEGMENT_BYTES;
 
 use super::buffer::Descriptor;
-use super::{Access, Buffer, Mr, Pd};
-use crate::{Error, ErrorKind, Result};
+use super::{Buffer, Mr, Pd};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::Access;
 
 /// Buffers start on cache lines, so that no two threads share one. That also leaves room for an atomic's reply.
 const ALIGNMENT: usize = 64;

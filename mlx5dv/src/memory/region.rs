@@ -5,9 +5,11 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Access, Mr, Pd, check_range};
+use super::{Mr, Pd, check_range};
+use crate::error::{Error, Result};
+use crate::memory::RemoteRegion;
 use crate::mmio::barrier;
-use crate::{Error, RemoteRegion, Result};
+use crate::values::Access;
 
 const WORD: usize = size_of::<u64>();
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use prm_layouts::ids::UmemId;
 
-use super::{Access, Pages, pinning_error};
-use crate::backend::Kind;
-use crate::resource::Resource;
-use crate::{Device, Error, Result};
+use super::{Pages, pinning_error};
+use crate::backend::{Kind, Resource};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::values::Access;
 
 /// Memory that commands can name by id, for rings and doorbell records. Clones share it.
 #[derive(Clone, Debug)]

@@ -3,9 +3,7 @@
 pub mod barrier;
 mod record;
 mod register;
-mod uar;
 
 pub(crate) use record::RecordWord;
 pub(crate) use register::Register;
 pub use register::RegisterKind;
-pub use uar::{Uar, UarKind};

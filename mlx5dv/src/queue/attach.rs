@@ -5,9 +5,13 @@ use std::sync::Arc;
 use super::lane::Lane;
 use super::members::{Departure, Member, Members, Presence};
 use super::{CompletionQueue, Pair, ReceiveQueue, Receiver, SendQueue, Share};
+use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
+use crate::device::GidSelector;
+use crate::error::Result;
+use crate::memory::Pd;
 use crate::raw::qp::{QpParts, Service};
 use crate::raw::{Dct, DctBuilder, QpBuilder};
-use crate::{ConnectOptions, DcKey, GRH_BYTES, GidSelector, Pd, Result, UarKind};
+use crate::values::UarKind;
 
 /// What can be chosen about a queue pair of any transport.
 #[derive(Clone, Debug)]

@@ -7,7 +7,8 @@ use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::values::{CqeOpcode, WqeOpcode};
 
 use super::lane::Posted;
-use crate::{Atomics, Buffer};
+use crate::device::Atomics;
+use crate::memory::Buffer;
 
 /// What has completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,7 +91,7 @@ impl Completion {
     }
 
     /// What the adapter put before a datagram.
-    pub(crate) fn header(&self) -> Option<&[u8; crate::GRH_BYTES]> {
+    pub(crate) fn header(&self) -> Option<&[u8; crate::address::GRH_BYTES]> {
         self.buffer.as_ref().filter(|_| self.header_bytes != 0)?.skipped().first_chunk()
     }
 

@@ -9,10 +9,10 @@ use super::members::Members;
 use super::shared::SharedLane;
 use super::{Completion, CqError};
 use crate::deadline::Deadline;
-use crate::device::limit_of;
+use crate::device::watchdog::{self, Watchdog};
+use crate::device::{Atomics, Device, limit_of};
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{CompletionRing, Cq, CqBuilder, Notifier, uses_receive};
-use crate::watchdog::{self, Watchdog};
-use crate::{Atomics, Device, Error, ErrorKind, Result};
 
 /// The most CQEs that are read before the adapter is told. Their requests' slots are free again at once, so the
 /// ring is this much larger than its capacity.

@@ -6,8 +6,9 @@ use std::{fmt, io};
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
 
-use crate::raw::PollError;
-use crate::{Buffer, CompletionError, Error, ErrorKind, PostError};
+use crate::error::{CompletionError, Error, ErrorKind};
+use crate::memory::Buffer;
+use crate::raw::{PollError, PostError};
 
 /// A request or buffer that a queue did not take, and why. The queue is unchanged.
 ///

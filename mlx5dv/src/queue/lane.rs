@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prm_layouts::values::{CqeOpcode, WqeOpcode};
 
-use crate::Buffer;
+use crate::memory::Buffer;
 use crate::raw::polled::is_send;
 use crate::raw::uses_receive;
 use crate::request::writer::WORDS_PER_BLOCK;

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use prm_layouts::ids::Qpn;
 
-use super::gaps;
 use super::lane::{Lane, Side, Signal};
 use super::members::Presence;
 use super::unusual::take_oldest;
-use super::{Completion, CompletionQueue, CqError, ReceiveQueue, Receiver, SendQueue};
+use super::{Completion, CompletionQueue, CqError, ReceiveQueue, Receiver, SendQueue, gaps};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::raw::qp::QpObject;

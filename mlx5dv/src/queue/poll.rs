@@ -10,8 +10,9 @@ use super::completion_queue::RUN;
 use super::lane::{Lane, Posted, Signal, Slot};
 use super::members::{Member, Members};
 use super::{Completion, CompletionQueue, CqError};
+use crate::device::Atomics;
+use crate::memory::Buffer;
 use crate::raw::{CompletionRing, Taken, is_receive};
-use crate::{Atomics, Buffer};
 
 impl CompletionQueue {
     /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that

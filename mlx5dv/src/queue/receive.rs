@@ -6,9 +6,10 @@ use prm_layouts::wqe::UNIT;
 
 use super::Refused;
 use super::lane::{Lane, Slots};
-use crate::raw::ReceiveRingParts;
+use crate::error::{Error, Result};
+use crate::memory::Buffer;
 use crate::raw::receive_cursor::ReceiveCursor;
-use crate::{Buffer, Error, PostError, Result};
+use crate::raw::{PostError, ReceiveRingParts};
 
 #[derive(Debug)]
 #[repr(align(64))] // Queues of different threads share no cache line.

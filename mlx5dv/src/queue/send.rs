@@ -8,11 +8,13 @@ use prm_layouts::wqe::{ControlSegment, UNIT};
 
 use super::Refused;
 use super::lane::{Lane, Posted, Signal, Slot, Slots};
+use crate::device::Atomics;
+use crate::error::Result;
 use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
 use crate::raw::send_doorbell::Doorbells;
-use crate::raw::{SendRingParts, rarely};
+use crate::raw::{PostError, SendRingParts, rarely};
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
-use crate::{Atomics, Operation, OwnedPayload, PostError, Request, Result};
+use crate::request::{Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
 #[repr(align(64))] // Queues of different threads share no cache line.

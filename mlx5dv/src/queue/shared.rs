@@ -9,9 +9,10 @@ use prm_layouts::ids::Srqn;
 
 use super::Refused;
 use super::receiver::StopHandle;
+use crate::error::Result;
+use crate::memory::{Buffer, Pd};
 use crate::raw::shared_cursor::SharedCursor;
 use crate::raw::{Srq, SrqBuilder};
-use crate::{Buffer, Pd, Result};
 
 #[derive(Debug, Default)]
 struct Slot {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{Completion, CompletionQueue, CqError};
 use crate::deadline::Deadline;
-use crate::raw::{Cq, Notifier};
-use crate::{Result, Wake};
+use crate::error::Result;
+use crate::raw::{Cq, Notifier, Wake};
 
 /// Made on first use, so that a queue that is only polled costs no descriptor.
 fn notifier<'a>(slot: &'a mut Option<Notifier>, cq: &Cq) -> Result<&'a mut Notifier> {

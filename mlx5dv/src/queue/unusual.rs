@@ -8,7 +8,8 @@ use super::gaps::{self, Before};
 use super::lane::{Lane, Side, Signal, Slot};
 use super::poll::take;
 use super::{Completion, CompletionQueue, CqError};
-use crate::raw::{CompletionError, uses_receive};
+use crate::error::CompletionError;
+use crate::raw::uses_receive;
 
 impl CompletionQueue {
     /// Takes one step with the next CQE: completes one request, or consumes the CQE, or both.

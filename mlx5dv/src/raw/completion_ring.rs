@@ -11,10 +11,10 @@ use prm_layouts::values::{CqeFormat, CqeOpcode, WqeOpcode};
 use zerocopy::IntoBytes;
 
 use super::polled::Polled;
-use super::{CompletionError, PollError, rarely};
+use super::{PollError, rarely};
+use crate::backend::Owner;
+use crate::error::{CompletionError, Error, Result};
 use crate::mmio::{RecordWord, barrier};
-use crate::resource::Owner;
-use crate::{Error, Result};
 
 const CQE: usize = size_of::<Cqe>();
 

@@ -11,11 +11,12 @@ use prm_layouts::ifc::{Cqc, CreateCqIn, QueryCqIn};
 use prm_layouts::values::CqeSize;
 
 use super::ring_memory::{Lent, RingMemory, log_size};
-use super::{CompletionRing, CompletionRingParts, Object, Uar};
-use crate::device::limit_of;
+use super::{CompletionRing, CompletionRingParts};
+use crate::backend::Owner;
+use crate::device::{Device, Object, Uar, limit_of};
+use crate::error::Result;
 use crate::mmio::RecordWord;
-use crate::resource::Owner;
-use crate::{Access, Device, Result, UarKind};
+use crate::values::{Access, UarKind};
 
 type Hook<'a> = Box<dyn FnOnce(&mut Cqc) -> Result<()> + 'a>;
 

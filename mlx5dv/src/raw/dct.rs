@@ -5,12 +5,13 @@ use std::fmt;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{ArmDctIn, CmdHcaCap, CreateDctIn, Dctc, QueryDctIn, QueryLagIn};
 
-use super::{Cq, Object, Srq};
-use crate::transport::path::{self, ECN_BITS};
-use crate::{
-    Access, ConnectOptions, DcKey, Device, Endpoint, Error, GidKind, GidSelector, LinkLayer, LocalAddress,
-    Pd, Result,
-};
+use super::{Cq, Srq};
+use crate::address::path::{self, ECN_BITS};
+use crate::address::{ConnectOptions, DcKey, Endpoint};
+use crate::device::{Device, GidSelector, LocalAddress, Object};
+use crate::error::{Error, Result};
+use crate::memory::Pd;
+use crate::values::{Access, GidKind, LinkLayer};
 
 type Hook<'a> = Box<dyn FnOnce(&mut Dctc) -> Result<()> + 'a>;
 

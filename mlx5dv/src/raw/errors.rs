@@ -1,12 +1,10 @@
 //! What can go wrong on the data path. None of these allocates.
 
-use std::fmt;
-
-use devx_cmds::explain;
-use prm_layouts::cqe::{Cqe, ErrorCqe};
-use prm_layouts::ids::Qpn;
-use prm_layouts::values::{CqeSyndrome, WqeOpcode};
+use prm_layouts::cqe::Cqe;
+use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
+
+use crate::error::{CompletionError, Error, ErrorKind};
 
 /// Why a request was not posted. The queue is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,63 +103,6 @@ fn cure_for_size(bytes: u32, limit: u32) -> String {
     }
 }
 
-/// A request that failed. Its queue pair is now in the error state, and flushes all later requests. A DC target
-/// goes on serving.
-///
-/// `Display` and `Debug` say what failed, which side is at fault and what to try. An emulator in this process adds
-/// its own reason.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct CompletionError {
-    pub(crate) cqe: ErrorCqe,
-    pub(crate) tag: u64,
-}
-
-impl CompletionError {
-    /// The class of the failure.
-    pub fn syndrome(&self) -> CqeSyndrome {
-        self.cqe.syndrome()
-    }
-
-    /// Whether the request never ran, because an earlier one failed or the queue pair was stopped.
-    pub fn is_flush(&self) -> bool {
-        self.syndrome() == CqeSyndrome::WR_FLUSH_ERR
-    }
-
-    /// The request's tag.
-    pub fn tag(&self) -> u64 {
-        self.tag
-    }
-
-    /// The queue pair.
-    pub fn qpn(&self) -> Qpn {
-        self.cqe.qpn()
-    }
-
-    /// The whole entry, as the adapter wrote it.
-    pub fn cqe(&self) -> &ErrorCqe {
-        &self.cqe
-    }
-}
-
-impl fmt::Display for CompletionError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let failure = explain::error_cqe(&self.cqe);
-        #[cfg(feature = "emulator")]
-        let failure =
-            devx_emulator::failure_reason(&self.cqe).into_iter().fold(failure, |it, why| it.with_reason(why));
-        write!(f, "request {}: {failure}", self.tag)
-    }
-}
-
-// `unwrap`, and a `main` that returns it in a box, print with `Debug`.
-impl fmt::Debug for CompletionError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for CompletionError {}
-
 /// Why polling gave no successful completion. The CQE has been consumed, so polling can go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -172,4 +113,24 @@ pub enum PollError {
     /// The CQE belongs to no outstanding request of the queues that were polled for.
     #[error("the adapter reported a completion that matches no outstanding request: {0:?}")]
     Unexpected(Cqe),
+}
+
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        let kind = match error {
+            PostError::Full => ErrorKind::Exhausted,
+            PostError::Unsupported { .. } => ErrorKind::Unsupported,
+            _ => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<PollError> for Error {
+    fn from(error: PollError) -> Self {
+        match error {
+            PollError::Failed(error) => error.into(),
+            PollError::Unexpected(_) => Self::new(ErrorKind::Completion, error),
+        }
+    }
 }

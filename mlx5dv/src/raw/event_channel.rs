@@ -7,9 +7,8 @@ use devx_cmds::Errno;
 use prm_layouts::eqe::Eqe;
 use prm_layouts::values::EventType;
 
-use super::Object;
 use crate::backend::{EventChannel, Refusal};
-use crate::device::Device;
+use crate::device::{Device, Object};
 use crate::error::{ErrorKind, Result};
 
 pub(crate) enum Reading {
@@ -21,7 +20,7 @@ pub(crate) enum Reading {
 
 pub(crate) struct Channel {
     // Declared first, so that it is closed before the device.
-    channel: EventChannel,
+    channel: Box<dyn EventChannel>,
     device: Device,
 }
 
@@ -38,7 +37,7 @@ impl Channel {
         object.map_or(Ok(()), |object| self.device.check_same(object.device(), "what is to be watched"))?;
         // SAFETY: the object is live, and both it and the channel are of this back end.
         let subscribe = |types: &[EventType]| unsafe {
-            self.device.backend().subscribe(&self.channel, object.map(Object::handle), types, cookie)
+            self.channel.subscribe(object.map(Object::handle), types, cookie)
         };
         let unoffered = Refusal::Errno(Errno::EINVAL);
         let mut result = subscribe(types);

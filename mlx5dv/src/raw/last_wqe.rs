@@ -9,11 +9,10 @@ use std::time::Duration;
 use prm_layouts::ids::Qpn;
 use prm_layouts::values::EventType;
 
-use super::Object;
 use super::event_channel::{Channel, Reading};
 use crate::deadline::Deadline;
+use crate::device::{Object, watchdog};
 use crate::error::{Error, ErrorKind, Result};
-use crate::watchdog;
 
 /// How long the event may take.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -31,7 +31,7 @@ mod dct;
 pub(crate) mod errors;
 pub(crate) mod event_channel;
 mod last_wqe;
-mod object;
+pub(crate) mod notifier;
 pub(crate) mod polled;
 pub(crate) mod qp;
 pub(crate) mod receive_cursor;
@@ -51,8 +51,9 @@ pub use completion_ring::{CompletionRing, CompletionRingParts, Entry};
 pub use cq::{Cq, CqBuilder};
 pub use dct::{Dct, DctBuilder};
 pub use errors::PollError;
-pub(crate) use errors::{CompletionError, PostError};
-pub use object::Object;
+pub(crate) use errors::PostError;
+pub use notifier::Notifier;
+pub(crate) use notifier::Wake;
 pub use qp::{Qp, QpBuilder, QpRings};
 pub use receive_ring::{ReceiveBatch, ReceiveRing, ReceiveRingParts};
 pub(crate) use receive_ring::{is_receive, uses_receive};
@@ -60,9 +61,9 @@ pub use send_ring::{SendBatch, SendRing, SendRingParts};
 pub use shared_ring::{SharedBatch, SharedRing};
 pub use srq::{Srq, SrqBuilder};
 
-pub use crate::events::Notifier;
+pub use crate::device::{Object, Uar};
 pub use crate::memory::Umem;
-pub use crate::mmio::{RegisterKind, Uar, barrier};
+pub use crate::mmio::{RegisterKind, barrier};
 pub use crate::request::Bytes;
 
 /// Marks the branch that calls it as unlikely, so that the compiler lays it out of the way.

@@ -6,9 +6,9 @@ use prm_layouts::wqe::{DataSegment, UNIT};
 
 use super::ring_memory::check_ring;
 use super::{PostError, ReceiveRingParts, rarely};
+use crate::error::{Error, Result};
+use crate::memory::Sge;
 use crate::mmio::{RecordWord, barrier};
-use crate::request::Sge;
-use crate::{Error, Result};
 
 /// How far a ring has been written. This is all of a cursor that changes.
 ///

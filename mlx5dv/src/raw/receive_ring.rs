@@ -10,9 +10,9 @@ use super::completion_ring::Entry;
 use super::receive_cursor::{Progress, ReceiveCursor};
 use super::tags::{TagTable, Tags};
 use super::{PollError, PostError, scatter};
-use crate::Result;
-use crate::request::Sge;
-use crate::resource::Owner;
+use crate::backend::Owner;
+use crate::error::Result;
+use crate::memory::Sge;
 
 /// Where a cyclic receive queue lies in memory.
 #[derive(Clone, Copy, Debug)]

@@ -6,9 +6,12 @@ use prm_layouts::doorbell::record;
 use prm_layouts::ifc::Wq;
 use prm_layouts::values::WqType;
 use prm_layouts::wqe::BLOCK;
+use rustix::param::page_size;
 
-use crate::memory::{Umem, page_size};
-use crate::{Access, Device, Error, Pd, Result};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::memory::{Pd, Umem};
+use crate::values::Access;
 
 /// WQEs are counted in 16 bits, and a full ring must differ from an empty one.
 pub(crate) const MAX_SLOTS: usize = 1 << 15;

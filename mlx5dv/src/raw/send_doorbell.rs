@@ -6,7 +6,7 @@ use prm_layouts::wqe::MAX_UNITS;
 use super::SendRingParts;
 use super::ring_memory::check_ring;
 use super::send_cursor::{SendCursor, Written, blocks_of};
-use crate::Result;
+use crate::error::Result;
 use crate::mmio::{RecordWord, Register, barrier};
 
 #[derive(Debug)]

@@ -12,11 +12,11 @@ use super::send_cursor::{SendCursor, Written, blocks_of};
 use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
 use super::{PollError, PostError, scatter};
-use crate::Result;
+use crate::backend::Owner;
+use crate::error::Result;
 use crate::mmio::RegisterKind;
 use crate::request::Request;
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
-use crate::resource::Owner;
 
 /// A READ or atomic has a control and a remote segment before its data, at least.
 const FIRST_DATA_UNIT: usize = 2;

@@ -6,8 +6,8 @@ use prm_layouts::wqe::{DataSegment, NextSegment, UNIT};
 
 use super::ring_memory::check_ring;
 use super::{PostError, ReceiveRingParts};
+use crate::error::{Error, Result};
 use crate::mmio::{RecordWord, barrier};
-use crate::{Error, Result};
 
 /// The free WQEs are a list from `head` to `tail`. The adapter reads a WQE's link when it takes that WQE, so the
 /// last one, whose link is not known yet, is never posted.

@@ -4,8 +4,9 @@ use prm_layouts::values::CqeFormat;
 
 use super::shared_cursor::SharedCursor;
 use super::{Entry, PollError, PostError, ReceiveRingParts, scatter, uses_receive};
-use crate::resource::Owner;
-use crate::{Result, Sge};
+use crate::backend::Owner;
+use crate::error::Result;
+use crate::memory::Sge;
 
 /// Writes WQEs to a shared receive queue that is a linked list. They complete in any order, on the completion
 /// queues of those who share it.

@@ -12,9 +12,12 @@ use prm_layouts::wqe::UNIT;
 use super::last_wqe::LastWqeEvents;
 use super::ring_memory::{Lent, MAX_SLOTS, RingMemory};
 use super::shared_cursor::SharedCursor;
-use super::{Object, ReceiveRingParts, SharedRing};
-use crate::resource::Owner;
-use crate::{Access, Error, Pd, Result};
+use super::{ReceiveRingParts, SharedRing};
+use crate::backend::Owner;
+use crate::device::Object;
+use crate::error::{Error, Result};
+use crate::memory::Pd;
+use crate::values::Access;
 
 /// The context's `state`.
 const READY: u8 = 1;

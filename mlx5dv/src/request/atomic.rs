@@ -4,7 +4,8 @@ use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{AtomicSegment, MaskedAtomic32Segment, masked_atomic_opmod};
 
 use super::writer::{Segments, Writer};
-use super::{AtomicReply, Operation, Remote, Request};
+use super::{AtomicReply, Operation, Request};
+use crate::memory::Remote;
 
 /// An atomic operation on a `T`.
 #[derive(Clone, Copy, Debug)]

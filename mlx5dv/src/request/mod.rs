@@ -1,24 +1,27 @@
 //! Work requests. The [safe queues](crate::RcQp) and the [raw rings](crate::raw::SendRing) take the same ones.
 
+mod addressed;
 mod atomic;
 pub(crate) mod frame;
 mod local;
-mod remote;
+mod owned;
 pub(crate) mod writer;
 
+pub use addressed::Carries;
 pub use atomic::{AtomicOperand, Masked};
-pub use local::{AtomicReply, Destination, Inline, Payload, Sge};
-pub use remote::{Remote, RemoteRegion};
-
+pub use local::{AtomicReply, Destination, Inline, Payload};
+pub use owned::OwnedPayload;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
 use prm_layouts::wqe::ControlOptions;
 use writer::{Segments, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::memory::Remote;
+
 /// The kinds of [`Request`]. They keep a modifier off an operation that cannot take it.
 pub mod op {
-    use super::Remote;
+    use crate::memory::Remote;
 
     /// A SEND.
     #[derive(Clone, Copy, Debug)]

@@ -4,13 +4,16 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Dctc;
 
 use super::methods::{builder_methods, queue_pair_methods};
-use crate::queue::{Completions, Pair, QueueOptions, Receiver, Share};
+use crate::address::{ConnectOptions, DcKey, Endpoint, Peer};
+use crate::device::LocalAddress;
+use crate::error::{Error, Result};
+use crate::memory::Pd;
+use crate::queue::{
+    CompletionQueue, Completions, Pair, QueueOptions, Receiver, Refused, SendBatch, Share, SharedQueue,
+};
 use crate::raw::Dct;
 use crate::raw::qp::Service;
-use crate::{
-    CompletionQueue, ConnectOptions, DcKey, Endpoint, Error, LocalAddress, Operation, OwnedPayload, Pd, Peer,
-    Refused, Request, Result, SendBatch, SharedQueue,
-};
+use crate::request::{Operation, OwnedPayload, Request};
 
 /// Sends any request of RC to any number of [targets](DcTarget), one after another.
 ///

@@ -139,4 +139,6 @@ macro_rules! builder_methods {
     ($($group:ident),*) => { $(builder_methods!($group);)* };
 }
 
-pub(super) use {builder_methods, queue_pair_methods, receive_methods};
+pub(super) use builder_methods;
+pub(super) use queue_pair_methods;
+pub(super) use receive_methods;

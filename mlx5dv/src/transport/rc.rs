@@ -1,12 +1,12 @@
 //! Reliable connections of the safe layer.
 
 use super::methods::{builder_methods, queue_pair_methods, receive_methods};
-use crate::queue::{Completions, Pair, QueueOptions};
+use crate::address::{ConnectOptions, Endpoint};
+use crate::error::Result;
+use crate::memory::Pd;
+use crate::queue::{CompletionQueue, Completions, Pair, QueueOptions, Refused, SendBatch};
 use crate::raw::qp::Service;
-use crate::request::Operation;
-use crate::{
-    CompletionQueue, ConnectOptions, Endpoint, OwnedPayload, Pd, Refused, Request, Result, SendBatch,
-};
+use crate::request::{Operation, OwnedPayload, Request};
 
 /// One end of a reliable connection. Every request completes on its [`CompletionQueue`], which may be polled
 /// on another thread. Receives can be posted before it is connected.
@@ -50,7 +50,7 @@ impl RcQp {
     /// Connects it and `other`, of the same adapter, to each other. Their packets stay inside the adapter, whose
     /// port need not be up if it can [force loopback](ConnectOptions::force_loopback).
     pub fn connect_loopback(&mut self, other: &mut Self) -> Result<()> {
-        let force_loopback = self.local_address().port.state != crate::PortState::Active;
+        let force_loopback = self.local_address().port.state != crate::values::PortState::Active;
         let options = ConnectOptions { force_loopback, ..ConnectOptions::default() };
         self.connect_with(&other.endpoint(), &options)?;
         other.connect_with(&self.endpoint(), &options)

@@ -3,12 +3,13 @@
 use prm_layouts::values::WqeOpcode;
 
 use super::methods::{builder_methods, queue_pair_methods, receive_methods};
-use crate::queue::{Completions, Pair, QueueOptions};
+use crate::address::{Endpoint, GRH_BYTES, PathOptions, Peer, QKey, Sender};
+use crate::error::Result;
+use crate::memory::Pd;
+use crate::queue::{Completion, CompletionQueue, Completions, Pair, QueueOptions, Refused, SendBatch};
+use crate::raw::PostError;
 use crate::raw::qp::Service;
-use crate::{
-    Carries, Completion, CompletionQueue, Endpoint, GRH_BYTES, Operation, OwnedPayload, PathOptions, Pd,
-    Peer, PostError, QKey, Refused, Request, Result, SendBatch, Sender,
-};
+use crate::request::{Carries, Operation, OwnedPayload, Request};
 
 /// A queue pair that sends datagrams of up to one MTU to any peer, and takes them from anyone who has its Q_Key.
 ///

@@ -1,19 +1,19 @@
 //! Contexts, protection domains and memory regions, in both directions.
 
-use std::any::Any;
-
 use devx_cmds::Errno;
 use prm_layouts::ifc::NopIn;
 
 use super::Pointer;
 use super::pointer::not_null;
 use crate::backend::libmlx5::{Libmlx5, keys_of, sys};
-use crate::backend::{Handle, Kind};
-use crate::resource::Resource;
-use crate::{Access, Device, Error, Mr, Pd, Result};
+use crate::backend::{Handle, Kind, Resource};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::memory::{Mr, Pd};
+use crate::values::Access;
 
 pub(super) fn libmlx5(device: &Device) -> Result<&Libmlx5> {
-    (&**device.backend() as &dyn Any).downcast_ref().ok_or_else(|| {
+    device.backend().libmlx5().ok_or_else(|| {
         Error::unsupported("the emulator in this process has no verbs objects")
             .with_advice("use an adapter, or the emulator under a real kernel")
     })

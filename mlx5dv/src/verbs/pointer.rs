@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A pointer to the verbs object that stands behind a `T` of this crate: `*mut c_void` for any, or with the
 /// feature `rdma-sys` a pointer to the matching structure of that crate.
@@ -31,9 +31,9 @@ impl<T> Pointer<T> for *mut c_void {}
 mod typed {
     use super::Pointer;
 
-    impl Pointer<crate::Device> for *mut rdma_sys::ibv_context {}
-    impl Pointer<crate::Pd> for *mut rdma_sys::ibv_pd {}
-    impl Pointer<crate::Mr> for *mut rdma_sys::ibv_mr {}
+    impl Pointer<crate::device::Device> for *mut rdma_sys::ibv_context {}
+    impl Pointer<crate::memory::Pd> for *mut rdma_sys::ibv_pd {}
+    impl Pointer<crate::memory::Mr> for *mut rdma_sys::ibv_mr {}
     impl Pointer<crate::raw::QpRings> for *mut rdma_sys::ibv_qp {}
     impl Pointer<crate::raw::CompletionRing> for *mut rdma_sys::ibv_cq {}
     impl Pointer<crate::raw::CompletionRing> for *mut rdma_sys::ibv_cq_ex {}

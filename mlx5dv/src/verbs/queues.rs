@@ -11,11 +11,12 @@ use super::Pointer;
 use super::objects::check_context;
 use super::pointer::not_null;
 use crate::backend::libmlx5::{direct_view, sys};
+use crate::device::Device;
+use crate::error::{Error, Result};
 use crate::raw::{
     CompletionRing, CompletionRingParts, QpRings, ReceiveRing, ReceiveRingParts, RegisterKind, SendRing,
     SendRingParts,
 };
-use crate::{Device, Error, Result};
 
 /// Whose the doorbell register of an adopted queue pair is. Verbs does not tell, so the caller must.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

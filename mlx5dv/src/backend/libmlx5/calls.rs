@@ -9,13 +9,19 @@ use devx_cmds::caps::MemicOp;
 use prm_layouts::FieldError;
 use prm_layouts::ids::{Eqn, MemoryKey, Pdn, UarPage, UmemId};
 use prm_layouts::ifc::FteMatchSetLyr24;
-use prm_layouts::values::{EventType, Mtu};
+use prm_layouts::values::Mtu;
 use prm_layouts::wqe::AddressVector;
 
+use super::event_channel::Channel;
 use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
-use crate::backend::{Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Refusal, Route};
-use crate::mmio::UarKind;
-use crate::{Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState};
+use crate::backend::op_window::Mapping;
+use crate::backend::{
+    Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Refusal, Route,
+};
+use crate::error::Result;
+use crate::values::{
+    Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState, UarKind,
+};
 
 // Macros of mlx5_api.h, which bindgen cannot follow.
 const UAR_ALLOC_TYPE_BF: u32 = 0;
@@ -92,6 +98,15 @@ pub(crate) fn address_attributes(route: &Route) -> sys::ibv_ah_attr {
 
 // Throughout, the context is open for as long as `self` lives, and every length is that of its slice.
 impl Backend for Libmlx5 {
+    fn reopen(&self) -> Result<Opened> {
+        // SAFETY: an open context keeps its device alive.
+        Self::open(&text(unsafe { &(*(*self.context).device).name }))
+    }
+
+    fn libmlx5(&self) -> Option<&Libmlx5> {
+        Some(self)
+    }
+
     fn query_device(&self) -> Answer<Attributes> {
         let mut attributes = sys::ibv_device_attr::default();
         // SAFETY: the structure is the header's.
@@ -222,7 +237,7 @@ impl Backend for Libmlx5 {
                 self.context,
                 address,
                 memory.len(),
-                access.bits(),
+                access.verbs_flags(),
             )?)?;
             Ok((Handle::of_pointer(umem), UmemId::new(umem.as_ref().umem_id)))
         }
@@ -261,8 +276,13 @@ impl Backend for Libmlx5 {
         let (address, iova) = (memory.as_ptr().cast(), memory.addr().get() as u64);
         // SAFETY: the caller vouches for the PD and lends the memory; a pointer that is not null is a live MR.
         unsafe {
-            let mr =
-                self.symbols.ibv_reg_mr_iova2(pd.pointer(), address, memory.len(), iova, access.bits())?;
+            let mr = self.symbols.ibv_reg_mr_iova2(
+                pd.pointer(),
+                address,
+                memory.len(),
+                iova,
+                access.verbs_flags(),
+            )?;
             Ok(keys_of(made(mr)?))
         }
     }
@@ -301,7 +321,7 @@ impl Backend for Libmlx5 {
         // SAFETY: the caller vouches for both handles, and a pointer that is not null is a live MR.
         unsafe {
             let register = extended_op!(self.context, reg_dm_mr)?;
-            Ok(keys_of(made(register(pd.pointer(), dm.pointer(), 0, len, access.zero_based_bits()))?))
+            Ok(keys_of(made(register(pd.pointer(), dm.pointer(), 0, len, access.zero_based_flags()))?))
         }
     }
 
@@ -309,7 +329,7 @@ impl Backend for Libmlx5 {
         // SAFETY: the caller vouches for the memory and its length, and each call makes a mapping of its own.
         unsafe {
             let address = made(self.symbols.mlx5dv_dm_map_op_addr(dm.pointer(), op.number())?)?;
-            Ok(OpWindow::Mapped(OpMapping::new(address.cast(), len)))
+            Ok(OpWindow(Mapping::Kernel(OpMapping::new(address.cast(), len))))
         }
     }
 
@@ -318,23 +338,8 @@ impl Backend for Libmlx5 {
         unsafe { self.export(dm) }
     }
 
-    fn create_event_channel(&self) -> Answer<EventChannel> {
-        super::EventChannel::new(self).map(EventChannel::Kernel)
-    }
-
-    unsafe fn subscribe(
-        &self,
-        channel: &EventChannel,
-        object: Option<Handle>,
-        types: &[EventType],
-        cookie: u64,
-    ) -> Answer {
-        match channel {
-            // SAFETY: the caller vouches for the object.
-            EventChannel::Kernel(channel) => unsafe { channel.subscribe(object, types, cookie) },
-            #[cfg(feature = "emulator")]
-            EventChannel::Emulated(_) => Err(Errno::EBADF.into()),
-        }
+    fn create_event_channel(&self) -> Answer<Box<dyn EventChannel>> {
+        Ok(Box::new(Channel::new(self)?))
     }
 
     unsafe fn create_flow(

@@ -8,20 +8,20 @@ use prm_layouts::eqe::Eqe;
 use prm_layouts::values::EventType;
 
 use super::{Libmlx5, Symbols, last_errno, made, status, sys};
-use crate::backend::{Answer, Handle};
+use crate::backend::{Answer, EventChannel, Handle};
 
 /// It does not block, and its events carry their entries.
-pub(crate) struct EventChannel {
+pub(super) struct Channel {
     symbols: &'static Symbols,
     channel: NonNull<sys::mlx5dv_devx_event_channel>,
 }
 
 // SAFETY: the channel is a descriptor, which any thread may use.
-unsafe impl Send for EventChannel {}
+unsafe impl Send for Channel {}
 // SAFETY: as above.
-unsafe impl Sync for EventChannel {}
+unsafe impl Sync for Channel {}
 
-impl EventChannel {
+impl Channel {
     /// The context must outlive the result.
     pub(super) fn new(backend: &Libmlx5) -> Answer<Self> {
         let symbols = backend.symbols;
@@ -31,15 +31,10 @@ impl EventChannel {
         rustix::io::ioctl_fionbio(&channel, true).map_err(|errno| Errno(errno.raw_os_error()))?;
         Ok(channel)
     }
+}
 
-    /// # Safety
-    /// `object` is a live DevX object of the channel's context.
-    pub(super) unsafe fn subscribe(
-        &self,
-        object: Option<Handle>,
-        types: &[EventType],
-        cookie: u64,
-    ) -> Answer {
+impl EventChannel for Channel {
+    unsafe fn subscribe(&self, object: Option<Handle>, types: &[EventType], cookie: u64) -> Answer {
         let mut numbers: Vec<u16> = types.iter().map(|kind| kind.0.into()).collect();
         let (object, bytes) = (object.map_or(std::ptr::null_mut(), Handle::pointer), size_of_val(&*numbers));
         // SAFETY: the caller vouches for the object, and the list's size is given in bytes.
@@ -55,7 +50,7 @@ impl EventChannel {
         })
     }
 
-    pub(crate) fn read(&self) -> Answer<(u64, Eqe)> {
+    fn read(&self) -> Answer<(u64, Eqe)> {
         #[derive(Default)]
         #[repr(C)]
         struct Event(u64, Eqe);
@@ -73,14 +68,14 @@ impl EventChannel {
     }
 }
 
-impl AsFd for EventChannel {
+impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open for as long as the channel lives.
         unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
     }
 }
 
-impl Drop for EventChannel {
+impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: the channel is ours, and is not used again.
         let _ = unsafe { self.symbols.mlx5dv_devx_destroy_event_channel(self.channel.as_ptr()) };

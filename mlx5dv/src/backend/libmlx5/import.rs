@@ -1,12 +1,12 @@
 //! Device memory of another process, reached through a copy of its command descriptor.
 
 use std::os::fd::{BorrowedFd, IntoRawFd};
-use std::ptr::NonNull;
+use std::sync::Arc;
 
 use devx_cmds::Errno;
 
 use super::{Libmlx5, Symbols, direct_view, made, sys};
-use crate::backend::{Answer, Backend, Export, Handle, Kind};
+use crate::backend::{Answer, Backend, Export, Exporter, Handle, Imported, Kind};
 
 impl Libmlx5 {
     /// # Safety
@@ -17,15 +17,11 @@ impl Libmlx5 {
             (BorrowedFd::borrow_raw((*self.context).cmd_fd), (*dm.pointer::<sys::ibv_dm>()).handle)
         };
         let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(|errno| Errno(errno.raw_os_error()))?;
-        Ok(Export { file, handle })
+        Ok(Export { exporter: Exporter::KERNEL, file, handle })
     }
 
-    /// Also returns the memory, which has at least `len` bytes, and the address of its data window.
-    pub(crate) fn import(
-        symbols: &'static Symbols,
-        export: Export,
-        len: usize,
-    ) -> Answer<(Self, Handle, NonNull<u8>)> {
+    /// The memory must have at least `len` bytes.
+    pub(crate) fn import(symbols: &'static Symbols, export: Export, len: usize) -> Answer<Imported> {
         // SAFETY: the library checks what the descriptor is. A pointer that is not null is live.
         unsafe {
             // The context closes it, and so do some failures. Leaking it in the others is safer than closing twice.
@@ -38,7 +34,7 @@ impl Libmlx5 {
             });
             let handle = Handle::of_pointer(dm);
             let data = data.inspect_err(|_| _ = backend.release(Kind::ImportedMemory, handle))?;
-            Ok((backend, handle, data))
+            Ok(Imported { backend: Arc::new(backend), handle, data })
         }
     }
 }

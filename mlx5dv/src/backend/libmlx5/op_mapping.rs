@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use crate::memory::page_size;
+use rustix::param::page_size;
 
 /// A MEMIC operation's window. The kernel frees device memory only when all of these are gone.
 #[derive(Debug)]

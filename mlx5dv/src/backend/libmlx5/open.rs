@@ -3,12 +3,14 @@
 use std::ffi::CStr;
 use std::fs::OpenOptions;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use devx_cmds::Errno;
 
 use super::symbols::Symbols;
 use super::{Libmlx5, made, sys};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::Opened;
+use crate::error::{Error, ErrorKind, Result};
 
 /// The list of `ibv_get_device_list`. A device that has been opened outlives it.
 struct DeviceList(&'static Symbols, NonNull<*mut sys::ibv_device>);
@@ -63,7 +65,7 @@ impl Libmlx5 {
     }
 
     /// Opens the adapter for DevX; or, if only that is refused, without it, and then says why.
-    pub(crate) fn open(name: &str) -> Result<(Self, Option<Errno>)> {
+    pub(crate) fn open(name: &str) -> Result<Opened> {
         let symbols = Symbols::get()?;
         let list = DeviceList::new(symbols)?;
         let device = list.find(name).ok_or_else(|| {
@@ -77,13 +79,15 @@ impl Libmlx5 {
             let mut attributes = sys::mlx5dv_context_attr { flags, ..Default::default() };
             // SAFETY: the list keeps the device alive during the call.
             let context = unsafe { symbols.mlx5dv_open_device(device.as_ptr(), &raw mut attributes) };
-            context.and_then(made).map(|context| Self { symbols, context: context.as_ptr(), is_owned: true })
+            context
+                .and_then(made)
+                .map(|context| Arc::new(Self { symbols, context: context.as_ptr(), is_owned: true }))
         };
         let devx_refusal = match open(sys::MLX5DV_CONTEXT_FLAGS_DEVX) {
-            Ok(backend) => return Ok((backend, None)),
+            Ok(backend) => return Ok(Opened { backend, devx_refusal: None }),
             Err(refusal) => refusal.errno(),
         };
-        open(0).map(|backend| (backend, Some(devx_refusal))).map_err(|refusal| {
+        open(0).map(|backend| Opened { backend, devx_refusal: Some(devx_refusal) }).map_err(|refusal| {
             // SAFETY: the list keeps the device alive.
             let node = super::calls::text(unsafe { &device.as_ref().dev_name });
             let node = format!("/dev/infiniband/{node}");

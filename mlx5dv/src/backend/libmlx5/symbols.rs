@@ -8,7 +8,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::sys::*;
 use crate::backend::{Answer, Refusal};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const VERBS: &str = "libibverbs.so.1";
 const MLX5: &str = "libmlx5.so.1";

@@ -14,7 +14,7 @@ use super::{Caller, prepare};
 use crate::connection::Incoming;
 use crate::connection::listener::Caller as AnyCaller;
 use crate::deadline::Deadline;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const BACKLOG: i32 = 1024;
 /// The callers whose requests are not whole yet. Another takes the place of the oldest.

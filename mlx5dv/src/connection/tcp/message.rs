@@ -7,7 +7,7 @@ use rustix::net::SendFlags;
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Endpoint;
+use crate::address::Endpoint;
 use crate::connection::Negotiated;
 
 pub(in crate::connection) const MAX_PRIVATE_DATA: usize = 1024;

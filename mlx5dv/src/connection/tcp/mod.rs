@@ -17,7 +17,9 @@ use super::end::End;
 use super::established::{Agreement, Line};
 use super::{Ending, Parameters};
 use crate::deadline::Deadline;
-use crate::{Error, ErrorKind, GidKind, GidSelector, Result};
+use crate::device::GidSelector;
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::GidKind;
 
 /// The one byte that follows the handshake: an end that closes without it has died.
 const GOODBYE: [u8; 1] = *b".";

@@ -3,15 +3,16 @@
 use std::fs;
 
 use devx_cmds::Errno;
+use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{AllocPdIn, AllocTransportDomainIn, CreateTisIn};
 
-use crate::device::USE_ANOTHER_FUNCTION;
+use crate::address::{Endpoint, PathOptions, Peer, QKey};
+use crate::device::{Device, GidSelector, Object, USE_ANOTHER_FUNCTION, Uar};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memic::{DeviceMemory, MemicOp};
-use crate::raw::{CqBuilder, Notifier, Object, Uar, Umem};
-use crate::{
-    Access, Device, Endpoint, Error, ErrorKind, GidSelector, LinkLayer, PathOptions, Pd, Peer, PortState,
-    QKey, Qpn, Region, Result, UarKind,
-};
+use crate::memory::{Pd, Region};
+use crate::raw::{CqBuilder, Notifier, Umem};
+use crate::values::{Access, LinkLayer, PortState, UarKind};
 
 /// Less locked memory than this does not hold a few queues and their buffers.
 const LEAST_LOCKED: usize = 2 << 20;

@@ -8,8 +8,8 @@ use devx_cmds::Errno;
 
 use crate::backend::Refusal;
 use crate::backend::libmlx5::Symbols;
-use crate::device::sysfs;
-use crate::{Adapter, Error, ErrorKind, Result};
+use crate::device::{Adapter, sysfs};
+use crate::error::{Error, ErrorKind, Result};
 
 const NODES: &str = "/dev/infiniband";
 const IN_A_CONTAINER: &str = "in Docker, pass `--device /dev/infiniband`";

@@ -5,7 +5,9 @@ mod host;
 
 pub(super) use self::adapter::net_raw;
 use super::{Finding, Verdict};
-use crate::{Adapter, Attributes, Device, Error, ErrorKind, Result};
+use crate::device::{Adapter, Device};
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::Attributes;
 
 /// Whether anything can be done without a step.
 #[derive(Clone, Copy, PartialEq)]

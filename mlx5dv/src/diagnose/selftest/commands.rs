@@ -7,8 +7,9 @@ use prm_layouts::values::QpState;
 
 use super::pair::Pair;
 use super::{Check, Subject, expect, wrong};
+use crate::error::{Error, Result};
+use crate::memory::Pd;
 use crate::raw::{CqBuilder, QpBuilder};
-use crate::{Error, Pd, Result};
 
 pub(super) const CHECKS: &[Check] =
     &[("capabilities", capabilities), ("objects", objects), ("firmware refusals", refusals)];

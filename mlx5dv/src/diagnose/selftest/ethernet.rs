@@ -7,11 +7,12 @@ use etherparse::PacketBuilder;
 use super::{Check, Subject, expect, expect_bytes, pattern, wrong};
 use crate::deadline::Deadline;
 use crate::diagnose::doctor::net_raw;
+use crate::error::{ErrorKind, Result};
 use crate::ethernet::{
     Checksums, Compression, Details, Filter, Flow, HashConfig, Mac, Priority, Protocol, ReceiveBuilder,
     ReceiveQueue, Rss, SendBuilder, SendQueue, Strides, Tir, TrafficType, Tuple,
 };
-use crate::{ErrorKind, Pd, Pool, Result};
+use crate::memory::{Pd, Pool};
 
 pub(super) const CHECKS: &[Check] = &[("Ethernet objects", objects)];
 

@@ -4,7 +4,10 @@ use super::pair::Pair;
 use super::transports::sharing_pair;
 use super::{Check, LONGEST_LOAD, Subject, expect, wrong};
 use crate::deadline::Deadline;
-use crate::{Error, EventKind, Events, Request, Result, Wake};
+use crate::error::{Error, Result};
+use crate::events::{EventKind, Events};
+use crate::raw::Wake;
+use crate::request::Request;
 
 pub(super) const CHECKS: &[Check] = &[("completion events", completions), ("queue events", queues)];
 
@@ -67,7 +70,7 @@ fn lost_limit_event(kernel: Option<(u16, u16)>) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use crate::ErrorKind;
+    use crate::error::ErrorKind;
 
     #[test]
     fn only_a_kernel_that_may_lack_the_fix_is_blamed() {

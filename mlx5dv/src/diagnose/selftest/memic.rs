@@ -6,8 +6,10 @@ use std::time::Instant;
 
 use super::pair::Pair;
 use super::{Check, LONGEST_LOAD, Subject, expect, expect_bytes, pattern, wrong};
+use crate::error::{Error, Result};
 use crate::memic::{DeviceMemory, MemicOp, Word};
-use crate::{Access, Error, Request, Result};
+use crate::request::Request;
+use crate::values::Access;
 
 pub(super) const CHECKS: &[Check] = &[
     ("MEMIC copy", copy),

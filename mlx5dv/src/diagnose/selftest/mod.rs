@@ -14,7 +14,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Finding, Verdict};
-use crate::{Completion, CompletionQueue, Device, Error, ErrorKind, Result};
+use crate::device::Device;
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::{Completion, CompletionQueue};
 
 /// What a check may do. Start from the default and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::Subject;
-use crate::{
-    Access, Completion, CompletionQueue, CqError, Operation, OwnedPayload, Pd, Pool, RcBuilder, RcQp, Region,
-    Request, Result,
-};
+use crate::error::Result;
+use crate::memory::{Pd, Pool, Region};
+use crate::queue::{Completion, CompletionQueue, CqError};
+use crate::request::{Operation, OwnedPayload, Request};
+use crate::transport::{RcBuilder, RcQp};
+use crate::values::Access;
 
 /// Several packets at any MTU, and no multiple of one.
 pub(super) const LONG: usize = 10_000;

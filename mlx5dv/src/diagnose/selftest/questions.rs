@@ -9,9 +9,13 @@ use super::memic::at_each_width;
 use super::pair::Pair;
 use super::transports::{need_datagrams, sharing_pair};
 use super::{Check, LONGEST_LOAD, Subject};
+use crate::address::{ConnectOptions, QKey};
+use crate::error::{Error, Result};
 use crate::memic::{ByteOrder, DeviceMemory, MemicOp, Word};
+use crate::memory::Pd;
 use crate::raw::{CqBuilder, QpBuilder};
-use crate::{Access, ConnectOptions, Error, Pd, QKey, Request, Result};
+use crate::request::Request;
+use crate::values::Access;
 
 pub(super) const CHECKS: &[Check] = &[
     ("question: MEMIC widths", widths),
@@ -198,7 +202,9 @@ fn shared_index(subject: &Subject<'_>) -> Result<String> {
             Ok(seen) if seen.tag() == tag => {}
             Ok(seen) => return Ok(format!("write {tag} with immediate names receive {}", seen.tag())),
             // A receive that has been used up already is no longer outstanding.
-            Err(error) if error.kind() == crate::ErrorKind::Completion && error.completion().is_none() => {
+            Err(error)
+                if error.kind() == crate::error::ErrorKind::Completion && error.completion().is_none() =>
+            {
                 return Ok(format!("write {tag} with immediate names no posted receive"));
             }
             Err(error) => return Err(error),

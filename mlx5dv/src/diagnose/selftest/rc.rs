@@ -7,11 +7,14 @@ use prm_layouts::values::{CqeSyndrome, WqeOpcode};
 
 use super::pair::{DEPTH, LONG, Pair};
 use super::{Check, Subject, expect, expect_bytes, pattern, wrong};
-use crate::raw::Uar;
-use crate::{
-    Access, CompletionKind, ConnectOptions, CqError, Error, IndirectKey, Inline, Masked, RcQp, Remote,
-    Request, Result, UarKind,
-};
+use crate::address::ConnectOptions;
+use crate::device::Uar;
+use crate::error::{Error, Result};
+use crate::memory::{IndirectKey, Remote};
+use crate::queue::{CompletionKind, CqError};
+use crate::request::{Inline, Masked, Request};
+use crate::transport::RcQp;
+use crate::values::{Access, UarKind};
 
 pub(super) const CHECKS: &[Check] = &[
     ("RC write", write),

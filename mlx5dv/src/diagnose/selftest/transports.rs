@@ -2,10 +2,14 @@
 
 use super::pair::{DEPTH, LONG, Pair};
 use super::{Check, Subject, expect, expect_bytes, pattern};
-use crate::{
-    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Error, GidSelector, Inline, Pd, Pool, PortState,
-    RcQp, Region, Request, Result, SharedQueue, UdQp,
-};
+use crate::address::DcKey;
+use crate::device::GidSelector;
+use crate::error::{Error, Result};
+use crate::memory::{Pd, Pool, Region};
+use crate::queue::{CompletionQueue, SharedQueue};
+use crate::request::{Inline, Request};
+use crate::transport::{DcInitiator, DcTarget, RcQp, UdQp};
+use crate::values::{Access, PortState};
 
 pub(super) const CHECKS: &[Check] =
     &[("shared receive queue", shared_receives), ("UD send", datagrams), ("DC operations", dynamic)];

@@ -10,9 +10,9 @@ use prm_layouts::doorbell::record;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
 
 use super::arrival::Completion;
+use crate::error::{Error, Result};
 use crate::mmio::{RecordWord, barrier};
 use crate::raw::{CompletionRing, CompletionRingParts, rarely};
-use crate::{Error, Result};
 
 /// Less than the 256 after which the enhanced layout's count of passes comes round.
 const PASSES_BETWEEN_STAMPS: u32 = 128;

@@ -9,12 +9,13 @@ use prm_layouts::wqe::UNIT;
 use super::arrival::Arrival;
 use super::decompress::{Compression, Decompressor, Obstacle};
 use super::progress::Progress;
+use crate::backend::Owner;
+use crate::error::{CompletionError, Error, Result};
 use crate::ethernet::Strides;
 use crate::ethernet::mtu::HEADER_BYTES;
+use crate::memory::Sge;
 use crate::raw::receive_cursor::ReceiveCursor;
-use crate::raw::{CompletionRingParts, PollError, ReceiveRingParts, rarely};
-use crate::resource::Owner;
-use crate::{CompletionError, Error, PostError, Result, Sge};
+use crate::raw::{CompletionRingParts, PollError, PostError, ReceiveRingParts, rarely};
 
 /// Where an Ethernet receive queue and its completion queue lie in memory, and their formats.
 #[derive(Clone, Copy, Debug)]

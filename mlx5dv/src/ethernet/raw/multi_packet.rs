@@ -5,10 +5,11 @@ use prm_layouts::wqe::{DataSegment, EthernetSegment, InlineHeader, UNIT};
 
 use crate::ethernet::Checksums;
 use crate::ethernet::mtu::HEADER_BYTES;
+use crate::memory::Sge;
 use crate::raw::send_cursor::blocks_of;
-use crate::raw::{SendBatch, rarely};
+use crate::raw::{PostError, SendBatch, rarely};
+use crate::request::Request;
 use crate::request::writer::Segments;
-use crate::{PostError, Request, Sge};
 
 /// DPDK writes none larger.
 const MAX_UNITS: usize = 60;

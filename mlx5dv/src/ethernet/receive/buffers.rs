@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use prm_layouts::cqe::Cqe;
 
+use crate::error::{Error, Result};
 use crate::ethernet::Details;
 use crate::ethernet::raw::{Arrival, FrameRing};
-use crate::{Access, Error, Mr, Pd, Pool, Result, Sge};
+use crate::memory::{Mr, Pd, Pool, Sge};
+use crate::values::Access;
 
 /// Buffers start on cache lines of any host, so that end padding stays within them.
 const ALIGNMENT: usize = 128;

@@ -10,14 +10,16 @@ use prm_layouts::wqe::UNIT;
 
 use super::buffers::Buffers;
 use super::{DropCounter, ReceiveQueue, WorkQueue};
-use crate::device::timestamp_format;
+use crate::backend::Owner;
+use crate::device::{Object, timestamp_format};
+use crate::error::{Error, Result};
 use crate::ethernet::Compression;
 use crate::ethernet::mtu::FCS_BYTES;
 use crate::ethernet::raw::{FrameRing, FrameRingParts};
+use crate::memory::Pd;
 use crate::raw::ring_memory::{MAX_SLOTS, RingMemory, log_size};
-use crate::raw::{Cq, CqBuilder, Object, ReceiveRingParts};
-use crate::resource::Owner;
-use crate::{Access, Error, Pd, Result};
+use crate::raw::{Cq, CqBuilder, ReceiveRingParts};
+use crate::values::Access;
 
 /// How a striding queue divides each buffer. A frame takes as many strides in a row as it needs, so small frames
 /// lie close together and one WQE serves many.

@@ -5,9 +5,10 @@ use prm_layouts::values::{CqeSyndrome, WqState};
 
 use super::buffers::Buffers;
 use super::{Frame, ReceiveBuilder, WorkQueue};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ethernet::raw::FrameRing;
+use crate::memory::Pd;
 use crate::raw::PollError;
-use crate::{Error, ErrorKind, Pd, Result};
 
 /// What a queue has received so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

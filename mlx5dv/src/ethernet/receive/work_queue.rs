@@ -6,8 +6,9 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{AllocQCounterIn, ModifyRqIn, QueryQCounterIn, QueryRqIn, Rqc};
 use prm_layouts::values::{WqState, modify_rq};
 
-use crate::raw::{Cq, Object};
-use crate::{Device, Error, Result};
+use crate::device::{Device, Object};
+use crate::error::{Error, Result};
+use crate::raw::Cq;
 
 /// The firmware's side of a receive queue (RQ), which tables and TIRs name. Clones share it.
 #[derive(Clone, Debug)]

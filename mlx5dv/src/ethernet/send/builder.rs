@@ -10,12 +10,14 @@ use prm_layouts::wqe::BLOCK;
 use super::SendQueue;
 use super::limit::FrameLimit;
 use super::queue::Options;
-use crate::device::timestamp_format;
+use crate::backend::Owner;
+use crate::device::{Object, Uar, timestamp_format};
+use crate::error::{Error, Result};
 use crate::ethernet::Checksums;
+use crate::memory::Pd;
 use crate::raw::ring_memory::{MAX_SLOTS, RingMemory, log_size};
-use crate::raw::{CompletionRing, CqBuilder, Object, SendRing, SendRingParts, Uar};
-use crate::resource::Owner;
-use crate::{Access, Error, Pd, Result, UarKind};
+use crate::raw::{CompletionRing, CqBuilder, SendRing, SendRingParts};
+use crate::values::{Access, UarKind};
 
 /// The firmware's side of an Ethernet send queue. Clones share it.
 #[derive(Clone, Debug)]

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::device::Device;
+use crate::error::{Error, ErrorKind, Result};
 use crate::ethernet::mtu::ALWAYS_CARRIED;
-use crate::{Device, Error, ErrorKind, PostError, Result};
+use crate::raw::PostError;
 
 /// No event tells of a new MTU, and asking takes a firmware command, which is too slow for every frame or batch.
 const QUERY_INTERVAL: Duration = Duration::from_millis(100);

@@ -1,7 +1,8 @@
 //! What a safe send queue takes as a frame.
 
 use crate::ethernet::Packet;
-use crate::{Buffer, Inline, Sge};
+use crate::memory::{Buffer, Sge};
+use crate::request::Inline;
 
 /// Memory that a queue keeps until the adapter has read it.
 #[derive(Debug)]

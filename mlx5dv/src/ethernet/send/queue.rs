@@ -8,13 +8,16 @@ use super::in_flight::InFlight;
 use super::limit::FrameLimit;
 use super::outgoing::{MAX_PIECES, Outgoing};
 use super::{SendBuilder, Sq};
+use crate::device::watchdog::Watchdog;
+use crate::error::{Error, ErrorKind, Result};
 use crate::ethernet::Checksums;
 use crate::ethernet::port::LONGEST_HEADER;
 use crate::ethernet::raw::MultiPacket;
 use crate::ethernet::raw::multi_packet::check_length;
-use crate::raw::{CompletionRing, SendRing};
-use crate::watchdog::Watchdog;
-use crate::{Error, ErrorKind, Pd, PostError, Refused, Request, Result, Sge};
+use crate::memory::{Pd, Sge};
+use crate::queue::Refused;
+use crate::raw::{CompletionRing, PostError, SendRing};
+use crate::request::Request;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Options {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use prm_layouts::ifc::{FteMatchSetLyr24, Ipv6LayoutIpv4LayoutAuto};
 
 use super::TrafficType;
+use crate::error::{Error, Result};
 use crate::ethernet::Mac;
-use crate::{Error, Result};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;

@@ -4,9 +4,8 @@ use devx_cmds::Errno;
 
 use super::privilege::GRANT_NET_RAW;
 use super::{Filter, Tir};
-use crate::backend::Kind;
-use crate::resource::Resource;
-use crate::{Error, Result};
+use crate::backend::{Kind, Resource};
+use crate::error::{Error, Result};
 
 /// Which of two flows gets a frame that matches both: that of the lower number, from 0 to 4.
 ///

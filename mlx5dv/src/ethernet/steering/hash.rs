@@ -8,7 +8,7 @@ use prm_layouts::ifc::RxHashFieldSelect;
 use prm_layouts::values::hash_field;
 
 use super::Protocol;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The 40 bytes of a Toeplitz key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

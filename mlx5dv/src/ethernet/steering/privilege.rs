@@ -3,11 +3,9 @@
 use devx_cmds::Errno;
 use prm_layouts::ifc::{AllocTransportDomainIn, FteMatchSetLyr24};
 
-use crate::backend::{Kind, Refusal};
-use crate::device::Device;
+use crate::backend::{Kind, Refusal, Resource};
+use crate::device::{Device, Object};
 use crate::error::{Error, ErrorKind, Result};
-use crate::raw::Object;
-use crate::resource::Resource;
 
 pub(in crate::ethernet) const GRANT_NET_RAW: &str = "raw Ethernet needs CAP_NET_RAW: run as root, or grant it with \
     `setcap cap_net_raw+ep PROGRAM`, `--cap-add NET_RAW` in Docker or `AmbientCapabilities=CAP_NET_RAW` under \

@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::table::device_of;
 use super::{Filter, Flow, HashConfig, HashFields, IndirectionTable, Priority, Tir, TrafficType};
-use crate::Result;
+use crate::error::Result;
 use crate::ethernet::WorkQueue;
 
 /// Spreads frames over queues by their hash. A TIR hashes only one [`TrafficType`], so this has one for each.

@@ -6,9 +6,9 @@ use devx_cmds::Request;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{CreateRqtIn, ModifyRqtIn, QueryRqtIn, RqNum};
 
+use crate::device::{Device, Object};
+use crate::error::{Error, Result};
 use crate::ethernet::WorkQueue;
-use crate::raw::Object;
-use crate::{Device, Error, Result};
 
 /// Maps hashes to queues: a frame goes to entry `hash % size`. Clones share it.
 #[derive(Clone, Debug)]

@@ -7,9 +7,9 @@ use prm_layouts::values::{Dispatch, HashFunction};
 use zerocopy::IntoBytes;
 
 use super::{HashConfig, IndirectionTable, TrafficType};
+use crate::device::{Device, Object};
+use crate::error::Result;
 use crate::ethernet::WorkQueue;
-use crate::raw::Object;
-use crate::{Device, Result};
 
 /// Where a [flow](super::Flow) leads: to one queue, or by hash to those of a table. Clones share it.
 ///

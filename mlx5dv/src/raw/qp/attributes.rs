@@ -6,8 +6,8 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Qpc;
 use prm_layouts::values::{Mtu, QpState, QpType};
 
-use crate::transport::ack_timeout_of;
-use crate::{Access, QKey};
+use crate::address::{QKey, ack_timeout_of};
+use crate::values::Access;
 
 /// A queue pair as firmware has it. A value means nothing before the transition that sets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

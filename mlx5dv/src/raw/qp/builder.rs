@@ -9,14 +9,14 @@ use prm_layouts::values::{Opcode, PathMigration, QpState, QpType, RqType};
 use prm_layouts::wqe::{BLOCK, UNIT};
 
 use super::{Hook, Qp, QpObject, QpRings, Service};
-use crate::device::timestamp_format;
+use crate::address::{ConnectOptions, PSN_MASK, QKey};
+use crate::backend::Owner;
+use crate::device::{GidSelector, Object, Uar, timestamp_format};
+use crate::error::Result;
+use crate::memory::Pd;
 use crate::raw::ring_memory::{Lent, MAX_SLOTS, RingMemory, log_size};
-use crate::raw::{
-    Cq, Object, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, Uar, dct, scatter,
-};
-use crate::resource::Owner;
-use crate::transport::PSN_MASK;
-use crate::{Access, ConnectOptions, GidSelector, Pd, QKey, Result, UarKind};
+use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, dct, scatter};
+use crate::values::{Access, UarKind};
 
 const DEFAULT_SLOTS: usize = 256;
 

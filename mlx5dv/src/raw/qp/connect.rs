@@ -4,9 +4,10 @@ use prm_layouts::ifc::{Init2rtrQpIn, Qpc, Rtr2rtsQpIn};
 use prm_layouts::values::{Mtu, PathMigration, QpState, QpType, optional_param};
 
 use super::Qp;
+use crate::address::{ConnectOptions, Endpoint, path};
+use crate::error::{Error, Result};
 use crate::raw::ring_memory::log_size;
-use crate::transport::path;
-use crate::{Access, ConnectOptions, Endpoint, Error, Result};
+use crate::values::Access;
 
 /// Asks for an acknowledgement at least every 2^8 packets, as Linux and UCX do.
 pub(crate) const LOG_ACK_REQUEST_FREQUENCY: u8 = 8;

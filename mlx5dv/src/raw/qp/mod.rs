@@ -24,8 +24,10 @@ pub(crate) use self::fuse::Fuse;
 pub(crate) use self::object::QpObject;
 pub use self::rings::QpRings;
 pub(crate) use self::start::Service;
-use super::{Object, Uar};
-use crate::{Endpoint, Error, GidSelector, LocalAddress, Pd, Result};
+use crate::address::Endpoint;
+use crate::device::{GidSelector, LocalAddress, Object, Uar};
+use crate::error::{Error, Result};
+use crate::memory::Pd;
 
 /// Edits a command's context and its `opt_param_mask`.
 type Hook = Box<dyn FnMut(Opcode, &mut Qpc, &mut u32) -> Result<()> + Send + Sync>;
@@ -159,7 +161,7 @@ impl Qp {
 
     /// Before it is connected.
     pub(crate) fn set_first_psn(&mut self, psn: u32) {
-        self.first_psn = psn & crate::transport::PSN_MASK;
+        self.first_psn = psn & crate::address::PSN_MASK;
     }
 
     /// Where the last command left it.

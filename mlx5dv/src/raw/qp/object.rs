@@ -6,8 +6,8 @@ use std::time::Duration;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Qp2errIn;
 
+use crate::device::Object;
 use crate::error::Result;
-use crate::raw::Object;
 use crate::raw::last_wqe::LastWqeEvents;
 
 /// Shared by the queue pair, its rings, and whoever may have to stop it from another thread.

@@ -7,8 +7,10 @@ use prm_layouts::values::{Mtu, QpType, optional_param};
 
 use super::Qp;
 use super::connect::LOG_ACK_REQUEST_FREQUENCY;
-use crate::transport::path;
-use crate::{Atomics, ConnectOptions, LinkLayer, QKey, Result};
+use crate::address::{ConnectOptions, QKey, path};
+use crate::device::Atomics;
+use crate::error::Result;
+use crate::values::LinkLayer;
 
 /// A datagram is one packet, of the largest MTU at most. Linux says so in every transition.
 fn for_datagrams(context: &mut Qpc) -> Result<&mut Qpc> {

@@ -9,7 +9,9 @@ use devx_cmds::explain::VerbsStatus;
 
 use self::setup::Objects;
 use crate::backend::libmlx5::{status, sys};
-use crate::{Error, ErrorKind, LocalAddress, Region, Remote, Result};
+use crate::device::LocalAddress;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Region, Remote};
 
 const POLLED_AT_ONCE: usize = 64;
 

@@ -6,13 +6,15 @@ use std::ptr::null_mut;
 use prm_layouts::ids::Qpn;
 
 use super::Sizes;
+use crate::address::{ConnectOptions, Endpoint, path};
 use crate::backend::Answer;
 use crate::backend::libmlx5::symbols::Symbols;
 use crate::backend::libmlx5::sys::*;
 use crate::backend::libmlx5::{address_attributes, extended_op, made, status};
-use crate::transport::path;
+use crate::device::LocalAddress;
+use crate::error::Result;
+use crate::memory::{Pd, Region};
 use crate::verbs::objects::libmlx5;
-use crate::{ConnectOptions, Endpoint, LocalAddress, Pd, Region, Result};
 
 /// Those that have not been made yet are null.
 pub(super) struct Objects {

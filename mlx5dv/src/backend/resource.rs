@@ -4,8 +4,8 @@ use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
-use crate::Result;
 use crate::backend::{Backend, Handle, Kind, Refusal};
+use crate::error::Result;
 
 /// Keeps something alive.
 #[derive(Clone)]

@@ -1,13 +1,15 @@
 //! The error of every call that is not on the data path.
 
+pub(crate) mod completion;
+
 use std::{fmt, io};
 
 use devx_cmds::{CommandError, Errno};
 use prm_layouts::FieldError;
 use prm_layouts::values::Status;
 
-use crate::raw::PollError;
-use crate::{CompletionError, PostError};
+pub use self::completion::CompletionError;
+
 
 /// The advice for an adapter that no longer answers.
 pub(crate) const ADAPTER_FAILED: &str = "the adapter has failed or was removed: see the kernel's log";
@@ -224,29 +226,9 @@ impl From<CommandError> for Error {
     }
 }
 
-impl From<PostError> for Error {
-    fn from(error: PostError) -> Self {
-        let kind = match error {
-            PostError::Full => ErrorKind::Exhausted,
-            PostError::Unsupported { .. } => ErrorKind::Unsupported,
-            _ => ErrorKind::InvalidInput,
-        };
-        Self::new(kind, error)
-    }
-}
-
 impl From<CompletionError> for Error {
     fn from(error: CompletionError) -> Self {
         Self::new(ErrorKind::Completion, error).with_detail(Detail::Completion(error))
-    }
-}
-
-impl From<PollError> for Error {
-    fn from(error: PollError) -> Self {
-        match error {
-            PollError::Failed(error) => error.into(),
-            PollError::Unexpected(_) => Self::new(ErrorKind::Completion, error),
-        }
     }
 }
 

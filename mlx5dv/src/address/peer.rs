@@ -3,12 +3,13 @@
 use std::fmt;
 
 use prm_layouts::ids::Qpn;
-use prm_layouts::wqe::{AddressVector, UNIT};
-use zerocopy::IntoBytes;
+use prm_layouts::wqe::AddressVector;
 
 use super::path;
-use crate::request::writer::{Segments, Writer};
-use crate::{Endpoint, Error, LocalAddress, PathOptions, Pd, Request, Result, op};
+use crate::address::{Endpoint, PathOptions};
+use crate::device::LocalAddress;
+use crate::error::{Error, Result};
+use crate::memory::Pd;
 
 /// The key that a datagram must carry for a UD queue pair to take it. It keeps programs apart, and is no secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,15 +48,6 @@ pub trait PeerKey: Copy + sealed::Key {}
 
 impl PeerKey for QKey {}
 impl PeerKey for DcKey {}
-
-/// The operations that a transport allows.
-#[diagnostic::on_unimplemented(message = "UD carries only SENDs, and `{Op}` is not one")]
-pub trait Carries<Op>: PeerKey {}
-
-impl Carries<op::Send> for QKey {}
-impl Carries<op::Nop> for QKey {}
-impl Carries<op::Custom> for QKey {}
-impl<Op> Carries<Op> for DcKey {}
 
 mod sealed {
     use super::{AddressVector, DcKey, QKey};
@@ -129,27 +121,7 @@ impl<K: PeerKey> Peer<K> {
 impl<K> fmt::Debug for Peer<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Peer");
-        fields.field("gid", &crate::Gid(*self.vector.rgid())).field("qpn", &self.vector.dqp_dct());
+        fields.field("gid", &crate::values::Gid(*self.vector.rgid())).field("qpn", &self.vector.dqp_dct());
         fields.finish_non_exhaustive()
-    }
-}
-
-impl<K> Segments for &Peer<K> {
-    #[inline(always)]
-    fn max_units(&self) -> usize {
-        size_of::<AddressVector>() / UNIT
-    }
-
-    #[inline(always)]
-    fn write(&self, writer: &mut Writer) {
-        writer.put_bytes(self.vector.as_bytes());
-    }
-}
-
-impl<Op, D> Request<Op, D> {
-    /// Addresses it, for the [raw ring](crate::raw::SendRing) of a UD queue pair or a DC initiator.
-    #[inline(always)]
-    pub fn to<K: Carries<Op>>(self, peer: &Peer<K>) -> Request<Op, D, &Peer<K>> {
-        self.with_address(peer)
     }
 }

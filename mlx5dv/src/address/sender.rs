@@ -7,10 +7,11 @@ use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, Immutable};
 
 use super::path::FLOW_LABEL_BITS;
-use crate::{
-    Endpoint, Error, ErrorKind, Gid, GidEntry, GidKind, LinkLayer, LocalAddress, PathOptions, Pd, Peer, QKey,
-    Result,
-};
+use crate::address::{Endpoint, PathOptions, Peer, QKey};
+use crate::device::LocalAddress;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Pd;
+use crate::values::{Gid, GidEntry, GidKind, LinkLayer};
 
 /// The room that the adapter takes at the start of each UD receive, whether or not a global route header came.
 pub const GRH_BYTES: usize = size_of::<Grh>();

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use prm_layouts::doorbell::{ArmRequest, CqDoorbell, record};
 use prm_layouts::values::EventType;
 
-use crate::Result;
+use crate::error::Result;
 use crate::mmio::{RecordWord, Register, RegisterKind, barrier};
 use crate::raw::event_channel::Channel;
 use crate::raw::{CompletionRing, Cq};

@@ -3,9 +3,9 @@
 use devx_cmds::route::{Create, Modify, Query};
 use devx_cmds::{Command, Errno, Reply, Request, exchange, exchange_raw};
 
-use crate::backend::{Handle, Kind, Refusal};
-use crate::resource::Resource;
-use crate::{Device, Result};
+use crate::backend::{Handle, Kind, Refusal, Resource};
+use crate::device::Device;
+use crate::error::Result;
 
 /// Any firmware object. The kernel destroys it when this is dropped.
 ///

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, Gid, LocalAddress, Result};
+use crate::device::LocalAddress;
+use crate::error::{Error, Result};
+use crate::values::Gid;
 
 /// Packets are numbered in 24 bits.
 pub(crate) const PSN_MASK: u32 = 0xff_ffff;

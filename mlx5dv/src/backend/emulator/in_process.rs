@@ -1,23 +1,36 @@
 //! The back end of the emulator in this process, whose front plays the part of libmlx5 and the kernel.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use devx_cmds::Errno;
 use devx_cmds::caps::MemicOp;
-use devx_emulator::host::{self, Context};
+use devx_emulator::host::{self, Adapter, Context};
+pub(crate) use devx_emulator::syndrome_reason;
+use devx_emulator::{Config, StartError};
+use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::{Eqn, MemoryKey, Pdn, UarPage, UmemId};
 use prm_layouts::ifc::{FteMatchParam, FteMatchSetLyr24};
 use prm_layouts::values::{EventType, MemicOperation};
 use prm_layouts::wqe::AddressVector;
 
-use super::{Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Refusal, Route};
-use crate::mmio::UarKind;
-use crate::{Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState};
+use crate::backend::op_window::Mapping;
+use crate::backend::{
+    Answer, Backend, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow, Opened, Refusal,
+    Route,
+};
+use crate::error::completion::REASON_LOOKUP;
+use crate::error::{Error, ErrorKind, Result};
+use crate::values::{
+    Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState, UarKind,
+};
 
 /// The RDMA name of the emulator in this process.
-pub(crate) const NAME: &str = "emu";
+const NAME: &str = "emu";
+const EXPORTER: Exporter = Exporter(1);
 
-pub(crate) struct Emulated(pub(crate) Context);
+struct Emulated(Arc<Context>);
 
 impl From<host::Errno> for Refusal {
     fn from(errno: host::Errno) -> Self {
@@ -39,13 +52,64 @@ fn with_keys((handle, key): (host::Handle, MemoryKey)) -> (Handle, Keys) {
     (handle.into(), Keys { local: key, remote: key })
 }
 
-pub(super) fn import(export: Export, len: usize) -> Answer<(Emulated, Handle, NonNull<u8>)> {
-    let (context, handle, data) =
-        Context::import_dm(host::Export { file: export.file, ticket: export.handle }, len)?;
-    Ok((Emulated(context), handle.into(), data))
+/// Starts an adapter with the options of a device name, and opens it.
+pub(crate) fn start(options: &str) -> Result<Opened> {
+    let config = options.parse::<Config>().map_err(Error::invalid)?;
+    open(&Adapter::start(&config).map_err(|error| match error {
+        StartError::Host(_) => Error::new(ErrorKind::System, error),
+        // A path in the options cannot be used.
+        _ => Error::invalid(error),
+    })?)
+}
+
+/// Opens the adapter for DevX or, if that is refused, without it.
+pub(crate) fn open(adapter: &Adapter) -> Result<Opened> {
+    let (context, devx_refusal) = match adapter.open() {
+        Ok(context) => (Ok(context), None),
+        Err(errno) => (adapter.open_without_devx(), Some(Errno(errno.0))),
+    };
+    let context = context.map_err(|errno| Error::system("open the emulator", Errno(errno.0)))?;
+    Ok(Opened { backend: backend_of(context), devx_refusal })
+}
+
+pub(crate) fn import(export: Export, len: usize) -> Result<Answer<Imported>> {
+    let imported = Context::import_dm(host::Export { file: export.file, ticket: export.handle }, len);
+    Ok(imported
+        .map(|(context, handle, data)| Imported { backend: backend_of(context), handle: handle.into(), data })
+        .map_err(Refusal::from))
+}
+
+fn backend_of(context: Context) -> Arc<dyn Backend> {
+    REASON_LOOKUP.get_or_init(|| devx_emulator::failure_reason);
+    Arc::new(Emulated(Arc::new(context)))
+}
+
+struct Channel {
+    channel: host::EventChannel,
+    context: Arc<Context>,
+}
+
+impl EventChannel for Channel {
+    unsafe fn subscribe(&self, object: Option<Handle>, types: &[EventType], cookie: u64) -> Answer {
+        Ok(self.context.subscribe(&self.channel, object.map(theirs), types, cookie)?)
+    }
+
+    fn read(&self) -> Answer<(u64, Eqe)> {
+        Ok(self.channel.read()?)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
 }
 
 impl Backend for Emulated {
+    fn reopen(&self) -> Result<Opened> {
+        open(self.0.adapter())
+    }
+
     fn query_device(&self) -> Answer<Attributes> {
         let info = self.0.query_device();
         let [major, minor, patch] = info.firmware;
@@ -114,7 +178,7 @@ impl Backend for Emulated {
 
     unsafe fn register_umem(&self, memory: NonNull<[u8]>, access: Access) -> Answer<(Handle, UmemId)> {
         // SAFETY: the caller lends the memory.
-        let (handle, id) = unsafe { self.0.umem_reg(memory.cast(), memory.len(), access.bits())? };
+        let (handle, id) = unsafe { self.0.umem_reg(memory.cast(), memory.len(), access.verbs_flags())? };
         Ok((handle.into(), id))
     }
 
@@ -139,7 +203,9 @@ impl Backend for Emulated {
         access: Access,
     ) -> Answer<(Handle, Keys)> {
         // SAFETY: the caller lends the memory.
-        Ok(with_keys(unsafe { self.0.reg_mr(theirs(pd), memory.cast(), memory.len(), access.bits())? }))
+        Ok(with_keys(unsafe {
+            self.0.reg_mr(theirs(pd), memory.cast(), memory.len(), access.verbs_flags())?
+        }))
     }
 
     unsafe fn resolve(&self, _pd: Handle, route: &Route) -> Answer<AddressVector> {
@@ -167,31 +233,20 @@ impl Backend for Emulated {
         len: usize,
         access: Access,
     ) -> Answer<(Handle, Keys)> {
-        Ok(with_keys(self.0.reg_dm_mr(theirs(pd), theirs(dm), 0, len, access.zero_based_bits())?))
+        Ok(with_keys(self.0.reg_dm_mr(theirs(pd), theirs(dm), 0, len, access.zero_based_flags())?))
     }
 
     unsafe fn map_op(&self, dm: Handle, _len: usize, op: MemicOp) -> Answer<OpWindow> {
-        Ok(OpWindow::Emulated(self.0.map_op_addr(theirs(dm), MemicOperation(op.number()))?))
+        Ok(OpWindow(Mapping::Emulated(self.0.map_op_addr(theirs(dm), MemicOperation(op.number()))?)))
     }
 
     unsafe fn export_dm(&self, dm: Handle) -> Answer<Export> {
         let host::Export { file, ticket } = self.0.export_dm(theirs(dm))?;
-        Ok(Export { file, handle: ticket })
+        Ok(Export { exporter: EXPORTER, file, handle: ticket })
     }
 
-    fn create_event_channel(&self) -> Answer<EventChannel> {
-        Ok(EventChannel::Emulated(self.0.create_event_channel()?))
-    }
-
-    unsafe fn subscribe(
-        &self,
-        channel: &EventChannel,
-        object: Option<Handle>,
-        types: &[EventType],
-        cookie: u64,
-    ) -> Answer {
-        let EventChannel::Emulated(channel) = channel else { return Err(Errno::EBADF.into()) };
-        Ok(self.0.subscribe(channel, object.map(theirs), types, cookie)?)
+    fn create_event_channel(&self) -> Answer<Box<dyn EventChannel>> {
+        Ok(Box::new(Channel { channel: self.0.create_event_channel()?, context: self.0.clone() }))
     }
 
     unsafe fn create_flow(

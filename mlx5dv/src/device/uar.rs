@@ -1,6 +1,5 @@
 //! Doorbell registers, which lie in the adapter's user access region (UAR).
 
-use std::fmt;
 use std::ptr::NonNull;
 use std::sync::{Arc, PoisonError};
 
@@ -8,38 +7,15 @@ use devx_cmds::Errno;
 use prm_layouts::doorbell::uar;
 use prm_layouts::ids::UarPage;
 
-use super::RegisterKind;
-use crate::backend::{Kind, Refusal};
-use crate::resource::Resource;
-use crate::{Device, Result};
+use crate::backend::{Kind, Refusal, Resource};
+use crate::device::Device;
+use crate::error::Result;
+use crate::mmio::RegisterKind;
+use crate::values::UarKind;
 
 /// Each half of a register holds a block, and two registers fit their half of a page. With any other size, a copy
 /// would go astray.
 const LOG_BLUEFLAME_SIZES: std::ops::RangeInclusive<u8> = 7..=10;
-
-/// The kinds of doorbell register, best for latency first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum UarKind {
-    /// Write-combining, for one queue: a lone WQE is copied to it, which saves the adapter a fetch. An adapter
-    /// has few of these, and most virtual machines none.
-    BlueFlame,
-    /// Non-cached, for one queue. It needs rdma-core 45.
-    Dedicated,
-    /// The one non-cached register that all queues and threads of a device can share.
-    #[default]
-    Shared,
-}
-
-impl fmt::Display for UarKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::BlueFlame => "BlueFlame",
-            Self::Dedicated => "dedicated non-cached",
-            Self::Shared => "shared non-cached",
-        })
-    }
-}
 
 /// A doorbell register. Clones share it.
 #[derive(Clone, Debug)]
@@ -79,7 +55,7 @@ impl Uar {
         if kind != UarKind::Shared {
             return Self::allocate(device, kind);
         }
-        let mut shared = device.shared_uar_slot().lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = device.0.shared_uar.lock().unwrap_or_else(PoisonError::into_inner);
         let uar = shared.take().map_or_else(|| Self::allocate(device, kind), Ok)?;
         Ok(shared.insert(uar).clone())
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prm_layouts::values::Mtu;
 
-use crate::Access;
+use crate::values::Access;
 
 const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
 

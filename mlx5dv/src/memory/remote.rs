@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A place in a peer's registered memory. The peer's adapter checks every access against the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ impl Remote {
     }
 
     #[inline(always)]
-    pub(super) fn segment(&self) -> RemoteSegment {
+    pub(crate) fn segment(&self) -> RemoteSegment {
         *RemoteSegment::default().set_raddr(self.address).set_rkey(self.key)
     }
 }

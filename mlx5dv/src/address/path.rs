@@ -5,8 +5,12 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Ads;
 use prm_layouts::wqe::AddressVector;
 
+use crate::address::{ConnectOptions, Endpoint, PathOptions};
 use crate::backend::Route;
-use crate::{ConnectOptions, Endpoint, Error, GidKind, LinkLayer, LocalAddress, PathOptions, Pd, Result};
+use crate::device::LocalAddress;
+use crate::error::{Error, Result};
+use crate::memory::Pd;
+use crate::values::{GidKind, LinkLayer};
 
 pub(super) const FLOW_LABEL_BITS: u32 = 20;
 const PRIORITIES: u8 = 8;

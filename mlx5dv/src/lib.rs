@@ -95,8 +95,8 @@ pub use self::request::{
 #[doc(hidden)]
 pub use self::scratch::{Answer, Scratch, ScriptRun};
 pub use self::transport::{
-    DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, RcBuilder, RcQp, UdBatch, UdBuilder,
-    UdQp,
+    DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, QueueBuilder, QueuePair, RcBuilder,
+    RcQp, UdBatch, UdBuilder, UdQp, qp_type,
 };
 pub use self::values::{
     Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState, UarKind,

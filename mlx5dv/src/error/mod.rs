@@ -10,7 +10,6 @@ use prm_layouts::values::Status;
 
 pub use self::completion::CompletionError;
 
-
 /// The advice for an adapter that no longer answers.
 pub(crate) const ADAPTER_FAILED: &str = "the adapter has failed or was removed: see the kernel's log";
 

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::queue::{CompletionQueue, SharedQueue};
 use crate::raw::event_channel::{Channel, Reading};
 use crate::raw::{Cq, Dct, Qp, Srq};
-use crate::transport::{DcInitiator, DcTarget, RcQp, UdQp};
+use crate::transport::{DcTarget, QueuePair};
 
 /// The events of watched queues and ports, in order. Its descriptor is readable while one waits, and works with
 /// `poll` and `epoll`.
@@ -97,8 +97,10 @@ impl Subscription<'_> {
 }
 
 /// What has events: the queue pairs, DC targets, shared queues and completion queues of both layers.
-pub trait Watchable {
-    #[doc(hidden)]
+pub trait Watchable: Subscribe {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Subscribe {
     fn subscribe(&self, subscription: Subscription<'_>) -> Result<()>;
 }
 
@@ -110,9 +112,19 @@ const OF_QUEUE_PAIR: &[EventType] = &[
     EventType::SRQ_LAST_WQE,
 ];
 
+impl<T> Watchable for QueuePair<T> {}
+
+impl<T> Subscribe for QueuePair<T> {
+    fn subscribe(&self, subscription: Subscription<'_>) -> Result<()> {
+        self.pair.qp.subscribe(subscription)
+    }
+}
+
 macro_rules! watchable {
     ($($Type:ty: |$it:ident, $subscription:ident| $subscribe:expr,)*) => {$(
-        impl Watchable for $Type {
+        impl Watchable for $Type {}
+
+        impl Subscribe for $Type {
             fn subscribe(&self, $subscription: Subscription<'_>) -> Result<()> {
                 let $it = self;
                 $subscribe
@@ -126,9 +138,6 @@ watchable! {
     Cq: |cq, it| it.to(cq.object(), &[EventType::CQ_ERROR]),
     Srq: |srq, it| it.to(srq.object(), &[EventType::SRQ_RQ_LIMIT, EventType::SRQ_CATAS_ERROR]),
     Dct: |dct, it| it.to(dct.object(), &[EventType::DCT_KEY_VIOLATION]),
-    RcQp: |safe, it| safe.pair.qp.subscribe(it),
-    UdQp: |safe, it| safe.pair.qp.subscribe(it),
-    DcInitiator: |safe, it| safe.pair.qp.subscribe(it),
     DcTarget: |safe, it| safe.dct.with(|dct| dct.subscribe(it)),
     SharedQueue: |safe, it| safe.share().srq.subscribe(it),
     CompletionQueue: |safe, it| safe.cq.subscribe(it),

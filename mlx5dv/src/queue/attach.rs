@@ -9,7 +9,7 @@ use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
 use crate::device::GidSelector;
 use crate::error::Result;
 use crate::memory::Pd;
-use crate::raw::qp::{QpParts, Service};
+use crate::raw::qp::{Geometry, QpParts, Service};
 use crate::raw::{Dct, DctBuilder, QpBuilder};
 use crate::values::UarKind;
 
@@ -39,6 +39,14 @@ impl Default for QueueOptions {
     }
 }
 
+impl QueueOptions {
+    /// The blocks of the send ring and the slots of the receive ring, as they will be.
+    pub(crate) fn ring_sizes(&self, pd: &Pd, service: &Service) -> Result<(u32, u32)> {
+        let receives = if self.shared.is_none() && service.has_receives() { self.receive_depth } else { 0 };
+        Ok(Geometry::new(pd.device(), self.send_depth, receives, 1)?.ring_sizes())
+    }
+}
+
 /// Where a queue pair completes.
 pub(crate) struct Completions<'a> {
     pub(crate) send: &'a mut CompletionQueue,
@@ -54,7 +62,7 @@ fn enrol(tables: &[&Members], lanes: Vec<Arc<Lane>>) -> (u32, Departure, Arc<Pre
 }
 
 impl Completions<'_> {
-    /// Creates and [starts](crate::raw::Qp::start) a queue pair. Its send queue is still closed.
+    /// Creates and [starts](crate::raw::Qp::start) a queue pair.
     pub(crate) fn create_qp(mut self, pd: &Pd, options: &QueueOptions, service: Service) -> Result<Pair> {
         let send_cq = self.send.cq.clone();
         let receive_cq = self.receive.as_ref().map_or(&send_cq, |queue| &queue.cq).clone();
@@ -64,7 +72,7 @@ impl Completions<'_> {
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
         builder = options.shared.iter().map(|share| &share.srq).fold(builder, QpBuilder::shared_receives);
 
-        let (blocks, slots) = builder.ring_sizes()?;
+        let (blocks, slots) = options.ring_sizes(pd, &service)?;
         let (sends, receives) = (blocks as usize, slots as usize);
         let shared = options.shared.as_ref().map(|share| share.lane.clone());
         match &mut self.receive {
@@ -112,7 +120,9 @@ impl Completions<'_> {
                     .insert(index, member(Some(send_lane), receive_lane, shared, sends + receives));
             }
         }
-        Ok(Pair { send, receive, receiver, qp, presence, marker_end: None })
+        let mut pair = Pair { send, receive, receiver, qp, presence, marker_end: None };
+        pair.open_if_connectionless();
+        Ok(pair)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prm_layouts::ids::Qpn;
+use prm_layouts::values::QpType;
 
 use super::lane::{Lane, Side, Signal};
 use super::members::Presence;
@@ -113,7 +114,13 @@ impl Pair {
         Ok(())
     }
 
-    /// Leaves the send queue closed.
+    /// Lets requests in, unless it has to be connected first.
+    pub(super) fn open_if_connectionless(&mut self) {
+        if self.qp.service() != QpType::RC {
+            self.send.open();
+        }
+    }
+
     pub(crate) fn reset(&mut self) -> Result<()> {
         if !self.is_idle() {
             let message = format!("QP {} cannot be reset while requests are outstanding", self.qp.number());
@@ -133,7 +140,9 @@ impl Pair {
         match receiver {
             Some(receiver) => receiver.with(|_| reset()),
             None => reset(),
-        }
+        }?;
+        self.open_if_connectionless();
+        Ok(())
     }
 }
 

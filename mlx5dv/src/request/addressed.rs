@@ -1,10 +1,9 @@
 //! The address of a UD or DC request.
 
-use prm_layouts::wqe::{AddressVector, UNIT};
 use zerocopy::IntoBytes;
 
 use super::writer::{Segments, Writer};
-use super::{Request, op};
+use super::{ADDRESS_UNITS, Request, op};
 use crate::address::{DcKey, Peer, PeerKey, QKey};
 
 /// The operations that a transport allows.
@@ -19,7 +18,7 @@ impl<Op> Carries<Op> for DcKey {}
 impl<K: PeerKey> Segments for &Peer<K> {
     #[inline(always)]
     fn max_units(&self) -> usize {
-        size_of::<AddressVector>() / UNIT
+        ADDRESS_UNITS
     }
 
     #[inline(always)]

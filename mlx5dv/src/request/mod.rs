@@ -13,11 +13,17 @@ pub use local::{AtomicReply, Destination, Inline, Payload};
 pub use owned::OwnedPayload;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
-use prm_layouts::wqe::ControlOptions;
+use prm_layouts::wqe::{AddressVector, AtomicSegment, ControlOptions, ControlSegment, RemoteSegment, UNIT};
 use writer::{Segments, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::memory::Remote;
+
+// The sizes of a WQE's segments before its data.
+pub(crate) const CONTROL_UNITS: usize = size_of::<ControlSegment>() / UNIT;
+pub(crate) const ADDRESS_UNITS: usize = size_of::<AddressVector>() / UNIT;
+pub(crate) const REMOTE_UNITS: usize = size_of::<RemoteSegment>() / UNIT;
+pub(crate) const ATOMIC_UNITS: usize = size_of::<AtomicSegment>() / UNIT;
 
 /// The kinds of [`Request`]. They keep a modifier off an operation that cannot take it.
 pub mod op {
@@ -230,7 +236,7 @@ impl<Op: Segments, D: Segments, A: Segments> Request<Op, D, A> {
 
     #[inline(always)]
     pub(crate) fn units_before_data(&self) -> usize {
-        1 + self.address.max_units() + self.op.max_units()
+        CONTROL_UNITS + self.address.max_units() + self.op.max_units()
     }
 
     #[inline(always)]

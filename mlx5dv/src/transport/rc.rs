@@ -1,39 +1,38 @@
 //! Reliable connections of the safe layer.
 
-use super::methods::{builder_methods, queue_pair_methods, receive_methods};
+use super::queue_pair::{Receiving, Transport, sealed};
+use super::{QueueBuilder, QueuePair};
 use crate::address::{ConnectOptions, Endpoint};
 use crate::error::Result;
-use crate::memory::Pd;
-use crate::queue::{CompletionQueue, Completions, Pair, QueueOptions, Refused, SendBatch};
+use crate::queue::{Refused, SendBatch};
 use crate::raw::qp::Service;
-use crate::request::{Operation, OwnedPayload, Request};
+use crate::request::{ATOMIC_UNITS, CONTROL_UNITS, Operation, OwnedPayload, REMOTE_UNITS, Request};
 
-/// One end of a reliable connection. Every request completes on its [`CompletionQueue`], which may be polled
-/// on another thread. Receives can be posted before it is connected.
-///
-/// When it is dropped, its outstanding requests are abandoned: their buffers return to their pools when the
-/// completion queue is next found empty, or is dropped.
-#[derive(Debug)]
-pub struct RcQp {
-    pub(crate) pair: Pair,
+/// One end of a reliable connection (RC). Receives can be posted before it is connected.
+pub type RcQp = QueuePair<Rc>;
+
+/// Makes an [`RcQp`].
+pub type RcBuilder<'a> = QueueBuilder<'a, Rc>;
+
+/// Reliable connections: the transport of an [`RcQp`].
+#[doc(alias = "IBV_QPT_RC")]
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rc;
+
+impl Transport for Rc {}
+impl Receiving for Rc {}
+
+impl sealed::Transport for Rc {
+    const HEADER_UNITS: usize = Self::INLINE_HEADER_UNITS + ATOMIC_UNITS;
+    const INLINE_HEADER_UNITS: usize = CONTROL_UNITS + REMOTE_UNITS;
+
+    fn service(&self) -> Service {
+        Service::Connected
+    }
 }
 
 impl RcQp {
-    /// A queue pair of 256 sends and 256 receives. [`builder`](Self::builder) has the choices.
-    pub fn new(pd: &Pd, cq: &mut CompletionQueue) -> Result<Self> {
-        Self::builder(pd).create(cq)
-    }
-
-    /// Starts to describe a queue pair.
-    pub fn builder(pd: &Pd) -> RcBuilder<'_> {
-        RcBuilder { pd, options: QueueOptions::default() }
-    }
-
-    /// What the peer needs to connect to it.
-    pub fn endpoint(&self) -> Endpoint {
-        self.pair.qp.endpoint()
-    }
-
     /// Connects it to the queue pair at `peer`, which must be connected to this one too.
     pub fn connect(&mut self, peer: &Endpoint) -> Result<()> {
         self.connect_with(peer, &ConnectOptions::default())
@@ -71,44 +70,5 @@ impl RcQp {
     #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
         self.pair.send.batch(fill)
-    }
-
-    receive_methods!();
-    queue_pair_methods!();
-
-    /// Makes it as new, with the same number and another [endpoint](Self::endpoint), to be connected again. It
-    /// must be [idle](Self::is_idle): [drain](Self::drain) it first.
-    pub fn reset(&mut self) -> Result<()> {
-        self.pair.reset()
-    }
-}
-
-/// Makes an [`RcQp`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct RcBuilder<'a> {
-    pd: &'a Pd,
-    options: QueueOptions,
-}
-
-impl RcBuilder<'_> {
-    builder_methods!(sends, receives, address);
-
-    /// Creates the queue pair. `cq` needs room for both its depths.
-    pub fn create(&self, cq: &mut CompletionQueue) -> Result<RcQp> {
-        self.create_on(Completions { send: cq, receive: None })
-    }
-
-    /// Like [`create`](Self::create), with the receives on a completion queue of their own.
-    pub fn create_split(
-        &self,
-        send_cq: &mut CompletionQueue,
-        receive_cq: &mut CompletionQueue,
-    ) -> Result<RcQp> {
-        self.create_on(Completions { send: send_cq, receive: Some(receive_cq) })
-    }
-
-    fn create_on(&self, completions: Completions<'_>) -> Result<RcQp> {
-        Ok(RcQp { pair: completions.create_qp(self.pd, &self.options, Service::Connected)? })
     }
 }

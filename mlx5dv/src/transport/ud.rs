@@ -2,14 +2,15 @@
 
 use prm_layouts::values::WqeOpcode;
 
-use super::methods::{builder_methods, queue_pair_methods, receive_methods};
+use super::queue_pair::{Receiving, Transport, sealed};
+use super::{QueueBuilder, QueuePair};
 use crate::address::{Endpoint, GRH_BYTES, PathOptions, Peer, QKey, Sender};
+use crate::device::LocalAddress;
 use crate::error::Result;
-use crate::memory::Pd;
-use crate::queue::{Completion, CompletionQueue, Completions, Pair, QueueOptions, Refused, SendBatch};
+use crate::queue::{Completion, Refused, SendBatch};
 use crate::raw::PostError;
 use crate::raw::qp::Service;
-use crate::request::{Carries, Operation, OwnedPayload, Request};
+use crate::request::{ADDRESS_UNITS, CONTROL_UNITS, Carries, Operation, OwnedPayload, Request};
 
 /// A queue pair that sends datagrams of up to one MTU to any peer, and takes them from anyone who has its Q_Key.
 ///
@@ -35,48 +36,63 @@ use crate::request::{Carries, Operation, OwnedPayload, Request};
 /// assert_eq!(server.sender(&datagram).map(|it| it.endpoint().qpn), Some(client.number()));
 /// # Ok::<(), mlx5dv::Error>(())
 /// ```
-#[derive(Debug)]
-pub struct UdQp {
-    pub(crate) pair: Pair,
+pub type UdQp = QueuePair<Ud>;
+
+/// Makes a [`UdQp`].
+pub type UdBuilder<'a> = QueueBuilder<'a, Ud>;
+
+/// Unreliable datagrams: the transport of a [`UdQp`].
+#[doc(alias = "IBV_QPT_UD")]
+#[derive(Clone, Debug, Default)]
+pub struct Ud {
     key: QKey,
     max_payload: usize,
 }
 
+impl Transport for Ud {}
+impl Receiving for Ud {}
+
+impl sealed::Transport for Ud {
+    const HEADER_UNITS: usize = CONTROL_UNITS + ADDRESS_UNITS;
+    const INLINE_HEADER_UNITS: usize = Self::HEADER_UNITS;
+
+    fn service(&self) -> Service {
+        Service::Datagram(self.key)
+    }
+
+    fn bind(&mut self, local: &LocalAddress) {
+        self.max_payload = local.port.active_mtu.bytes().unwrap_or(0);
+    }
+}
+
+impl UdBuilder<'_> {
+    /// The key that datagrams for it must carry.
+    #[doc(alias = "qkey")]
+    pub fn q_key(mut self, key: QKey) -> Self {
+        self.transport.key = key;
+        self
+    }
+}
+
 impl UdQp {
-    /// A queue pair of 128 sends and 256 receives, with the default Q_Key. [`builder`](Self::builder) has the
-    /// choices.
-    pub fn new(pd: &Pd, cq: &mut CompletionQueue) -> Result<Self> {
-        Self::builder(pd).create(cq)
-    }
-
-    /// Starts to describe a queue pair.
-    pub fn builder(pd: &Pd) -> UdBuilder<'_> {
-        UdBuilder { pd, options: QueueOptions::default(), key: QKey::default() }
-    }
-
-    /// What a peer needs to send to it, besides the Q_Key.
-    pub fn endpoint(&self) -> Endpoint {
-        self.pair.qp.endpoint()
-    }
-
     /// The key that datagrams for it must carry.
     pub fn q_key(&self) -> QKey {
-        self.key
+        self.transport.key
     }
 
     /// The longest datagram: the port's MTU when the queue pair was made.
     pub fn max_payload(&self) -> usize {
-        self.max_payload
+        self.transport.max_payload
     }
 
     /// The size of a receive buffer that takes any datagram.
     pub fn receive_capacity(&self) -> usize {
-        GRH_BYTES + self.max_payload
+        GRH_BYTES + self.transport.max_payload
     }
 
     /// Resolves a queue pair that has the same Q_Key as this one.
     pub fn peer(&self, endpoint: &Endpoint) -> Result<Peer<QKey>> {
-        self.peer_with(endpoint, self.key, &PathOptions::default())
+        self.peer_with(endpoint, self.transport.key, &PathOptions::default())
     }
 
     /// Like [`peer`](Self::peer), with a choice of key and path.
@@ -93,7 +109,7 @@ impl UdQp {
     /// Resolves the way back to a sender that has the same Q_Key as this one. That asks the kernel, so a busy
     /// server keeps the result.
     pub fn reply_peer(&self, sender: &Sender) -> Result<Peer<QKey>> {
-        sender.resolve(self.pair.qp.pd(), self.local_address(), self.key)
+        sender.resolve(self.pair.qp.pd(), self.local_address(), self.transport.key)
     }
 
     /// Posts one SEND and rings the doorbell; by BlueFlame, if it has such a register.
@@ -106,24 +122,15 @@ impl UdQp {
     where
         QKey: Carries<Op>,
     {
-        self.pair.send.post(checked(request, self.max_payload)?, peer)
+        self.pair.send.post(checked(request, self.transport.max_payload)?, peer)
     }
 
     /// Posts all that `fill` pushes under one doorbell, even if it returns an error or panics. This is the
     /// fastest way to post.
     #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut UdBatch<'_, '_>) -> R) -> R {
-        let max_payload = self.max_payload;
+        let max_payload = self.transport.max_payload;
         self.pair.send.batch(|batch| fill(&mut UdBatch { batch, max_payload }))
-    }
-
-    receive_methods!();
-    queue_pair_methods!();
-
-    /// Makes it ready again after a failure, with the same number. It must be [idle](Self::is_idle):
-    /// [drain](Self::drain) it first.
-    pub fn reset(&mut self) -> Result<()> {
-        self.pair.reset().map(|()| self.pair.send.open())
     }
 }
 
@@ -169,44 +176,5 @@ impl UdBatch<'_, '_> {
     #[inline(always)]
     pub fn room(&self) -> usize {
         self.batch.room()
-    }
-}
-
-/// Makes a [`UdQp`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct UdBuilder<'a> {
-    pd: &'a Pd,
-    options: QueueOptions,
-    key: QKey,
-}
-
-impl UdBuilder<'_> {
-    /// The key that datagrams for it must carry.
-    pub fn q_key(self, key: QKey) -> Self {
-        Self { key, ..self }
-    }
-
-    builder_methods!(sends, receives, address);
-
-    /// Creates the queue pair, ready to send. `cq` needs room for both its depths.
-    pub fn create(&self, cq: &mut CompletionQueue) -> Result<UdQp> {
-        self.create_on(Completions { send: cq, receive: None })
-    }
-
-    /// Like [`create`](Self::create), with the receives on a completion queue of their own.
-    pub fn create_split(
-        &self,
-        send_cq: &mut CompletionQueue,
-        receive_cq: &mut CompletionQueue,
-    ) -> Result<UdQp> {
-        self.create_on(Completions { send: send_cq, receive: Some(receive_cq) })
-    }
-
-    fn create_on(&self, completions: Completions<'_>) -> Result<UdQp> {
-        let mut pair = completions.create_qp(self.pd, &self.options, Service::Datagram(self.key))?;
-        pair.send.open();
-        let max_payload = pair.qp.local_address().port.active_mtu.bytes().unwrap_or(0);
-        Ok(UdQp { pair, key: self.key, max_payload })
     }
 }

@@ -6,15 +6,15 @@ use std::ptr::NonNull;
 
 use prm_layouts::ifc::{CreateQpIn, Qpc};
 use prm_layouts::values::{Opcode, PathMigration, QpState, QpType, RqType};
-use prm_layouts::wqe::{BLOCK, UNIT};
+use prm_layouts::wqe::UNIT;
 
-use super::{Hook, Qp, QpObject, QpRings, Service};
+use super::{Geometry, Hook, Qp, QpObject, QpRings, Service};
 use crate::address::{ConnectOptions, PSN_MASK, QKey};
 use crate::backend::Owner;
 use crate::device::{GidSelector, Object, Uar, timestamp_format};
 use crate::error::Result;
 use crate::memory::Pd;
-use crate::raw::ring_memory::{Lent, MAX_SLOTS, RingMemory, log_size};
+use crate::raw::ring_memory::{Lent, RingMemory};
 use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, dct, scatter};
 use crate::values::{Access, UarKind};
 
@@ -30,23 +30,6 @@ pub(crate) struct QpParts {
     pub(crate) qp: Qp,
     pub(crate) send: SendRingParts,
     pub(crate) receive: Option<ReceiveRingParts>,
-}
-
-/// The sizes of the rings. The receive ring comes first in memory, and the send ring straight after it.
-struct Geometry {
-    log_blocks: u8,
-    /// The logarithms of the number of receives, and of the entries in each.
-    receive: Option<(u8, u8)>,
-}
-
-impl Geometry {
-    fn send_offset(&self) -> usize {
-        self.receive.map_or(0, |(log_slots, log_entries)| UNIT << (log_slots + log_entries))
-    }
-
-    fn bytes(&self) -> usize {
-        self.send_offset() + (BLOCK << self.log_blocks)
-    }
 }
 
 /// Makes a queue pair: reliable and connected, unless another transport is chosen.
@@ -200,25 +183,10 @@ impl<'a> QpBuilder<'a> {
         Ok(RingMemory::size(self.geometry()?.bytes()))
     }
 
-    /// The blocks of the send ring and the slots of the receive ring, as they will be.
-    pub(crate) fn ring_sizes(&self) -> Result<(u32, u32)> {
-        let geometry = self.geometry()?;
-        Ok((1 << geometry.log_blocks, geometry.receive.map_or(0, |(log_slots, _)| 1 << log_slots)))
-    }
-
     fn geometry(&self) -> Result<Geometry> {
-        let caps = self.pd.device().caps().general();
-        let limit = MAX_SLOTS.min(1 << caps.log_max_qp_sz().min(MAX_SLOTS.ilog2() as u8));
-        let log_blocks = log_size("send blocks", self.send_blocks, limit)?;
-        if self.receive_slots == 0 || self.shared_receives.is_some() || self.service.code() == QpType::DCI {
-            return Ok(Geometry { log_blocks, receive: None });
-        }
-        let max_entries = usize::from(caps.max_wqe_sz_rq()) / UNIT;
-        let log_entries = log_size("entries for a receive", self.scatter_entries, max_entries)?;
-        // The send ring after it must start on a block.
-        let least = (BLOCK / UNIT) >> log_entries;
-        let log_slots = log_size("receives", self.receive_slots.max(least), limit)?;
-        Ok(Geometry { log_blocks, receive: Some((log_slots, log_entries)) })
+        let has_receives = self.shared_receives.is_none() && self.service.has_receives();
+        let receive_slots = if has_receives { self.receive_slots } else { 0 };
+        Geometry::new(self.pd.device(), self.send_blocks, receive_slots, self.scatter_entries)
     }
 
     /// Creates the queue pair, ready for receives to be posted, and to send or to be [connected](Qp::connect).

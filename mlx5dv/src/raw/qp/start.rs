@@ -20,13 +20,17 @@ fn for_datagrams(context: &mut Qpc) -> Result<&mut Qpc> {
 
 /// A queue pair's transport, with what it needs to start.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Service {
+pub enum Service {
     Connected,
     Datagram(QKey),
     DcInitiator(ConnectOptions),
 }
 
 impl Service {
+    pub(crate) fn has_receives(&self) -> bool {
+        !matches!(self, Self::DcInitiator(_))
+    }
+
     pub(super) fn code(&self) -> QpType {
         match self {
             Self::Connected => QpType::RC,

@@ -3,9 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::ptr::{self, NonNull};
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+
+use memmap2::MmapRaw;
 
 use crate::device::{Bus, BusError};
 use crate::syndrome::require;
@@ -25,6 +28,8 @@ struct Window {
     address: u64,
     length: usize,
     writable: bool,
+    /// The mapping of a dma-buf, which only this window uses.
+    _mapping: Option<MmapRaw>,
 }
 
 // SAFETY: whoever registers memory promises that it may be reached from any thread.
@@ -56,8 +61,15 @@ impl ProcessBus {
         let index = reused.unwrap_or(self.windows.len());
         let address = (index as u64 + 1).checked_mul(1 << LOG_WINDOW)? + lead;
         self.windows.resize_with(self.windows.len().max(index + 1), || None);
-        self.windows[index] = Some(Window { first, address, length, writable });
+        self.windows[index] = Some(Window { first, address, length, writable, _mapping: None });
         Some(address)
+    }
+
+    /// Keeps `mapping` until the window at `address` is unmapped.
+    pub(super) fn keep(&mut self, address: u64, mapping: MmapRaw) {
+        if let Some(Some(window)) = self.windows.get_mut(window_of(address)) {
+            window._mapping = Some(mapping);
+        }
     }
 
     pub(super) fn unmap(&mut self, address: u64) {
@@ -77,73 +89,107 @@ impl ProcessBus {
     }
 
     #[inline]
-    fn locate(&self, address: u64, length: usize, writing: bool) -> Result<*mut u8, BusError> {
+    fn locate(&self, address: u64, length: usize, writing: bool) -> Result<(&Window, usize), BusError> {
         let window = self.windows.get(window_of(address)).and_then(Option::as_ref).ok_or(BusError)?;
         let offset = address.checked_sub(window.address).ok_or(BusError)? as usize;
         require(length <= window.length && offset <= window.length - length, BusError)?;
         require(window.writable || !writing, BusError)?;
-        Ok(window.first.as_ptr().wrapping_add(offset))
+        Ok((window, offset))
     }
 }
 
-/// # Safety
-/// `to` is valid for writing as many bytes as `from` has, and does not overlap it.
-#[inline]
-unsafe fn store(to: *mut u8, from: &[u8]) {
-    let aligned = to.addr() & from.len().wrapping_sub(1) == 0;
-    // SAFETY: the caller vouches for the bytes, and each atomic is aligned.
-    unsafe {
-        match *from {
-            [byte] => AtomicU8::from_ptr(to).store(byte, Relaxed),
-            [a, b] if aligned => AtomicU16::from_ptr(to.cast()).store(u16::from_ne_bytes([a, b]), Relaxed),
-            [a, b, c, d] if aligned => {
-                AtomicU32::from_ptr(to.cast()).store(u32::from_ne_bytes([a, b, c, d]), Relaxed);
+/// A stretch of a window that is accessed in one way.
+///
+/// Programs touch registered memory meanwhile, and atomics of different sizes must not race on the same bytes. So
+/// every aligned word that lies wholly in the window is always accessed whole, and the bytes outside those one by one.
+/// A `Region` of `mlx5dv` keeps to the same rule.
+enum Span<'a> {
+    Byte(&'a AtomicU8),
+    PartOfWord(&'a AtomicU64, Range<usize>),
+    Words(&'a [AtomicU64]),
+}
+
+impl Window {
+    /// The span at `offset`, and its length. That is at most `length`, which is not 0.
+    ///
+    /// # Safety
+    /// The bytes lie in the window. The span is only written if that is writable.
+    #[inline]
+    unsafe fn span(&self, offset: usize, length: usize) -> (Span<'_>, usize) {
+        let place = self.first.as_ptr().wrapping_add(offset);
+        let within = place.addr() % WORD;
+        // SAFETY: each atomic is aligned and lies in the live window. Relaxed loads are allowed on read-only memory.
+        unsafe {
+            if within > offset || offset - within + WORD > self.length {
+                (Span::Byte(AtomicU8::from_ptr(place)), 1)
+            } else if within != 0 || length < WORD {
+                let part = within..WORD.min(within + length);
+                (Span::PartOfWord(AtomicU64::from_ptr(place.sub(within).cast()), part.clone()), part.len())
+            } else {
+                (Span::Words(std::slice::from_raw_parts(place.cast(), length / WORD)), length / WORD * WORD)
             }
-            _ => match from.try_into() {
-                Ok(word) if aligned => {
-                    AtomicU64::from_ptr(to.cast()).store(u64::from_ne_bytes(word), Relaxed)
+        }
+    }
+
+    /// # Safety
+    /// The bytes lie in the window, which is writable.
+    #[inline]
+    unsafe fn write(&self, mut offset: usize, mut from: &[u8]) {
+        while !from.is_empty() {
+            // SAFETY: the caller makes the same promises.
+            let (span, length) = unsafe { self.span(offset, from.len()) };
+            match span {
+                Span::Byte(byte) => byte.store(from[0], Relaxed),
+                Span::PartOfWord(word, part) => {
+                    let _always_ok = word.fetch_update(Relaxed, Relaxed, |old| {
+                        let mut bytes = old.to_ne_bytes();
+                        bytes[part.clone()].copy_from_slice(&from[..length]);
+                        Some(u64::from_ne_bytes(bytes))
+                    });
                 }
-                _ => ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()),
-            },
+                Span::Words(words) => {
+                    for (word, bytes) in words.iter().zip(from.as_chunks::<WORD>().0) {
+                        word.store(u64::from_ne_bytes(*bytes), Relaxed);
+                    }
+                }
+            }
+            (offset, from) = (offset + length, &from[length..]);
         }
     }
 }
 
 impl Bus for ProcessBus {
-    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), BusError> {
-        let from = self.locate(address, into.len(), false)?;
-        let aligned = from.addr() & into.len().wrapping_sub(1) == 0;
-        // SAFETY: the bytes lie in a live registration, `into` is the core's own, and each atomic is aligned.
-        // Relaxed loads are allowed on read-only memory.
-        unsafe {
-            match into.len() {
-                2 if aligned => {
-                    into.copy_from_slice(&(*from.cast::<AtomicU16>()).load(Relaxed).to_ne_bytes())
+    fn read(&self, address: u64, mut into: &mut [u8]) -> Result<(), BusError> {
+        let (window, mut offset) = self.locate(address, into.len(), false)?;
+        while !into.is_empty() {
+            // SAFETY: the bytes lie in the window, and are only read.
+            let (span, length) = unsafe { window.span(offset, into.len()) };
+            match span {
+                Span::Byte(byte) => into[0] = byte.load(Relaxed),
+                Span::PartOfWord(word, part) => {
+                    into[..length].copy_from_slice(&word.load(Relaxed).to_ne_bytes()[part])
                 }
-                4 if aligned => {
-                    into.copy_from_slice(&(*from.cast::<AtomicU32>()).load(Relaxed).to_ne_bytes())
+                Span::Words(words) => {
+                    for (bytes, word) in into.as_chunks_mut::<WORD>().0.iter_mut().zip(words) {
+                        *bytes = word.load(Relaxed).to_ne_bytes();
+                    }
                 }
-                8 if aligned => {
-                    into.copy_from_slice(&(*from.cast::<AtomicU64>()).load(Relaxed).to_ne_bytes())
-                }
-                length => ptr::copy_nonoverlapping(from, into.as_mut_ptr(), length),
             }
+            (offset, into) = (offset + length, &mut into[length..]);
         }
         Ok(())
     }
 
     fn write(&self, address: u64, from: &[u8]) -> Result<(), BusError> {
-        let to = self.locate(address, from.len(), true)?;
+        let (window, offset) = self.locate(address, from.len(), true)?;
         // The last word goes last, as PCIe writes ascend: programs poll the end of a message for its arrival.
-        let last_word = (to.addr() + from.len()).saturating_sub(1) / WORD * WORD;
-        let (body, end) = from.split_at(last_word.saturating_sub(to.addr()));
-        // SAFETY: both parts lie in a live, writable registration, and `from` is the core's own.
+        let last_word = (address + from.len() as u64).saturating_sub(1) / WORD as u64 * WORD as u64;
+        let (body, end) = from.split_at(last_word.saturating_sub(address) as usize);
+        // SAFETY: both parts lie in a writable window.
         unsafe {
-            if !body.is_empty() {
-                store(to, body);
-            }
+            window.write(offset, body);
             fence(Release);
-            store(to.add(body.len()), end);
+            window.write(offset + body.len(), end);
         }
         Ok(())
     }

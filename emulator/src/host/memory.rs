@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn, UmemId};
@@ -14,6 +15,7 @@ use super::bus::LOG_LARGEST_PAGE;
 use super::context::{Context, Handle, Resource};
 use super::errno::{Errno, Result};
 use super::kernel::{Kernel, page_count, with_pages};
+use super::mappings;
 use crate::device::memory::mkey::OCTWORD;
 use crate::device::memory::region::LOG_PAGE;
 use crate::device::objects::KERNEL_UID;
@@ -28,6 +30,11 @@ const MW_BIND: u32 = 1 << 4;
 const ZERO_BASED: u32 = 1 << 5;
 const RELAXED_ORDERING: u32 = 1 << 20;
 const RIGHTS: u32 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
+
+/// The first Linux whose `devx_umem_get` takes a dma-buf.
+const DMA_BUF_UMEM_SINCE: (u16, u16) = (6, 1);
+/// The first Linux with `writable_file_mapping_allowed`, in `mm/gup.c`.
+const FILE_PIN_REFUSED_SINCE: (u16, u16) = (6, 5);
 
 /// What a memory region lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +96,11 @@ impl Kernel {
             ends.iter().all(|&byte| can_pin(byte, access & LOCAL_WRITE != 0)) || !can_tell(),
             Errno::EFAULT,
         )?;
+        let is_checked = access & LOCAL_WRITE != 0 && self.version() >= FILE_PIN_REFUSED_SINCE;
+        require(
+            !is_checked || !ends.iter().any(|&byte| mappings::is_written_back(byte.addr())),
+            Errno::EFAULT,
+        )?;
         // SAFETY: the caller's promise is the one that `map` needs.
         let address =
             unsafe { self.bus()?.map(first, length, access & LOCAL_WRITE != 0) }.ok_or(Errno::ENOMEM)?;
@@ -124,21 +136,57 @@ impl Context {
         length: usize,
         access: u32,
     ) -> Result<(Handle, UmemId)> {
-        let uid = self.require_devx()?;
-        check_access(access, RIGHTS & !REMOTE_ATOMIC | RELAXED_ORDERING)?;
-        let register = |kernel: &mut Kernel, address: u64| {
-            let mut input = CreateUmemIn::default();
-            let umem = input.set_opcode(Opcode::CREATE_UMEM).umem_mut();
-            umem.set_page_offset((address % (1 << LOG_PAGE)) as u32);
-            umem.set_num_of_mtt(page_count(address, length, LOG_PAGE));
-            let mut rights = Mtt::default();
-            rights.set_rd_en(true).set_wr_en(access & LOCAL_WRITE != 0);
-            let flags = u64::from_be_bytes(zerocopy::transmute!(rights));
-            let number = kernel.create(uid, &mut with_pages(&input, address, length, LOG_PAGE, flags))?;
-            Ok((self.adopt(kernel, Resource::Umem { number, address }), UmemId::new(number)))
-        };
+        let register = |kernel: &mut Kernel, address| self.create_umem(kernel, address, length, access);
+        self.check_umem(access)?;
         // SAFETY: the caller's promise lasts until `Context::release` or `drop` unmaps the memory.
         unsafe { self.adapter.lock().pin(first, length, access, register) }
+    }
+
+    /// `mlx5dv_devx_umem_reg_ex` with `MLX5DV_UMEM_MASK_DMABUF`. In place of a dma-buf, `file` may be what
+    /// `/dev/udmabuf` makes one of: a memfd that is sealed against shrinking, and not against writes.
+    pub fn umem_reg_dmabuf(
+        &self,
+        file: BorrowedFd<'_>,
+        offset: u64,
+        length: usize,
+        access: u32,
+    ) -> Result<(Handle, UmemId)> {
+        let kernel = &mut *self.adapter.lock();
+        // An older kernel does not know the attribute, which libmlx5 marks as mandatory.
+        require(kernel.version() >= DMA_BUF_UMEM_SINCE, Errno::EPROTONOSUPPORT)?;
+        self.check_umem(access)?;
+        let mapping = mappings::map_dma_buf(file, offset, length).ok_or(Errno::EINVAL)?;
+        let first = NonNull::new(mapping.as_mut_ptr()).ok_or(Errno::EINVAL)?;
+        let register = |kernel: &mut Kernel, address| {
+            let umem = self.create_umem(kernel, address, length, access)?;
+            kernel.bus()?.keep(address, mapping);
+            Ok(umem)
+        };
+        // SAFETY: the window keeps the mapping, whose file cannot shrink.
+        unsafe { kernel.pin(first, length, access, register) }
+    }
+
+    fn check_umem(&self, access: u32) -> Result {
+        self.require_devx()?;
+        check_access(access, RIGHTS & !REMOTE_ATOMIC | RELAXED_ORDERING)
+    }
+
+    fn create_umem(
+        &self,
+        kernel: &mut Kernel,
+        address: u64,
+        length: usize,
+        access: u32,
+    ) -> Result<(Handle, UmemId)> {
+        let mut input = CreateUmemIn::default();
+        let umem = input.set_opcode(Opcode::CREATE_UMEM).umem_mut();
+        umem.set_page_offset((address % (1 << LOG_PAGE)) as u32);
+        umem.set_num_of_mtt(page_count(address, length, LOG_PAGE));
+        let mut rights = Mtt::default();
+        rights.set_rd_en(true).set_wr_en(access & LOCAL_WRITE != 0);
+        let flags = u64::from_be_bytes(zerocopy::transmute!(rights));
+        let number = kernel.create(self.uid(), &mut with_pages(&input, address, length, LOG_PAGE, flags))?;
+        Ok((self.adopt(kernel, Resource::Umem { number, address }), UmemId::new(number)))
     }
 
     /// `mlx5dv_devx_umem_dereg`. It fails while a queue or a key lies in the UMEM.

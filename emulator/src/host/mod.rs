@@ -13,6 +13,7 @@ mod errno;
 mod events;
 mod flows;
 mod kernel;
+mod mappings;
 mod memory;
 mod opcodes;
 mod port;

@@ -79,17 +79,19 @@ pub use self::address::{
 pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, adapters};
 pub use self::error::{CompletionError, Error, ErrorKind, Result};
 pub use self::events::{Event, EventKind, Events, Watchable};
-pub use self::memory::{Buffer, IndirectKey, Mr, Pd, Pool, Region, Remote, RemoteRegion, Sge};
+pub use self::memory::{
+    Buffer, DeviceBuffer, DmaBuf, Gather, HostMemory, IndirectKey, Memory, Mr, NotRegistered, Pages, Part,
+    Pd, Pool, ReadOnly, Region, RegionRange, Remote, RemoteRegion, Sge,
+};
 pub use self::queue::{
-    Completion, CompletionKind, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch,
-    SharedQueue,
+    Completion, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch, SharedQueue,
 };
 pub use self::raw::errors::PostError;
 pub use self::raw::notifier::Wake;
 pub use self::raw::qp::QpAttributes;
 pub use self::request::{
-    AtomicOperand, AtomicReply, Carries, Destination, Inline, Masked, Operation, OwnedPayload, Payload,
-    Request, op,
+    AtomicOperand, AtomicReply, Carries, CompletionKind, Destination, Inline, Masked, Operation,
+    OwnedPayload, Payload, ReceiveBuffer, Request, op,
 };
 // For `devx cmd`, and no promise to anyone else.
 #[doc(hidden)]

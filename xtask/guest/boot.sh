@@ -10,6 +10,7 @@ mount -t tmpfs tmpfs /tmp
 mkdir /dev/shm && mount -t tmpfs tmpfs /dev/shm
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
+echo 4 >/proc/sys/vm/nr_hugepages
 cd /root
 if [ -e /opt/devx/has-share ]; then
     mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap share /share && cd /share

@@ -11,9 +11,9 @@ const HEADER: &str = "#include <infiniband/mlx5dv.h>\n#include <rdma/rdma_cma.h>
 const FUNCTIONS: &str = "\
     _ibv_query_gid_ex|ibv_(get|free)_device_list|ibv_get_device_name|ibv_close_device|ibv_query_(device|port)|\
     ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr|ibv_(create|destroy)_(ah|cq|qp)|ibv_modify_qp|\
-    ibv_import_(device|dm)|ibv_unimport_dm|\
+    ibv_reg_dmabuf_mr|ibv_import_(device|dm)|ibv_unimport_dm|\
     mlx5dv_(is_supported|open_device|init_obj|dm_map_op_addr|(create|destroy)_flow_matcher)|__mlx5dv_create_flow|\
-    mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|umem_(reg|dereg)|(alloc|free)_uar|query_eqn|\
+    mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|umem_(reg|reg_ex|dereg)|(alloc|free)_uar|query_eqn|\
     (create|destroy)_event_channel|subscribe_devx_event|get_event)|\
     rdma_((create|destroy)_(event_channel|id)|migrate_id|bind_addr|resolve_(addr|route)|listen|connect|accept|\
     reject|establish|disconnect|init_qp_attr|(get|ack)_cm_event)";
@@ -22,7 +22,7 @@ const FUNCTIONS: &str = "\
 const TYPES: &str = "\
     verbs_context|ib_uverbs_query_port_flags|mlx5_wqe_av|\
     ibv_(qp_ex|qp_init_attr_mask|qp_create_send_ops_flags|cq_init_attr_mask|create_cq_attr_flags)|\
-    mlx5dv_(obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask|send_flags)";
+    mlx5dv_(devx_umem_in_mask|obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask|send_flags)";
 
 const CONSTANTS: &str = "IBV_LINK_LAYER_.*";
 

@@ -9,7 +9,7 @@ pub(crate) mod rdmacm;
 mod resource;
 
 use std::fmt;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -108,6 +108,14 @@ pub(crate) type Answer<T = ()> = Result<T, Refusal>;
 pub(crate) struct Keys {
     pub(crate) local: MemoryKey,
     pub(crate) remote: MemoryKey,
+}
+
+/// Bytes of a dma-buf, which start on a page.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DmaBufRange<'a> {
+    pub(crate) file: BorrowedFd<'a>,
+    pub(crate) offset: u64,
+    pub(crate) len: usize,
 }
 
 /// A peer and the way to it, as `ibv_create_ah` takes them.
@@ -234,6 +242,15 @@ pub(crate) trait Backend: Send + Sync {
     fn alloc_pd(&self) -> Answer<(Handle, Pdn)>;
     unsafe fn register_mr(&self, pd: Handle, memory: NonNull<[u8]>, access: Access)
     -> Answer<(Handle, Keys)>;
+    /// Registers a dma-buf with addresses from 0. EOPNOTSUPP on an adapter without on-demand paging.
+    unsafe fn register_dma_buf(
+        &self,
+        pd: Handle,
+        range: DmaBufRange<'_>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)>;
+    /// Pins a dma-buf as a UMEM with pages of the host's size.
+    fn register_dma_buf_umem(&self, range: DmaBufRange<'_>, access: Access) -> Answer<(Handle, UmemId)>;
     /// Makes an address handle, and keeps only its vector.
     unsafe fn resolve(&self, pd: Handle, route: &Route) -> Answer<AddressVector>;
 

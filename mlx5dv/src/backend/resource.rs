@@ -1,5 +1,6 @@
 //! Ownership of what the kernel has handed out, so that any drop order is right.
 
+use std::any::Any;
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use crate::error::Result;
 
 /// Keeps something alive.
 #[derive(Clone)]
-pub(crate) struct Owner(#[expect(dead_code, reason = "it is held for its drop")] Arc<dyn Send + Sync>);
+pub(crate) struct Owner(Arc<dyn Any + Send + Sync>);
 
 impl Owner {
     pub(crate) fn new(value: impl Send + Sync + 'static) -> Self {
@@ -62,6 +63,26 @@ impl Resource {
     /// Valid for as long as `self`.
     pub(crate) fn handle(&self) -> Handle {
         self.handle
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The `T` that it keeps alive, if there is one.
+    pub(crate) fn used<T: Any>(&self) -> Option<&T> {
+        self.uses.iter().find_map(|owner| owner.0.downcast_ref())
+    }
+
+    /// Releases it now, and gives up the `T` that it has kept alive. If the kernel refuses, it is unchanged.
+    pub(crate) fn release_and_take<T: Any + Send + Sync>(&mut self) -> Option<T> {
+        let place = self.uses.iter().position(|owner| owner.0.is::<T>())?;
+        if self.is_owned {
+            // SAFETY: `new` was promised a live handle, and the flag lets it be released once.
+            unsafe { self.backend.release(self.kind, self.handle) }.ok()?;
+            self.is_owned = false;
+        }
+        Arc::into_inner(self.uses.remove(place).0.downcast().ok()?)
     }
 
     /// Releases it now, and reports a refusal.

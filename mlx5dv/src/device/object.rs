@@ -109,6 +109,10 @@ impl Object {
         &self.device
     }
 
+    pub(crate) fn into_resource(self) -> Resource {
+        self.resource.using(self.device)
+    }
+
     pub(crate) fn handle(&self) -> Handle {
         self.resource.handle()
     }

@@ -139,6 +139,6 @@ watchable! {
     Srq: |srq, it| it.to(srq.object(), &[EventType::SRQ_RQ_LIMIT, EventType::SRQ_CATAS_ERROR]),
     Dct: |dct, it| it.to(dct.object(), &[EventType::DCT_KEY_VIOLATION]),
     DcTarget: |safe, it| safe.dct.with(|dct| dct.subscribe(it)),
-    SharedQueue: |safe, it| safe.share().srq.subscribe(it),
+    SharedQueue: |safe, it| safe.handle().srq.subscribe(it),
     CompletionQueue: |safe, it| safe.cq.subscribe(it),
 }

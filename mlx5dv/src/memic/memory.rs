@@ -15,7 +15,7 @@ use super::{ByteOrder, IncrementWindow, TestAndSetWindow, Word, probe};
 use crate::backend::{Export, Handle, Imported, Kind, Resource};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::memory::{Mr, Pd, check_range};
+use crate::memory::{DeviceBuffer, Extent, Memory, Mr, Pd, Register, check_range};
 use crate::values::Access;
 
 const WHAT: &str = "the device memory";
@@ -108,7 +108,7 @@ impl Allocation {
         // SAFETY: the handle has just been made.
         let resource =
             unsafe { Resource::new(device.backend(), Kind::Mr, handle) }.using((self.clone(), tokens));
-        Ok(Mr::of(pd, resource, keys, access, 0, self.len))
+        Ok(Mr::of(pd, resource, keys, access, Extent::zero_based(self.len)))
     }
 }
 
@@ -297,7 +297,8 @@ impl DeviceMemory {
         Window::map(&self.0, MemicOp::TestAndSet).map(TestAndSetWindow)
     }
 
-    /// Registers it, so that requests and peers can reach it. Addresses count from 0.
+    /// Registers it, so that requests and peers can reach it. Addresses count from 0. For the safe layer, make a
+    /// [`Region`](crate::Region::from_memory) or a [`Pool`](crate::Pool::from_memory) on it instead.
     ///
     /// For RDMA atomics the memory takes [their byte order](ByteOrder::of_rdma_atomics), and its numbers are
     /// converted. So they are allowed beside windows and other processes only where both count in one order. Whether
@@ -313,4 +314,18 @@ impl DeviceMemory {
         let region = self.0.state_mut().begin_region(access);
         self.0.register(pd, access, (token, region))
     }
+}
+
+impl Register for DeviceMemory {
+    fn byte_len(&self) -> usize {
+        self.len()
+    }
+
+    unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr> {
+        Self::register(self, pd, access)
+    }
+}
+
+impl Memory for DeviceMemory {
+    type Buffer = DeviceBuffer;
 }

@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
-use devx_cmds::Request;
-use prm_layouts::ids::{MemoryKey, Qpn};
+use prm_layouts::ids::MemoryKey;
 use prm_layouts::ifc::{CreateMkeyIn, Klm};
 use prm_layouts::values::AccessMode;
 use zerocopy::IntoBytes;
 
-use super::{Mr, Pd, check_range};
+use super::{Mr, Pd, check_range, key};
 use crate::device::{Object, limit_of};
 use crate::error::{Error, Result};
 use crate::memory::{RemoteRegion, Sge};
@@ -66,31 +64,17 @@ impl IndirectKey {
         let len: usize = pieces.iter().map(|(_, range)| range.len()).sum();
         list.resize(pieces.len().next_multiple_of(LIST_ALIGNMENT), Klm::default());
 
-        // Firmware reuses an index at once, so the variant is what makes an old key fail.
-        static VARIANT: AtomicU8 = AtomicU8::new(1);
-        let variant = VARIANT.fetch_add(1, Ordering::Relaxed);
         let mut command = CreateMkeyIn::default();
         command.set_translations_octword_actual_size(pieces.len() as u32);
         let context = command.memory_key_mkey_entry_mut();
-        context
-            .set_access_mode_1_0(AccessMode::KLM.0)?
-            .set_pd(pd.number())
-            .set_qpn(Qpn::MAX)
-            .set_mkey_7_0(variant);
-        context.set_len(len as u64).set_translations_octword_size(list.len() as u32);
+        context.set_access_mode_1_0(AccessMode::KLM.0)?.set_translations_octword_size(list.len() as u32);
         // UCX sets neither of these, and rdma-core and Linux never the first without the second.
         context.set_en_rinval(is_invalidatable).set_umr_en(is_invalidatable);
-        context
-            .set_lr(true)
-            .set_lw(access.contains(Access::LOCAL_WRITE))
-            .set_a(access.contains(Access::REMOTE_ATOMIC));
-        context.set_rr(access.contains(Access::REMOTE_READ)).set_rw(access.contains(Access::REMOTE_WRITE));
 
         // SAFETY: the key reaches only what the regions allow, and keeps them registered.
-        let (mut object, reply) =
-            unsafe { Object::create(device, Request::new(command).with_bytes(list.as_bytes()))? };
+        let (mut object, key) = unsafe { key::create(pd, command, list.as_bytes(), len, access)? };
         object.keep_alive(pieces.iter().map(|(mr, _)| (*mr).clone()).collect::<Vec<Mr>>());
-        Ok(Self { _object: Arc::new(object), key: MemoryKey::from_parts(reply.mkey_index(), variant)?, len })
+        Ok(Self { _object: Arc::new(object), key, len })
     }
 
     /// `len` bytes at `offset`, for a request on a [raw](crate::raw) ring.
@@ -111,7 +95,7 @@ fn entry(pd: &Pd, mr: &Mr, range: &Range<usize>, access: Access) -> Result<Klm> 
         return Err(Error::invalid("a piece of the indirect key belongs to another protection domain"));
     }
     // The adapter takes a peer's rights from the outer key alone, as it does for a memory window.
-    let lacking = access - mr.access - Access::RELAXED_ORDERING;
+    let lacking = access - mr.access() - Access::RELAXED_ORDERING;
     if !lacking.is_empty() {
         return Err(Error::invalid(format!(
             "a piece of the indirect key is of a region without {lacking:?}"

@@ -1,56 +1,78 @@
-//! Memory regions: the keys under which the adapter knows memory.
+//! Memory regions: the one description of all registered memory.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use devx_cmds::Errno;
 use prm_layouts::ids::MemoryKey;
 
-use super::{Pages, Pd, check_range, pinning_error};
-use crate::backend::{Handle, Keys, Kind, Resource};
-use crate::error::{Error, Result};
-use crate::memory::{RemoteRegion, Sge};
+use super::{Pd, RemoteRegion, Sge, check_range};
+use crate::backend::{Handle, Keys, Kind, Refusal, Resource};
+use crate::error::{Error, ErrorKind, Result};
 use crate::values::Access;
 
-/// A registration of memory. Clones share it.
-///
-/// [`Region`](crate::Region) and [`Pool`](crate::Pool) make their own, safely.
-#[derive(Clone, Debug)]
-pub struct Mr {
-    resource: Arc<Resource>,
-    pd: Pd,
-    keys: Keys,
-    pub(super) access: Access,
+/// Where registered memory is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    /// Its first byte, as its key counts addresses.
     address: u64,
     len: usize,
+    /// Its first byte in this process, if it is mapped there.
+    host: Option<NonNull<u8>>,
 }
+
+// SAFETY: this value only knows where the memory is. Touching it takes an unsafe step.
+unsafe impl Send for Extent {}
+// SAFETY: as above.
+unsafe impl Sync for Extent {}
+
+impl Extent {
+    /// Memory of this process, under a key that counts addresses as the process does.
+    pub(crate) fn host(memory: NonNull<[u8]>) -> Self {
+        // Exposed for the raw rings, which copy a payload from its CQE to the address in the WQE.
+        Self {
+            address: memory.cast::<u8>().expose_provenance().get() as u64,
+            len: memory.len(),
+            host: Some(memory.cast()),
+        }
+    }
+
+    /// Memory with no host pointer, under a key that counts addresses from 0.
+    pub(crate) fn zero_based(len: usize) -> Self {
+        Self { address: 0, len, host: None }
+    }
+}
+
+#[derive(Debug)]
+#[repr(align(64))] // The reference counts of different registrations share no cache line.
+pub(super) struct Registration {
+    extent: Extent,
+    keys: Keys,
+    access: Access,
+    /// The key, and all that must outlive it.
+    resource: Resource,
+    pd: Pd,
+}
+
+/// A memory region (MR): the registration of memory under a key. Clones share it.
+///
+/// [`Region`](crate::Region) and [`Pool`](crate::Pool) make their own, safely.
+#[doc(alias("ibv_mr", "mkey"))]
+#[derive(Clone, Debug)]
+pub struct Mr(pub(super) Arc<Registration>);
 
 impl Mr {
     /// Registers memory that the caller holds.
     ///
+    /// # Errors
+    /// `InvalidInput` if it is empty, `Exhausted` beyond the limit on locked memory, and `System` if it is not mapped
+    /// with the rights that `access` needs.
+    ///
     /// # Safety
     /// The memory stays allocated until this and its clones are dropped. While a peer may write to it, no
     /// reference to it may exist.
+    #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn new(pd: &Pd, memory: NonNull<[u8]>, access: Access) -> Result<Self> {
-        // SAFETY: the caller makes the same promises.
-        unsafe { Self::register(pd, memory, access, ()) }
-    }
-
-    /// Registers new pages, which it keeps. Also returns where they are.
-    pub(crate) fn of_new_pages(pd: &Pd, len: usize, access: Access) -> Result<(Self, NonNull<u8>)> {
-        let pages = Pages::new(len)?;
-        let memory = pages.memory();
-        // SAFETY: the registration keeps the pages, and no reference to them exists yet.
-        Ok((unsafe { Self::register(pd, memory, access, pages)? }, memory.cast()))
-    }
-
-    /// # Safety
-    /// As for [`new`](Self::new); `owner` may be what keeps the memory allocated.
-    unsafe fn register(
-        pd: &Pd,
-        memory: NonNull<[u8]>,
-        access: Access,
-        owner: impl Send + Sync + 'static,
-    ) -> Result<Self> {
         if memory.is_empty() {
             return Err(Error::invalid("memory of 0 bytes cannot be registered"));
         }
@@ -60,58 +82,135 @@ impl Mr {
         let (handle, keys) =
             made.map_err(|it| pinning_error(it, format_args!("register {} bytes", memory.len())))?;
         // SAFETY: the handle has just been made.
-        let resource = unsafe { Resource::new(backend, Kind::Mr, handle) }.using(owner);
+        let resource = unsafe { Resource::new(backend, Kind::Mr, handle) };
+        Ok(Self::of(pd, resource, keys, access, Extent::host(memory)))
+    }
+
+    pub(crate) fn of(pd: &Pd, resource: Resource, keys: Keys, access: Access, extent: Extent) -> Self {
+        let (resource, access) = (resource.using(pd.clone()), access.completed());
+        Self(Arc::new(Registration { extent, keys, access, resource, pd: pd.clone() }))
+    }
+
+    /// Describes `len` bytes at `offset` by themselves, with a count of references of their own.
+    pub(crate) fn part(&self, offset: usize, len: usize, access: Access) -> Result<Self> {
+        check_range("the memory region", offset, len, self.len())?;
+        let Registration { extent, keys, resource, pd, .. } = &*self.0;
+        // SAFETY: the offset lies within the memory, and the part keeps the handle alive.
+        let (host, resource) = unsafe {
+            let handle = Resource::borrowed(pd.device().backend(), resource.kind(), resource.handle());
+            (extent.host.map(|first| first.add(offset)), handle.using(self.clone()))
+        };
         Ok(Self::of(
             pd,
             resource,
-            keys,
+            *keys,
             access,
-            memory.as_ptr().cast::<u8>().expose_provenance() as u64,
-            memory.len(),
+            Extent { address: extent.address + offset as u64, len, host },
         ))
     }
 
-    pub(crate) fn of(
-        pd: &Pd,
-        resource: Resource,
-        keys: Keys,
-        access: Access,
-        address: u64,
-        len: usize,
-    ) -> Self {
-        let resource = Arc::new(resource.using(pd.clone()));
-        Self { resource, pd: pd.clone(), keys, access: access.completed(), address, len }
-    }
-
-    /// The key for this process's own requests.
+    /// The `lkey`: the key for this process's own requests.
+    #[doc(alias = "lkey")]
+    #[inline]
     pub fn local_key(&self) -> MemoryKey {
-        self.keys.local
+        self.0.keys.local
     }
 
     /// Its length in bytes.
     #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.0.extent.len
     }
 
     /// Its protection domain.
     pub fn pd(&self) -> &Pd {
-        &self.pd
+        &self.0.pd
     }
 
     /// `len` bytes at `offset`, for a request on a [raw](crate::raw) ring.
+    ///
+    /// # Errors
+    /// `InvalidInput` if they lie outside it, or are 2 GiB or more.
     #[inline]
     pub fn sge(&self, offset: usize, len: usize) -> Result<Sge> {
-        check_range("the memory region", offset, len, self.len)?;
-        Sge::new(self.address + offset as u64, len, self.keys.local)
+        check_range("the memory region", offset, len, self.len())?;
+        Sge::new(self.address() + offset as u64, len, self.local_key())
     }
 
-    /// What a peer needs to reach it.
+    /// What a peer needs to reach it: its address and its `rkey`.
+    #[doc(alias = "rkey")]
     pub fn remote(&self) -> RemoteRegion {
-        RemoteRegion { address: self.address, len: self.len as u64, key: self.keys.remote }
+        RemoteRegion { address: self.address(), len: self.len() as u64, key: self.0.keys.remote }
     }
 
-    pub(crate) fn handle(&self) -> Handle {
-        self.resource.handle()
+    /// Its first byte, as its key counts addresses.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> u64 {
+        self.0.extent.address
     }
+
+    #[inline(always)]
+    pub(crate) fn host(&self) -> Option<NonNull<u8>> {
+        self.0.extent.host
+    }
+
+    #[inline(always)]
+    pub(crate) fn access(&self) -> Access {
+        self.0.access
+    }
+
+    /// Whether both are clones of one.
+    #[inline(always)]
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether it has no clone.
+    #[inline(always)]
+    pub(crate) fn is_unique(&mut self) -> bool {
+        Arc::get_mut(&mut self.0).is_some()
+    }
+
+    /// The handle of its `ibv_mr`. A key that was made through DevX has none.
+    pub(crate) fn verbs_handle(&self) -> Option<Handle> {
+        (self.0.resource.kind() == Kind::Mr).then(|| self.0.resource.handle())
+    }
+
+    /// Has a new registration keep `used` alive. If it had a clone, which could outlive it, `used` would be leaked.
+    pub(super) fn keeping(mut self, used: impl Send + Sync + 'static) -> Self {
+        match self.resource_mut() {
+            Some(resource) => resource.keep_alive(used),
+            None => std::mem::forget(used),
+        }
+        self
+    }
+
+    pub(super) fn resource(&self) -> &Resource {
+        &self.0.resource
+    }
+
+    /// `None` while it has a clone.
+    pub(super) fn resource_mut(&mut self) -> Option<&mut Resource> {
+        Arc::get_mut(&mut self.0).map(|registration| &mut registration.resource)
+    }
+}
+
+/// The error of a call that pins memory. `action` completes "cannot ...".
+pub(super) fn pinning_error(refusal: Refusal, action: impl std::fmt::Display) -> Error {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call writes one structure of this type.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
+    let error =
+        refusal.of(action).advice_for(Errno::EFAULT, "check that all of the memory is mapped, and writable. Linux does not let an adapter write to a shared mapping \
+         of a file on disk: use tmpfs or a private mapping, or only read it, through `ReadOnly`");
+    // A limit of 0 gives EPERM, and any other ENOMEM.
+    if limit.rlim_cur == libc::RLIM_INFINITY || !matches!(error.errno(), Some(Errno::ENOMEM | Errno::EPERM)) {
+        return error;
+    }
+    error.with_kind(ErrorKind::Exhausted).with_advice(format!(
+        "the limit on locked memory (RLIMIT_MEMLOCK) is {} KiB: raise it with `ulimit -l unlimited`, \
+         `--ulimit memlock=-1` in Docker or `LimitMEMLOCK=infinity` under systemd, or grant CAP_IPC_LOCK",
+        limit.rlim_cur >> 10
+    ))
 }

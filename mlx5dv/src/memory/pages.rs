@@ -1,50 +1,73 @@
 //! Whole private pages, which is what the kernel pins.
 
-use std::fmt::Display;
-use std::ptr::NonNull;
+use std::ops::{Deref, DerefMut};
 
 use devx_cmds::Errno;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions};
 
-use crate::backend::Refusal;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
-/// Zeroed memory that starts on a page and shares none with anything else.
+const LOG_HUGE_PAGE: u8 = 21;
+
+/// Zeroed memory that starts on a page and shares none with anything else. It dereferences to its bytes.
+///
+/// [`Region::new`](crate::Region::new) and [`Pool::new`](crate::Pool::new) stand on this. A child of `fork` does not
+/// inherit it.
 #[derive(Debug)]
-pub(crate) struct Pages(MmapRaw);
+pub struct Pages {
+    map: MmapMut,
+    len: usize,
+}
 
 impl Pages {
-    pub(crate) fn new(len: usize) -> Result<Self> {
-        if len == 0 || isize::try_from(len).is_err() {
-            return Err(Error::invalid(format!("memory of {len} bytes cannot be registered")));
-        }
-        let failure = |error| Error::io(format_args!("allocate {len} bytes"), &error);
-        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon().map_err(failure)?);
-        // Before Linux 5.12, a write after a fork would move the parent to a page that the adapter does not know.
-        map.advise(Advice::DontFork).map_err(failure)?;
-        Ok(Self(map))
+    /// `len` bytes of ordinary pages.
+    ///
+    /// # Errors
+    /// `InvalidInput` for 0 bytes or more than `isize::MAX`, and `Exhausted` if the host lacks the memory.
+    pub fn new(len: usize) -> Result<Self> {
+        Self::map(len, 1, &mut MmapOptions::new())
     }
 
-    pub(crate) fn memory(&self) -> NonNull<[u8]> {
-        let start = NonNull::new(self.0.as_mut_ptr()).unwrap_or(NonNull::dangling());
-        NonNull::slice_from_raw_parts(start, self.0.len())
+    /// `len` bytes of 2 MiB huge pages, for which the adapter needs far fewer translations. The host must have
+    /// reserved them. For another size of page, map them yourself: any mapping is [`Memory`](crate::Memory).
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new); `Exhausted` also if too few are reserved.
+    #[doc(alias("hugetlb", "MAP_HUGETLB", "hugepages"))]
+    pub fn huge(len: usize) -> Result<Self> {
+        let page = 1 << LOG_HUGE_PAGE;
+        Self::map(len, page, MmapOptions::new().huge(Some(LOG_HUGE_PAGE))).map_err(|error| {
+            let advice = format!(
+                "reserve {} more huge pages, in /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
+                len.div_ceil(page)
+            );
+            error.advice_for(Errno::ENOMEM, advice)
+        })
+    }
+
+    /// Huge pages can only be unmapped whole, so the mapping is a multiple of `unit`.
+    fn map(len: usize, unit: usize, options: &mut MmapOptions) -> Result<Self> {
+        let mapped = len.checked_next_multiple_of(unit).filter(|&it| it > 0 && isize::try_from(it).is_ok());
+        let mapped =
+            mapped.ok_or_else(|| Error::invalid(format!("memory of {len} bytes cannot be registered")))?;
+        let failure = |error| Error::io(format_args!("allocate {len} bytes"), &error);
+        let map = options.len(mapped).map_anon().map_err(failure)?;
+        // Before Linux 5.12, a write after a fork would move the parent to a page that the adapter does not know.
+        map.advise(Advice::DontFork).map_err(failure)?;
+        Ok(Self { map, len })
     }
 }
 
-/// The error of a call that pins memory. `action` completes "cannot ...".
-pub(crate) fn pinning_error(refusal: Refusal, action: impl Display) -> Error {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the call writes one structure of this type.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
-    let error =
-        refusal.of(action).advice_for(Errno::EFAULT, "check that all of the memory is mapped, and writable");
-    // A limit of 0 gives EPERM, and any other ENOMEM.
-    if limit.rlim_cur == libc::RLIM_INFINITY || !matches!(error.errno(), Some(Errno::ENOMEM | Errno::EPERM)) {
-        return error;
+impl Deref for Pages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map[..self.len]
     }
-    error.with_kind(ErrorKind::Exhausted).with_advice(format!(
-        "the limit on locked memory (RLIMIT_MEMLOCK) is {} KiB: raise it with `ulimit -l unlimited`, \
-         `--ulimit memlock=-1` in Docker or `LimitMEMLOCK=infinity` under systemd, or grant CAP_IPC_LOCK",
-        limit.rlim_cur >> 10
-    ))
+}
+
+impl DerefMut for Pages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.map[..self.len]
+    }
 }

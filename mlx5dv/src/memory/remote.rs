@@ -1,11 +1,14 @@
 //! The peer's side of a request.
 
+use std::ops::{Range, RangeBounds};
+
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::RemoteSegment;
 use serde::{Deserialize, Serialize};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::resolve_range;
 use crate::error::{Error, Result};
 
 /// A place in a peer's registered memory. The peer's adapter checks every access against the key.
@@ -80,8 +83,34 @@ impl RemoteRegion {
         Ok(Self { address: address.get(), len: len.get(), key: MemoryKey::new(key.get()) })
     }
 
-    /// The place of `len` bytes at `offset`, if they lie within the region. A request beyond it would put both
-    /// queue pairs in the error state.
+    /// A sub-region, such as one client's slot. A safe queue refuses a request that does not fit the `RemoteRegion`
+    /// that it is given.
+    ///
+    /// It has the same key, so it does not confine a peer that ignores its bounds. To have the adapter enforce them,
+    /// give that peer an [`IndirectKey`](crate::IndirectKey) over the range.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range lies outside the region.
+    #[doc(alias("subregion", "split"))]
+    pub fn slice(&self, range: impl RangeBounds<u64>) -> Result<Self> {
+        resolve_range("the remote region", range, self.len, |&offset| offset).map(|range| self.part(range))
+    }
+
+    /// Cuts it into as many [sub-regions](Self::slice) of `len` bytes as fit, end to end; none if `len` is 0.
+    pub fn chunks(&self, len: u64) -> impl Iterator<Item = Self> + use<> {
+        let whole = *self;
+        (0..self.len.checked_div(len).unwrap_or(0)).map(move |nth| whole.part(nth * len..(nth + 1) * len))
+    }
+
+    fn part(&self, range: Range<u64>) -> Self {
+        Self { address: self.address.wrapping_add(range.start), len: range.end - range.start, key: self.key }
+    }
+
+    /// The place of `len` bytes at `offset`. A request beyond the region would put both queue pairs in the error
+    /// state.
+    ///
+    /// # Errors
+    /// `InvalidInput` if they lie outside the region.
     #[inline]
     pub fn at(&self, offset: u64, len: usize) -> Result<Remote> {
         match offset.checked_add(len as u64) {

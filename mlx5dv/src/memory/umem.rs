@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use prm_layouts::ids::UmemId;
 
-use super::{Pages, pinning_error};
+use super::Pages;
+use super::mr::pinning_error;
 use crate::backend::{Kind, Resource};
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -28,9 +29,9 @@ impl Umem {
     /// Allocates zeroed pages and registers them. A CQ's ring needs [`Access::LOCAL_WRITE`]; a work queue's and
     /// a doorbell record need nothing.
     pub fn new(device: &Device, len: usize, access: Access) -> Result<Self> {
-        let pages = Pages::new(len)?;
+        let mut pages = Pages::new(len)?;
         // SAFETY: the registration keeps the pages, and no reference to them exists.
-        unsafe { Self::register(device, pages.memory(), access, pages) }
+        unsafe { Self::register(device, NonNull::from(&mut *pages), access, pages) }
     }
 
     /// Registers memory that the caller holds, such as huge pages.

@@ -1,10 +1,10 @@
-//! Creates a queue pair or DC target together with its lanes, and enters it in its completion queues.
+//! Creates a queue pair or DC target together with its slots, and enters it in its completion queues.
 
 use std::sync::Arc;
 
-use super::lane::Lane;
-use super::members::{Departure, Member, Members, Presence};
-use super::{CompletionQueue, Pair, ReceiveQueue, Receiver, SendQueue, Share};
+use super::in_flight::InFlight;
+use super::members::{DestroyNotice, DropState, Member, Members};
+use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, SrqHandle, SrqUser};
 use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
 use crate::device::GidSelector;
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::values::UarKind;
 pub(crate) struct QueueOptions {
     pub(crate) send_depth: usize,
     pub(crate) receive_depth: usize,
-    pub(crate) shared: Option<Share>,
+    pub(crate) shared: Option<SrqHandle>,
     pub(crate) doorbell: UarKind,
     pub(crate) port: Option<u8>,
     pub(crate) gid: GidSelector,
@@ -54,11 +54,15 @@ pub(crate) struct Completions<'a> {
     pub(crate) receive: Option<&'a mut CompletionQueue>,
 }
 
-/// A free index in all of `tables`, what tells them that its holder is gone, and where this shows.
-fn enrol(tables: &[&Members], lanes: Vec<Arc<Lane>>) -> (u32, Departure, Arc<Presence>) {
-    let presence = Arc::<Presence>::default();
-    let to_tell = tables.iter().map(|members| members.has_departures.clone()).collect();
-    (Members::free_index(tables), Departure { lanes, presence: presence.clone(), to_tell }, presence)
+/// Picks one user index that is free on each CQ. Dropping the returned notice marks the QP as destroyed there.
+fn reserve_index(tables: &[&Members], in_flight: Vec<Arc<InFlight>>) -> (u32, DestroyNotice, Arc<DropState>) {
+    let drop_state = Arc::<DropState>::default();
+    let cq_flags = tables.iter().map(|members| members.has_destroyed.clone()).collect();
+    (
+        Members::free_index(tables),
+        DestroyNotice { in_flight, drop_state: drop_state.clone(), cq_flags },
+        drop_state,
+    )
 }
 
 impl Completions<'_> {
@@ -70,11 +74,11 @@ impl Completions<'_> {
         builder = builder.doorbell(options.doorbell).gid(options.gid).partition(options.partition);
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
-        builder = options.shared.iter().map(|share| &share.srq).fold(builder, QpBuilder::shared_receives);
+        builder = options.shared.iter().map(|handle| &handle.srq).fold(builder, QpBuilder::shared_receives);
 
         let (blocks, slots) = options.ring_sizes(pd, &service)?;
         let (sends, receives) = (blocks as usize, slots as usize);
-        let shared = options.shared.as_ref().map(|share| share.lane.clone());
+        let shared = options.shared.as_ref().map(|handle| handle.in_flight.clone());
         match &mut self.receive {
             Some(other) => {
                 self.send.check_room(sends, None).and(other.check_room(receives, shared.as_ref()))?
@@ -83,44 +87,47 @@ impl Completions<'_> {
         }
         let tables: Vec<&Members> =
             [&*self.send].into_iter().chain(self.receive.as_deref()).map(|it| &it.members).collect();
-        let (send_lane, receive_lane) = (Lane::new(blocks), (slots > 0).then(|| Lane::new(slots)));
-        let (index, departure, presence) =
-            enrol(&tables, receive_lane.iter().chain([&send_lane]).cloned().collect());
+        let (sends_in_flight, receives_in_flight) =
+            (InFlight::new(blocks), (slots > 0).then(|| InFlight::new(slots)));
+        let (index, notice, drop_state) =
+            reserve_index(&tables, receives_in_flight.iter().chain([&sends_in_flight]).cloned().collect());
 
         let QpParts { mut qp, send, receive } =
-            builder.user_index(index).keep_alive(departure).create_parts()?;
+            builder.user_index(index).keep_alive(notice).create_parts()?;
         qp.start()?;
-        // SAFETY: the queue pair is new, keeps its memory and its lanes, and is dropped together with the queues.
+        // SAFETY: the queue pair is new, keeps its memory and its work queues, and is dropped together with the queues.
         let (send, receive) = unsafe {
-            let receive =
-                receive.zip(receive_lane.clone()).map(|(parts, lane)| ReceiveQueue::new(&parts, lane));
-            (SendQueue::new(&send, send_lane.clone(), qp.atomics())?, receive.transpose()?)
+            let receive = receive
+                .zip(receives_in_flight.clone())
+                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight));
+            (SendQueue::new(&send, sends_in_flight.clone(), qp.atomics())?, receive.transpose()?)
         };
 
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };
-        let receiver = shared.as_ref().map(|_| Receiver::new(qp.shared_object(), qp.number()));
+        let srq_user = shared.as_ref().map(|_| SrqUser::new(qp.shared_object(), qp.number()));
         let member = |send, receive, shared: Option<_>, reserved| Member {
             qpn: qp.number(),
             send,
             receive,
-            receiver: shared.as_ref().and(receiver.as_ref().map(Receiver::handle)),
+            srq_user: shared.as_ref().and(srq_user.as_ref().map(SrqUser::handle)),
             shared,
             header_bytes,
             reserved,
-            presence: presence.clone(),
+            drop_state: drop_state.clone(),
         };
         match self.receive {
             Some(other) => {
-                self.send.members.insert(index, member(Some(send_lane), None, None, sends));
-                other.members.insert(index, member(None, receive_lane, shared, receives));
+                self.send.members.insert(index, member(Some(sends_in_flight), None, None, sends));
+                other.members.insert(index, member(None, receives_in_flight, shared, receives));
             }
             None => {
-                self.send
-                    .members
-                    .insert(index, member(Some(send_lane), receive_lane, shared, sends + receives));
+                self.send.members.insert(
+                    index,
+                    member(Some(sends_in_flight), receives_in_flight, shared, sends + receives),
+                );
             }
         }
-        let mut pair = Pair { send, receive, receiver, qp, presence, marker_end: None };
+        let mut pair = Pair { send, receive, srq_user, qp, drop_state, marker_end: None };
         pair.open_if_connectionless();
         Ok(pair)
     }
@@ -131,27 +138,28 @@ impl CompletionQueue {
     pub(crate) fn create_dct(
         &mut self,
         pd: &Pd,
-        (share, key): (&Share, DcKey),
+        (handle, key): (&SrqHandle, DcKey),
         options: &QueueOptions,
         behaviour: &ConnectOptions,
-    ) -> Result<Receiver<Dct>> {
-        self.check_room(0, Some(&share.lane))?;
-        let (index, departure, presence) = enrol(&[&self.members], Vec::new());
-        let mut builder = DctBuilder::new(pd, &self.cq, &share.srq, key).options(behaviour).user_index(index);
+    ) -> Result<SrqUser<Dct>> {
+        self.check_room(0, Some(&handle.in_flight))?;
+        let (index, notice, drop_state) = reserve_index(&[&self.members], Vec::new());
+        let mut builder =
+            DctBuilder::new(pd, &self.cq, &handle.srq, key).options(behaviour).user_index(index);
         builder = builder.gid(options.gid).partition(options.partition);
-        let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(departure)?;
+        let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(notice)?;
         let qpn = dct.number();
-        let target = Receiver::new(dct, qpn);
-        let (shared, receiver) = (Some(share.lane.clone()), Some(target.handle()));
+        let target = SrqUser::new(dct, qpn);
+        let (shared, srq_user) = (Some(handle.in_flight.clone()), Some(target.handle()));
         let member = Member {
             qpn,
             send: None,
             receive: None,
             shared,
-            receiver,
+            srq_user,
             header_bytes: 0,
             reserved: 0,
-            presence,
+            drop_state,
         };
         self.members.insert(index, member);
         Ok(target)

@@ -4,46 +4,32 @@ use std::fmt;
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::{MemoryKey, Qpn};
-use prm_layouts::values::{CqeOpcode, WqeOpcode};
+use prm_layouts::values::CqeOpcode;
 
-use super::lane::Posted;
+use super::slot::Finished;
 use crate::device::Atomics;
-use crate::memory::Buffer;
-
-/// What has completed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum CompletionKind {
-    /// A SEND of this end.
-    Send,
-    /// An RDMA WRITE of this end.
-    Write,
-    /// An RDMA READ of this end.
-    Read,
-    /// An atomic of this end.
-    Atomic,
-    /// A NOP.
-    Nop,
-    /// A receive, which holds the peer's message.
-    Receive,
-    /// A receive that the peer's WRITE with an immediate value has used up. Its buffer is empty.
-    PeerWrite,
-}
+use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Unpacked};
+use crate::request::CompletionKind;
 
 /// A request that has succeeded, with its buffer. Dropping it returns the buffer to its pool.
 pub struct Completion {
-    pub(super) tag: u64,
-    pub(super) buffer: Option<Buffer>,
+    tag: u64,
+    held: Held,
     /// Of an unsignalled request, this is the CQE of the later one that shows it to be done.
-    pub(super) cqe: Cqe,
-    /// Meaningless for a receive.
-    pub(super) posted: Posted,
+    cqe: Cqe,
+    kind: CompletionKind,
     /// Of a receive: the bytes before its message.
-    pub(super) header_bytes: u8,
-    pub(super) atomics: Atomics,
+    header_bytes: u8,
+    atomics: Atomics,
 }
 
 impl Completion {
+    #[inline(always)]
+    pub(super) fn new(request: Finished, cqe: &Cqe, header_bytes: u8, atomics: Atomics) -> Self {
+        let Finished { tag, held, posted } = request;
+        Self { tag, held, cqe: *cqe, kind: posted.kind, header_bytes, atomics }
+    }
+
     /// The request's tag.
     #[inline(always)]
     pub fn tag(&self) -> u64 {
@@ -57,30 +43,34 @@ impl Completion {
     }
 
     /// What has completed.
+    #[doc(alias = "opcode")]
     #[inline]
     pub fn kind(&self) -> CompletionKind {
-        match (self.cqe.opcode(), self.posted.opcode) {
-            (CqeOpcode::RESP_WR_IMM, _) => CompletionKind::PeerWrite,
-            (opcode, _) if opcode != CqeOpcode::REQ => CompletionKind::Receive,
-            _ if self.posted.atomic_bytes != 0 => CompletionKind::Atomic,
-            (_, WqeOpcode::RDMA_WRITE | WqeOpcode::RDMA_WRITE_IMM) => CompletionKind::Write,
-            (_, WqeOpcode::RDMA_READ) => CompletionKind::Read,
-            (_, WqeOpcode::NOP) => CompletionKind::Nop,
-            _ => CompletionKind::Send,
-        }
+        if self.cqe.opcode() == CqeOpcode::RESP_WR_IMM { CompletionKind::PeerWrite } else { self.kind }
     }
 
-    /// The bytes of its buffer: what was received, read or sent. Empty if it has none.
+    /// The bytes of its [`Buffer`]: what was received, read or sent. Empty if it has none, as with a range of a
+    /// region.
     #[inline(always)]
     pub fn data(&self) -> &[u8] {
-        self.buffer.as_deref().unwrap_or_default()
+        self.held.bytes()
     }
 
-    /// Its buffer, to be used again. Of a gathered request this is the first, which
+    /// Its buffer, to be used again. Of an array or `Vec` of buffers this is the first, which
     /// [leads to the others](Buffer::take_next).
     #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer> {
-        self.buffer
+        self.held.into_buffer()
+    }
+
+    /// Its buffer, if that has no host pointer.
+    pub fn into_device_buffer(self) -> Option<DeviceBuffer> {
+        if let Unpacked::DeviceBuffer(buffer) = self.held.unpack() { Some(buffer) } else { None }
+    }
+
+    /// Its list, if the request's data was one.
+    pub fn into_gather(self) -> Option<Gather> {
+        if let Unpacked::Gather(gather) = self.held.unpack() { Some(gather) } else { None }
     }
 
     /// The bytes that the peer sent or wrote, if this is a receive.
@@ -92,7 +82,7 @@ impl Completion {
 
     /// What the adapter put before a datagram.
     pub(crate) fn header(&self) -> Option<&[u8; crate::address::GRH_BYTES]> {
-        self.buffer.as_ref().filter(|_| self.header_bytes != 0)?.skipped().first_chunk()
+        self.held.skipped_bytes().first_chunk()
     }
 
     /// The immediate value that came with a receive.
@@ -108,7 +98,8 @@ impl Completion {
         (self.cqe.opcode() == CqeOpcode::RESP_SEND_INV).then(|| MemoryKey::new(self.cqe.imm_inval_pkey()))
     }
 
-    /// The value that an atomic found at its target. Its buffer holds the same, in the adapter's byte order.
+    /// The value that an atomic found at its target. Its [`Buffer`] holds the same, in the adapter's byte order.
+    /// For a reply in other memory this is `None`: [`Atomics::reply_u64`] converts that.
     #[inline]
     pub fn atomic_value(&self) -> Option<u64> {
         let reply = Some(self.data()).filter(|_| self.kind() == CompletionKind::Atomic)?;
@@ -133,6 +124,6 @@ impl fmt::Debug for Completion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Completion");
         fields.field("kind", &self.kind()).field("tag", &self.tag).field("qpn", &self.qpn());
-        fields.field("buffer", &self.buffer).finish_non_exhaustive()
+        fields.field("holds", &self.held).finish_non_exhaustive()
     }
 }

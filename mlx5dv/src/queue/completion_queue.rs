@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gaps::{Before, outstanding};
-use super::lane::{Lane, Side};
+use super::gaps::Before;
+use super::in_flight::InFlight;
 use super::members::Members;
-use super::shared::SharedLane;
+use super::shared_in_flight::SharedInFlight;
+use super::slot::Signal;
 use super::{Completion, CqError};
 use crate::deadline::Deadline;
 use crate::device::watchdog::{self, Watchdog};
@@ -35,7 +36,8 @@ const SPINS: usize = 256;
 pub struct CompletionQueue {
     pub(super) ring: CompletionRing,
     pub(super) members: Members,
-    /// On the last unusual CQE, with its place in the ring. It stays there while the requests before it complete.
+    /// What the slow path has decided about the CQE at this place in the ring. The CQE stays there while the requests
+    /// before it complete.
     pub(super) verdict: Option<(u32, Before)>,
     pub(super) watchdog: Watchdog,
     pub(super) atomics: Atomics,
@@ -119,12 +121,13 @@ impl CompletionQueue {
             return CqError::Lost(error);
         }
         let mut unsignalled = 0;
-        let mut outstanding: usize = self.members.shared_lanes().map(|lane| lane.outstanding()).sum();
+        let mut outstanding: usize =
+            self.members.shared_queues().map(|in_flight| in_flight.slots.posted()).sum();
         for member in self.members.iter() {
-            let _held = [&member.send, &member.receive].map(|lane| lane.as_deref().map(Lane::hold));
+            let _locks =
+                [&member.send, &member.receive].map(|in_flight| in_flight.as_deref().map(InFlight::lock));
             let (sends, trailing) = member.send.as_deref().map_or((0, 0), count_sends);
-            let (tail, head) = member.receive.as_deref().map_or((0, 0), Lane::outstanding);
-            outstanding += sends + head.wrapping_sub(tail) as usize;
+            outstanding += sends + member.receive.as_ref().map_or(0, |receives| receives.requests().count());
             unsignalled += trailing;
         }
         CqError::TimedOut { waited, outstanding, unsignalled }
@@ -137,10 +140,11 @@ impl CompletionQueue {
     }
 
     /// Checks that `wanted` more requests fit, and those of `shared` if it is new here.
-    pub(super) fn check_room(&mut self, wanted: usize, shared: Option<&Arc<SharedLane>>) -> Result<()> {
+    pub(super) fn check_room(&mut self, wanted: usize, shared: Option<&Arc<SharedInFlight>>) -> Result<()> {
         self.remove_destroyed();
-        let new = shared.filter(|&lane| !self.members.shared_lanes().any(|own| Arc::ptr_eq(own, lane)));
-        let wanted = wanted + new.map_or(0, |lane| lane.capacity());
+        let new =
+            shared.filter(|&in_flight| !self.members.shared_queues().any(|own| Arc::ptr_eq(own, in_flight)));
+        let wanted = wanted + new.map_or(0, |in_flight| in_flight.capacity());
         let (free, capacity) = (self.capacity - self.members.reserved, self.capacity);
         if wanted <= free {
             return Ok(());
@@ -156,22 +160,22 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        for (lane, receiver) in
-            self.members.iter().filter_map(|it| it.shared.as_ref().zip(it.receiver.as_ref()))
+        for (in_flight, srq_user) in
+            self.members.iter().filter_map(|it| it.shared.as_ref().zip(it.srq_user.as_ref()))
         {
-            lane.shut_out(receiver);
+            in_flight.stop_before_next_receive(srq_user);
         }
         for cqe in self.ring.waiting().filter(|cqe| uses_receive(cqe.opcode())) {
-            if let Some(lane) = self.members.of(&cqe).and_then(|member| member.shared.as_ref()) {
-                lane.take_if(cqe.wqe_counter(), |_| true);
+            if let Some(in_flight) = self.members.of(&cqe).and_then(|member| member.shared.as_ref()) {
+                in_flight.take_if(cqe.wqe_counter(), |_| true);
             }
         }
     }
 }
 
-/// The outstanding requests of a send lane, and how many of the last ones are unsignalled.
-fn count_sends(lane: &Lane) -> (usize, usize) {
-    outstanding(lane, Side::Send).fold((0, 0), |(requests, trailing), (_, is_signalled)| {
-        (requests + 1, if is_signalled { 0 } else { trailing + 1 })
+/// The outstanding requests of a send queue, and how many of the last ones are unsignalled.
+fn count_sends(in_flight: &InFlight) -> (usize, usize) {
+    in_flight.requests().fold((0, 0), |(requests, trailing), (_, posted)| {
+        (requests + 1, if posted.signal == Signal::No { trailing + 1 } else { 0 })
     })
 }

@@ -6,8 +6,9 @@ use std::{fmt, io};
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
 
+use super::slot::Finished;
 use crate::error::{CompletionError, Error, ErrorKind};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Part};
 use crate::raw::{PollError, PostError};
 
 /// A request or buffer that a queue did not take, and why. The queue is unchanged.
@@ -36,6 +37,11 @@ impl<R> Refused<R> {
     /// Why it was not taken.
     pub fn error(&self) -> PostError {
         self.error
+    }
+
+    #[inline(always)]
+    pub(crate) fn map<S>(self, map: impl FnOnce(R) -> S) -> Refused<S> {
+        Refused { error: self.error, request: map(self.request) }
     }
 
     /// What was not taken, to be posted again later.
@@ -81,6 +87,8 @@ pub enum CqError {
         error: CompletionError,
         /// Its buffer, whose bytes may have been partly written.
         buffer: Option<Buffer>,
+        /// Its [`DeviceBuffer`](crate::DeviceBuffer), or the parts of its [`Gather`](crate::Gather).
+        parts: Vec<Part>,
     },
     /// The adapter wrote a CQE that matches no request that is due. It has been discarded, and has freed no buffer.
     ///
@@ -96,6 +104,8 @@ pub enum CqError {
         tag: u64,
         /// Its buffer, whose bytes may have been written.
         buffer: Option<Buffer>,
+        /// Its [`DeviceBuffer`](crate::DeviceBuffer), or the parts of its [`Gather`](crate::Gather).
+        parts: Vec<Part>,
     },
     /// Nothing completed in time.
     #[non_exhaustive]
@@ -110,6 +120,13 @@ pub enum CqError {
     /// Nothing completed for a second, and the adapter answers no command either; or it cannot be slept
     /// on. All that was made on it can still be dropped.
     Lost(Error),
+}
+
+impl CqError {
+    pub(super) fn unreported(qpn: Qpn, request: Finished) -> Self {
+        let (buffer, parts) = request.held.into_returned();
+        Self::Unreported { qpn, tag: request.tag, buffer, parts }
+    }
 }
 
 impl fmt::Display for CqError {
@@ -174,7 +191,8 @@ mod tests {
     #[test]
     fn an_unwrapped_failure_explains_itself() {
         let cqe = *ErrorCqe::default().set_syndrome(CqeSyndrome::REMOTE_ACCESS_ERR);
-        let failure = CqError::Failed { error: CompletionError { cqe, tag: 7 }, buffer: None };
+        let failure =
+            CqError::Failed { error: CompletionError { cqe, tag: 7 }, buffer: None, parts: Vec::new() };
         assert!(format!("{failure:?}").contains("try: check the rkey"), "{failure:?}");
     }
 }

@@ -5,8 +5,9 @@
 
 use prm_layouts::cqe::Cqe;
 
-use super::lane::{Discarded, Lane, Side, Signal};
-use super::members::Members;
+use super::in_flight::{Discarded, InFlight};
+use super::members::{Members, Side};
+use super::slot::Signal;
 
 /// What stands before the request that a CQE names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,36 +19,29 @@ pub(super) enum Before {
 }
 
 /// The counter of each outstanding request, and whether a CQE must come for it. For the poller.
-pub(super) fn outstanding(lane: &Lane, side: Side) -> impl Iterator<Item = (u16, bool)> {
-    let (mut next, head) = lane.outstanding();
-    std::iter::from_fn(move || {
-        let counter = Some(next).filter(|&next| next != head)?;
-        // SAFETY: the slot is outstanding, so it is the poller's.
-        let posted = unsafe { (*lane.slots().at(counter)).posted };
-        next = counter.wrapping_add(posted.step(side));
-        Some((counter, side == Side::Receive || posted.signal != Signal::No))
-    })
+fn outstanding(in_flight: &InFlight) -> impl Iterator<Item = (u16, bool)> {
+    in_flight.requests().map(|(counter, posted)| (counter, posted.signal != Signal::No))
 }
 
-/// The counter that the lane's next CQE should have.
-fn due(lane: &Lane, side: Side) -> Option<u16> {
-    outstanding(lane, side).find_map(|(counter, is_reported)| is_reported.then_some(counter))
+/// The counter that the work queue's next CQE should have.
+fn due(in_flight: &InFlight) -> Option<u16> {
+    outstanding(in_flight).find_map(|(counter, is_reported)| is_reported.then_some(counter))
 }
 
-/// What the lane has discarded while waiting for the CQE that is due now.
-fn discarded(lane: &Lane, side: Side) -> Option<Discarded> {
-    lane.hold().filter(|discarded| Some(discarded.due) == due(lane, side))
+/// What the work queue has discarded while waiting for the CQE that is due now.
+fn discarded(in_flight: &InFlight) -> Option<Discarded> {
+    in_flight.lock().filter(|discarded| Some(discarded.due) == due(in_flight))
 }
 
-/// Whether the lane has had a CQE that it could not believe, and none since that it could.
-pub(super) fn is_in_doubt(lane: &Lane, side: Side) -> bool {
-    discarded(lane, side).is_some()
+/// Whether the work queue has had a CQE that it could not believe, and none since that it could.
+pub(super) fn is_in_doubt(in_flight: &InFlight) -> bool {
+    discarded(in_flight).is_some()
 }
 
-/// Judges a CQE that is for `lane`; `None` if it is not to be believed.
-pub(super) fn judge(cqe: &Cqe, lane: &Lane, side: Side) -> Option<Before> {
-    let (discarded, mut missing, mut last_missing) = (discarded(lane, side), 0, None);
-    for (counter, is_reported) in outstanding(lane, side) {
+/// Judges a CQE that is for `in_flight`; `None` if it is not to be believed.
+pub(super) fn judge(cqe: &Cqe, in_flight: &InFlight) -> Option<Before> {
+    let (discarded, mut missing, mut last_missing) = (discarded(in_flight), 0, None);
+    for (counter, is_reported) in outstanding(in_flight) {
         if counter == cqe.wqe_counter() {
             let explains = |it: Discarded| it.count >= missing || Some(it.last) == last_missing;
             return match missing {
@@ -62,17 +56,17 @@ pub(super) fn judge(cqe: &Cqe, lane: &Lane, side: Side) -> Option<Before> {
     None
 }
 
-/// Notes a CQE that has completed nothing with the lane whose next CQE it is, but for one field.
+/// Records a discarded CQE with the work queue whose next CQE it would be, if at most one of its fields is wrong.
 pub(super) fn note_discarded(cqe: &Cqe, members: &Members) {
     let named =
         members.indexed().filter(|(index, member)| *index == cqe.srqn_uidx() || member.qpn == cqe.qpn());
     for (index, member) in named {
-        let mut lanes = [(&member.send, Side::Send), (&member.receive, Side::Receive)];
-        lanes.sort_by_key(|&(_, side)| Side::of(cqe.opcode()) != Some(side));
-        for (lane, side) in lanes {
-            let Some(lane) = lane else { continue };
-            let mut record = lane.hold();
-            let Some(due) = due(lane, side) else { continue };
+        let mut in_flight = [(&member.send, Side::Send), (&member.receive, Side::Receive)];
+        in_flight.sort_by_key(|&(_, side)| Side::of(cqe.opcode()) != Some(side));
+        for (in_flight, side) in in_flight {
+            let Some(in_flight) = in_flight else { continue };
+            let mut record = in_flight.lock();
+            let Some(due) = due(in_flight) else { continue };
             let counter = cqe.wqe_counter();
             let wrong = [
                 index != cqe.srqn_uidx(),

@@ -5,17 +5,34 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
+use prm_layouts::values::CqeOpcode;
 
-use super::lane::Lane;
-use super::receiver::StopHandle;
-use super::shared::SharedLane;
+use super::in_flight::InFlight;
+use super::shared_in_flight::SharedInFlight;
+use super::srq_user::StopHandle;
+use crate::raw::polled::is_send;
+use crate::raw::uses_receive;
+
+/// One of the two work queues of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    Send,
+    Receive,
+}
+
+impl Side {
+    /// The one that a CQE with this opcode is for.
+    pub(super) fn of(opcode: CqeOpcode) -> Option<Self> {
+        is_send(opcode).then_some(Self::Send).or(uses_receive(opcode).then_some(Self::Receive))
+    }
+}
 
 /// How far the dropping of a queue pair or DC target has come.
 #[derive(Debug, Default)]
-pub(super) struct Presence(AtomicU8);
+pub(super) struct DropState(AtomicU8);
 
-impl Presence {
-    const HELD: u8 = 0;
+impl DropState {
+    const LIVE: u8 = 0;
     const DROPPED: u8 = 1;
     const DESTROYED: u8 = 2;
 
@@ -26,7 +43,7 @@ impl Presence {
 
     #[inline(always)]
     pub(super) fn is_dropped(&self) -> bool {
-        self.0.load(Ordering::Relaxed) != Self::HELD
+        self.0.load(Ordering::Relaxed) != Self::LIVE
     }
 
     fn is_destroyed(&self) -> bool {
@@ -38,33 +55,39 @@ impl Presence {
 #[derive(Debug)]
 pub(super) struct Member {
     pub(super) qpn: Qpn,
-    pub(super) send: Option<Arc<Lane>>,
-    pub(super) receive: Option<Arc<Lane>>,
-    pub(super) shared: Option<Arc<SharedLane>>,
+    pub(super) send: Option<Arc<InFlight>>,
+    pub(super) receive: Option<Arc<InFlight>>,
+    pub(super) shared: Option<Arc<SharedInFlight>>,
     /// Present if `shared` is.
-    pub(super) receiver: Option<Arc<dyn StopHandle>>,
+    pub(super) srq_user: Option<Arc<dyn StopHandle>>,
     /// The bytes before each message in its receives.
     pub(super) header_bytes: u8,
     /// The CQEs that are kept free for its own queues.
     pub(super) reserved: usize,
-    pub(super) presence: Arc<Presence>,
+    pub(super) drop_state: Arc<DropState>,
+}
+
+impl Member {
+    pub(super) fn in_flight(&self, side: Side) -> Option<&InFlight> {
+        if side == Side::Send { self.send.as_deref() } else { self.receive.as_deref() }
+    }
 }
 
 /// Dropped once firmware has destroyed a queue pair, and never otherwise. Until then it keeps the buffers of
 /// its requests, whatever becomes of its completion queues.
 #[derive(Debug, Default)]
-pub(super) struct Departure {
-    pub(super) lanes: Vec<Arc<Lane>>,
-    pub(super) presence: Arc<Presence>,
-    /// The [`Members::has_departures`] of its completion queues.
-    pub(super) to_tell: Vec<Arc<AtomicBool>>,
+pub(super) struct DestroyNotice {
+    pub(super) in_flight: Vec<Arc<InFlight>>,
+    pub(super) drop_state: Arc<DropState>,
+    /// The [`Members::has_destroyed`] of its completion queues.
+    pub(super) cq_flags: Vec<Arc<AtomicBool>>,
 }
 
-impl Drop for Departure {
+impl Drop for DestroyNotice {
     fn drop(&mut self) {
-        self.lanes.clear();
-        self.presence.0.store(Presence::DESTROYED, Ordering::Release);
-        self.to_tell.iter().for_each(|flag| flag.store(true, Ordering::Release));
+        self.in_flight.clear();
+        self.drop_state.0.store(DropState::DESTROYED, Ordering::Release);
+        self.cq_flags.iter().for_each(|flag| flag.store(true, Ordering::Release));
     }
 }
 
@@ -77,9 +100,9 @@ pub(super) struct Members {
     /// Indices within the table that are not in use.
     vacant: Vec<u32>,
     /// The shared queues that members use, and how many use each.
-    shared: Vec<(Arc<SharedLane>, usize)>,
+    shared: Vec<(Arc<SharedInFlight>, usize)>,
     pub(super) reserved: usize,
-    pub(super) has_departures: Arc<AtomicBool>,
+    pub(super) has_destroyed: Arc<AtomicBool>,
 }
 
 impl Members {
@@ -103,28 +126,29 @@ impl Members {
         (self.base..).zip(&self.table).filter_map(|(index, member)| Some((index, member.as_ref()?)))
     }
 
-    pub(super) fn shared_lanes(&self) -> impl Iterator<Item = &Arc<SharedLane>> {
-        self.shared.iter().map(|(lane, _)| lane)
+    pub(super) fn shared_queues(&self) -> impl Iterator<Item = &Arc<SharedInFlight>> {
+        self.shared.iter().map(|(in_flight, _)| in_flight)
     }
 
-    /// Whether the requests of `lane` complete here.
-    pub(super) fn holds(&self, lane: &Lane) -> bool {
-        let mut lanes = self.iter().flat_map(|member| member.send.iter().chain(&member.receive));
-        lanes.any(|own| std::ptr::eq(&**own, lane))
+    /// Whether the requests of `in_flight` complete here.
+    pub(super) fn holds(&self, in_flight: &InFlight) -> bool {
+        let mut all = self.iter().flat_map(|member| member.send.iter().chain(&member.receive));
+        all.any(|own| std::ptr::eq(&**own, in_flight))
     }
 
-    /// Whether the shared receives that `receiver` takes complete here.
-    pub(super) fn holds_receiver(&self, receiver: &Arc<dyn StopHandle>) -> bool {
-        self.iter().flat_map(|member| &member.receiver).any(|own| Arc::ptr_eq(own, receiver))
+    /// Whether the shared receives that `srq_user` takes complete here.
+    pub(super) fn holds_srq_user(&self, srq_user: &Arc<dyn StopHandle>) -> bool {
+        self.iter().flat_map(|member| &member.srq_user).any(|own| Arc::ptr_eq(own, srq_user))
     }
 
     /// Counts a user of a shared queue in or out. CQEs are kept free for it once, while it has any.
-    fn count_user(&mut self, lane: &Arc<SharedLane>, change: isize) {
-        let place = self.shared.iter().position(|(own, _)| Arc::ptr_eq(own, lane)).unwrap_or_else(|| {
-            self.reserved += lane.capacity();
-            self.shared.push((lane.clone(), 0));
-            self.shared.len() - 1
-        });
+    fn count_user(&mut self, in_flight: &Arc<SharedInFlight>, change: isize) {
+        let place =
+            self.shared.iter().position(|(own, _)| Arc::ptr_eq(own, in_flight)).unwrap_or_else(|| {
+                self.reserved += in_flight.capacity();
+                self.shared.push((in_flight.clone(), 0));
+                self.shared.len() - 1
+            });
         self.shared[place].1 = self.shared[place].1.saturating_add_signed(change);
         if self.shared[place].1 == 0 {
             self.reserved -= self.shared.swap_remove(place).0.capacity();
@@ -157,28 +181,28 @@ impl Members {
         self.vacant.extend(end..index);
         self.table.resize_with(self.table.len().max(place + 1), || None);
         self.reserved += member.reserved;
-        member.shared.iter().for_each(|lane| self.count_user(lane, 1));
+        member.shared.iter().for_each(|in_flight| self.count_user(in_flight, 1));
         self.table[place] = Some(member);
     }
 
     /// Removes the members that have been destroyed, which frees their buffers. `waiting` gives the indices that
     /// CQEs still carry, and is called only once those members can get no more.
     pub(super) fn remove_destroyed<I: Iterator<Item = u32>>(&mut self, waiting: impl FnOnce() -> I) {
-        if !self.has_departures.swap(false, Ordering::Acquire) {
+        if !self.has_destroyed.swap(false, Ordering::Acquire) {
             return;
         }
-        let is_destroyed = |index: &u32| self.get(*index).is_some_and(|it| it.presence.is_destroyed());
+        let is_destroyed = |index: &u32| self.get(*index).is_some_and(|it| it.drop_state.is_destroyed());
         let mut leaving: std::collections::BTreeSet<u32> =
             (self.base..self.end()).filter(is_destroyed).collect();
         for index in waiting() {
             if leaving.remove(&index) {
-                self.has_departures.store(true, Ordering::Relaxed);
+                self.has_destroyed.store(true, Ordering::Relaxed);
             }
         }
         for index in leaving {
             let Some(member) = self.table[(index - self.base) as usize].take() else { continue };
             self.reserved -= member.reserved;
-            member.shared.iter().for_each(|lane| self.count_user(lane, -1));
+            member.shared.iter().for_each(|in_flight| self.count_user(in_flight, -1));
             self.vacant.push(index);
         }
     }

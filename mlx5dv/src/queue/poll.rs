@@ -7,11 +7,11 @@ use prm_layouts::values::{CqeFormat, CqeOpcode};
 use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
 
 use super::completion_queue::RUN;
-use super::lane::{Lane, Posted, Signal, Slot};
+use super::in_flight::InFlight;
 use super::members::{Member, Members};
+use super::slot::{MessageShape, Posted, Signal, Slot};
 use super::{Completion, CompletionQueue, CqError};
 use crate::device::Atomics;
-use crate::memory::Buffer;
 use crate::raw::{CompletionRing, Taken, is_receive};
 
 impl CompletionQueue {
@@ -38,22 +38,22 @@ impl CompletionQueue {
                     self.atomics,
                     &mut visit,
                 ),
-                Some(member) if member.presence.is_dropped() => 0,
-                Some(Member { send: Some(lane), .. }) if op_own.opcode() == CqeOpcode::REQ => {
+                Some(member) if member.drop_state.is_dropped() => 0,
+                Some(Member { send: Some(in_flight), .. }) if op_own.opcode() == CqeOpcode::REQ => {
                     let counter = entry.wqe_counter();
-                    if is_oldest(lane, counter) {
-                        take_sends(&mut self.ring, lane, wanted, self.atomics, &mut visit)
+                    if is_oldest(in_flight, counter) {
+                        take_sends(&mut self.ring, in_flight, wanted, self.atomics, &mut visit)
                     } else {
-                        take_unsignalled(&entry, lane, wanted, self.atomics, &mut visit)
+                        take_unsignalled(&entry, in_flight, wanted, self.atomics, &mut visit)
                     }
                 }
-                Some(Member { receive: Some(lane), header_bytes, .. })
-                    if is_receive(op_own.opcode()) && is_oldest(lane, entry.wqe_counter()) =>
+                Some(Member { receive: Some(in_flight), header_bytes, .. })
+                    if is_receive(op_own.opcode()) && is_oldest(in_flight, entry.wqe_counter()) =>
                 {
                     take_receives(
                         &mut self.ring,
-                        lane,
-                        (op_own.opcode(), *header_bytes),
+                        in_flight,
+                        MessageShape::new(op_own.opcode(), *header_bytes),
                         wanted,
                         self.atomics,
                         &mut visit,
@@ -66,34 +66,23 @@ impl CompletionQueue {
                 if count > 0 {
                     break;
                 }
-                if let Some(completion) = self.take_unusual()? {
+                if let Some(completion) = self.poll_slow_path()? {
                     visit(completion);
                     count += 1;
                 }
             }
         }
-        if count == 0 && self.members.has_departures.load(Ordering::Relaxed) {
+        if count == 0 && self.members.has_destroyed.load(Ordering::Relaxed) {
             self.remove_destroyed();
         }
         Ok(count)
     }
 }
 
-/// Empties a slot.
-///
-/// # Safety
-/// The slot is the poller's, and the adapter is done with its buffer.
-#[inline(always)]
-pub(super) unsafe fn take(slot: *mut Slot) -> Slot {
-    // SAFETY: the caller vouches that nothing else uses the slot.
-    let slot = unsafe { &mut *slot };
-    Slot { buffer: slot.buffer.take(), ..*slot }
-}
-
 /// Whether the oldest outstanding request starts at `counter`.
 #[inline(always)]
-fn is_oldest(lane: &Lane, counter: u16) -> bool {
-    let (tail, head) = lane.outstanding();
+fn is_oldest(in_flight: &InFlight, counter: u16) -> bool {
+    let (tail, head) = in_flight.counts.outstanding();
     counter == tail && tail != head
 }
 
@@ -102,27 +91,28 @@ fn is_oldest(lane: &Lane, counter: u16) -> bool {
 #[inline(always)]
 fn take_unsignalled(
     cqe: &Cqe,
-    lane: &Lane,
+    in_flight: &InFlight,
     max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots, counter) = (lane.outstanding(), lane.slots(), cqe.wqe_counter());
+    let ((mut tail, head), slots, counter) =
+        (in_flight.counts.outstanding(), in_flight.slots(), cqe.wqe_counter());
     if counter.wrapping_sub(tail) >= head.wrapping_sub(tail) {
         return 0;
     }
     for count in 0..max {
         // SAFETY: the slot is outstanding, as it is not past the counter.
-        let Posted { blocks, signal, .. } = unsafe { (*slots.at(tail)).posted };
-        let blocks = blocks.into();
+        let Posted { step, signal, .. } = unsafe { (*slots.at(tail)).posted };
+        let blocks = step.into();
         if blocks > counter.wrapping_sub(tail) || signal != Signal::No {
             return count;
         }
         // SAFETY: as above, and the CQE covers it.
-        let Slot { tag, buffer, posted } = unsafe { take(slots.at(tail)) };
+        let request = unsafe { (*slots.at(tail)).take() };
         tail = tail.wrapping_add(blocks);
-        lane.release(tail);
-        visit(Completion { tag, buffer, cqe: *cqe, posted, header_bytes: 0, atomics });
+        in_flight.counts.release(tail);
+        visit(Completion::new(request, cqe, 0, atomics));
     }
     max
 }
@@ -131,44 +121,46 @@ fn take_unsignalled(
 #[inline(always)]
 fn take_sends(
     ring: &mut CompletionRing,
-    lane: &Lane,
+    in_flight: &InFlight,
     max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
+    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
     ring.take_in_order(max.min(RUN), (MAX_UNITS * UNIT).div_ceil(BLOCK), |cqe| {
         // SAFETY: the slot is outstanding, and the CQE covers it.
-        let Slot { tag, buffer, posted } = unsafe { take(slots.at(tail)) };
-        tail = tail.wrapping_add(posted.blocks.into());
-        lane.release(tail);
-        visit(Completion { tag, buffer, cqe: *cqe, posted, header_bytes: 0, atomics });
-        if tail == head { Taken::Last } else { Taken::Before(posted.blocks.into()) }
+        let request = unsafe { (*slots.at(tail)).take() };
+        let blocks = request.posted.step.into();
+        tail = tail.wrapping_add(blocks);
+        in_flight.counts.release(tail);
+        visit(Completion::new(request, cqe, 0, atomics));
+        if tail == head { Taken::Last } else { Taken::Before(blocks) }
     })
 }
 
-/// Completes up to `max` receives of a queue. The next CQE has this opcode, and is for its [oldest](is_oldest).
+/// Completes up to `max` receives of a queue. The next CQE is for its [oldest](is_oldest).
 #[inline(always)]
 fn take_receives(
     ring: &mut CompletionRing,
-    lane: &Lane,
-    (opcode, header_bytes): (CqeOpcode, u8),
+    in_flight: &InFlight,
+    shape: MessageShape,
     max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots) = (lane.outstanding(), lane.slots());
-    let len_mask = len_mask(opcode);
+    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
     ring.take_in_order(max.min(RUN), 1, |cqe| {
-        // SAFETY: the slot is outstanding, so it is the poller's.
-        if !show_message(unsafe { &mut (*slots.at(tail)).buffer }, cqe, len_mask, header_bytes) {
-            return Taken::No;
-        }
-        // SAFETY: as above, and the CQE covers it.
-        let Slot { tag, buffer, .. } = unsafe { take(slots.at(tail)) };
+        // SAFETY: the slot is outstanding, so it is the poller's, and the CQE covers it.
+        let receive = unsafe {
+            let slot = &mut *slots.at(tail);
+            if !slot.accept(cqe, shape) {
+                return Taken::No;
+            }
+            slot.take()
+        };
         tail = tail.wrapping_add(1);
-        lane.release(tail);
-        visit(Completion { tag, buffer, cqe: *cqe, posted: Posted::default(), header_bytes, atomics });
+        in_flight.counts.release(tail);
+        visit(Completion::new(receive, cqe, shape.header_bytes, atomics));
         if tail == head { Taken::Last } else { Taken::Before(1) }
     })
 }
@@ -183,26 +175,14 @@ fn take_shared(
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let len_mask = len_mask(opcode);
     ring.take_while(max.min(RUN), |cqe| {
-        let Some(&Member { shared: Some(ref lane), header_bytes, .. }) = members.of(cqe) else {
+        let Some(&Member { shared: Some(ref in_flight), header_bytes, .. }) = members.of(cqe) else {
             return false;
         };
-        let fits = |buffer: &mut _| show_message(buffer, cqe, len_mask, header_bytes);
-        let Some((tag, buffer)) = lane.take_if(cqe.wqe_counter(), fits) else { return false };
-        visit(Completion { tag, buffer, cqe: *cqe, posted: Posted::default(), header_bytes, atomics });
+        // SAFETY: only a slot that is posted is offered.
+        let fits = |slot: &mut Slot| unsafe { slot.accept(cqe, MessageShape::new(opcode, header_bytes)) };
+        let Some(receive) = in_flight.take_if(cqe.wqe_counter(), fits) else { return false };
+        visit(Completion::new(receive, cqe, header_bytes, atomics));
         true
     })
-}
-
-/// What counts of the length in a CQE: a peer's WRITE uses up a receive and leaves its buffer alone.
-#[inline(always)]
-fn len_mask(opcode: CqeOpcode) -> u32 {
-    if opcode == CqeOpcode::RESP_WR_IMM { 0 } else { u32::MAX }
-}
-
-/// Makes a receive's buffer show the message, and says whether it can hold one of that length.
-#[inline(always)]
-fn show_message(buffer: &mut Option<Buffer>, cqe: &Cqe, len_mask: u32, header_bytes: u8) -> bool {
-    buffer.as_mut().is_some_and(|buffer| buffer.try_set_range(header_bytes.into(), cqe.byte_cnt() & len_mask))
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use prm_layouts::wqe::UNIT;
 
 use super::Refused;
-use super::lane::{Lane, Slots};
+use super::in_flight::{InFlight, Slots};
 use crate::error::{Error, Result};
-use crate::memory::Buffer;
 use crate::raw::receive_cursor::ReceiveCursor;
 use crate::raw::{PostError, ReceiveRingParts};
+use crate::request::ReceiveBuffer;
 
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads share no cache line.
+#[repr(align(64))] // Queues of different threads handle no cache line.
 pub(crate) struct ReceiveQueue {
     cursor: ReceiveCursor,
-    lane: Arc<Lane>,
+    in_flight: Arc<InFlight>,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread.
@@ -25,33 +25,33 @@ unsafe impl Sync for ReceiveQueue {}
 
 impl ReceiveQueue {
     /// # Safety
-    /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts). The lane is as long as
+    /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts). `in_flight` is as long as
     /// the ring, is unused, and lives until firmware has destroyed the queue.
-    pub(super) unsafe fn new(parts: &ReceiveRingParts, lane: Arc<Lane>) -> Result<Self> {
+    pub(super) unsafe fn new(parts: &ReceiveRingParts, in_flight: Arc<InFlight>) -> Result<Self> {
         if parts.stride != UNIT {
             return Err(Error::invalid("a receive of a safe queue has one entry"));
         }
         // SAFETY: the caller makes the same promises.
-        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, lane })
+        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight })
     }
 
-    pub(super) fn lane(&self) -> &Lane {
-        &self.lane
+    pub(super) fn in_flight(&self) -> &InFlight {
+        &self.in_flight
     }
 
     /// Makes it as new.
     ///
     /// # Safety
-    /// The lane is empty, and the adapter is not using the ring.
+    /// Nothing is in flight, and the adapter is not using the ring.
     pub(super) unsafe fn reset(&mut self) {
         self.cursor.reset();
-        self.lane.reset();
+        self.in_flight.reset();
         self.cursor.publish();
     }
 
     #[inline]
     pub(crate) fn room(&self) -> usize {
-        self.cursor.room(self.lane.tail())
+        self.cursor.room(self.in_flight.counts.tail())
     }
 
     /// Posts what `fill` pushes. With no queue, every push is refused.
@@ -60,7 +60,7 @@ impl ReceiveQueue {
         // `fill` is called in one place, which makes the compiler inline it.
         let mut open = PostOnPanic(match queue {
             Some(queue) => {
-                ReceiveBatch { cursor: queue.cursor, slots: queue.lane.slots(), queue: Some(queue) }
+                ReceiveBatch { cursor: queue.cursor, slots: queue.in_flight.slots(), queue: Some(queue) }
             }
             None => ReceiveBatch { cursor: ReceiveCursor::without_ring(), slots: Slots::NONE, queue: None },
         });
@@ -70,7 +70,7 @@ impl ReceiveQueue {
         std::mem::forget(open);
         if let Some(queue) = queue {
             queue.cursor.progress = cursor.progress;
-            queue.lane.publish(cursor.head());
+            queue.in_flight.counts.publish(cursor.head());
             cursor.publish();
         }
         result
@@ -89,7 +89,7 @@ impl Drop for PostOnPanic<'_> {
         fn post(queue: Option<&mut ReceiveQueue>, head: u16) {
             let Some(queue) = queue else { return };
             queue.cursor.skip_to(head);
-            queue.lane.publish(head);
+            queue.in_flight.counts.publish(head);
             queue.cursor.publish();
         }
         post(self.0.queue.as_deref_mut(), self.0.cursor.head());
@@ -105,19 +105,24 @@ pub struct ReceiveBatch<'queue> {
 }
 
 impl ReceiveBatch<'_> {
-    /// Writes a receive into the whole of `buffer` and takes it; or hands it back.
+    /// Writes a receive into the whole of `buffer`, and takes that.
+    ///
+    /// # Errors
+    /// The buffer comes back, with [`Full`](PostError::Full), [`NoReceiveQueue`](PostError::NoReceiveQueue) or
+    /// [`NotWritable`](PostError::NotWritable).
     #[inline(always)]
-    pub fn push(&mut self, tag: u64, buffer: Buffer) -> Result<(), Refused<Buffer>> {
+    pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
+        if !buffer.is_writable() {
+            return Err(Refused::new(PostError::NotWritable, buffer));
+        }
         let queue = self.queue.as_deref();
-        match self.cursor.write_segment(buffer.whole_segment(), || queue.map_or(0, |queue| queue.lane.tail()))
+        match self
+            .cursor
+            .write_segment(buffer.whole_segment(), || queue.map_or(0, |queue| queue.in_flight.counts.tail()))
         {
             Ok(index) => {
-                let slot = self.slots.nth(index);
-                // SAFETY: the cursor has found the slot free, so it is the poster's, and holds no buffer.
-                unsafe {
-                    (*slot).tag = tag;
-                    (&raw mut (*slot).buffer).write(Some(buffer));
-                }
+                // SAFETY: the cursor has found the slot free, so it is the poster's.
+                unsafe { (*self.slots.nth(index)).put_receive(tag, buffer) };
                 Ok(())
             }
             Err(_) if queue.is_some() => Err(Refused::new(PostError::Full, buffer)),
@@ -128,6 +133,6 @@ impl ReceiveBatch<'_> {
     /// The free slots.
     #[inline(always)]
     pub fn room(&self) -> usize {
-        self.queue.as_ref().map_or(0, |queue| self.cursor.room(queue.lane.tail()))
+        self.queue.as_ref().map_or(0, |queue| self.cursor.room(queue.in_flight.counts.tail()))
     }
 }

@@ -7,7 +7,8 @@ use prm_layouts::values::CompletionMode;
 use prm_layouts::wqe::{ControlSegment, UNIT};
 
 use super::Refused;
-use super::lane::{Lane, Posted, Signal, Slot, Slots};
+use super::in_flight::{InFlight, Slots};
+use super::slot::{Posted, Signal};
 use crate::device::Atomics;
 use crate::error::Result;
 use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
@@ -17,11 +18,11 @@ use crate::request::writer::{Segments, UNITS_PER_BLOCK};
 use crate::request::{Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads share no cache line.
+#[repr(align(64))] // Queues of different threads handle no cache line.
 pub(crate) struct SendQueue {
     cursor: SendCursor,
     doorbells: Doorbells,
-    lane: Arc<Lane>,
+    in_flight: Arc<InFlight>,
     /// The head when a request was last made to ask for a CQE.
     last_forced: u16,
     half_ring: u16,
@@ -38,9 +39,13 @@ impl SendQueue {
     /// A queue that refuses requests until it is [opened](Self::open).
     ///
     /// # Safety
-    /// As for [`SendRing::from_raw_parts`](crate::raw::SendRing::from_raw_parts). The lane is as long as the
+    /// As for [`SendRing::from_raw_parts`](crate::raw::SendRing::from_raw_parts). `in_flight` is as long as the
     /// ring, is unused, and lives until firmware has destroyed the queue.
-    pub(super) unsafe fn new(parts: &SendRingParts, lane: Arc<Lane>, atomics: Atomics) -> Result<Self> {
+    pub(super) unsafe fn new(
+        parts: &SendRingParts,
+        in_flight: Arc<InFlight>,
+        atomics: Atomics,
+    ) -> Result<Self> {
         // With no WQE above half the ring, one always fits once all CQEs are in: see `force_signal`.
         let half_ring = parts.blocks as usize / 2 * UNITS_PER_BLOCK * UNIT;
         let parts = SendRingParts { max_wqe_bytes: parts.max_wqe_bytes.min(half_ring), ..*parts };
@@ -49,7 +54,7 @@ impl SendQueue {
         Ok(Self {
             cursor,
             doorbells,
-            lane,
+            in_flight,
             last_forced: 0,
             half_ring: cursor.blocks() / 2,
             atomics,
@@ -62,25 +67,29 @@ impl SendQueue {
         self.is_open = true;
     }
 
-    pub(super) fn lane(&self) -> &Lane {
-        &self.lane
+    pub(super) fn in_flight(&self) -> &InFlight {
+        &self.in_flight
     }
 
     /// Makes it as new, and closed.
     ///
     /// # Safety
-    /// The lane is empty, and the adapter is not using the ring.
+    /// Nothing is in flight, and the adapter is not using the ring.
     pub(super) unsafe fn reset(&mut self) {
         (self.last_forced, self.is_open) = (0, false);
         self.cursor.reset();
-        self.lane.reset();
+        self.in_flight.reset();
         self.doorbells.record.publish(0);
     }
 
     /// The blocks that have completed. A queue that is not open pretends to be full.
     #[inline(always)]
     fn tail(&self) -> u16 {
-        if self.is_open { self.lane.tail() } else { self.cursor.head().wrapping_sub(self.cursor.blocks()) }
+        if self.is_open {
+            self.in_flight.counts.tail()
+        } else {
+            self.cursor.head().wrapping_sub(self.cursor.blocks())
+        }
     }
 
     #[inline]
@@ -90,7 +99,7 @@ impl SendQueue {
 
     #[inline(always)]
     fn start_batch(&mut self) -> SendBatch<'_> {
-        SendBatch { cursor: self.cursor, slots: self.lane.slots(), last: None, queue: self }
+        SendBatch { cursor: self.cursor, slots: self.in_flight.slots(), last: None, queue: self }
     }
 
     /// Posts one request, with the segments that its transport needs as `address`.
@@ -131,7 +140,7 @@ impl SendQueue {
             rarely();
             self.force_signal(last);
         }
-        self.lane.publish(cursor.head());
+        self.in_flight.counts.publish(cursor.head());
     }
 
     /// Makes the WQE with this doorbell, which the adapter does not know yet, ask for a CQE. Done at least every
@@ -143,7 +152,7 @@ impl SendQueue {
         // SAFETY: neither the WQE nor its slot has been published, so both are ours alone.
         unsafe {
             let control = &mut *self.cursor.unit(last, 0).cast::<ControlSegment>();
-            let posted = &mut (*self.lane.slots().at(last)).posted;
+            let posted = &mut (*self.in_flight.slots().at(last)).posted;
             if posted.signal == Signal::No && control.set_completion_mode(CompletionMode::ALWAYS).is_ok() {
                 posted.signal = Signal::Yes;
             }
@@ -175,7 +184,11 @@ pub struct SendBatch<'queue> {
 }
 
 impl SendBatch<'_> {
-    /// Writes a request's WQE and takes its buffer; or hands the request back.
+    /// Writes a request's WQE and takes its data.
+    ///
+    /// # Errors
+    /// The request comes back, with the queue unchanged. [`Full`](PostError::Full) passes once completions are polled;
+    /// the other [`PostError`]s say what is wrong with the request or the queue.
     #[inline(always)]
     pub fn push<Op: Operation, D: OwnedPayload>(
         &mut self,
@@ -191,19 +204,19 @@ impl SendBatch<'_> {
         request: Request<Op, D>,
         address: impl Segments,
     ) -> Result<Written, Refused<Request<Op, D>>> {
-        let (opcode, atomic_bytes) = (request.opcode, Op::ATOMIC_BYTES);
-        if atomic_bytes != 0 && !self.queue.atomics.supports(opcode, atomic_bytes.into()) {
-            return Err(Refused::new(PostError::Unsupported { opcode, bytes: atomic_bytes }, request));
+        if let Err(error) = self.check(&request) {
+            return Err(Refused::new(error, request));
         }
         let request = request.with_address(address);
         match self.cursor.write(&request, |_| self.queue.tail()) {
             Ok(written) => {
                 let is_signalled = request.options.completion_mode() != CompletionMode::ON_ERROR;
                 let signal = if is_signalled { Signal::Yes } else { Signal::No };
-                let posted = Posted { opcode, atomic_bytes, signal, blocks: blocks_of(written.units) as u8 };
-                let slot = Slot { tag: request.tag, buffer: request.data.into_buffer(), posted };
-                // SAFETY: the cursor has found the slot free, so it is the poster's, and holds no buffer.
-                unsafe { self.slots.at_word(written.word).write(slot) };
+                let posted = Posted::new(Op::KIND, signal, blocks_of(written.units) as u8);
+                // SAFETY: the cursor has found the slot free, so it is the poster's.
+                unsafe {
+                    (*self.slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted)
+                };
                 self.last = Some(written.doorbell);
                 Ok(written)
             }
@@ -214,7 +227,28 @@ impl SendBatch<'_> {
         }
     }
 
-    /// The free blocks. Most requests take one.
+    /// Refuses what would fail the queue pair, or touch a peer's memory beyond its bounds. For most types of request
+    /// all of this folds away.
+    #[inline(always)]
+    fn check<Op: Operation, D: OwnedPayload>(&self, request: &Request<Op, D>) -> Result<(), PostError> {
+        let Request { opcode, ref op, ref data, .. } = *request;
+        let atomic_bytes = Op::ATOMIC_BYTES;
+        if atomic_bytes != 0 && !self.queue.atomics.supports(opcode, atomic_bytes.into()) {
+            return Err(PostError::Unsupported { opcode, bytes: atomic_bytes });
+        }
+        if data.byte_len() < atomic_bytes.into() {
+            return Err(PostError::ReplyTooShort { bytes: atomic_bytes });
+        }
+        if Op::FILLS_DATA && !data.is_writable() {
+            return Err(PostError::NotWritable);
+        }
+        if data.byte_len() as u64 > op.remote_len() {
+            return Err(PostError::beyond_remote_region(data.byte_len(), op.remote_len()));
+        }
+        Ok(())
+    }
+
+    /// The free 64-byte blocks. Most requests take one.
     #[inline(always)]
     pub fn room(&self) -> usize {
         self.cursor.room(self.queue.tail())

@@ -10,7 +10,7 @@ use prm_layouts::ids::Cqn;
 use prm_layouts::ifc::{Cqc, CreateCqIn, QueryCqIn};
 use prm_layouts::values::CqeSize;
 
-use super::ring_memory::{Lent, RingMemory, log_size};
+use super::ring_memory::{RingMemory, UserMemory, log_size};
 use super::{CompletionRing, CompletionRingParts};
 use crate::backend::Owner;
 use crate::device::{Device, Object, Uar, limit_of};
@@ -68,7 +68,7 @@ pub struct CqBuilder<'a> {
     device: &'a Device,
     slots: usize,
     size: CqeSize,
-    memory: Option<Lent>,
+    memory: Option<UserMemory>,
     hook: Option<Hook<'a>>,
 }
 
@@ -89,7 +89,7 @@ impl<'a> CqBuilder<'a> {
     /// # Safety
     /// The memory is writable, and nothing else uses or frees it while the queue lives.
     pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
-        Self { memory: Some(Lent(memory)), ..self }
+        Self { memory: Some(UserMemory(memory)), ..self }
     }
 
     /// Lets `hook` edit the context just before CREATE_CQ.

@@ -63,6 +63,23 @@ pub enum PostError {
         /// The longest frame, with its header and a VLAN tag and without its FCS.
         limit: u32,
     },
+    /// The request does not fit the [`RemoteRegion`](crate::RemoteRegion) that it was given.
+    #[error("the request has {bytes} bytes, and its remote region only {limit}")]
+    BeyondRemoteRegion {
+        /// Its length.
+        bytes: u32,
+        /// That of the region.
+        limit: u32,
+    },
+    /// A READ, an atomic or a receive would fill a range of a region that the adapter may not write.
+    #[error("the request fills a range of a region that was registered without `Access::LOCAL_WRITE`")]
+    NotWritable,
+    /// The range for an atomic's reply is shorter than the value.
+    #[error("the reply of the atomic needs a range of {bytes} bytes")]
+    ReplyTooShort {
+        /// The size of the value.
+        bytes: u8,
+    },
     /// The adapter does not offer the operation.
     #[error("this adapter does not offer {opcode} on {bytes} bytes: see `devx caps atomic`")]
     Unsupported {
@@ -77,6 +94,10 @@ impl PostError {
     pub(crate) fn too_large(units: usize, limit: usize) -> Self {
         let bytes = |units: usize| saturated(units.saturating_mul(UNIT));
         Self::WqeTooLarge { bytes: bytes(units), limit: bytes(limit) }
+    }
+
+    pub(crate) fn beyond_remote_region(bytes: usize, limit: u64) -> Self {
+        Self::BeyondRemoteRegion { bytes: saturated(bytes), limit: limit.try_into().unwrap_or(u32::MAX) }
     }
 
     pub(crate) fn too_many_entries(entries: usize, limit: usize) -> Self {

@@ -21,7 +21,7 @@ const RECORD_LINE: usize = 64;
 
 /// Memory of the caller's for a queue.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Lent(pub(crate) NonNull<[u8]>);
+pub(crate) struct UserMemory(pub(crate) NonNull<[u8]>);
 
 #[derive(Debug)]
 pub(crate) struct RingMemory {
@@ -41,20 +41,22 @@ impl RingMemory {
         device: &Device,
         ring_bytes: usize,
         access: Access,
-        lent: Option<Lent>,
+        lent: Option<UserMemory>,
     ) -> Result<Self> {
         let size = Self::size(ring_bytes);
         let umem = match lent {
             None => Umem::new(device, size, access)?,
-            Some(Lent(memory)) if memory.len() < size || !memory.addr().get().is_multiple_of(page_size()) => {
+            Some(UserMemory(memory))
+                if memory.len() < size || !memory.addr().get().is_multiple_of(page_size()) =>
+            {
                 return Err(Error::invalid(format!(
                     "the queue needs {size} bytes that start on a page, and was given {} at {:#x}",
                     memory.len(),
                     memory.addr()
                 )));
             }
-            // SAFETY: a `Lent` is made only under the promise that the memory is the queue's until it is gone.
-            Some(Lent(memory)) => unsafe {
+            // SAFETY: a `UserMemory` is made only under the promise that the memory is the queue's until it is gone.
+            Some(UserMemory(memory)) => unsafe {
                 memory.cast::<u8>().write_bytes(0, size);
                 Umem::from_raw_parts(device, NonNull::slice_from_raw_parts(memory.cast(), size), access)?
             },

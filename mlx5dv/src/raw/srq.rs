@@ -10,7 +10,7 @@ use prm_layouts::values::WqType;
 use prm_layouts::wqe::UNIT;
 
 use super::last_wqe::LastWqeEvents;
-use super::ring_memory::{Lent, MAX_SLOTS, RingMemory};
+use super::ring_memory::{MAX_SLOTS, RingMemory, UserMemory};
 use super::shared_cursor::SharedCursor;
 use super::{ReceiveRingParts, SharedRing};
 use crate::backend::Owner;
@@ -78,7 +78,7 @@ pub struct SrqBuilder<'a> {
     pd: &'a Pd,
     receives: usize,
     scatter_entries: usize,
-    memory: Option<Lent>,
+    memory: Option<UserMemory>,
     hook: Option<Hook<'a>>,
 }
 
@@ -99,7 +99,7 @@ impl<'a> SrqBuilder<'a> {
     /// # Safety
     /// The memory is writable, and nothing else uses or frees it while the queue lives.
     pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
-        Self { memory: Some(Lent(memory)), ..self }
+        Self { memory: Some(UserMemory(memory)), ..self }
     }
 
     /// Lets `hook` edit the context just before CREATE_RMP.

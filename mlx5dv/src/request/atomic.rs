@@ -3,14 +3,16 @@
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{AtomicSegment, MaskedAtomic32Segment, masked_atomic_opmod};
 
+use super::operation::Effect;
+use super::target::Target;
 use super::writer::{Segments, Writer};
-use super::{AtomicReply, Operation, Request};
+use super::{AtomicReply, CompletionKind, Operation, Request};
 use crate::memory::Remote;
 
 /// An atomic operation on a `T`.
 #[derive(Clone, Copy, Debug)]
 pub struct Atomic<T> {
-    target: Remote,
+    target: Target,
     /// What is stored or added.
     operand: T,
     /// What is compared, or the field boundaries of a masked fetch-add.
@@ -83,27 +85,36 @@ impl<T: AtomicOperand> Segments for Atomic<T> {
 
     #[inline(always)]
     fn write(&self, writer: &mut Writer) {
-        writer.put(self.target.segment());
+        writer.put(self.target.place.segment());
         T::write(self, writer);
     }
 }
 
-impl<T: AtomicOperand> Operation for Atomic<T> {
+impl<T: AtomicOperand> Operation for Atomic<T> {}
+
+impl<T: AtomicOperand> Effect for Atomic<T> {
+    const KIND: CompletionKind = CompletionKind::Atomic;
+    const FILLS_DATA: bool = true;
     const ATOMIC_BYTES: u8 = size_of::<T>() as u8;
+
+    #[inline(always)]
+    fn remote_len(&self) -> u64 {
+        self.target.len
+    }
 }
 
 impl<D: AtomicReply> Request<Atomic<u64>, D> {
     /// Stores `new` at `target` if it holds `expected`. The old value goes to `reply`.
     #[inline(always)]
     pub fn compare_swap(reply: D, target: impl Into<Remote>, expected: u64, new: u64) -> Self {
-        let op = Atomic { target: target.into(), operand: new, compare: expected, masks: None };
+        let op = Atomic { target: Target::new(target), operand: new, compare: expected, masks: None };
         Self::atomic(WqeOpcode::ATOMIC_CS, 0, op, reply)
     }
 
     /// Adds `addend` to `target`, wrapping. The old value goes to `reply`.
     #[inline(always)]
     pub fn fetch_add(reply: D, target: impl Into<Remote>, addend: u64) -> Self {
-        let op = Atomic { target: target.into(), operand: addend, compare: 0, masks: None };
+        let op = Atomic { target: Target::new(target), operand: addend, compare: 0, masks: None };
         Self::atomic(WqeOpcode::ATOMIC_FA, 0, op, reply)
     }
 }
@@ -121,7 +132,7 @@ impl<T: AtomicOperand, D: AtomicReply> Request<Atomic<T>, D> {
         new: Masked<T>,
     ) -> Self {
         let masks = Some((new.mask, expected.mask));
-        let op = Atomic { target: target.into(), operand: new.value, compare: expected.value, masks };
+        let op = Atomic { target: Target::new(target), operand: new.value, compare: expected.value, masks };
         Self::atomic(WqeOpcode::ATOMIC_MASKED_CS, masked_atomic_opmod(size_of::<T>()), op, reply)
     }
 
@@ -131,7 +142,7 @@ impl<T: AtomicOperand, D: AtomicReply> Request<Atomic<T>, D> {
     /// The adapter must [offer](crate::Device::atomics) masked atomics of this size.
     #[inline(always)]
     pub fn masked_fetch_add(reply: D, target: impl Into<Remote>, addend: T, boundaries: T) -> Self {
-        let op = Atomic { target: target.into(), operand: addend, compare: boundaries, masks: None };
+        let op = Atomic { target: Target::new(target), operand: addend, compare: boundaries, masks: None };
         Self::atomic(WqeOpcode::ATOMIC_MASKED_FA, masked_atomic_opmod(size_of::<T>()), op, reply)
     }
 

@@ -12,22 +12,39 @@ use crate::memory::Sge;
 /// |---|---|---|
 /// | `()` | none | all |
 /// | [`Inline`] | copied into the WQE | all |
-/// | [`Buffer`](crate::Buffer), `[Buffer; N]`, `Vec<Buffer>` | moved in, and returned by the completion | safe |
-/// | [`Sge`], `&[Sge]` | any registered memory | raw |
+/// | [`Buffer`](crate::Buffer), `[Buffer; N]`, `Vec<Buffer>`, [`DeviceBuffer`](crate::DeviceBuffer) | moved in, and returned by the completion | safe |
+/// | [`RegionRange`](crate::RegionRange), and an array, `Vec` or slice of them | bytes of a region, which stays registered meanwhile | safe |
+/// | [`Gather`](crate::Gather) | any mix of those, which the completion returns | safe |
+/// | [`Sge`], `&[Sge]` | any registered memory | raw, and [`post_sges`](crate::QueuePair::post_sges) |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the data of a request",
     note = "bytes are copied by `Inline(bytes)`, or into a `Buffer` by `Pool::take_copy`; a `Buffer` is moved in"
 )]
-pub trait Payload: Segments {}
+pub trait Payload: Data {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Data: Segments {
+    /// The bytes that it carries.
+    fn byte_len(&self) -> usize;
+}
 
 /// Memory that a READ can fill: any [`Payload`] but `()` and [`Inline`].
 pub trait Destination: Payload {}
 
 /// One piece of memory, whose first bytes take the value that an atomic operation returns.
-pub trait AtomicReply: Destination {
+pub trait AtomicReply: Destination + Reply {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Reply {
     /// Makes it as long as the value, which is 8 bytes at most.
-    #[doc(hidden)]
     fn for_reply(self, len: u8) -> Self;
+}
+
+impl Data for () {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        0
+    }
 }
 
 impl Payload for () {}
@@ -49,10 +66,19 @@ impl Segments for Sge {
     }
 }
 
+impl Data for Sge {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.len()
+    }
+}
+
 impl Payload for Sge {}
 impl Destination for Sge {}
 
-impl AtomicReply for Sge {
+impl AtomicReply for Sge {}
+
+impl Reply for Sge {
     #[inline(always)]
     fn for_reply(self, len: u8) -> Self {
         Self::of(self.address(), len.into(), self.key())
@@ -70,6 +96,13 @@ impl Segments for &[Sge] {
         for sge in self.iter().filter(|sge| !sge.is_empty()) {
             writer.put(sge.segment());
         }
+    }
+}
+
+impl Data for &[Sge] {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.iter().map(Sge::len).sum()
     }
 }
 
@@ -93,6 +126,13 @@ impl Segments for Inline<'_> {
             // The ring has refused anything longer than a WQE, so the length fits.
             writer.put_after(InlineHeader::new(self.0.len() as u16).as_bytes(), self.0);
         }
+    }
+}
+
+impl Data for Inline<'_> {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.0.len()
     }
 }
 

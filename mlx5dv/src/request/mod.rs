@@ -4,16 +4,23 @@ mod addressed;
 mod atomic;
 pub(crate) mod frame;
 mod local;
+mod operation;
 mod owned;
+mod receive;
+mod target;
 pub(crate) mod writer;
 
 pub use addressed::Carries;
 pub use atomic::{AtomicOperand, Masked};
 pub use local::{AtomicReply, Destination, Inline, Payload};
+pub use operation::{CompletionKind, Operation};
 pub use owned::OwnedPayload;
+pub(crate) use owned::Unowned;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
 use prm_layouts::wqe::{AddressVector, AtomicSegment, ControlOptions, ControlSegment, RemoteSegment, UNIT};
+pub use receive::ReceiveBuffer;
+use target::Target;
 use writer::{Segments, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -27,7 +34,7 @@ pub(crate) const ATOMIC_UNITS: usize = size_of::<AtomicSegment>() / UNIT;
 
 /// The kinds of [`Request`]. They keep a modifier off an operation that cannot take it.
 pub mod op {
-    use crate::memory::Remote;
+    use super::target::Target;
 
     /// A SEND.
     #[derive(Clone, Copy, Debug)]
@@ -36,11 +43,11 @@ pub mod op {
 
     /// An RDMA WRITE.
     #[derive(Clone, Copy, Debug)]
-    pub struct Write(pub(super) Remote);
+    pub struct Write(pub(super) Target);
 
     /// An RDMA READ.
     #[derive(Clone, Copy, Debug)]
-    pub struct Read(pub(super) Remote);
+    pub struct Read(pub(super) Target);
 
     pub use super::atomic::Atomic;
     pub use super::frame::Frame;
@@ -55,18 +62,6 @@ pub mod op {
     #[non_exhaustive]
     pub struct Custom;
 }
-
-/// An operation whose effect on memory the library knows, so that a safe queue can take it.
-pub trait Operation: Segments {
-    /// The size of the value that an atomic operation returns; 0 for any other.
-    #[doc(hidden)]
-    const ATOMIC_BYTES: u8 = 0;
-}
-
-impl Operation for op::Send {}
-impl Operation for op::Write {}
-impl Operation for op::Read {}
-impl Operation for op::Nop {}
 
 /// One entry for a send queue: an operation `Op`, its local data `D`, and on some transports an address `A`.
 ///
@@ -122,10 +117,11 @@ impl<D, A> Request<op::Send, D, A> {
 }
 
 impl<D: Payload> Request<op::Write, D> {
-    /// Writes `data` to the peer's memory.
+    /// Writes `data` to the peer's memory. If `to` is a [`RemoteRegion`](crate::RemoteRegion), a safe queue refuses
+    /// more than fits it; likewise for a READ and an atomic.
     #[inline(always)]
     pub fn write(data: D, to: impl Into<Remote>) -> Self {
-        Self::of(WqeOpcode::RDMA_WRITE, op::Write(to.into()), data)
+        Self::of(WqeOpcode::RDMA_WRITE, op::Write(Target::new(to)), data)
     }
 }
 
@@ -144,7 +140,7 @@ impl<D: Destination> Request<op::Read, D> {
     /// It can be scattered over 30 entries on RC, and 27 on DC.
     #[inline(always)]
     pub fn read(into: D, from: impl Into<Remote>) -> Self {
-        Self::of(WqeOpcode::RDMA_READ, op::Read(from.into()), into)
+        Self::of(WqeOpcode::RDMA_READ, op::Read(Target::new(from)), into)
     }
 }
 
@@ -221,6 +217,12 @@ impl<Op, D, A> Request<Op, D, A> {
         Request { opcode, opmod, options, tag, address: (), op, data }
     }
 
+    #[inline(always)]
+    pub(crate) fn map_data<E>(self, map: impl FnOnce(D) -> E) -> Request<Op, E, A> {
+        let Self { opcode, opmod, options, tag, address, op, data } = self;
+        Request { opcode, opmod, options, tag, address, op, data: map(data) }
+    }
+
     /// Takes back the local data, as after a refusal.
     pub fn into_data(self) -> D {
         self.data
@@ -279,7 +281,7 @@ macro_rules! with_remote_segment {
 
             #[inline(always)]
             fn write(&self, writer: &mut Writer) {
-                writer.put(self.0.segment());
+                writer.put(self.0.place.segment());
             }
         }
     )*};

@@ -1,113 +1,232 @@
-//! Local data that owns its memory.
+//! Local data that keeps its memory alive, so that a safe queue can take it.
 
+use prm_layouts::wqe::DataSegment;
+
+use super::local::{Data, Reply};
 use super::writer::{Segments, Writer};
 use super::{AtomicReply, Destination, Inline, Payload};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Part, RegionRange, Sge};
 
-/// Data that a safe queue can take, because it owns all the memory that it names: `()`, [`Inline`], a [`Buffer`],
-/// or an array or `Vec` of them.
+/// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
+/// [`Sge`].
 #[diagnostic::on_unimplemented(
     message = "a safe queue cannot post `{Self}`",
-    note = "it takes a `Buffer` from a `Pool`, an array or `Vec` of them, `Inline` bytes or `()`",
-    note = "an `Sge` does not own its memory, so it is for the raw rings"
+    note = "it takes buffers from a `Pool`, ranges of a `Region`, lists of either, `Inline` bytes or `()`",
+    note = "an `Sge` does not own its memory, so it is for `post_sges` and the raw rings"
 )]
-pub trait OwnedPayload: Payload {
-    /// The bytes that it carries.
-    #[doc(hidden)]
-    fn byte_len(&self) -> usize;
+pub trait OwnedPayload: Payload + Owned {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Owned: Sized {
+    /// Whether the adapter may write to all of it.
+    #[inline(always)]
+    fn is_writable(&self) -> bool {
+        true
+    }
 
     /// What must be kept until the request is complete.
-    #[doc(hidden)]
     #[inline(always)]
-    fn into_buffer(self) -> Option<Buffer>
-    where
-        Self: Sized,
-    {
-        None
+    fn hold(self) -> Held {
+        Held::NOTHING
     }
 }
 
-impl OwnedPayload for () {
-    #[inline(always)]
-    fn byte_len(&self) -> usize {
-        0
-    }
+impl Owned for () {}
+impl OwnedPayload for () {}
+impl Owned for Inline<'_> {}
+impl OwnedPayload for Inline<'_> {}
+
+/// The data segments of local memory, from which all else about a payload follows. Only this crate can name the trait.
+pub trait Entries: Owned {
+    fn entries(&self) -> impl ExactSizeIterator<Item = DataSegment>;
 }
 
-impl OwnedPayload for Inline<'_> {
-    #[inline(always)]
-    fn byte_len(&self) -> usize {
-        self.0.len()
-    }
-}
-
-impl Segments for Buffer {
+impl<E: Entries> Segments for E {
     #[inline(always)]
     fn max_units(&self) -> usize {
-        1
+        self.entries().len()
     }
 
     #[inline(always)]
     fn write(&self, writer: &mut Writer) {
-        writer.put_if(!self.is_empty(), self.used_segment());
+        // An empty entry is left out, as a count of 0 means 2 GiB. A lone one can be left out with no branch.
+        if self.max_units() == 1 {
+            self.entries().for_each(|entry| writer.put_if(entry.byte_count() != 0, entry));
+        } else {
+            self.entries().filter(|entry| entry.byte_count() != 0).for_each(|entry| writer.put(entry));
+        }
     }
 }
 
-impl Payload for Buffer {}
-impl Destination for Buffer {}
-
-impl AtomicReply for Buffer {
-    #[inline(always)]
-    fn for_reply(mut self, len: u8) -> Self {
-        self.set_window(0, len.into());
-        self
-    }
-}
-
-impl OwnedPayload for Buffer {
+impl<E: Entries> Data for E {
     #[inline(always)]
     fn byte_len(&self) -> usize {
-        self.len()
-    }
-
-    #[inline(always)]
-    fn into_buffer(self) -> Option<Buffer> {
-        Some(self)
+        self.entries().map(|entry| entry.byte_count() as usize).sum()
     }
 }
 
-macro_rules! buffer_lists {
-    ($(<$(const $N:ident)?> $List:ty),*) => {$(
-        impl<$(const $N: usize)?> Segments for $List {
+/// Implements the public traits one by one, so that the reference lists each type.
+macro_rules! payloads {
+    ($([$($generics:tt)*] $Type:ty: |$it:ident| $entries:expr;)*) => {$(
+        impl<$($generics)*> Entries for $Type {
             #[inline(always)]
-            fn max_units(&self) -> usize {
-                self.len()
-            }
-
-            #[inline(always)]
-            fn write(&self, writer: &mut Writer) {
-                self.iter().filter(|buffer| !buffer.is_empty()).for_each(|buffer| writer.put(buffer.used_segment()));
+            fn entries(&self) -> impl ExactSizeIterator<Item = DataSegment> {
+                let $it = self;
+                $entries
             }
         }
 
-        impl<$(const $N: usize)?> Payload for $List {}
-        impl<$(const $N: usize)?> Destination for $List {}
+        impl<$($generics)*> Payload for $Type {}
+        impl<$($generics)*> Destination for $Type {}
+        impl<$($generics)*> OwnedPayload for $Type {}
+    )*};
+}
 
-        impl<$(const $N: usize)?> OwnedPayload for $List {
+payloads! {
+    [] Buffer: |buffer| std::iter::once(buffer.pooled().used_segment());
+    [] DeviceBuffer: |buffer| std::iter::once(buffer.pooled().used_segment());
+    [] RegionRange: |range| std::iter::once(range.sge.segment());
+    [const N: usize] [Buffer; N]: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
+    [] Vec<Buffer>: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
+    [const N: usize] [RegionRange; N]: |list| list.iter().map(|range| range.sge.segment());
+    [] Vec<RegionRange>: |list| list.iter().map(|range| range.sge.segment());
+    [] &[RegionRange]: |list| list.iter().map(|range| range.sge.segment());
+    [] Gather: |list| list.iter().map(Part::segment);
+}
+
+impl Owned for Buffer {
+    #[inline(always)]
+    fn hold(self) -> Held {
+        self.into()
+    }
+}
+
+impl Owned for DeviceBuffer {
+    #[inline(always)]
+    fn hold(self) -> Held {
+        self.into()
+    }
+}
+
+impl Owned for RegionRange {
+    #[inline(always)]
+    fn is_writable(&self) -> bool {
+        Self::is_writable(self)
+    }
+
+    #[inline(always)]
+    fn hold(self) -> Held {
+        self.mr.into()
+    }
+}
+
+impl<const N: usize> Owned for [Buffer; N] {
+    #[inline(always)]
+    fn hold(self) -> Held {
+        Buffer::chain(self.into_iter()).map_or(Held::NOTHING, Held::from)
+    }
+}
+
+impl Owned for Vec<Buffer> {
+    #[inline(always)]
+    fn hold(self) -> Held {
+        Buffer::chain(self.into_iter()).map_or(Held::NOTHING, Held::from)
+    }
+}
+
+macro_rules! range_lists {
+    ($([$($generics:tt)*] $List:ty),*) => {$(
+        impl<$($generics)*> Owned for $List {
             #[inline(always)]
-            fn byte_len(&self) -> usize {
-                self.iter().map(|buffer| buffer.len()).sum()
+            fn is_writable(&self) -> bool {
+                self.iter().all(RegionRange::is_writable)
             }
 
             #[inline(always)]
-            fn into_buffer(self) -> Option<Buffer> {
-                self.into_iter().rev().fold(None, |rest, mut buffer| {
-                    buffer.set_next(rest);
-                    Some(buffer)
-                })
+            fn hold(self) -> Held {
+                hold_ranges(&self)
             }
         }
     )*};
 }
 
-buffer_lists!(<const N> [Buffer; N], <> Vec<Buffer>);
+range_lists!([const N: usize] [RegionRange; N], [] Vec<RegionRange>, [] &[RegionRange]);
+
+/// Ranges of one region, which is the usual case, are held with no allocation.
+#[inline]
+fn hold_ranges(ranges: &[RegionRange]) -> Held {
+    match ranges {
+        [] => Held::NOTHING,
+        [first, rest @ ..] if rest.iter().all(|range| range.mr.is_same(&first.mr)) => first.mr.clone().into(),
+        _ => ranges.iter().cloned().collect::<Gather>().into(),
+    }
+}
+
+impl Owned for Gather {
+    #[inline(always)]
+    fn is_writable(&self) -> bool {
+        self.iter().all(|part| if let Part::Range(range) = part { range.is_writable() } else { true })
+    }
+
+    #[inline(always)]
+    fn hold(self) -> Held {
+        self.into()
+    }
+}
+
+impl AtomicReply for Buffer {}
+impl AtomicReply for DeviceBuffer {}
+impl AtomicReply for RegionRange {}
+
+impl Reply for Buffer {
+    #[inline(always)]
+    fn for_reply(mut self, len: u8) -> Self {
+        self.clear_to(len.into());
+        self
+    }
+}
+
+impl Reply for DeviceBuffer {
+    #[inline(always)]
+    fn for_reply(mut self, len: u8) -> Self {
+        self.clear_to(len.into());
+        self
+    }
+}
+
+impl Reply for RegionRange {
+    /// One that is too short stays so, and the queue refuses it.
+    #[inline(always)]
+    fn for_reply(self, len: u8) -> Self {
+        Self {
+            sge: Sge::of(self.sge.address(), u32::from(len).min(self.len() as u32), self.sge.key()),
+            ..self
+        }
+    }
+}
+
+/// Data whose memory the caller has promised to keep, so that a queue need hold nothing.
+pub(crate) struct Unowned<D>(pub(crate) D);
+
+impl<D: Payload> Segments for Unowned<D> {
+    #[inline(always)]
+    fn max_units(&self) -> usize {
+        self.0.max_units()
+    }
+
+    #[inline(always)]
+    fn write(&self, writer: &mut Writer) {
+        self.0.write(writer);
+    }
+}
+
+impl<D: Payload> Data for Unowned<D> {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        self.0.byte_len()
+    }
+}
+
+impl<D: Payload> Payload for Unowned<D> {}
+impl<D> Owned for Unowned<D> {}
+impl<D: Payload> OwnedPayload for Unowned<D> {}

@@ -152,7 +152,7 @@ impl<T: Receiving> QueueBuilder<'_, T> {
     /// Takes receives from `queue`, an SRQ, and has none of its own.
     #[doc(alias = "srq")]
     pub fn shared_receives(mut self, queue: &SharedQueue) -> Self {
-        self.options.shared = Some(queue.share().clone());
+        self.options.shared = Some(queue.handle().clone());
         self
     }
 

@@ -1,6 +1,6 @@
 //! The initiator of dynamic connections, which are reliable with no queue pair for each peer.
 
-use super::queue_pair::{Transport, sealed};
+use super::queue_pair::{Posts, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
 use crate::address::{ConnectOptions, DcKey, Endpoint, Peer};
 use crate::error::{Error, Result};
@@ -45,6 +45,7 @@ pub type DcInitiatorBuilder<'a> = QueueBuilder<'a, Dc>;
 pub struct Dc(ConnectOptions);
 
 impl Transport for Dc {}
+impl<Op> Posts<Op, &Peer<DcKey>> for Dc {}
 
 impl sealed::Transport for Dc {
     const HEADER_UNITS: usize = Self::INLINE_HEADER_UNITS + ATOMIC_UNITS;
@@ -84,7 +85,7 @@ impl DcInitiator {
         peer: &Peer<DcKey>,
         request: Request<Op, D>,
     ) -> Result<(), Refused<Request<Op, D>>> {
-        self.pair.send.post(request, peer)
+        self.post_to(request, peer)
     }
 
     /// Posts all that `fill` pushes under one doorbell, even if it returns an error or panics. This is the

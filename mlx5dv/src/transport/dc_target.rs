@@ -8,7 +8,7 @@ use crate::address::{ConnectOptions, DcKey, Endpoint};
 use crate::device::LocalAddress;
 use crate::error::Result;
 use crate::memory::Pd;
-use crate::queue::{CompletionQueue, Receiver, Share, SharedQueue};
+use crate::queue::{CompletionQueue, SharedQueue, SrqHandle, SrqUser};
 use crate::raw;
 
 /// Serves every [initiator](super::DcInitiator) that knows its key. Messages take their receives from a shared queue.
@@ -17,7 +17,7 @@ use crate::raw;
 /// aborted. Keep the target's completion queue: [dropping that](CompletionQueue#dropping) stops it.
 #[derive(Debug)]
 pub struct DcTarget {
-    pub(crate) dct: Receiver<raw::Dct>,
+    pub(crate) dct: SrqUser<raw::Dct>,
     endpoint: Endpoint,
     local: LocalAddress,
 }
@@ -32,7 +32,7 @@ impl DcTarget {
     pub fn builder<'a>(pd: &'a Pd, receives: &SharedQueue, key: DcKey) -> DcTargetBuilder<'a> {
         QueueBuilder::new(
             pd,
-            Dct { receives: receives.share().clone(), key, options: ConnectOptions::default() },
+            Dct { receives: receives.handle().clone(), key, options: ConnectOptions::default() },
         )
     }
 
@@ -69,7 +69,7 @@ pub type DcTargetBuilder<'a> = QueueBuilder<'a, Dct>;
 #[doc(alias = "MLX5DV_DCTYPE_DCT")]
 #[derive(Clone, Debug)]
 pub struct Dct {
-    receives: Share,
+    receives: SrqHandle,
     key: DcKey,
     options: ConnectOptions,
 }

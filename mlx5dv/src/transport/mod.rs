@@ -19,7 +19,7 @@ pub use ud::{UdBatch, UdBuilder, UdQp};
 pub mod qp_type {
     pub use super::dc::Dc;
     pub use super::dc_target::Dct;
-    pub use super::queue_pair::{Receiving, Transport};
+    pub use super::queue_pair::{Posts, Receiving, Transport};
     pub use super::rc::Rc;
     pub use super::ud::Ud;
 }

@@ -10,9 +10,11 @@ use super::QueueBuilder;
 use crate::address::Endpoint;
 use crate::device::LocalAddress;
 use crate::error::Result;
-use crate::memory::{Buffer, Pd};
+use crate::memory::Pd;
 use crate::queue::{Completion, CompletionQueue, CqError, Pair, ReceiveBatch, ReceiveQueue, Refused};
 use crate::raw::qp::QpAttributes;
+use crate::request::writer::Segments;
+use crate::request::{Operation, OwnedPayload, Payload, ReceiveBuffer, Request, Unowned};
 use crate::values::UarKind;
 
 /// The transport of a [`QueuePair`]: [`Rc`](super::qp_type::Rc), [`Ud`](super::qp_type::Ud) or
@@ -22,9 +24,15 @@ pub trait Transport: sealed::Transport {}
 /// A transport whose queue pairs have an endpoint, and take receives: RC and UD.
 pub trait Receiving: Transport {}
 
+/// The operations that a transport takes, and the address `A` that each needs: none on RC, and on UD and DC the
+/// [`Peer`](crate::Peer) that [`Request::to`] adds.
+pub trait Posts<Op, A>: Transport {}
+
 pub(super) mod sealed {
     use crate::device::LocalAddress;
+    use crate::raw::PostError;
     use crate::raw::qp::Service;
+    use crate::request::{Payload, Request};
 
     /// A value holds the choices that only this transport has.
     pub trait Transport: Clone + Default + std::fmt::Debug {
@@ -37,6 +45,12 @@ pub(super) mod sealed {
 
         /// Takes note of the address of a new queue pair.
         fn bind(&mut self, _local: &LocalAddress) {}
+
+        /// Refuses a request that this transport cannot carry.
+        #[inline(always)]
+        fn check<Op, D: Payload>(&self, _request: &Request<Op, D>) -> Result<(), PostError> {
+            Ok(())
+        }
     }
 }
 
@@ -65,6 +79,43 @@ impl<T: Transport> QueuePair<T> {
     /// Starts to describe a queue pair.
     pub fn builder(pd: &Pd) -> QueueBuilder<'_, T> {
         QueueBuilder::new(pd, T::default())
+    }
+
+    /// Posts one request whose data is plain [`Sge`](crate::Sge)s, for memory whose lifetime the caller manages, and
+    /// rings the doorbell. It completes like any other. On UD and DC, address it with [`Request::to`].
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`](crate::SendBatch::push).
+    ///
+    /// # Safety
+    /// The memory stays registered and allocated until the request has completed or failed, or the queue pair has been
+    /// dropped. Until then, nothing writes what it sends, and no reference exists to what it fills.
+    #[doc(alias("ibv_post_send", "ibv_wr_set_sge"))]
+    #[inline(always)]
+    pub unsafe fn post_sges<Op: Operation, D: Payload + Copy, A: Segments + Copy>(
+        &mut self,
+        request: Request<Op, D, A>,
+    ) -> Result<(), Refused<Request<Op, D, A>>>
+    where
+        T: Posts<Op, A>,
+    {
+        let address = request.address;
+        let posted = self.post_to(request.without_address().map_data(Unowned), address);
+        posted.map_err(|refused| {
+            refused.map(|request| request.map_data(|Unowned(data)| data).with_address(address))
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn post_to<Op: Operation, D: OwnedPayload>(
+        &mut self,
+        request: Request<Op, D>,
+        address: impl Segments,
+    ) -> Result<(), Refused<Request<Op, D>>> {
+        match self.transport.check(&request) {
+            Ok(()) => self.pair.send.post(request, address),
+            Err(error) => Err(Refused::new(error, request)),
+        }
     }
 
     /// The free 64-byte blocks of the send queue, which are not requests: most take one on RC, and two on UD and DC.
@@ -164,7 +215,7 @@ impl<T: Receiving> QueuePair<T> {
     /// As for [`ReceiveBatch::push`].
     #[doc(alias = "ibv_post_recv")]
     #[inline(always)]
-    pub fn post_receive(&mut self, tag: u64, buffer: Buffer) -> Result<(), Refused<Buffer>> {
+    pub fn post_receive<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
         self.receive_batch(|batch| batch.push(tag, buffer))
     }
 

@@ -1,6 +1,6 @@
 //! Reliable connections of the safe layer.
 
-use super::queue_pair::{Receiving, Transport, sealed};
+use super::queue_pair::{Posts, Receiving, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
 use crate::address::{ConnectOptions, Endpoint};
 use crate::error::Result;
@@ -22,6 +22,7 @@ pub struct Rc;
 
 impl Transport for Rc {}
 impl Receiving for Rc {}
+impl<Op> Posts<Op, ()> for Rc {}
 
 impl sealed::Transport for Rc {
     const HEADER_UNITS: usize = Self::INLINE_HEADER_UNITS + ATOMIC_UNITS;
@@ -61,7 +62,7 @@ impl RcQp {
         &mut self,
         request: Request<Op, D>,
     ) -> Result<(), Refused<Request<Op, D>>> {
-        self.pair.send.post(request, ())
+        self.post_to(request, ())
     }
 
     /// Posts all that `fill` pushes under one doorbell. This is the fastest way to post.

@@ -2,7 +2,7 @@
 
 use prm_layouts::values::WqeOpcode;
 
-use super::queue_pair::{Receiving, Transport, sealed};
+use super::queue_pair::{Posts, Receiving, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
 use crate::address::{Endpoint, GRH_BYTES, PathOptions, Peer, QKey, Sender};
 use crate::device::LocalAddress;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::queue::{Completion, Refused, SendBatch};
 use crate::raw::PostError;
 use crate::raw::qp::Service;
-use crate::request::{ADDRESS_UNITS, CONTROL_UNITS, Carries, Operation, OwnedPayload, Request};
+use crate::request::{ADDRESS_UNITS, CONTROL_UNITS, Carries, Operation, OwnedPayload, Payload, Request};
 
 /// A queue pair that sends datagrams of up to one MTU to any peer, and takes them from anyone who has its Q_Key.
 ///
@@ -51,6 +51,7 @@ pub struct Ud {
 
 impl Transport for Ud {}
 impl Receiving for Ud {}
+impl<Op> Posts<Op, &Peer<QKey>> for Ud where QKey: Carries<Op> {}
 
 impl sealed::Transport for Ud {
     const HEADER_UNITS: usize = CONTROL_UNITS + ADDRESS_UNITS;
@@ -62,6 +63,20 @@ impl sealed::Transport for Ud {
 
     fn bind(&mut self, local: &LocalAddress) {
         self.max_payload = local.port.active_mtu.bytes().unwrap_or(0);
+    }
+
+    /// Refuses what would stop the send queue, or vanish on the wire.
+    #[inline(always)]
+    fn check<Op, D: Payload>(&self, request: &Request<Op, D>) -> Result<(), PostError> {
+        let (bytes, limit) = (request.data.byte_len(), self.max_payload);
+        match request.opcode {
+            WqeOpcode::SEND_INVAL => Err(PostError::NotForDatagrams),
+            _ if bytes > limit => Err(PostError::DatagramTooLong {
+                bytes: bytes.try_into().unwrap_or(u32::MAX),
+                limit: limit as u32,
+            }),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -122,40 +137,23 @@ impl UdQp {
     where
         QKey: Carries<Op>,
     {
-        self.pair.send.post(checked(request, self.transport.max_payload)?, peer)
+        self.post_to(request, peer)
     }
 
     /// Posts all that `fill` pushes under one doorbell, even if it returns an error or panics. This is the
     /// fastest way to post.
     #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut UdBatch<'_, '_>) -> R) -> R {
-        let max_payload = self.transport.max_payload;
-        self.pair.send.batch(|batch| fill(&mut UdBatch { batch, max_payload }))
+        let transport = self.transport.clone();
+        self.pair.send.batch(|batch| fill(&mut UdBatch { batch, transport }))
     }
-}
-
-/// Refuses what would stop the send queue, or vanish on the wire.
-#[inline(always)]
-fn checked<Op, D: OwnedPayload>(
-    request: Request<Op, D>,
-    limit: usize,
-) -> Result<Request<Op, D>, Refused<Request<Op, D>>> {
-    let bytes = request.data.byte_len();
-    let error = match request.opcode {
-        WqeOpcode::SEND_INVAL => PostError::NotForDatagrams,
-        _ if bytes > limit => {
-            PostError::DatagramTooLong { bytes: bytes.try_into().unwrap_or(u32::MAX), limit: limit as u32 }
-        }
-        _ => return Ok(request),
-    };
-    Err(Refused::new(error, request))
 }
 
 /// Datagrams that will share one doorbell. See [`UdQp::batch`].
 #[derive(Debug)]
 pub struct UdBatch<'batch, 'queue> {
     batch: &'batch mut SendBatch<'queue>,
-    max_payload: usize,
+    transport: Ud,
 }
 
 impl UdBatch<'_, '_> {
@@ -169,7 +167,10 @@ impl UdBatch<'_, '_> {
     where
         QKey: Carries<Op>,
     {
-        self.batch.push_to(checked(request, self.max_payload)?, peer).map(drop)
+        match sealed::Transport::check(&self.transport, &request) {
+            Ok(()) => self.batch.push_to(request, peer).map(drop),
+            Err(error) => Err(Refused::new(error, request)),
+        }
     }
 
     /// The free blocks. Most requests take two.

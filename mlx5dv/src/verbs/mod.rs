@@ -2,7 +2,7 @@
 //!
 //! | Direction | Functions |
 //! |---|---|
-//! | from verbs | [`adopt_context`], [`adopt_pd`], [`adopt_mr`], [`adopt_qp`], [`adopt_cq`] |
+//! | from verbs | [`adopt_context`], [`adopt_pd`], [`adopt_mr`], [`adopt_memory`], [`adopt_qp`], [`adopt_cq`] |
 //! | to verbs | [`context_of`], [`pd_of`], [`mr_of`] |
 //!
 //! An object stays its maker's to destroy. Objects are passed as [`Pointer`]s: `*mut c_void`, which suits any
@@ -27,10 +27,12 @@
 
 #[doc(hidden)]
 pub mod comparison;
+mod memory;
 mod objects;
 mod pointer;
 mod queues;
 
+pub use memory::{AdoptedMemory, adopt_memory};
 pub use objects::{adopt_context, adopt_mr, adopt_pd, context_of, mr_of, pd_of};
 pub use pointer::Pointer;
 pub use queues::{Doorbell, adopt_cq, adopt_qp};

@@ -1,5 +1,7 @@
 //! Contexts, protection domains and memory regions, in both directions.
 
+use std::ptr::NonNull;
+
 use devx_cmds::Errno;
 use prm_layouts::ifc::NopIn;
 
@@ -9,7 +11,7 @@ use crate::backend::libmlx5::{Libmlx5, keys_of, sys};
 use crate::backend::{Handle, Kind, Resource};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::memory::{Mr, Pd};
+use crate::memory::{Extent, Mr, Pd};
 use crate::values::Access;
 
 pub(super) fn libmlx5(device: &Device) -> Result<&Libmlx5> {
@@ -81,7 +83,11 @@ pub unsafe fn adopt_mr(pd: &Pd, mr: impl Pointer<Mr>) -> Result<Mr> {
             return Err(Error::invalid(format!("the ibv_mr is not of protection domain {}", pd.number())));
         }
         let resource = Resource::borrowed(pd.device().backend(), Kind::Mr, handle);
-        Ok(Mr::of(pd, resource, keys, Access::all(), fields.addr.expose_provenance() as u64, fields.length))
+        let extent = match NonNull::new(fields.addr.cast()) {
+            Some(first) => Extent::host(NonNull::slice_from_raw_parts(first, fields.length)),
+            None => Extent::zero_based(fields.length),
+        };
+        Ok(Mr::of(pd, resource, keys, Access::all(), extent))
     }
 }
 
@@ -97,5 +103,9 @@ pub fn pd_of<P: Pointer<Pd>>(pd: &Pd) -> Result<P> {
 
 /// The registration's `ibv_mr`, which is valid for as long as the registration and must not be deregistered.
 pub fn mr_of<P: Pointer<Mr>>(mr: &Mr) -> Result<P> {
-    libmlx5(mr.pd().device()).map(|_| P::typed(mr.handle().pointer()))
+    libmlx5(mr.pd().device())?;
+    let handle = mr
+        .verbs_handle()
+        .ok_or_else(|| Error::unsupported("the key was made through DevX, and has no ibv_mr"))?;
+    Ok(P::typed(handle.pointer()))
 }

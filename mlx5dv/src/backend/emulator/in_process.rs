@@ -17,8 +17,8 @@ use prm_layouts::wqe::AddressVector;
 
 use crate::backend::op_window::Mapping;
 use crate::backend::{
-    Answer, Backend, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow, Opened, Refusal,
-    Route,
+    Answer, Backend, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow,
+    Opened, Refusal, Route,
 };
 use crate::error::completion::REASON_LOOKUP;
 use crate::error::{Error, ErrorKind, Result};
@@ -206,6 +206,17 @@ impl Backend for Emulated {
         Ok(with_keys(unsafe {
             self.0.reg_mr(theirs(pd), memory.cast(), memory.len(), access.verbs_flags())?
         }))
+    }
+
+    unsafe fn register_dma_buf(&self, _: Handle, _: DmaBufRange<'_>, _: Access) -> Answer<(Handle, Keys)> {
+        // The emulator has no on-demand paging.
+        Err(Errno::EOPNOTSUPP.into())
+    }
+
+    fn register_dma_buf_umem(&self, range: DmaBufRange<'_>, access: Access) -> Answer<(Handle, UmemId)> {
+        let (handle, id) =
+            self.0.umem_reg_dmabuf(range.file, range.offset, range.len, access.verbs_flags())?;
+        Ok((handle.into(), id))
     }
 
     unsafe fn resolve(&self, _pd: Handle, route: &Route) -> Answer<AddressVector> {

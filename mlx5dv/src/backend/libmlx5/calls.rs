@@ -1,6 +1,7 @@
 //! Each method of the back end, as calls of rdma-core.
 
 use std::ffi::{CStr, c_char};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::ptr::NonNull;
 
@@ -16,7 +17,7 @@ use super::event_channel::Channel;
 use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
 use crate::backend::op_window::Mapping;
 use crate::backend::{
-    Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Refusal, Route,
+    Answer, Backend, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Refusal, Route,
 };
 use crate::error::Result;
 use crate::values::{
@@ -284,6 +285,38 @@ impl Backend for Libmlx5 {
                 access.verbs_flags(),
             )?;
             Ok(keys_of(made(mr)?))
+        }
+    }
+
+    unsafe fn register_dma_buf(
+        &self,
+        pd: Handle,
+        range: DmaBufRange<'_>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        let (DmaBufRange { file, offset, len }, access) = (range, access.verbs_flags().cast_signed());
+        // SAFETY: the caller vouches for the PD, and a pointer that is not null is a live MR.
+        unsafe {
+            let mr =
+                self.symbols.ibv_reg_dmabuf_mr(pd.pointer(), offset, len, 0, file.as_raw_fd(), access)?;
+            Ok(keys_of(made(mr)?))
+        }
+    }
+
+    fn register_dma_buf_umem(&self, range: DmaBufRange<'_>, access: Access) -> Answer<(Handle, UmemId)> {
+        let mut input = sys::mlx5dv_devx_umem_in {
+            // With a dma-buf, this is an offset.
+            addr: std::ptr::without_provenance_mut(range.offset as usize),
+            size: range.len,
+            access: access.verbs_flags(),
+            pgsz_bitmap: rustix::param::page_size() as u64,
+            comp_mask: sys::MLX5DV_UMEM_MASK_DMABUF.into(),
+            dmabuf_fd: range.file.as_raw_fd(),
+        };
+        // SAFETY: the structure is the header's, and a pointer that is not null is a live UMEM.
+        unsafe {
+            let umem = made(self.symbols.mlx5dv_devx_umem_reg_ex(self.context, &raw mut input)?)?;
+            Ok((Handle::of_pointer(umem), UmemId::new(umem.as_ref().umem_id)))
         }
     }
 

@@ -125,6 +125,10 @@ symbols! {
     VERBS c"IBVERBS_1.10" 31 {
         fn ibv_import_device(descriptor: c_int) -> *mut ibv_context;
     }
+    VERBS c"IBVERBS_1.12" 34 {
+        fn ibv_reg_dmabuf_mr(pd: *mut ibv_pd, offset: u64, len: usize, iova: u64, file: c_int, access: c_int)
+            -> *mut ibv_mr;
+    }
     VERBS c"IBVERBS_1.13" 35 {
         fn ibv_import_dm(context: *mut ibv_context, handle: u32) -> *mut ibv_dm;
         fn ibv_unimport_dm(dm: *mut ibv_dm);
@@ -185,6 +189,7 @@ symbols! {
     }
     MLX5 c"MLX5_1.19" 35 {
         fn mlx5dv_dm_map_op_addr(dm: *mut ibv_dm, op: u8) -> *mut c_void;
+        fn mlx5dv_devx_umem_reg_ex(context: *mut ibv_context, input: *mut mlx5dv_devx_umem_in) -> *mut mlx5dv_devx_umem;
     }
 }
 

@@ -2176,6 +2176,16 @@ unsafe extern "C" {
     ) -> *mut ibv_mr;
 }
 unsafe extern "C" {
+    pub fn ibv_reg_dmabuf_mr(
+        pd: *mut ibv_pd,
+        offset: u64,
+        length: usize,
+        iova: u64,
+        fd: libc::c_int,
+        access: libc::c_int,
+    ) -> *mut ibv_mr;
+}
+unsafe extern "C" {
     pub fn ibv_dereg_mr(mr: *mut ibv_mr) -> libc::c_int;
 }
 unsafe extern "C" {
@@ -2782,6 +2792,33 @@ unsafe extern "C" {
         addr: *mut libc::c_void,
         size: usize,
         access: u32,
+    ) -> *mut mlx5dv_devx_umem;
+}
+pub const MLX5DV_UMEM_MASK_DMABUF: mlx5dv_devx_umem_in_mask = 1;
+pub type mlx5dv_devx_umem_in_mask = libc::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct mlx5dv_devx_umem_in {
+    pub addr: *mut libc::c_void,
+    pub size: usize,
+    pub access: u32,
+    pub pgsz_bitmap: u64,
+    pub comp_mask: u64,
+    pub dmabuf_fd: libc::c_int,
+}
+impl Default for mlx5dv_devx_umem_in {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_umem_reg_ex(
+        ctx: *mut ibv_context,
+        umem_in: *mut mlx5dv_devx_umem_in,
     ) -> *mut mlx5dv_devx_umem;
 }
 unsafe extern "C" {

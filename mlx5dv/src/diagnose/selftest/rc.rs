@@ -11,8 +11,8 @@ use crate::address::ConnectOptions;
 use crate::device::Uar;
 use crate::error::{Error, Result};
 use crate::memory::{IndirectKey, Remote};
-use crate::queue::{CompletionKind, CqError};
-use crate::request::{Inline, Masked, Request};
+use crate::queue::CqError;
+use crate::request::{CompletionKind, Inline, Masked, Request};
 use crate::transport::RcQp;
 use crate::values::{Access, UarKind};
 

@@ -4,38 +4,25 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use prm_layouts::cqe::Cqe;
 
 use crate::error::{Error, Result};
 use crate::ethernet::Details;
 use crate::ethernet::raw::{Arrival, FrameRing};
-use crate::memory::{Mr, Pd, Pool, Sge};
+use crate::memory::{Held, Mr, Pages, Pd, Pool, Sge};
 use crate::values::Access;
 
 /// Buffers start on cache lines of any host, so that end padding stays within them.
 const ALIGNMENT: usize = 128;
 
-/// One buffer. Its count of references tells whether packets still lie in it.
-#[derive(Debug)]
-#[repr(align(64))] // The counts of different buffers share no cache line.
-struct Chunk {
-    whole: Sge,
-    _mr: Mr,
-}
-
-#[inline(always)]
-fn is_free(chunk: &mut Arc<Chunk>) -> bool {
-    Arc::get_mut(chunk).is_some()
-}
-
+/// Each buffer is a part of one registration. Its count of references tells whether packets still lie in it.
 #[derive(Debug)]
 pub(super) struct Buffers {
     /// The buffer of each slot of the ring.
-    posted: Box<[Arc<Chunk>]>,
+    posted: Box<[Mr]>,
     /// The others, those that were put aside first at the front.
-    spare: VecDeque<Arc<Chunk>>,
+    spare: VecDeque<Mr>,
     mr: Mr,
 }
 
@@ -48,8 +35,8 @@ impl Buffers {
             )));
         }
         let stride = bytes.next_multiple_of(ALIGNMENT);
-        let (mr, _) = Mr::of_new_pages(pd, (slots + spares) * stride, Access::LOCAL_WRITE)?;
-        let chunk = |index| Ok(Arc::new(Chunk { whole: mr.sge(index * stride, bytes)?, _mr: mr.clone() }));
+        let mr = Mr::on(pd, Pages::new((slots + spares) * stride)?, Access::LOCAL_WRITE)?;
+        let chunk = |index| mr.part(index * stride, bytes, Access::LOCAL_WRITE);
         let posted = (0..slots).map(chunk).collect::<Result<_>>()?;
         let spare = (slots..slots + spares).map(chunk).collect::<Result<_>>()?;
         Ok(Self { posted, spare, mr })
@@ -67,12 +54,13 @@ impl Buffers {
         }
         while ring.room() > 0 {
             let slot = ring.next_slot();
-            if !is_free(&mut self.posted[slot]) && !self.replace(slot, ring.room()) {
+            if !self.posted[slot].is_unique() && !self.replace(slot, ring.room()) {
                 break;
             }
             let chunk = &self.posted[slot];
             // SAFETY: no packet lies in the buffer, and the queue keeps its memory. There is room.
-            let _ = unsafe { ring.push(chunk.whole.address(), &[chunk.whole]) };
+            let _ =
+                unsafe { ring.push(0, &[Sge::of(chunk.address(), chunk.len() as u32, chunk.local_key())]) };
         }
         ring.publish();
     }
@@ -80,7 +68,7 @@ impl Buffers {
     /// Exchanges the buffer of `slot` for one that holds no packet, if there is any. The adapter is done with
     /// `room` slots from there on.
     fn replace(&mut self, slot: usize, room: usize) -> bool {
-        if let Some(free) = self.spare.iter_mut().position(is_free) {
+        if let Some(free) = self.spare.iter_mut().position(Mr::is_unique) {
             self.spare.rotate_left(free);
             std::mem::swap(&mut self.posted[slot], &mut self.spare[0]);
             self.spare.rotate_left(1);
@@ -88,7 +76,7 @@ impl Buffers {
         }
         let slots = self.posted.len();
         let later =
-            (slot..slot + room).map(|later| later % slots).find(|&later| is_free(&mut self.posted[later]));
+            (slot..slot + room).map(|later| later % slots).find(|&later| self.posted[later].is_unique());
         later.inspect(|&later| self.posted.swap(slot, later)).is_some()
     }
 
@@ -97,17 +85,23 @@ impl Buffers {
     #[inline(always)]
     pub(super) unsafe fn lend<'a>(&'a self, arrival: Arrival<'a>) -> Frame<'a> {
         let chunk = &self.posted[arrival.slot];
-        let start = std::ptr::with_exposed_provenance_mut(arrival.tag() as usize + arrival.offset());
-        // SAFETY: the ring has checked that the bytes lie in the buffer, and the adapter is done with them until
-        // that is posted again.
-        Frame { bytes: unsafe { std::slice::from_raw_parts_mut(start, arrival.len()) }, chunk, arrival }
+        // SAFETY: the buffer is host memory. The ring has checked that the bytes lie in it, and the adapter is done
+        // with them until it is posted again.
+        let bytes = unsafe {
+            NonNull::slice_from_raw_parts(
+                chunk.host().unwrap_unchecked().add(arrival.offset()),
+                arrival.len(),
+            )
+            .as_mut()
+        };
+        Frame { bytes, chunk, arrival }
     }
 }
 
 /// A received frame, lent where the adapter put it. It dereferences to its bytes.
 pub struct Frame<'queue> {
     bytes: &'queue mut [u8],
-    chunk: &'queue Arc<Chunk>,
+    chunk: &'queue Mr,
     arrival: Arrival<'queue>,
 }
 
@@ -137,7 +131,7 @@ impl Frame<'_> {
 /// Its buffer cannot be posted again until it is dropped; with striding, that is the buffer of many frames.
 pub struct Packet {
     bytes: NonNull<[u8]>,
-    chunk: Arc<Chunk>,
+    chunk: Mr,
 }
 
 // SAFETY: a packet owns its bytes, as a `Box` does.
@@ -148,7 +142,12 @@ unsafe impl Sync for Packet {}
 impl Packet {
     #[inline(always)]
     pub(in crate::ethernet) fn sge(&self) -> Sge {
-        Sge::of(self.bytes.addr().get() as u64, self.bytes.len() as u32, self.chunk.whole.key())
+        Sge::of(self.bytes.addr().get() as u64, self.bytes.len() as u32, self.chunk.local_key())
+    }
+
+    #[inline(always)]
+    pub(in crate::ethernet) fn into_held(self) -> Held {
+        self.chunk.into()
     }
 }
 

@@ -6,7 +6,7 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
 use prm_layouts::values::CqeOpcode;
 
-use super::outgoing::Held;
+use crate::memory::Held;
 use crate::raw::{Entry, PollError, SendRing};
 use crate::request::writer::UNITS_PER_BLOCK;
 

@@ -1,15 +1,8 @@
 //! What a safe send queue takes as a frame.
 
 use crate::ethernet::Packet;
-use crate::memory::{Buffer, Sge};
+use crate::memory::{Buffer, Held, Sge};
 use crate::request::Inline;
-
-/// Memory that a queue keeps until the adapter has read it.
-#[derive(Debug)]
-pub enum Held {
-    Buffer(Buffer),
-    Packet(Packet),
-}
 
 /// Only this crate can name these traits, so only this crate implements them.
 pub trait Owned {
@@ -38,12 +31,13 @@ pub(super) const MAX_PIECES: usize = 16;
 impl Owned for Buffer {
     #[inline(always)]
     fn view(&self) -> (&[u8], Sge) {
-        (self, Sge::of(self.as_ptr().addr() as u64, self.len() as u32, self.whole_segment().lkey()))
+        let used = self.pooled().used_segment();
+        (self, Sge::of(used.addr(), used.byte_count(), used.lkey()))
     }
 
     #[inline(always)]
     fn hold(self) -> Held {
-        Held::Buffer(self)
+        self.into()
     }
 }
 
@@ -55,7 +49,7 @@ impl Owned for Packet {
 
     #[inline(always)]
     fn hold(self) -> Held {
-        Held::Packet(self)
+        self.into_held()
     }
 }
 

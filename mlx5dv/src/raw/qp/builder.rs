@@ -14,7 +14,7 @@ use crate::backend::Owner;
 use crate::device::{GidSelector, Object, Uar, timestamp_format};
 use crate::error::Result;
 use crate::memory::Pd;
-use crate::raw::ring_memory::{Lent, RingMemory};
+use crate::raw::ring_memory::{RingMemory, UserMemory};
 use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, dct, scatter};
 use crate::values::{Access, UarKind};
 
@@ -49,7 +49,7 @@ pub struct QpBuilder<'a> {
     partition: u16,
     user_index: u32,
     scatter_to_cqe: bool,
-    memory: Option<Lent>,
+    memory: Option<UserMemory>,
     hook: Option<Hook>,
     uses: Vec<Owner>,
 }
@@ -131,7 +131,7 @@ impl<'a> QpBuilder<'a> {
     /// # Safety
     /// The memory is writable, and nothing else uses or frees it while the queue pair lives.
     pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
-        Self { memory: Some(Lent(memory)), ..self }
+        Self { memory: Some(UserMemory(memory)), ..self }
     }
 
     /// Lets `hook` edit the context and the `opt_param_mask` just before CREATE_QP and before each transition

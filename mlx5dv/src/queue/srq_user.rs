@@ -29,7 +29,7 @@ impl Stop for Dct {
 
 /// The owner's handle. Dropping it stops the queue pair or target.
 #[derive(Debug)]
-pub(crate) struct Receiver<T: Stop> {
+pub(crate) struct SrqUser<T: Stop> {
     running: Arc<Running<T>>,
     number: Qpn,
 }
@@ -44,7 +44,7 @@ impl<T> Running<T> {
     }
 }
 
-/// The completion queue's handle on a [`Receiver`] of either kind.
+/// The completion queue's handle on a [`SrqUser`] of either kind.
 pub(super) trait StopHandle: std::fmt::Debug + Send + Sync {
     /// Returns once it has been stopped, by this call or another.
     fn stop(&self);
@@ -58,7 +58,7 @@ impl<T: Stop> StopHandle for Running<T> {
     }
 }
 
-impl<T: Stop> Receiver<T> {
+impl<T: Stop> SrqUser<T> {
     pub(super) fn new(running: T, number: Qpn) -> Self {
         Self { running: Arc::new(Running(Mutex::new(Some(running)))), number }
     }
@@ -78,7 +78,7 @@ impl<T: Stop> Receiver<T> {
     }
 }
 
-impl<T: Stop> Drop for Receiver<T> {
+impl<T: Stop> Drop for SrqUser<T> {
     fn drop(&mut self) {
         self.running.stop();
     }

@@ -1,0 +1,199 @@
+//! What a queue keeps while the adapter uses a request's memory. Every safe queue holds its memory in this form.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::mr::Registration;
+use super::pooled::{Descriptor, Pooled};
+use super::{Buffer, DeviceBuffer, Gather, Mr, Part};
+
+// What the pointer is of, in the low bits that alignment leaves free. A buffer has none set, so the common case
+// costs one test.
+const BUFFER: usize = 0;
+const DEVICE_BUFFER: usize = 1;
+const REGISTRATION: usize = 2;
+const GATHER: usize = 3;
+const KIND_BITS: usize = 3;
+
+const _: () = assert!(
+    align_of::<Descriptor>() > KIND_BITS
+        && align_of::<Registration>() > KIND_BITS
+        && align_of::<Vec<Part>>() > KIND_BITS
+);
+
+/// Nothing, a buffer, a registration or a gather list, in one word.
+pub struct Held(*mut ());
+
+// SAFETY: each thing that it can own is `Send` and `Sync`.
+unsafe impl Send for Held {}
+// SAFETY: as above.
+unsafe impl Sync for Held {}
+
+/// A [`Held`] as what it owns.
+#[derive(Debug)]
+pub(crate) enum Unpacked {
+    Buffer(Option<Buffer>),
+    DeviceBuffer(DeviceBuffer),
+    Registration(#[expect(dead_code, reason = "it is held for its drop")] Mr),
+    Gather(Gather),
+}
+
+impl Held {
+    pub(crate) const NOTHING: Self = Self(ptr::null_mut());
+
+    #[inline(always)]
+    fn of<T>(pointer: *const T, kind: usize) -> Self {
+        Self(pointer.cast::<()>().cast_mut().wrapping_byte_add(kind))
+    }
+
+    #[inline(always)]
+    fn kind(&self) -> usize {
+        self.0.addr() & KIND_BITS
+    }
+
+    #[inline(always)]
+    fn pointer<T>(&self) -> *mut T {
+        self.0.wrapping_byte_sub(self.kind()).cast()
+    }
+
+    pub(crate) fn unpack(self) -> Unpacked {
+        let held = ManuallyDrop::new(self);
+        // SAFETY: the kind says what the pointer was made from, and it is given up.
+        unsafe {
+            match held.kind() {
+                BUFFER => {
+                    Unpacked::Buffer(NonNull::new(held.pointer()).map(|it| Buffer(Pooled::from_raw(it))))
+                }
+                DEVICE_BUFFER => Unpacked::DeviceBuffer(DeviceBuffer(Pooled::from_raw(
+                    NonNull::new_unchecked(held.pointer()),
+                ))),
+                REGISTRATION => Unpacked::Registration(Mr(Arc::from_raw(held.pointer()))),
+                _ => Unpacked::Gather(Gather(Box::from_raw(held.pointer()))),
+            }
+        }
+    }
+
+    /// The buffer, if that is what it holds. Anything else is dropped.
+    #[inline(always)]
+    pub(crate) fn into_buffer(self) -> Option<Buffer> {
+        #[cold]
+        #[inline(never)]
+        fn discard(_: Held) {}
+
+        if self.kind() != BUFFER {
+            discard(self);
+            return None;
+        }
+        // SAFETY: a pointer of this kind is null or of a buffer, and it is given up.
+        NonNull::new(ManuallyDrop::new(self).0.cast())
+            .map(|descriptor| Buffer(unsafe { Pooled::from_raw(descriptor) }))
+    }
+
+    /// Its buffer, or else the parts that a user can want back.
+    pub(crate) fn into_returned(self) -> (Option<Buffer>, Vec<Part>) {
+        match self.unpack() {
+            Unpacked::Buffer(buffer) => (buffer, Vec::new()),
+            Unpacked::DeviceBuffer(buffer) => (None, vec![buffer.into()]),
+            Unpacked::Registration(_) => (None, Vec::new()),
+            Unpacked::Gather(gather) => (None, *gather.0),
+        }
+    }
+
+    #[inline(always)]
+    fn host_buffer(&self) -> Option<&Descriptor> {
+        // SAFETY: a pointer of this kind is null or of a buffer, which `self` owns.
+        if self.kind() == BUFFER { unsafe { self.0.cast::<Descriptor>().as_ref() } } else { None }
+    }
+
+    /// The bytes in use of its buffer; none if it holds anything else.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: a `Buffer` has a host pointer. A queue lends nothing while the adapter uses it.
+        self.host_buffer().map_or(&[], |buffer| unsafe { &*buffer.used_bytes() })
+    }
+
+    /// The bytes before those.
+    pub(crate) fn skipped_bytes(&self) -> &[u8] {
+        // SAFETY: as for `bytes`.
+        self.host_buffer().map_or(&[], |buffer| unsafe { &*buffer.skipped_bytes() })
+    }
+
+    /// Makes a receive's buffer show the message from `start` to `end`, and says whether it can hold that. A range
+    /// has `range_len` bytes.
+    ///
+    /// # Safety
+    /// It holds something.
+    #[inline(always)]
+    pub(crate) unsafe fn accept_message(&mut self, start: u32, end: u32, range_len: &u32) -> bool {
+        if self.kind() == BUFFER {
+            // SAFETY: the pointer is not null, so it is of a buffer, which `self` owns.
+            return unsafe { &mut *self.0.cast::<Descriptor>() }.try_use(start, end);
+        }
+        self.accept_without_host_buffer(start, end, *range_len)
+    }
+
+    #[cold]
+    fn accept_without_host_buffer(&mut self, start: u32, end: u32, range_len: u32) -> bool {
+        match self.kind() {
+            // SAFETY: the pointer is of a buffer, which `self` owns.
+            DEVICE_BUFFER => unsafe { &mut *self.pointer::<Descriptor>() }.try_use(start, end),
+            _ => start <= end && end <= range_len,
+        }
+    }
+}
+
+impl From<Buffer> for Held {
+    #[inline(always)]
+    fn from(buffer: Buffer) -> Self {
+        Self::of(buffer.0.into_raw().as_ptr(), BUFFER)
+    }
+}
+
+impl From<DeviceBuffer> for Held {
+    #[inline(always)]
+    fn from(buffer: DeviceBuffer) -> Self {
+        Self::of(buffer.0.into_raw().as_ptr(), DEVICE_BUFFER)
+    }
+}
+
+impl From<Mr> for Held {
+    #[inline(always)]
+    fn from(mr: Mr) -> Self {
+        Self::of(Arc::into_raw(mr.0), REGISTRATION)
+    }
+}
+
+impl From<Gather> for Held {
+    #[inline(always)]
+    fn from(gather: Gather) -> Self {
+        Self::of(Box::into_raw(gather.0), GATHER)
+    }
+}
+
+impl Drop for Held {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(word: *mut ()) {
+            drop(Held(word).unpack());
+        }
+
+        if !self.0.is_null() {
+            release(self.0);
+        }
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind() {
+            BUFFER if self.0.is_null() => f.write_str("nothing"),
+            BUFFER => write!(f, "a buffer of {} bytes", self.bytes().len()),
+            DEVICE_BUFFER => f.write_str("a device buffer"),
+            REGISTRATION => f.write_str("a range of a region"),
+            _ => f.write_str("a gather list"),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What all memory keys that are made through DevX have in common.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use devx_cmds::Request;
+use prm_layouts::ids::{MemoryKey, Qpn};
+use prm_layouts::ifc::CreateMkeyIn;
+
+use super::Pd;
+use crate::device::Object;
+use crate::error::Result;
+use crate::values::Access;
+
+/// Completes `command` with the domain, the rights and the length, and sends it with `list`. Addresses under the
+/// key count from 0.
+///
+/// # Safety
+/// The adapter may do what `access` allows with the memory that the command names, for as long as the result lives.
+pub(super) unsafe fn create(
+    pd: &Pd,
+    mut command: CreateMkeyIn,
+    list: &[u8],
+    len: usize,
+    access: Access,
+) -> Result<(Object, MemoryKey)> {
+    // Firmware reuses an index at once, so the variant is what makes an old key fail.
+    static VARIANT: AtomicU8 = AtomicU8::new(1);
+    let (variant, access) = (VARIANT.fetch_add(1, Ordering::Relaxed), access.completed());
+    let context = command.memory_key_mkey_entry_mut();
+    context.set_pd(pd.number()).set_qpn(Qpn::MAX).set_mkey_7_0(variant).set_len(len as u64);
+    context
+        .set_lr(true)
+        .set_lw(access.contains(Access::LOCAL_WRITE))
+        .set_a(access.contains(Access::REMOTE_ATOMIC));
+    context.set_rr(access.contains(Access::REMOTE_READ)).set_rw(access.contains(Access::REMOTE_WRITE));
+    // SAFETY: the caller vouches for the memory.
+    let (object, reply) = unsafe { Object::create(pd.device(), Request::new(command).with_bytes(list))? };
+    Ok((object, MemoryKey::from_parts(reply.mkey_index(), variant)?))
+}

@@ -1,0 +1,47 @@
+//! A range of a region, as the local data of a request.
+
+use std::fmt;
+
+use super::{Mr, Sge};
+use crate::values::Access;
+
+/// Bytes of a [`Region`](crate::Region), from [`range`](crate::Region::range), that a request sends or fills with no
+/// copy. It keeps the region registered, and so does a request with it, until its completion is dropped.
+///
+/// Ranges may overlap, and the region can still be written meanwhile. What is then sent is a mix of old and new bytes.
+#[doc(alias = "ibv_sge")]
+#[derive(Clone)]
+pub struct RegionRange {
+    pub(crate) sge: Sge,
+    pub(crate) mr: Mr,
+}
+
+impl RegionRange {
+    /// Where it starts in its region.
+    pub fn offset(&self) -> usize {
+        (self.sge.address() - self.mr.address()) as usize
+    }
+
+    /// Its length in bytes.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.sge.len()
+    }
+
+    /// Whether it has no bytes.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.sge.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.mr.access().contains(Access::LOCAL_WRITE)
+    }
+}
+
+impl fmt::Debug for RegionRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RegionRange({:?})", self.offset()..self.offset() + self.len())
+    }
+}

@@ -1,0 +1,76 @@
+//! What a safe queue knows about an operation.
+
+use super::op;
+use super::writer::Segments;
+
+/// What has completed.
+#[doc(alias = "ibv_wc_opcode")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CompletionKind {
+    /// A SEND of this end.
+    Send,
+    /// An RDMA WRITE of this end.
+    Write,
+    /// An RDMA READ of this end.
+    Read,
+    /// An atomic of this end.
+    Atomic,
+    /// A NOP.
+    Nop,
+    /// A receive, which holds the peer's message.
+    Receive,
+    /// A receive that the peer's WRITE with an immediate value has used up. Its buffer is empty.
+    PeerWrite,
+}
+
+/// An operation whose effect on memory the library knows, so that a safe queue can take it.
+pub trait Operation: Effect {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Effect: Segments {
+    /// The kind of its completion.
+    const KIND: CompletionKind;
+    /// Whether the adapter writes to its local data.
+    const FILLS_DATA: bool = false;
+    /// The size of the value that an atomic operation returns; 0 for any other.
+    const ATOMIC_BYTES: u8 = 0;
+
+    /// The most bytes that its target takes.
+    #[inline(always)]
+    fn remote_len(&self) -> u64 {
+        u64::MAX
+    }
+}
+
+impl Operation for op::Send {}
+impl Operation for op::Write {}
+impl Operation for op::Read {}
+impl Operation for op::Nop {}
+
+impl Effect for op::Send {
+    const KIND: CompletionKind = CompletionKind::Send;
+}
+
+impl Effect for op::Nop {
+    const KIND: CompletionKind = CompletionKind::Nop;
+}
+
+impl Effect for op::Write {
+    const KIND: CompletionKind = CompletionKind::Write;
+
+    #[inline(always)]
+    fn remote_len(&self) -> u64 {
+        self.0.len
+    }
+}
+
+impl Effect for op::Read {
+    const KIND: CompletionKind = CompletionKind::Read;
+    const FILLS_DATA: bool = true;
+
+    #[inline(always)]
+    fn remote_len(&self) -> u64 {
+        self.0.len
+    }
+}

@@ -1,0 +1,56 @@
+//! The memory of a receive.
+
+use prm_layouts::ids::MemoryKey;
+use prm_layouts::wqe::DataSegment;
+
+use super::owned::Owned;
+use crate::memory::{Buffer, DeviceBuffer, RegionRange, Sge};
+
+/// What a receive can land in: a [`Buffer`] or a [`DeviceBuffer`], all of which it may fill, or a [`RegionRange`].
+///
+/// A range has no bytes in use to adjust: [`received_len`](crate::Completion::received_len) tells how many came. On UD
+/// they start [`GRH_BYTES`](crate::GRH_BYTES) into it.
+pub trait ReceiveBuffer: Receive {}
+
+/// Only this crate can name the trait, so only this crate implements it.
+pub trait Receive: Owned {
+    /// All the bytes that a message may fill.
+    fn whole_segment(&self) -> DataSegment;
+
+    /// Their number, where what is held does not know it.
+    #[inline(always)]
+    fn range_len(&self) -> Option<u32> {
+        None
+    }
+}
+
+impl ReceiveBuffer for Buffer {}
+impl ReceiveBuffer for DeviceBuffer {}
+impl ReceiveBuffer for RegionRange {}
+
+impl Receive for Buffer {
+    #[inline(always)]
+    fn whole_segment(&self) -> DataSegment {
+        self.pooled().whole_segment()
+    }
+}
+
+impl Receive for DeviceBuffer {
+    #[inline(always)]
+    fn whole_segment(&self) -> DataSegment {
+        self.pooled().whole_segment()
+    }
+}
+
+impl Receive for RegionRange {
+    #[inline(always)]
+    fn whole_segment(&self) -> DataSegment {
+        // A count of 0 would mean 2 GiB.
+        if self.is_empty() { Sge::of(0, 0, MemoryKey::END_OF_LIST) } else { self.sge }.segment()
+    }
+
+    #[inline(always)]
+    fn range_len(&self) -> Option<u32> {
+        Some(self.len() as u32)
+    }
+}

@@ -50,6 +50,27 @@ refused! {
     a_region_lends_a_slice: E0608
         { dbg!(&region[..8]); }
         but { dbg!(region.to_vec(0, 8)?); }
+    memory_is_touched_while_it_is_registered: E0382
+        { let mut own = vec![0_u8; 8]; let lent = Region::from_memory(region.mr().pd(), own, Access::REMOTE)?; own[0] = 1; }
+        but { let mut own = vec![0_u8; 8]; own[0] = 1; let lent = Region::from_memory(region.mr().pd(), own, Access::REMOTE)?; }
+    borrowed_memory_is_registered: E0597
+        { let mut own = [0_u8; 8]; Region::from_memory(region.mr().pd(), &mut own[..], Access::REMOTE)?; }
+        but { let own = [0_u8; 8]; Region::from_memory(region.mr().pd(), Box::new(own), Access::REMOTE)?; }
+    a_peer_may_write_what_is_not_plain_data: E0277
+        { Region::from_memory(region.mr().pd(), vec![true], Access::REMOTE)?; }
+        but { Region::from_memory(region.mr().pd(), vec![1.0_f32], Access::REMOTE)?; }
+    a_dma_buf_is_copied_by_the_processor: E0599
+        { let _ = |gpu: &Region<DmaBuf>| gpu.to_vec(0, 8); }
+        but { let _ = |gpu: &Region<DmaBuf>| gpu.range(0..8); }
+    a_buffer_with_no_host_pointer_lends_a_slice: E0608
+        { let _ = |gpu: &Pool<DmaBuf>| gpu.take().map(|buffer| buffer[0]); }
+        but { let _ = |host: &Pool<Vec<u8>>| host.take().map(|buffer| buffer[0]); }
+    plain_entries_are_taken_for_safe: E0133
+        { qp.post_sges(Request::read(sge, to))?; }
+        but { unsafe { qp.post_sges(Request::read(sge, to))? }; }
+    a_datagram_has_no_address: E0277
+        { let _ = |ud: &mut UdQp| unsafe { ud.post_sges(Request::send(sge)) }.is_ok(); }
+        but { let _ = |ud: &mut UdQp, peer: &Peer<QKey>| unsafe { ud.post_sges(Request::send(sge).to(peer)) }.is_ok(); }
     a_raw_post_is_taken_for_safe: E0133
         { rings.send.post(Request::write(sge, to))?; }
         but { unsafe { rings.send.post(Request::write(sge, to))? }; }

@@ -14,12 +14,14 @@ mod departures;
 mod ethernet;
 mod events;
 mod memic;
+mod memory;
 mod queues;
 mod raw;
 mod rc;
 mod reuse;
 mod shared_memic;
 mod shared_queues;
+mod sizing;
 mod ud;
 mod unwinding;
 mod wraps;
@@ -33,10 +35,14 @@ fn main() -> std::process::ExitCode {
         ethernet::send::TESTS,
         ethernet::steering::TESTS,
         memic::TESTS,
+        memory::dma_buf::TESTS,
+        memory::host::TESTS,
+        memory::ranges::TESTS,
         queues::TESTS,
         raw::TESTS,
         rc::TESTS,
         reuse::TESTS,
+        sizing::TESTS,
         ud::TESTS,
         wraps::TESTS,
         dc::TESTS,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mlx5dv::raw::{CompletionRing, QpRings, RegisterKind};
 use mlx5dv::verbs::{self, Doorbell};
-use mlx5dv::{Access, CompletionQueue, Device, Inline, Pd, RcQp, Region, Request};
+use mlx5dv::{Access, CompletionQueue, Device, Inline, Pd, Pool, RcQp, Region, Request};
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::CqeFormat;
 use rdma_sys::*;
@@ -142,4 +142,35 @@ pub fn verbs_works_on_objects_of_ours(device: &Device) {
     assert_eq!(region.to_vec(8, 4).unwrap(), b"lent");
     // SAFETY: they are not used again.
     assert_eq!(unsafe { [ibv_destroy_qp(their_qp.qp), ibv_destroy_cq(their_cq)] }, [0, 0]);
+}
+
+pub fn a_region_and_a_pool_stand_on_a_verbs_region(_: &Device) {
+    let theirs = Verbs::open();
+    theirs.write(0, b"from verbs");
+    let mut their_mr = theirs.mr;
+    // SAFETY: the context goes last, and the test leaves the memory alone until it has that back.
+    let (pd, memory) = unsafe {
+        let pd = verbs::adopt_pd(&verbs::adopt_context(theirs.context).unwrap(), theirs.pd).unwrap();
+        let memory = verbs::adopt_memory(&pd, &raw mut their_mr).unwrap();
+        (pd, memory)
+    };
+    let mut cq = CompletionQueue::new(pd.device(), 512).unwrap();
+    let mut qp = RcQp::new(&pd, &mut cq).unwrap();
+    qp.connect(&qp.endpoint()).unwrap();
+
+    let foreign = Region::from_memory(&Pd::new(pd.device()).unwrap(), memory, Access::REMOTE).unwrap_err();
+    assert!(foreign.to_string().contains("not of protection domain"), "{foreign}");
+    let region = Region::from_memory(&pd, foreign.into_memory(), Access::REMOTE).unwrap();
+    assert_eq!((region.len(), region.remote().key.get()), (MEMORY, their_mr.rkey));
+    qp.post(Request::write(region.range(..10).unwrap(), region.remote().slice(100..).unwrap())).unwrap();
+    cq.wait(PATIENCE).unwrap();
+    assert_eq!(region.to_vec(100, 10).unwrap(), b"from verbs");
+
+    let pool = Pool::from_memory(&pd, region.into_memory().unwrap(), 200).unwrap();
+    let (source, sink) = (pool.take_len(4).unwrap(), pool.take().unwrap());
+    qp.post_receive(0, sink).unwrap();
+    qp.post(Request::send(source)).unwrap();
+    assert_eq!([(); 2].map(|()| cq.wait(PATIENCE).unwrap().data().to_vec()), [b"from"; 2]);
+    drop(pool.into_memory().unwrap());
+    assert_eq!((theirs.read(100, 10), theirs.read(200, 4)), (b"from verbs".into(), b"from".into()));
 }

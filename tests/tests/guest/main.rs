@@ -29,6 +29,7 @@ macro_rules! tests {
 fn main() {
     let tests = tests![
         adoption::adopted_queues_carry_data_on_both_doorbells,
+        adoption::a_region_and_a_pool_stand_on_a_verbs_region,
         adoption::what_cannot_be_adopted_is_named,
         adoption::verbs_works_on_objects_of_ours,
         ethernet::our_queues_receive_from_verbs,

@@ -1,0 +1,62 @@
+//! Loom's atomics, of which the ordering at one place in the source can be weakened.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::panic::Location;
+pub(crate) use std::sync::atomic::Ordering;
+
+/// A line of the source.
+pub(crate) type Line = u32;
+
+// Loom runs all threads of a model on the one that calls it.
+thread_local! {
+    /// The lines that have asked for more than `Relaxed`.
+    pub(crate) static ORDERED: RefCell<BTreeSet<Line>> = RefCell::default();
+    pub(crate) static WEAKENED: Cell<Option<Line>> = Cell::default();
+}
+
+#[track_caller]
+fn effective(wanted: Ordering) -> Ordering {
+    let line = Location::caller().line();
+    if wanted != Ordering::Relaxed {
+        ORDERED.with_borrow_mut(|lines| lines.insert(line));
+    }
+    if WEAKENED.get() == Some(line) { Ordering::Relaxed } else { wanted }
+}
+
+macro_rules! atomics {
+    ($($Atomic:ident: $T:ty),*) => {$(
+        #[derive(Debug, Default)]
+        pub(crate) struct $Atomic(loom::sync::atomic::$Atomic);
+
+        #[allow(dead_code)]
+        impl $Atomic {
+            #[track_caller]
+            pub(crate) fn load(&self, ordering: Ordering) -> $T {
+                self.0.load(effective(ordering))
+            }
+
+            #[track_caller]
+            pub(crate) fn store(&self, value: $T, ordering: Ordering) {
+                self.0.store(value, effective(ordering));
+            }
+
+            #[track_caller]
+            pub(crate) fn swap(&self, value: $T, ordering: Ordering) -> $T {
+                self.0.swap(value, effective(ordering))
+            }
+
+            #[track_caller]
+            pub(crate) fn fetch_update(
+                &self,
+                set: Ordering,
+                fetch: Ordering,
+                update: impl FnMut($T) -> Option<$T>,
+            ) -> Result<$T, $T> {
+                self.0.fetch_update(effective(set), effective(fetch), update)
+            }
+        }
+    )*};
+}
+
+atomics!(AtomicBool: bool, AtomicU16: u16, AtomicU32: u32);

@@ -1,0 +1,167 @@
+//! Model-checks the library's own source of the hand-over between posting and polling threads.
+//!
+//! The slots are Loom's cells, which report any two accesses that are not ordered. No model leans on a CQE to order
+//! anything, but for the reset.
+
+#![allow(clippy::unwrap_used)]
+
+mod atomic;
+#[path = "../../../mlx5dv/src/queue/handover.rs"]
+#[allow(dead_code)]
+mod handover;
+
+use std::sync::Arc;
+
+use loom::cell::Cell;
+use loom::sync::atomic::{AtomicBool, Ordering};
+use loom::thread;
+
+use self::atomic::{ORDERED, WEAKENED};
+use self::handover::{AnyOrder, InOrder};
+
+const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
+const MODELS: [fn(); 4] = [a_ring_wraps, a_ring_is_reset, two_pollers_free_slots, two_pollers_claim_one_slot];
+
+/// A ring of two slots, each of which holds a request's tag.
+#[derive(Default)]
+struct Ring {
+    counts: InOrder,
+    slots: [Cell<Option<u16>>; 2],
+}
+
+impl Ring {
+    fn slot(&self, count: u16) -> &Cell<Option<u16>> {
+        &self.slots[usize::from(count) % self.slots.len()]
+    }
+
+    /// Posts `tag` as request `head`, if there is room.
+    fn try_post(&self, head: u16, tag: u16) -> bool {
+        let has_room = usize::from(head - self.counts.tail()) < self.slots.len();
+        if has_room {
+            assert_eq!(self.slot(head).replace(Some(tag)), None, "a slot was overwritten");
+            self.counts.publish(head + 1);
+        }
+        has_room
+    }
+
+    fn try_poll(&self) -> Option<u16> {
+        let (tail, head) = self.counts.outstanding();
+        (tail != head).then(|| {
+            let tag = self.slot(tail).take().expect("a slot was empty");
+            self.counts.release(tail + 1);
+            tag
+        })
+    }
+}
+
+/// The third request takes the slot of the first. No thread waits, so what is left is done after the join.
+fn a_ring_wraps() {
+    let ring = Arc::new(Ring::default());
+    let theirs = ring.clone();
+    let poller = thread::spawn(move || Vec::from_iter((0..3).filter_map(|_| theirs.try_poll())));
+    let posted = (0..3).take_while(|&head| ring.try_post(head, head)).count() as u16;
+    let mut polled = poller.join().unwrap();
+    polled.extend(std::iter::from_fn(|| ring.try_poll()));
+    assert_eq!(polled, Vec::from_iter(0..posted));
+}
+
+/// The poster finds the ring empty and counts from 0 again. The poller looks only once it has a CQE, which the
+/// barriers around the adapter order after the doorbell.
+fn a_ring_is_reset() {
+    let (ring, cqe) = (Arc::new(Ring::default()), Arc::new(AtomicBool::new(false)));
+    ring.try_post(0, 1);
+    let (theirs, their_cqe) = (ring.clone(), cqe.clone());
+    let poller = thread::spawn(move || {
+        assert_eq!(theirs.try_poll(), Some(1));
+        if their_cqe.load(Ordering::Acquire) {
+            assert_eq!(theirs.try_poll(), Some(2));
+        }
+    });
+    if ring.counts.is_empty() {
+        ring.counts.reset();
+        assert!(ring.try_post(0, 2));
+        cqe.store(true, Ordering::Release);
+    }
+    poller.join().unwrap();
+}
+
+type Shared = AnyOrder<Cell<Option<u16>>>;
+
+fn post(shared: &Shared, index: u16) {
+    shared.post(index, |slot| assert_eq!(slot.replace(Some(index)), None, "a slot was overwritten"));
+}
+
+fn spawn_poller(shared: &Arc<Shared>, index: u16, accepts: bool) -> thread::JoinHandle<Option<u16>> {
+    let shared = shared.clone();
+    // Even a poller that declines a CQE has touched the slot.
+    let take = move |slot: &Cell<Option<u16>>| {
+        let tag = slot.take().expect("a slot was empty");
+        slot.set(Some(tag).filter(|_| !accepts));
+        accepts.then_some(tag)
+    };
+    thread::spawn(move || shared.take(index, take))
+}
+
+/// Each takes a receive of its own, while the poster reclaims slots and writes to them again.
+fn two_pollers_free_slots() {
+    let shared = Arc::new(Shared::new(2));
+    post(&shared, 0);
+    let pollers = [0, 1].map(|index| spawn_poller(&shared, index, true));
+    post(&shared, 1);
+    let mut reclaimed = Vec::new();
+    let mut reclaim = |index| {
+        post(&shared, index);
+        reclaimed.push(index);
+    };
+    shared.reclaim(&mut reclaim);
+    let taken = Vec::from_iter(pollers.into_iter().filter_map(|poller| poller.join().unwrap()));
+    shared.reclaim(&mut reclaim);
+    reclaimed.sort_unstable();
+    assert_eq!((reclaimed, shared.posted(), shared.freed()), (taken, 2, 0));
+}
+
+/// A false CQE names the receive of another completion queue, and is declined or not. At most one poller gets it.
+fn two_pollers_claim_one_slot() {
+    for accepts in [false, true] {
+        let shared = Arc::new(Shared::new(1));
+        post(&shared, 0);
+        let pollers = [accepts, true].map(|accepts| spawn_poller(&shared, 0, accepts));
+        let taken = pollers.into_iter().filter_map(|poller| poller.join().unwrap()).count();
+        assert_eq!((shared.freed(), shared.posted()), (taken, 1 - taken));
+    }
+}
+
+#[test]
+fn every_interleaving_hands_each_slot_over_whole() {
+    MODELS.into_iter().for_each(loom::model);
+}
+
+#[test]
+fn every_ordering_is_needed() {
+    MODELS.into_iter().for_each(loom::model);
+    let is_ordered = |text: &str| {
+        let code = text.trim_start();
+        !code.starts_with("use ")
+            && !code.starts_with("//")
+            && (code.contains("Acquire") || code.contains("Release"))
+    };
+    let in_source = Vec::from_iter((1..).zip(SOURCE.lines()).filter(|(_, text)| is_ordered(text)));
+    let exercised = Vec::from_iter(ORDERED.take());
+    assert_eq!(
+        exercised,
+        Vec::from_iter(in_source.iter().map(|(line, _)| *line)),
+        "a model misses an ordering"
+    );
+
+    for (line, text) in in_source {
+        // A thread for each, as a model that fails leaves Loom's state behind.
+        let is_caught = MODELS.into_iter().any(|model| {
+            let checker = std::thread::spawn(move || {
+                WEAKENED.set(Some(line));
+                loom::model(model);
+            });
+            checker.join().is_err()
+        });
+        assert!(is_caught, "no model fails when line {line} is relaxed: {}", text.trim());
+    }
+}

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::end::Attempt;
+use super::local_qp::FailOnDrop;
 use super::parameters::Step;
 use super::watcher::Watch;
-use super::{Carrier, Connectable, Negotiated, Parameters, managed, tcp};
+use super::{Carrier, Connectable, Negotiated, Parameters, rdmacm, tcp};
 use crate::deadline::Deadline;
-use crate::raw::qp::Fuse;
+use crate::raw::qp::ErrorTrigger;
 use crate::{Error, ErrorKind, Result};
 
 /// How a connection has ended.
@@ -27,38 +27,38 @@ pub enum Ending {
 }
 
 /// What is left of a carrier after the handshake. It is readable when it has news.
-pub(super) trait Line: AsFd + Send + Sync {
+pub(super) trait ControlChannel: AsFd + Send + Sync {
     /// Reads the news, without blocking.
-    fn ending(&self) -> Option<Ending>;
+    fn read_ending(&self) -> Option<Ending>;
     /// Tells the peer, as far as it still listens.
-    fn hang_up(&self);
+    fn notify_disconnect(&self);
 }
 
 /// The outcome of a handshake.
-pub(super) struct Agreement {
-    pub(super) attempt: Attempt,
-    pub(super) line: Box<dyn Line>,
+pub(super) struct Established {
+    pub(super) qp_guard: FailOnDrop,
+    pub(super) channel: Box<dyn ControlChannel>,
     pub(super) terms: Negotiated,
     pub(super) private_data: Vec<u8>,
 }
 
 /// What a connection shares with the thread that watches it.
-pub(super) struct Shared {
-    pub(super) line: Box<dyn Line>,
-    fuse: Fuse,
+pub(super) struct State {
+    pub(super) channel: Box<dyn ControlChannel>,
+    error_trigger: ErrorTrigger,
     ending: Mutex<Option<Ending>>,
     /// Readable once it has ended.
     signal: OwnedFd,
 }
 
-impl Shared {
+impl State {
     pub(super) fn end(&self, how: Ending) {
         // Held throughout, so that whoever sees a flush, or the ending, sees the other too.
         let mut ending = self.ending.lock().unwrap_or_else(PoisonError::into_inner);
         if ending.is_none() {
             *ending = Some(how);
-            self.fuse.blow();
-            self.line.hang_up();
+            self.error_trigger.fail_qp();
+            self.channel.notify_disconnect();
             // Only a count that is at its limit refuses.
             let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
         }
@@ -72,7 +72,7 @@ impl Shared {
 pub struct Connection {
     // Declared first, so that the line is no longer watched when it is closed.
     _watch: Watch,
-    shared: Arc<Shared>,
+    state: Arc<State>,
     peer: SocketAddr,
     terms: Negotiated,
     private_data: Vec<u8>,
@@ -90,20 +90,21 @@ impl Connection {
         parameters: &Parameters<'_>,
     ) -> Result<Self> {
         carrier.check(Step::Connect, parameters.private_data)?;
-        let agreement = match carrier {
-            Carrier::Tcp => tcp::connect(address, qp.end(), parameters),
-            Carrier::RdmaCm => managed::connect(address, qp.end(), parameters),
+        let established = match carrier {
+            Carrier::Tcp => tcp::connect(address, qp.local_qp(), parameters),
+            Carrier::RdmaCm => rdmacm::connect(address, qp.local_qp(), parameters),
         };
-        Self::new(agreement?, address)
+        Self::new(established?, address)
     }
 
-    pub(super) fn new(agreement: Agreement, peer: SocketAddr) -> Result<Self> {
-        let Agreement { attempt, line, terms, private_data } = agreement;
+    pub(super) fn new(established: Established, peer: SocketAddr) -> Result<Self> {
+        let Established { qp_guard, channel, terms, private_data } = established;
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|errno| Error::io("make a connection's descriptor", &errno.into()))?;
-        let shared = Arc::new(Shared { line, fuse: attempt.keep(), ending: Mutex::default(), signal });
-        let watch = Watch::new(&shared).inspect_err(|_| shared.end(Ending::Lost))?;
-        Ok(Self { _watch: watch, shared, peer, terms, private_data })
+        let state =
+            Arc::new(State { channel, error_trigger: qp_guard.disarm(), ending: Mutex::default(), signal });
+        let watch = Watch::new(&state).inspect_err(|_| state.end(Ending::Lost))?;
+        Ok(Self { _watch: watch, state, peer, terms, private_data })
     }
 
     /// The peer's address on the carrier.
@@ -123,7 +124,7 @@ impl Connection {
 
     /// How it has ended, if it has. The queue pair is then in the error state.
     pub fn ending(&self) -> Option<Ending> {
-        *self.shared.ending.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.state.ending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// An error of the kind [`ConnectionReset`](ErrorKind::ConnectionReset) if it has ended: the cause to report
@@ -149,13 +150,13 @@ impl Connection {
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.shared.signal.as_fd()
+        self.state.signal.as_fd()
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.shared.end(Ending::Disconnected);
+        self.state.end(Ending::Disconnected);
     }
 }
 

@@ -6,13 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::parameters::Step;
-use super::{Carrier, Connectable, Connection, Parameters, managed, tcp};
+use super::{Carrier, Connectable, Connection, Parameters, rdmacm, tcp};
 use crate::Result;
 use crate::deadline::Deadline;
 
 enum Socket {
     Tcp(tcp::Listener),
-    Managed(managed::Listener),
+    RdmaCm(rdmacm::Listener),
 }
 
 /// Takes requests to connect. Its descriptor is readable when [`try_next`](Self::try_next) has work to do.
@@ -27,7 +27,7 @@ impl Listener {
         let (socket, address) = match carrier {
             Carrier::Tcp => tcp::Listener::bind(address).map(|(it, address)| (Socket::Tcp(it), address)),
             Carrier::RdmaCm => {
-                managed::Listener::bind(address).map(|(it, address)| (Socket::Managed(it), address))
+                rdmacm::Listener::bind(address).map(|(it, address)| (Socket::RdmaCm(it), address))
             }
         }?;
         Ok(Self { socket, address })
@@ -42,7 +42,7 @@ impl Listener {
     pub fn try_next(&mut self) -> Result<Option<Incoming>> {
         match &mut self.socket {
             Socket::Tcp(listener) => listener.try_next(),
-            Socket::Managed(listener) => listener.try_next(),
+            Socket::RdmaCm(listener) => listener.try_next(),
         }
     }
 
@@ -62,7 +62,7 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match &self.socket {
             Socket::Tcp(listener) => listener.as_fd(),
-            Socket::Managed(listener) => listener.as_fd(),
+            Socket::RdmaCm(listener) => listener.as_fd(),
         }
     }
 }
@@ -73,14 +73,14 @@ impl fmt::Debug for Listener {
     }
 }
 
-pub(super) enum Caller {
-    Tcp(tcp::Caller),
-    Managed(managed::Caller),
+pub(super) enum Responder {
+    Tcp(tcp::Responder),
+    RdmaCm(rdmacm::Responder),
 }
 
 /// A request to connect. Dropping it rejects it.
 pub struct Incoming {
-    pub(super) caller: Caller,
+    pub(super) caller: Responder,
     pub(super) local: SocketAddr,
     pub(super) peer: SocketAddr,
     pub(super) private_data: Vec<u8>,
@@ -104,7 +104,7 @@ impl Incoming {
     }
 
     fn carrier(&self) -> Carrier {
-        if let Caller::Tcp(_) = self.caller { Carrier::Tcp } else { Carrier::RdmaCm }
+        if let Responder::Tcp(_) = self.caller { Carrier::Tcp } else { Carrier::RdmaCm }
     }
 
     /// Connects `qp` to the peer's, and waits until that is ready too. The peer may send before this returns,
@@ -113,12 +113,12 @@ impl Incoming {
     /// After a failure, which rejects the request, `qp` may be in the error state.
     pub fn accept(self, qp: &mut impl Connectable, parameters: &Parameters<'_>) -> Result<Connection> {
         self.carrier().check(Step::Accept, parameters.private_data)?;
-        let mut agreement = match self.caller {
-            Caller::Tcp(caller) => caller.accept(self.peer, qp.end(), parameters),
-            Caller::Managed(caller) => caller.accept(self.peer, qp.end(), parameters),
+        let mut established = match self.caller {
+            Responder::Tcp(caller) => caller.accept(self.peer, qp.local_qp(), parameters),
+            Responder::RdmaCm(caller) => caller.accept(self.peer, qp.local_qp(), parameters),
         }?;
-        agreement.private_data = self.private_data;
-        Connection::new(agreement, self.peer)
+        established.private_data = self.private_data;
+        Connection::new(established, self.peer)
     }
 
     /// Refuses it. The peer finds `private_data` in its [error](crate::Error::rejection): up to 1024 bytes over
@@ -126,8 +126,8 @@ impl Incoming {
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         self.carrier().check(Step::Reject, private_data)?;
         match self.caller {
-            Caller::Tcp(caller) => caller.reject(self.peer, private_data),
-            Caller::Managed(caller) => caller.reject(self.peer, private_data),
+            Responder::Tcp(caller) => caller.reject(self.peer, private_data),
+            Responder::RdmaCm(caller) => caller.reject(self.peer, private_data),
         }
     }
 }

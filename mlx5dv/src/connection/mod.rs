@@ -27,15 +27,15 @@
 //! for its queue pair, and then try keys against every region of that queue pair's [`Pd`](crate::Pd). So listen
 //! only where peers are trusted, and give each client a domain of its own.
 
-mod end;
 mod established;
 mod listener;
-mod managed;
+mod local_qp;
 mod parameters;
+mod rdmacm;
 mod tcp;
 mod watcher;
 
-pub use end::Connectable;
 pub use established::{Connection, Ending};
 pub use listener::{Incoming, Listener};
+pub use local_qp::Connectable;
 pub use parameters::{Carrier, Negotiated, Parameters};

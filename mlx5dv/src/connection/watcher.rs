@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
-use super::established::Shared;
+use super::established::State;
 use crate::{Error, Result};
 
 const EVENTS_AT_ONCE: usize = 64;
@@ -23,7 +23,7 @@ struct Table {
     /// Readable when the thread is to end.
     stop: OwnedFd,
     /// By the descriptor of their lines. A stale wake-up for a number that is reused finds no news, and is harmless.
-    connections: Mutex<HashMap<RawFd, Arc<Shared>>>,
+    connections: Mutex<HashMap<RawFd, Arc<State>>>,
 }
 
 impl Table {
@@ -35,7 +35,7 @@ impl Table {
     fn remove(&self, key: RawFd) {
         if let Some(connection) = lock(&self.connections).remove(&key) {
             // It fails only for a descriptor that was never added.
-            let _ = epoll::delete(&self.epoll, connection.line.as_fd());
+            let _ = epoll::delete(&self.epoll, connection.channel.as_fd());
         }
     }
 
@@ -53,7 +53,7 @@ impl Table {
                     return;
                 }
                 let Some(connection) = lock(&self.connections).get(&key).cloned() else { continue };
-                if let Some(ending) = connection.line.ending() {
+                if let Some(ending) = connection.channel.read_ending() {
                     connection.end(ending);
                     self.remove(key);
                 }
@@ -98,11 +98,11 @@ impl Drop for Watcher {
 pub(super) struct Watch(Arc<Watcher>, RawFd);
 
 impl Watch {
-    pub(super) fn new(connection: &Arc<Shared>) -> Result<Self> {
+    pub(super) fn new(connection: &Arc<State>) -> Result<Self> {
         let watch = Watcher::get().and_then(|watcher| {
-            let watch = Self(watcher, connection.line.as_fd().as_raw_fd());
+            let watch = Self(watcher, connection.channel.as_fd().as_raw_fd());
             lock(&watch.0.table.connections).insert(watch.1, connection.clone());
-            watch.0.table.add(connection.line.as_fd()).map(|()| watch)
+            watch.0.table.add(connection.channel.as_fd()).map(|()| watch)
         });
         watch.map_err(|error| Error::io("watch the peer", &error))
     }

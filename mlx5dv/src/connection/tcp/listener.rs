@@ -9,20 +9,20 @@ use std::time::Duration;
 use rustix::event::epoll;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::message::{Broken, Message, Reader};
-use super::{Caller, prepare};
+use super::message::{Message, ReadError, Reader};
+use super::{Responder, configure};
 use crate::connection::Incoming;
-use crate::connection::listener::Caller as AnyCaller;
+use crate::connection::listener::Responder as AnyResponder;
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 const BACKLOG: i32 = 1024;
 /// The callers whose requests are not whole yet. Another takes the place of the oldest.
-const MAX_UNHEARD: usize = 64;
+const MAX_PENDING: usize = 64;
 /// How long each may take.
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Unheard {
+struct PendingClient {
     stream: TcpStream,
     peer: SocketAddr,
     reader: Reader,
@@ -31,9 +31,9 @@ struct Unheard {
 
 pub(in crate::connection) struct Listener {
     socket: TcpListener,
-    /// Readable when the socket or any of the unheard is.
+    /// Readable when the socket or any of the pending is.
     epoll: OwnedFd,
-    unheard: VecDeque<Unheard>,
+    pending: VecDeque<PendingClient>,
 }
 
 impl Listener {
@@ -51,7 +51,7 @@ impl Listener {
             rustix::net::bind(&socket, &address)?;
             rustix::net::listen(&socket, BACKLOG)?;
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            let listener = Self { socket: socket.into(), epoll, unheard: VecDeque::new() };
+            let listener = Self { socket: socket.into(), epoll, pending: VecDeque::new() };
             listener.watch(&listener.socket)?;
             listener.socket.local_addr().map(|address| (listener, address))
         };
@@ -63,13 +63,13 @@ impl Listener {
     }
 
     pub(in crate::connection) fn try_next(&mut self) -> Result<Option<Incoming>> {
-        for _ in 0..self.unheard.len() {
-            if let Some(request) = self.unheard.pop_front().and_then(|caller| self.hear(caller)) {
+        for _ in 0..self.pending.len() {
+            if let Some(request) = self.pending.pop_front().and_then(|caller| self.read_request(caller)) {
                 return Ok(Some(request));
             }
         }
         // Bounded, so that a flood cannot keep this call from returning.
-        for _ in 0..MAX_UNHEARD {
+        for _ in 0..MAX_PENDING {
             let (stream, peer) = match self.socket.accept() {
                 Ok(caller) => caller,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
@@ -82,15 +82,19 @@ impl Listener {
                     error => return Err(error),
                 },
             };
-            if prepare(&stream).and_then(|()| self.watch(&stream)).is_err() {
+            if configure(&stream).and_then(|()| self.watch(&stream)).is_err() {
                 continue;
             }
-            let caller =
-                Unheard { stream, peer, reader: Reader::default(), deadline: Deadline::after(PATIENCE) };
-            if let Some(request) = self.hear(caller) {
+            let caller = PendingClient {
+                stream,
+                peer,
+                reader: Reader::default(),
+                deadline: Deadline::after(REQUEST_TIMEOUT),
+            };
+            if let Some(request) = self.read_request(caller) {
                 return Ok(Some(request));
             }
-            if self.unheard.len() > MAX_UNHEARD {
+            if self.pending.len() > MAX_PENDING {
                 self.drop_oldest();
             }
         }
@@ -98,27 +102,27 @@ impl Listener {
     }
 
     fn drop_oldest(&mut self) -> bool {
-        let oldest = (0..self.unheard.len()).min_by_key(|&index| self.unheard[index].deadline.left());
-        oldest.and_then(|index| self.unheard.remove(index)).inspect(|it| self.forget(&it.stream)).is_some()
+        let oldest = (0..self.pending.len()).min_by_key(|&index| self.pending[index].deadline.left());
+        oldest.and_then(|index| self.pending.remove(index)).inspect(|it| self.unwatch(&it.stream)).is_some()
     }
 
-    fn forget(&self, stream: &TcpStream) {
+    fn unwatch(&self, stream: &TcpStream) {
         // It fails only for a descriptor that was never added.
         let _ = epoll::delete(&self.epoll, stream);
     }
 
     /// Returns a caller's request; or keeps the caller for later; or drops it.
-    fn hear(&mut self, mut caller: Unheard) -> Option<Incoming> {
-        let heard = caller.reader.read(&caller.stream);
-        if matches!(heard, Ok(None)) && !caller.deadline.has_passed() {
-            self.unheard.push_back(caller);
+    fn read_request(&mut self, mut caller: PendingClient) -> Option<Incoming> {
+        let received = caller.reader.read(&caller.stream);
+        if matches!(received, Ok(None)) && !caller.deadline.has_passed() {
+            self.pending.push_back(caller);
             return None;
         }
-        let Unheard { stream, peer, .. } = caller;
-        self.forget(&stream);
-        let Ok(Some(Message::Request(mut offer))) = heard else {
-            tracing::debug!(target: "devx::connection", "dropped the caller at {peer}: {heard:?}");
-            if let Err(Broken::Version(_)) = heard {
+        let PendingClient { stream, peer, .. } = caller;
+        self.unwatch(&stream);
+        let Ok(Some(Message::Request(mut offer))) = received else {
+            tracing::debug!(target: "devx::connection", "dropped the caller at {peer}: {received:?}");
+            if let Err(ReadError::Version(_)) = received {
                 // Its header tells the caller our version.
                 let _ = Message::Reject(Vec::new()).send(&stream);
             }
@@ -126,7 +130,7 @@ impl Listener {
         };
         let (local, private_data) = (stream.local_addr().ok()?, std::mem::take(&mut offer.private_data));
         Some(Incoming {
-            caller: AnyCaller::Tcp(Caller { stream: Some(stream), offer }),
+            caller: AnyResponder::Tcp(Responder { stream: Some(stream), offer }),
             local,
             peer,
             private_data,

@@ -70,10 +70,10 @@ impl Offer {
         [packed.as_bytes(), &self.private_data].concat()
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self, Broken> {
+    fn from_bytes(bytes: &[u8]) -> Result<Self, ReadError> {
         let (PackedOffer { endpoint, initiator_depth, responder_resources }, rest) =
-            PackedOffer::read_from_prefix(bytes).map_err(|_| Broken::Junk)?;
-        let endpoint = Endpoint::from_bytes(&endpoint).map_err(|_| Broken::Junk)?;
+            PackedOffer::read_from_prefix(bytes).map_err(|_| ReadError::Malformed)?;
+        let endpoint = Endpoint::from_bytes(&endpoint).map_err(|_| ReadError::Malformed)?;
         Ok(Self { endpoint, initiator_depth, responder_resources, private_data: rest.into() })
     }
 }
@@ -109,9 +109,9 @@ impl Message {
 
 /// Why no message will come.
 #[derive(Debug)]
-pub(super) enum Broken {
+pub(super) enum ReadError {
     Closed,
-    Junk,
+    Malformed,
     Version(u8),
     Io(io::Error),
 }
@@ -122,36 +122,38 @@ pub(super) struct Reader(Vec<u8>);
 
 impl Reader {
     /// Takes what `stream` has, and returns the message once it is whole.
-    pub(super) fn read(&mut self, mut stream: impl Read) -> Result<Option<Message>, Broken> {
+    pub(super) fn read(&mut self, mut stream: impl Read) -> Result<Option<Message>, ReadError> {
         loop {
             if !self.0.iter().zip(MAGIC).all(|(&found, expected)| found == expected) {
-                return Err(Broken::Junk);
+                return Err(ReadError::Malformed);
             }
             let missing = match Header::read_from_prefix(&self.0) {
                 Err(_) => size_of::<Header>() - self.0.len(),
-                Ok((header, _)) if header.version != VERSION => return Err(Broken::Version(header.version)),
-                Ok((header, _)) if usize::from(header.len) > MAX_BODY => return Err(Broken::Junk),
+                Ok((header, _)) if header.version != VERSION => {
+                    return Err(ReadError::Version(header.version));
+                }
+                Ok((header, _)) if usize::from(header.len) > MAX_BODY => return Err(ReadError::Malformed),
                 Ok((header, body)) if body.len() < header.len.into() => usize::from(header.len) - body.len(),
                 Ok((header, body)) => return parse(header.kind, body).map(Some),
             };
             let mut piece = [0; MAX_BODY];
             match stream.read(&mut piece[..missing]) {
-                Ok(0) => return Err(Broken::Closed),
+                Ok(0) => return Err(ReadError::Closed),
                 Ok(len) => self.0.extend_from_slice(&piece[..len]),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-                Err(error) => return Err(Broken::Io(error)),
+                Err(error) => return Err(ReadError::Io(error)),
             }
         }
     }
 }
 
-fn parse(kind: u8, body: &[u8]) -> Result<Message, Broken> {
+fn parse(kind: u8, body: &[u8]) -> Result<Message, ReadError> {
     match kind {
         REQUEST => Offer::from_bytes(body).map(Message::Request),
         ACCEPT => Offer::from_bytes(body).map(Message::Accept),
         REJECT => Ok(Message::Reject(body.into())),
         READY => Ok(Message::Ready),
-        _ => Err(Broken::Junk),
+        _ => Err(ReadError::Malformed),
     }
 }
 
@@ -163,9 +165,9 @@ mod tests {
     use super::*;
 
     /// Has these bytes, and then nothing for now.
-    struct Trickle<'a>(&'a [u8]);
+    struct NonBlocking<'a>(&'a [u8]);
 
-    impl Read for Trickle<'_> {
+    impl Read for NonBlocking<'_> {
         fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
             if self.0.is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { self.0.read(into) }
         }
@@ -182,22 +184,22 @@ mod tests {
         let (bytes, mut reader) = (message.to_bytes(), Reader::default());
         assert_eq!(&bytes[..8], b"DVXC\x01\x01\x04\x22");
         let (last, others) = bytes.split_last().unwrap();
-        others.chunks(1).for_each(|byte| assert_eq!(reader.read(Trickle(byte)).unwrap(), None));
+        others.chunks(1).for_each(|byte| assert_eq!(reader.read(NonBlocking(byte)).unwrap(), None));
         let mut rest = &[*last, 42][..];
         assert_eq!((reader.read(&mut rest).unwrap(), rest), (Some(message), &[42][..]));
     }
 
     #[test]
     fn junk_is_known_from_its_first_wrong_byte() {
-        let read = |bytes: &[u8]| Reader::default().read(Trickle(bytes)).unwrap_err();
+        let read = |bytes: &[u8]| Reader::default().read(NonBlocking(bytes)).unwrap_err();
         let mut bad_endpoint = request(b"").to_bytes();
         bad_endpoint[8] = 0;
         for bytes in
             [&b"G"[..], b"DVXC\x01\x01\x04\x23", b"DVXC\x01\x09\0\0", b"DVXC\x01\x01\0\x01x", &bad_endpoint]
         {
-            assert!(matches!(read(bytes), Broken::Junk), "{bytes:?}");
+            assert!(matches!(read(bytes), ReadError::Malformed), "{bytes:?}");
         }
-        assert!(matches!(read(b"DVXC\x02\x01\xff\xff"), Broken::Version(2)));
-        assert!(matches!(Reader::default().read(&b"DVX"[..]), Err(Broken::Closed)));
+        assert!(matches!(read(b"DVXC\x02\x01\xff\xff"), ReadError::Version(2)));
+        assert!(matches!(Reader::default().read(&b"DVX"[..]), Err(ReadError::Closed)));
     }
 }

@@ -12,43 +12,43 @@ use rustix::net::{SendFlags, sockopt};
 
 pub(super) use self::listener::Listener;
 pub(super) use self::message::MAX_PRIVATE_DATA;
-use self::message::{Broken, Message, Offer, Reader};
-use super::end::End;
-use super::established::{Agreement, Line};
+use self::message::{Message, Offer, ReadError, Reader};
+use super::established::{ControlChannel, Established};
+use super::local_qp::LocalQp;
 use super::{Ending, Parameters};
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind, GidKind, GidSelector, Result};
 
 /// The one byte that follows the handshake: an end that closes without it has died.
-const GOODBYE: [u8; 1] = *b".";
+const DISCONNECT: [u8; 1] = *b".";
 
 /// A host that has died closes nothing. It is given up after this much silence and then so many probes, one for
 /// each further stretch.
-const SILENCE: Duration = Duration::from_secs(5);
-const PROBES: u32 = 4;
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 4;
 
-fn prepare(stream: &TcpStream) -> io::Result<()> {
+fn configure(stream: &TcpStream) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
-    sockopt::set_tcp_keepidle(stream, SILENCE)?;
-    sockopt::set_tcp_keepintvl(stream, SILENCE)?;
-    sockopt::set_tcp_keepcnt(stream, PROBES)?;
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)?;
     Ok(sockopt::set_socket_keepalive(stream, true)?)
 }
 
-impl Line for TcpStream {
-    fn ending(&self) -> Option<Ending> {
+impl ControlChannel for TcpStream {
+    fn read_ending(&self) -> Option<Ending> {
         let mut byte = [0];
         match (&mut &*self).read(&mut byte) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Ok(1) if byte == GOODBYE => Some(Ending::Disconnected),
+            Ok(1) if byte == DISCONNECT => Some(Ending::Disconnected),
             _ => Some(Ending::Lost),
         }
     }
 
-    fn hang_up(&self) {
+    fn notify_disconnect(&self) {
         // Either fails only if the peer has gone already.
-        let _ = (rustix::net::send(self, &GOODBYE, SendFlags::NOSIGNAL), self.shutdown(Shutdown::Write));
+        let _ = (rustix::net::send(self, &DISCONNECT, SendFlags::NOSIGNAL), self.shutdown(Shutdown::Write));
     }
 }
 
@@ -62,7 +62,7 @@ struct Exchange<'a> {
 
 impl Exchange<'_> {
     fn send(&self, message: &Message) -> Result<()> {
-        message.send(self.stream).map_err(|error| self.broken(Broken::Io(error)))
+        message.send(self.stream).map_err(|error| self.broken(ReadError::Io(error)))
     }
 
     /// The next message, unless it is a rejection.
@@ -78,12 +78,12 @@ impl Exchange<'_> {
         }
     }
 
-    fn broken(&self, broken: Broken) -> Error {
+    fn broken(&self, broken: ReadError) -> Error {
         let (kind, what) = match broken {
-            Broken::Closed => (ErrorKind::ConnectionReset, "hung up during the handshake".into()),
-            Broken::Io(error) => (ErrorKind::ConnectionReset, format!("broke off the handshake: {error}")),
-            Broken::Junk => (ErrorKind::Protocol, "does not speak this library's handshake".into()),
-            Broken::Version(theirs) => {
+            ReadError::Closed => (ErrorKind::ConnectionReset, "hung up during the handshake".into()),
+            ReadError::Io(error) => (ErrorKind::ConnectionReset, format!("broke off the handshake: {error}")),
+            ReadError::Malformed => (ErrorKind::Protocol, "does not speak this library's handshake".into()),
+            ReadError::Version(theirs) => {
                 let ours = message::VERSION;
                 (
                     ErrorKind::Protocol,
@@ -95,11 +95,15 @@ impl Exchange<'_> {
     }
 }
 
-pub(super) fn connect(peer: SocketAddr, mut end: End<'_>, parameters: &Parameters<'_>) -> Result<Agreement> {
+pub(super) fn connect(
+    peer: SocketAddr,
+    mut local: LocalQp<'_>,
+    parameters: &Parameters<'_>,
+) -> Result<Established> {
     let Parameters { options, private_data, timeout, .. } = *parameters;
-    let (terms, deadline) = (end.terms(&options)?, Deadline::after(timeout));
+    let (terms, deadline) = (local.limits(&options)?, Deadline::after(timeout));
     let stream =
-        TcpStream::connect_timeout(&peer, timeout).and_then(|stream| prepare(&stream).map(|()| stream));
+        TcpStream::connect_timeout(&peer, timeout).and_then(|stream| configure(&stream).map(|()| stream));
     let stream = stream.map_err(|error| match error.kind() {
         io::ErrorKind::TimedOut | io::ErrorKind::InvalidInput if deadline.has_passed() => {
             Error::silent(peer, timeout)
@@ -107,22 +111,24 @@ pub(super) fn connect(peer: SocketAddr, mut end: End<'_>, parameters: &Parameter
         _ => Error::io(format_args!("connect to {peer}"), &error),
     })?;
     let exchange = Exchange { stream: &stream, peer, deadline, timeout };
-    exchange.send(&Message::Request(Offer::new(end.qp.endpoint(), terms, private_data)))?;
-    let Message::Accept(offer) = exchange.receive()? else { return Err(exchange.broken(Broken::Junk)) };
+    exchange.send(&Message::Request(Offer::new(local.qp.endpoint(), terms, private_data)))?;
+    let Message::Accept(offer) = exchange.receive()? else {
+        return Err(exchange.broken(ReadError::Malformed));
+    };
     let terms = offer.limit(terms);
-    let attempt = end.connect(&offer.endpoint, &options, terms)?;
+    let qp_guard = local.connect(&offer.endpoint, &options, terms)?;
     exchange.send(&Message::Ready)?;
-    Ok(Agreement { attempt, line: Box::new(stream), terms, private_data: offer.private_data })
+    Ok(Established { qp_guard, channel: Box::new(stream), terms, private_data: offer.private_data })
 }
 
 /// A client that has sent its request, and is owed an answer.
-pub(super) struct Caller {
+pub(super) struct Responder {
     /// Until it has been answered.
     stream: Option<TcpStream>,
     offer: Offer,
 }
 
-impl Caller {
+impl Responder {
     fn answer(&mut self, peer: SocketAddr, message: &Message) -> Result<TcpStream> {
         let stream = self.stream.take().ok_or_else(|| io::ErrorKind::NotConnected.into());
         stream.and_then(|stream| message.send(&stream).map(|()| stream)).map_err(|error| {
@@ -133,27 +139,27 @@ impl Caller {
     pub(super) fn accept(
         mut self,
         peer: SocketAddr,
-        mut end: End<'_>,
+        mut local: LocalQp<'_>,
         parameters: &Parameters<'_>,
-    ) -> Result<Agreement> {
+    ) -> Result<Established> {
         let Parameters { options, private_data, timeout, .. } = *parameters;
-        let (terms, deadline) = (self.offer.limit(end.terms(&options)?), Deadline::after(timeout));
-        let own = &end.qp.local_address().gid;
+        let (terms, deadline) = (self.offer.limit(local.limits(&options)?), Deadline::after(timeout));
+        let own = &local.qp.local_address().gid;
         // The client has chosen the family of both addresses.
         if let Some(theirs) = self.offer.endpoint.gid.map(|gid| gid.ip())
             && own.kind == GidKind::RoceV2
             && own.gid.ip().is_ipv4() != theirs.is_ipv4()
         {
-            end.qp.send_from(if theirs.is_ipv4() { GidSelector::Ipv4 } else { GidSelector::Ipv6 })?;
+            local.qp.send_from(if theirs.is_ipv4() { GidSelector::Ipv4 } else { GidSelector::Ipv6 })?;
         }
-        let attempt = end.connect(&self.offer.endpoint, &options, terms)?;
+        let qp_guard = local.connect(&self.offer.endpoint, &options, terms)?;
         let stream =
-            self.answer(peer, &Message::Accept(Offer::new(end.qp.endpoint(), terms, private_data)))?;
+            self.answer(peer, &Message::Accept(Offer::new(local.qp.endpoint(), terms, private_data)))?;
         let exchange = Exchange { stream: &stream, peer, deadline, timeout };
         if exchange.receive()? != Message::Ready {
-            return Err(exchange.broken(Broken::Junk));
+            return Err(exchange.broken(ReadError::Malformed));
         }
-        Ok(Agreement { attempt, line: Box::new(stream), terms, private_data: Vec::new() })
+        Ok(Established { qp_guard, channel: Box::new(stream), terms, private_data: Vec::new() })
     }
 
     pub(super) fn reject(mut self, peer: SocketAddr, private_data: &[u8]) -> Result<()> {
@@ -161,7 +167,7 @@ impl Caller {
     }
 }
 
-impl Drop for Caller {
+impl Drop for Responder {
     fn drop(&mut self) {
         // If this fails, the client has gone and is owed nothing.
         let _ = self.stream.as_ref().map(|stream| Message::Reject(Vec::new()).send(stream));

@@ -298,7 +298,7 @@ impl<'a> QpBuilder<'a> {
             (QpObject::new(object, reply.qpn(), last_wqe)?, reply.qpn(), random_psn());
         let Self { service, partition, hook, .. } = self;
         let qp = Qp {
-            fuse: None,
+            trigger_guard: None,
             has_shared_receives,
             object,
             number,

@@ -3,7 +3,7 @@
 mod attributes;
 mod builder;
 mod connect;
-mod fuse;
+mod error_trigger;
 mod object;
 mod rings;
 mod start;
@@ -20,7 +20,7 @@ use prm_layouts::values::{Opcode, PathMigration, QpState, QpType};
 pub use self::attributes::QpAttributes;
 pub use self::builder::QpBuilder;
 pub(crate) use self::builder::QpParts;
-pub(crate) use self::fuse::Fuse;
+pub(crate) use self::error_trigger::ErrorTrigger;
 pub(crate) use self::object::QpObject;
 pub use self::rings::QpRings;
 pub(crate) use self::start::Service;
@@ -36,7 +36,7 @@ type Hook = Box<dyn FnMut(Opcode, &mut Qpc, &mut u32) -> Result<()> + Send + Syn
 /// If it takes from a shared queue, it is stopped before it is reset or destroyed. A receive that holds a part of a
 /// message then completes as flushed.
 pub struct Qp {
-    fuse: Option<fuse::Holder>,
+    trigger_guard: Option<error_trigger::TriggerGuard>,
     object: Arc<QpObject>,
     number: Qpn,
     pd: Pd,
@@ -138,7 +138,7 @@ impl Qp {
     /// Before it is [started](Self::start) or connected again, its rings must be [reset](super::SendRing::reset) and
     /// their CQEs discarded: the adapter would otherwise run old WQEs again.
     pub unsafe fn reset(&mut self) -> Result<()> {
-        self.fuse = None;
+        self.trigger_guard = None;
         self.object.release_shared_receive()?;
         // SAFETY: the caller takes care of what follows.
         unsafe { self.object().modify(*Qp2rstIn::default().set_qpn(self.number))? };
@@ -146,9 +146,9 @@ impl Qp {
         Ok(())
     }
 
-    /// What stops it from another thread, until it is reset or dropped.
-    pub(crate) fn fuse(&mut self) -> Fuse {
-        self.fuse.insert(fuse::Holder::new(self.object.clone())).0.clone()
+    /// Lets another thread move it to the error state, until it is reset or dropped.
+    pub(crate) fn error_trigger(&mut self) -> ErrorTrigger {
+        self.trigger_guard.insert(error_trigger::TriggerGuard::new(self.object.clone())).trigger()
     }
 
     /// Chooses another GID of its port, before it is connected.

@@ -5,36 +5,36 @@ use prm_layouts::values::{QpState, QpType};
 use super::Negotiated;
 use crate::queue::SendQueue;
 use crate::raw::Qp;
-use crate::raw::qp::Fuse;
+use crate::raw::qp::ErrorTrigger;
 use crate::{Access, ConnectOptions, Endpoint, Error, RcQp, Result};
 
 /// A reliable queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp).
 pub trait Connectable {
     #[doc(hidden)]
-    fn end(&mut self) -> End<'_>;
+    fn local_qp(&mut self) -> LocalQp<'_>;
 }
 
 impl Connectable for Qp {
-    fn end(&mut self) -> End<'_> {
-        End { qp: self, send: None }
+    fn local_qp(&mut self) -> LocalQp<'_> {
+        LocalQp { qp: self, send: None }
     }
 }
 
 impl Connectable for RcQp {
-    fn end(&mut self) -> End<'_> {
-        End { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) }
+    fn local_qp(&mut self) -> LocalQp<'_> {
+        LocalQp { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) }
     }
 }
 
 #[derive(Debug)]
-pub struct End<'a> {
+pub struct LocalQp<'a> {
     pub(super) qp: &'a mut Qp,
     send: Option<&'a mut SendQueue>,
 }
 
-impl End<'_> {
+impl LocalQp<'_> {
     /// The most that it can agree to. Both depths fit a byte.
-    pub(super) fn terms(&self, options: &ConnectOptions) -> Result<Negotiated> {
+    pub(super) fn limits(&self, options: &ConnectOptions) -> Result<Negotiated> {
         const LOG_DEEPEST: u8 = 7;
         if self.qp.service() != QpType::RC
             || !matches!(self.qp.commanded_state(), QpState::RST | QpState::INIT)
@@ -53,13 +53,13 @@ impl End<'_> {
         })
     }
 
-    /// Connects it on these terms. Until the result is [kept](Attempt::keep), dropping that stops it again.
+    /// Connects it on these terms. Until the result is [kept](FailOnDrop::disarm), dropping that stops it again.
     pub(super) fn connect(
         &mut self,
         peer: &Endpoint,
         options: &ConnectOptions,
         terms: Negotiated,
-    ) -> Result<Attempt> {
+    ) -> Result<FailOnDrop> {
         let mut options = ConnectOptions {
             max_mtu: terms.mtu,
             initiator_depth: terms.initiator_depth.max(1),
@@ -71,24 +71,24 @@ impl End<'_> {
         }
         self.qp.connect(peer, &options)?;
         self.send.iter_mut().for_each(|queue| queue.open());
-        Ok(Attempt(self.qp.fuse(), false))
+        Ok(FailOnDrop(self.qp.error_trigger(), false))
     }
 }
 
 /// A queue pair that has been connected, in a handshake that may yet fail.
-pub(super) struct Attempt(Fuse, bool);
+pub(super) struct FailOnDrop(ErrorTrigger, bool);
 
-impl Attempt {
-    pub(super) fn keep(mut self) -> Fuse {
+impl FailOnDrop {
+    pub(super) fn disarm(mut self) -> ErrorTrigger {
         self.1 = true;
         self.0.clone()
     }
 }
 
-impl Drop for Attempt {
+impl Drop for FailOnDrop {
     fn drop(&mut self) {
         if !self.1 {
-            self.0.blow();
+            self.0.fail_qp();
         }
     }
 }

@@ -9,9 +9,9 @@ use devx_cmds::Errno;
 use prm_layouts::ids::Qpn;
 use prm_layouts::values::Mtu;
 
-use super::end::{Attempt, End};
-use super::established::{Agreement, Line};
-use super::listener::Caller as AnyCaller;
+use super::established::{ControlChannel, Established};
+use super::listener::Responder as AnyResponder;
+use super::local_qp::{FailOnDrop, LocalQp};
 use super::{Ending, Incoming, Negotiated, Parameters};
 use crate::backend::Refusal;
 use crate::backend::libmlx5::sys;
@@ -24,8 +24,8 @@ const REJECTED_BY_TIMEOUT: i32 = 4;
 const NO_LISTENER: i32 = 8;
 const REJECTED_BY_PROGRAM: i32 = 28;
 
-impl Line for Id {
-    fn ending(&self) -> Option<Ending> {
+impl ControlChannel for Id {
+    fn read_ending(&self) -> Option<Ending> {
         match self.event().map(|event| event.map(|event| event.kind)) {
             Ok(Some(sys::RDMA_CM_EVENT_DISCONNECTED | sys::RDMA_CM_EVENT_TIMEWAIT_EXIT)) => {
                 Some(Ending::Disconnected)
@@ -37,7 +37,7 @@ impl Line for Id {
         }
     }
 
-    fn hang_up(&self) {
+    fn notify_disconnect(&self) {
         // It fails only if the connection has gone already.
         let _ = self.disconnect();
     }
@@ -100,8 +100,8 @@ impl Exchange {
     }
 
     /// Checks that the kernel has chosen the queue pair's adapter and port.
-    fn check_adapter(&self, end: &End<'_>) -> Result<()> {
-        let own = (end.qp.pd().device().name().to_owned(), end.qp.local_address().port.number);
+    fn check_adapter(&self, local: &LocalQp<'_>) -> Result<()> {
+        let own = (local.qp.pd().device().name().to_owned(), local.qp.local_address().port.number);
         match self.id.adapter() {
             Some(chosen) if chosen != own => Err(Error::invalid(format!(
                 "{} is reached through port {} of {}, and the queue pair is on port {} of {}",
@@ -117,10 +117,10 @@ impl Exchange {
     /// Connects the queue pair as the kernel says, within the depths of the peer's `event`.
     fn connect(
         &self,
-        end: &mut End<'_>,
+        local: &mut LocalQp<'_>,
         options: &ConnectOptions,
         event: &Event,
-    ) -> Result<(Attempt, Negotiated)> {
+    ) -> Result<(FailOnDrop, Negotiated)> {
         let [initial, receiving, sending] =
             [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS].map(|state| self.id.attributes(state));
         let known =
@@ -128,14 +128,14 @@ impl Exchange {
         let (partition, receiving, sending) =
             (known(initial)?.pkey_index, known(receiving)?, known(sending)?);
         let (address, mtu) = (receiving.ah_attr, Mtu(receiving.path_mtu as u8));
-        let terms = end.terms(options)?.within(mtu, event.initiator_depth, event.responder_resources);
+        let terms = local.limits(options)?.within(mtu, event.initiator_depth, event.responder_resources);
         if terms.mtu != mtu {
             let [path, own] = [mtu, terms.mtu].map(|mtu| mtu.bytes().unwrap_or(0));
             let message =
                 format!("librdmacm has settled on an MTU of {path} bytes, and this end takes {own}");
             return Err(Error::invalid(message));
         }
-        if partition != end.qp.partition() {
+        if partition != local.qp.partition() {
             let message =
                 format!("{} is in the partition of index {partition}, and the queue pair is not", self.peer);
             return Err(Error::invalid(message).with_advice("make it with that `partition`"));
@@ -144,22 +144,22 @@ impl Exchange {
         let gid = (address.is_global != 0).then(|| Gid(address.grh.dgid_bytes()));
         if gid.is_some() {
             let sys::ibv_global_route { flow_label, hop_limit, traffic_class, sgid_index, .. } = address.grh;
-            end.qp.send_from(GidSelector::Index(sgid_index))?;
+            local.qp.send_from(GidSelector::Index(sgid_index))?;
             path = PathOptions { flow_label, hop_limit, traffic_class, ..path };
         }
-        end.qp.set_first_psn(sending.sq_psn);
+        local.qp.set_first_psn(sending.sq_psn);
         let peer = Endpoint::new(gid, address.dlid, Qpn::new(receiving.dest_qp_num)?);
         let peer = Endpoint { psn: receiving.rq_psn & crate::transport::PSN_MASK, mtu, ..peer };
         let options =
             ConnectOptions { path, retry_count: sending.retry_cnt, rnr_retry: sending.rnr_retry, ..*options };
-        Ok((end.connect(&peer, &options, terms)?, terms))
+        Ok((local.connect(&peer, &options, terms)?, terms))
     }
 }
 
-fn offer<'a>(end: &End<'_>, terms: Negotiated, parameters: &Parameters<'a>) -> Offer<'a> {
+fn offer<'a>(local: &LocalQp<'_>, terms: Negotiated, parameters: &Parameters<'a>) -> Offer<'a> {
     Offer {
-        qpn: end.qp.number(),
-        has_shared_receives: end.qp.has_shared_receives(),
+        qpn: local.qp.number(),
+        has_shared_receives: local.qp.has_shared_receives(),
         initiator_depth: terms.initiator_depth as u8,
         responder_resources: terms.responder_resources as u8,
         retry_count: parameters.options.retry_count,
@@ -168,41 +168,46 @@ fn offer<'a>(end: &End<'_>, terms: Negotiated, parameters: &Parameters<'a>) -> O
     }
 }
 
-pub(super) fn connect(peer: SocketAddr, mut end: End<'_>, parameters: &Parameters<'_>) -> Result<Agreement> {
-    if !end.qp.pd().device().has_kernel_driver() {
+pub(super) fn connect(
+    peer: SocketAddr,
+    mut local: LocalQp<'_>,
+    parameters: &Parameters<'_>,
+) -> Result<Established> {
+    if !local.qp.pd().device().has_kernel_driver() {
         let error = Error::unsupported("librdmacm cannot connect an emulator in this process");
         return Err(error.with_advice("connect over TCP"));
     }
-    let offer = offer(&end, end.terms(&parameters.options)?, parameters);
+    let offer = offer(&local, local.limits(&parameters.options)?, parameters);
     let source = parameters.source.map(|address| SocketAddr::new(address, 0));
     let mut exchange = Exchange::new(Id::new()?, peer, parameters.timeout);
     exchange.step(|id, left| id.resolve_address(source, peer, left), sys::RDMA_CM_EVENT_ADDR_RESOLVED)?;
-    exchange.check_adapter(&end)?;
+    exchange.check_adapter(&local)?;
     exchange.step(Id::resolve_route, sys::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
     let reply = exchange.step(|id, _| id.connect(&offer), sys::RDMA_CM_EVENT_CONNECT_RESPONSE)?;
-    let (attempt, terms) = exchange.connect(&mut end, &parameters.options, &reply)?;
+    let (qp_guard, terms) = exchange.connect(&mut local, &parameters.options, &reply)?;
     exchange.id.establish().map_err(|refusal| exchange.failure(refusal))?;
-    Ok(Agreement { attempt, line: Box::new(exchange.id), terms, private_data: reply.private_data })
+    Ok(Established { qp_guard, channel: Box::new(exchange.id), terms, private_data: reply.private_data })
 }
 
 /// A client that is owed an answer. The kernel rejects it when its identifier is destroyed.
-pub(super) struct Caller {
+pub(super) struct Responder {
     id: Id,
     request: Event,
 }
 
-impl Caller {
+impl Responder {
     pub(super) fn accept(
         self,
         peer: SocketAddr,
-        mut end: End<'_>,
+        mut local: LocalQp<'_>,
         parameters: &Parameters<'_>,
-    ) -> Result<Agreement> {
+    ) -> Result<Established> {
         let mut exchange = Exchange::new(self.id, peer, parameters.timeout);
-        exchange.check_adapter(&end)?;
-        let (attempt, terms) = exchange.connect(&mut end, &parameters.options, &self.request)?;
-        exchange.step(|id, _| id.accept(&offer(&end, terms, parameters)), sys::RDMA_CM_EVENT_ESTABLISHED)?;
-        Ok(Agreement { attempt, line: Box::new(exchange.id), terms, private_data: Vec::new() })
+        exchange.check_adapter(&local)?;
+        let (qp_guard, terms) = exchange.connect(&mut local, &parameters.options, &self.request)?;
+        exchange
+            .step(|id, _| id.accept(&offer(&local, terms, parameters)), sys::RDMA_CM_EVENT_ESTABLISHED)?;
+        Ok(Established { qp_guard, channel: Box::new(exchange.id), terms, private_data: Vec::new() })
     }
 
     pub(super) fn reject(mut self, peer: SocketAddr, private_data: &[u8]) -> Result<()> {
@@ -234,7 +239,7 @@ impl Listener {
             {
                 let private_data = std::mem::take(&mut request.private_data);
                 return Ok(Some(Incoming {
-                    caller: AnyCaller::Managed(Caller { id, request }),
+                    caller: AnyResponder::RdmaCm(Responder { id, request }),
                     local,
                     peer,
                     private_data,

@@ -1,19 +1,62 @@
 //! The transitions of a reliable connection. The fields are those that Linux sets for a verbs QP.
 
-use prm_layouts::ifc::{Init2rtrQpIn, Qpc, Rtr2rtsQpIn};
+use prm_layouts::ids::Qpn;
+use prm_layouts::ifc::{Ads, Init2rtrQpIn, Qpc, Rtr2rtsQpIn};
 use prm_layouts::values::{Mtu, PathMigration, QpState, QpType, optional_param};
 
 use super::Qp;
+use crate::device::LocalAddress;
+use crate::error::{Error, Result};
+use crate::memory::{Access, Pd};
 use crate::raw::ring_memory::log_size;
-use crate::transport::path;
-use crate::{Access, ConnectOptions, Endpoint, Error, Result};
+use crate::transport::{ConnectOptions, Endpoint, path};
 
 /// Asks for an acknowledgement at least every 2^8 packets, as Linux and UCX do.
 pub(crate) const LOG_ACK_REQUEST_FREQUENCY: u8 = 8;
 
+/// The checked arguments of [`Qp::connect`]. It does not borrow the queue pair, so another thread can resolve the
+/// path.
+pub(crate) struct PendingConnect {
+    pd: Pd,
+    local: LocalAddress,
+    qpn: Qpn,
+    peer: Endpoint,
+    options: ConnectOptions,
+    mtu: Mtu,
+    log_incoming: u8,
+}
+
+impl PendingConnect {
+    /// On Ethernet this blocks until the kernel has the peer's MAC address, or gives up seconds later.
+    pub(crate) fn resolve_path(&self) -> Result<Ads> {
+        path::connected(&self.pd, &self.local, self.qpn, &self.peer, &self.options)
+    }
+}
+
 impl Qp {
-    /// Connects it to the queue pair at `peer`, which must be connected to this one too.
+    /// Connects it to the queue pair at `peer`, which must be connected to this one too: the transitions to RTR
+    /// and RTS.
+    ///
+    /// # Errors
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not an RC queue pair in RESET or INIT, an option
+    ///   is out of range, or its port cannot address `peer`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter cannot force loopback as asked.
+    /// - [`TimedOut`](crate::ErrorKind::TimedOut) or [`System`](crate::ErrorKind::System) if the peer's MAC
+    ///   address cannot be resolved.
+    /// - [`Command`](crate::ErrorKind::Command) or [`Exhausted`](crate::ErrorKind::Exhausted) if firmware refuses
+    ///   a transition.
+    #[doc(alias = "ibv_modify_qp")]
     pub fn connect(&mut self, peer: &Endpoint, options: &ConnectOptions) -> Result<()> {
+        let pending = self.begin_connect(peer, options)?;
+        self.finish_connect(&pending, pending.resolve_path()?)
+    }
+
+    /// Checks the arguments of [`connect`](Self::connect), and leaves the queue pair in INIT.
+    pub(crate) fn begin_connect(
+        &mut self,
+        peer: &Endpoint,
+        options: &ConnectOptions,
+    ) -> Result<PendingConnect> {
         if self.service() != QpType::RC {
             let (number, service) = (self.number, self.service());
             return Err(Error::invalid(format!(
@@ -29,11 +72,23 @@ impl Qp {
                 "QP {number} cannot be connected again: it is in state {state}"
             )));
         }
-        let device = self.pd.device().clone();
+        let log_limit = self.pd.device().caps().general().log_max_ra_res_qp();
+        Ok(PendingConnect {
+            pd: self.pd.clone(),
+            local: self.local.clone(),
+            qpn: self.number,
+            peer: *peer,
+            options: *options,
+            mtu: options.mtu(self.local.port.active_mtu, peer.mtu)?,
+            log_incoming: log_reads(options.responder_resources, log_limit)?,
+        })
+    }
+
+    /// Moves it to RTR and RTS, on the `path` that `pending` has resolved.
+    pub(crate) fn finish_connect(&mut self, pending: &PendingConnect, path: Ads) -> Result<()> {
+        let PendingConnect { ref pd, ref peer, ref options, mtu, log_incoming, .. } = *pending;
+        let device = pd.device();
         let caps = device.caps().general();
-        let mtu = options.mtu(self.local.port.active_mtu, peer.mtu)?;
-        let log_incoming = log_reads(options.responder_resources, caps.log_max_ra_res_qp())?;
-        let path = path::connected(&self.pd, &self.local, self.number, peer, options)?;
 
         // Built first, so that an option that does not fit is refused while the queue pair can still try again.
         let sending = self.sending_context(options)?;

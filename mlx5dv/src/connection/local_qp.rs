@@ -8,19 +8,24 @@ use crate::raw::Qp;
 use crate::raw::qp::ErrorTrigger;
 use crate::{Access, ConnectOptions, Endpoint, Error, RcQp, Result};
 
-/// A reliable queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp).
-pub trait Connectable {
-    #[doc(hidden)]
+/// An RC queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp). No other type can implement it.
+pub trait Connectable: Sealed {}
+
+impl Connectable for Qp {}
+impl Connectable for RcQp {}
+
+/// Not exported, so that other crates cannot implement [`Connectable`].
+pub trait Sealed: Send {
     fn local_qp(&mut self) -> LocalQp<'_>;
 }
 
-impl Connectable for Qp {
+impl Sealed for Qp {
     fn local_qp(&mut self) -> LocalQp<'_> {
         LocalQp { qp: self, send: None }
     }
 }
 
-impl Connectable for RcQp {
+impl Sealed for RcQp {
     fn local_qp(&mut self) -> LocalQp<'_> {
         LocalQp { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) }
     }

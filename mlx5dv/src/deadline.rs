@@ -5,9 +5,16 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-/// When a wait ends. A timeout too long for the clock never does.
+/// What to wait for on a descriptor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Interest {
+    Readable,
+    Writable,
+}
+
+/// When a wait ends. A timeout too long for the clock means no deadline.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline(Option<Instant>);
 
@@ -24,13 +31,22 @@ impl Deadline {
         self.left().is_zero()
     }
 
-    /// Sleeps until `descriptor` is readable or has failed, and says whether that came first. Signals do not end
-    /// the wait.
+    /// Sleeps until `descriptor` is readable, as [`ready`](Self::ready) does.
     pub(crate) fn readable(self, descriptor: impl AsFd) -> Result<bool> {
+        self.ready(descriptor, Interest::Readable)
+    }
+
+    /// Sleeps until `descriptor` is ready or has failed. Returns `false` if the deadline passes first. Signals do
+    /// not end the wait.
+    pub(crate) fn ready(self, descriptor: impl AsFd, interest: Interest) -> Result<bool> {
         const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+        let flags = match interest {
+            Interest::Readable => PollFlags::IN,
+            Interest::Writable => PollFlags::OUT,
+        };
         loop {
             let timeout = Timespec::try_from(self.left().min(LONGEST_SLEEP)).unwrap_or_default();
-            match poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout)) {
+            match poll(&mut [PollFd::new(&descriptor, flags)], Some(&timeout)) {
                 Ok(1..) => return Ok(true),
                 Ok(0) | Err(rustix::io::Errno::INTR) if self.has_passed() => return Ok(false),
                 Ok(0) | Err(rustix::io::Errno::INTR) => {}

@@ -1,4 +1,4 @@
-//! librdmacm, opened at run time. It is given only a QP number, so the queue pair stays ours to move.
+//! librdmacm, opened at run time. It is given only a QP number, so this library makes the state transitions.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use super::libmlx5::symbols::{Loaded, symbols};
 use super::libmlx5::sys::*;
 use super::libmlx5::{made, status, text};
 use super::{Answer, Refusal};
-use crate::Result;
+use crate::error::Result;
 
 const RDMACM: &str = "librdmacm.so.1";
 const BACKLOG: c_int = 1024;
@@ -62,9 +62,9 @@ impl Symbols {
     }
 }
 
-/// What one end tells the other.
+/// An `rdma_conn_param`: what a request or an acceptance tells the peer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer<'a> {
+pub(crate) struct ConnParam<'a> {
     pub(crate) qpn: Qpn,
     pub(crate) has_shared_receives: bool,
     pub(crate) initiator_depth: u8,
@@ -75,8 +75,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) private_data: &'a [u8],
 }
 
-impl Offer<'_> {
-    fn parameters(&self) -> rdma_conn_param {
+impl ConnParam<'_> {
+    fn to_raw(&self) -> rdma_conn_param {
         rdma_conn_param {
             private_data: self.private_data.as_ptr().cast(),
             private_data_len: self.private_data.len() as u8,
@@ -91,7 +91,7 @@ impl Offer<'_> {
     }
 }
 
-/// A copy of an `rdma_cm_event`. Its depths are already turned round, to be this end's limits.
+/// A copy of an `rdma_cm_event`. The kernel has swapped the peer's two depths, so they are this end's limits.
 pub(crate) struct Event {
     pub(crate) kind: rdma_cm_event_type,
     /// A negated error number; of a rejection, the reason that InfiniBand gives.
@@ -100,7 +100,7 @@ pub(crate) struct Event {
     pub(crate) initiator_depth: u8,
     pub(crate) responder_resources: u8,
     /// The identifier of a new request.
-    pub(crate) request: Option<Id>,
+    pub(crate) new_id: Option<Id>,
 }
 
 /// An `rdma_event_channel` that does not block.
@@ -129,7 +129,7 @@ impl Drop for Channel {
     }
 }
 
-/// An `rdma_cm_id` for reliable connections, with a channel to itself.
+/// An `rdma_cm_id` for reliable connections, with an event channel of its own.
 pub(crate) struct Id {
     id: *mut rdma_cm_id,
     channel: Channel,
@@ -144,7 +144,6 @@ fn millis(timeout: Duration) -> c_int {
     timeout.as_millis().clamp(1, c_int::MAX as u128) as c_int
 }
 
-// Throughout, the identifier is live, and what is passed by pointer is only read, during the call.
 impl Id {
     pub(crate) fn new() -> Result<Self> {
         let (symbols, mut id) = (Symbols::get()?, ptr::null_mut());
@@ -168,7 +167,7 @@ impl Id {
 
     pub(crate) fn listen(&mut self, address: SocketAddr) -> Answer {
         let address = SocketAddrAny::from(address);
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         unsafe {
             status(self.symbols().rdma_bind_addr(self.id, address.as_ptr().cast_mut().cast())?)?;
             status(self.symbols().rdma_listen(self.id, BACKLOG)?)
@@ -184,42 +183,42 @@ impl Id {
         let (from, to) = (from.map(SocketAddrAny::from), SocketAddrAny::from(to));
         let pointer = |address: &SocketAddrAny| address.as_ptr().cast_mut().cast();
         let from = from.as_ref().map_or(ptr::null_mut(), pointer);
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         status(unsafe { self.symbols().rdma_resolve_addr(self.id, from, pointer(&to), millis(timeout))? })
     }
 
     pub(crate) fn resolve_route(&mut self, timeout: Duration) -> Answer {
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         status(unsafe { self.symbols().rdma_resolve_route(self.id, millis(timeout))? })
     }
 
-    pub(crate) fn connect(&mut self, offer: &Offer<'_>) -> Answer {
-        // SAFETY: see above.
-        status(unsafe { self.symbols().rdma_connect(self.id, &mut offer.parameters())? })
+    pub(crate) fn connect(&mut self, param: &ConnParam<'_>) -> Answer {
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
+        status(unsafe { self.symbols().rdma_connect(self.id, &mut param.to_raw())? })
     }
 
-    pub(crate) fn accept(&mut self, offer: &Offer<'_>) -> Answer {
-        // SAFETY: see above.
-        status(unsafe { self.symbols().rdma_accept(self.id, &mut offer.parameters())? })
+    pub(crate) fn accept(&mut self, param: &ConnParam<'_>) -> Answer {
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
+        status(unsafe { self.symbols().rdma_accept(self.id, &mut param.to_raw())? })
     }
 
     /// `data` has 255 bytes at most.
     pub(crate) fn reject(&mut self, data: &[u8]) -> Answer {
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         status(unsafe { self.symbols().rdma_reject(self.id, data.as_ptr().cast(), data.len() as u8)? })
     }
 
     pub(crate) fn establish(&mut self) -> Answer {
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         status(unsafe { self.symbols().rdma_establish(self.id)? })
     }
 
     pub(crate) fn disconnect(&self) -> Answer {
-        // SAFETY: see above.
+        // SAFETY: the identifier is live, and pointer arguments are only read during the call.
         status(unsafe { self.symbols().rdma_disconnect(self.id)? })
     }
 
-    /// What a verbs QP would be given on its way to `state`.
+    /// `rdma_init_qp_attr`: the attributes of a verbs QP's transition to `state`.
     pub(crate) fn attributes(&self, state: ibv_qp_state) -> Answer<ibv_qp_attr> {
         let (mut attributes, mut mask) = (ibv_qp_attr { qp_state: state, ..Default::default() }, 0);
         // SAFETY: the structure is the header's.
@@ -248,24 +247,24 @@ impl Id {
 
     /// The next event, if there is one.
     pub(crate) fn event(&self) -> Answer<Option<Event>> {
-        let (symbols, mut theirs) = (self.symbols(), ptr::null_mut());
+        let (symbols, mut event) = (self.symbols(), ptr::null_mut());
         // SAFETY: the call writes one pointer.
-        match status(unsafe { symbols.rdma_get_cm_event(self.channel.1.as_ptr(), &raw mut theirs)? }) {
+        match status(unsafe { symbols.rdma_get_cm_event(self.channel.1.as_ptr(), &raw mut event)? }) {
             Err(Refusal::Errno(Errno::EAGAIN)) => return Ok(None),
             result => result?,
         }
         // SAFETY: the event and its data are valid until it is acknowledged. On a reliable connection its
         // parameters are these, or zeros. A request's identifier is new, and ours.
         unsafe {
-            let rdma_cm_event { id, event: kind, status, param, .. } = *theirs;
+            let rdma_cm_event { id, event: kind, status, param, .. } = *event;
             let rdma_conn_param {
                 private_data, private_data_len, initiator_depth, responder_resources, ..
             } = param.conn;
             let data = ptr::slice_from_raw_parts(private_data.cast::<u8>(), private_data_len.into());
             let private_data = data.as_ref().unwrap_or_default().to_vec();
-            symbols.rdma_ack_cm_event(theirs)?;
-            let request = (kind == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| self.adopt(id)).transpose()?;
-            Ok(Some(Event { kind, status, private_data, initiator_depth, responder_resources, request }))
+            symbols.rdma_ack_cm_event(event)?;
+            let new_id = (kind == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| self.adopt(id)).transpose()?;
+            Ok(Some(Event { kind, status, private_data, initiator_depth, responder_resources, new_id }))
         }
     }
 

@@ -2,75 +2,29 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::local_qp::FailOnDrop;
-use super::parameters::Step;
+use super::executor::{Blocking, Executor};
+use super::handshake::{Established, Handshake};
+use super::local_qp::Connectable;
+use super::parameters::{Carrier, Negotiated, Parameters, Step};
+use super::state::{Ending, State};
 use super::watcher::Watch;
-use super::{Carrier, Connectable, Negotiated, Parameters, rdmacm, tcp};
+use super::{rdmacm, tcp};
 use crate::deadline::Deadline;
-use crate::raw::qp::ErrorTrigger;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-/// How a connection has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Ending {
-    /// One end has disconnected. Through librdmacm, a peer whose process has died looks the same.
-    Disconnected,
-    /// The peer's process or host has died, or the adapter was removed.
-    Lost,
-}
-
-/// What is left of a carrier after the handshake. It is readable when it has news.
-pub(super) trait ControlChannel: AsFd + Send + Sync {
-    /// Reads the news, without blocking.
-    fn read_ending(&self) -> Option<Ending>;
-    /// Tells the peer, as far as it still listens.
-    fn notify_disconnect(&self);
-}
-
-/// The outcome of a handshake.
-pub(super) struct Established {
-    pub(super) qp_guard: FailOnDrop,
-    pub(super) channel: Box<dyn ControlChannel>,
-    pub(super) terms: Negotiated,
-    pub(super) private_data: Vec<u8>,
-}
-
-/// What a connection shares with the thread that watches it.
-pub(super) struct State {
-    pub(super) channel: Box<dyn ControlChannel>,
-    error_trigger: ErrorTrigger,
-    ending: Mutex<Option<Ending>>,
-    /// Readable once it has ended.
-    signal: OwnedFd,
-}
-
-impl State {
-    pub(super) fn end(&self, how: Ending) {
-        // Held throughout, so that whoever sees a flush, or the ending, sees the other too.
-        let mut ending = self.ending.lock().unwrap_or_else(PoisonError::into_inner);
-        if ending.is_none() {
-            *ending = Some(how);
-            self.error_trigger.fail_qp();
-            self.channel.notify_disconnect();
-            // Only a count that is at its limit refuses.
-            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
-        }
-    }
-}
-
-/// Keeps a queue pair connected to its peer. Dropping it disconnects.
+/// Keeps a queue pair connected to its peer, as a connected `rdma_cm_id` does. Dropping it disconnects.
 ///
 /// When the peer disconnects or dies, a thread of the library moves the queue pair to the error state, so that
 /// all its requests complete as flushed, and makes this value's descriptor readable.
+#[doc(alias = "rdma_cm_id")]
 pub struct Connection {
-    // Declared first, so that the line is no longer watched when it is closed.
+    // Declared first, so that the control channel is no longer watched when it is closed.
     _watch: Watch,
     state: Arc<State>,
     peer: SocketAddr,
@@ -79,35 +33,59 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects `qp` to whoever listens at `address`.
+    /// Connects `qp` to the listener at `address`, as `rdma_connect` does after resolving address and route.
     ///
     /// After a refusal `qp` is as it was, and can try again. After another failure it may be in the error state.
-    /// As an [`io::Error`](std::io::Error), the kind is `ConnectionRefused`, `TimedOut` or `ConnectionReset`.
+    ///
+    /// # Errors
+    /// - [`ErrorKind::ConnectionRefused`] if nobody listens, or the server rejects; [`Error::rejection`] has its data.
+    /// - [`ErrorKind::TimedOut`] if the [timeout](Parameters::timeout) passes, or the peer's address gets no answer.
+    /// - [`ErrorKind::ConnectionReset`] if the server hangs up or dies.
+    /// - [`ErrorKind::Protocol`] if it speaks another protocol or version.
+    /// - [`ErrorKind::InvalidInput`] if `qp` is not an RC queue pair in RESET or INIT, the private data is too long,
+    ///   an option is out of range, or librdmacm chooses an adapter, MTU or partition that `qp` cannot use.
+    /// - [`ErrorKind::MissingLibrary`] without librdmacm, and [`ErrorKind::Unsupported`] if it is to connect an
+    ///   emulator in this process.
+    /// - [`ErrorKind::System`], [`ErrorKind::PermissionDenied`], [`ErrorKind::Exhausted`] or [`ErrorKind::Command`]
+    ///   if the kernel or the firmware refuses a step.
+    #[doc(alias = "rdma_connect", alias = "rdma_resolve_addr", alias = "rdma_resolve_route")]
+    #[doc(alias = "rdma_establish")]
     pub fn connect(
         carrier: Carrier,
         address: SocketAddr,
         qp: &mut impl Connectable,
         parameters: &Parameters<'_>,
     ) -> Result<Self> {
-        carrier.check(Step::Connect, parameters.private_data)?;
+        Blocking::run(Self::connect_on::<Blocking>(carrier, address, qp, parameters))
+    }
+
+    /// [`connect`](Self::connect), waiting through `E`.
+    pub(crate) async fn connect_on<E: Executor>(
+        carrier: Carrier,
+        address: SocketAddr,
+        qp: &mut impl Connectable,
+        parameters: &Parameters<'_>,
+    ) -> Result<Self> {
+        carrier.check_private_data(Step::Connect, parameters.private_data)?;
+        let handshake = Handshake::<E>::start(address, parameters.timeout);
         let established = match carrier {
-            Carrier::Tcp => tcp::connect(address, qp.local_qp(), parameters),
-            Carrier::RdmaCm => rdmacm::connect(address, qp.local_qp(), parameters),
+            Carrier::Tcp => tcp::connect(&handshake, qp.local_qp(), parameters).await?,
+            Carrier::RdmaCm => rdmacm::connect(&handshake, qp.local_qp(), parameters).await?,
         };
-        Self::new(established?, address)
+        Self::new(established, address)
     }
 
     pub(super) fn new(established: Established, peer: SocketAddr) -> Result<Self> {
-        let Established { qp_guard, channel, terms, private_data } = established;
-        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let ended = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|errno| Error::io("make a connection's descriptor", &errno.into()))?;
-        let state =
-            Arc::new(State { channel, error_trigger: qp_guard.disarm(), ending: Mutex::default(), signal });
+        let Established { qp_guard, channel, terms, private_data } = established;
+        let state = Arc::new(State::new(channel, qp_guard.disarm(), ended));
         let watch = Watch::new(&state).inspect_err(|_| state.end(Ending::Lost))?;
         Ok(Self { _watch: watch, state, peer, terms, private_data })
     }
 
     /// The peer's address on the carrier.
+    #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer_addr(&self) -> SocketAddr {
         self.peer
     }
@@ -124,11 +102,13 @@ impl Connection {
 
     /// How it has ended, if it has. The queue pair is then in the error state.
     pub fn ending(&self) -> Option<Ending> {
-        *self.state.ending.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.ending()
     }
 
-    /// An error of the kind [`ConnectionReset`](ErrorKind::ConnectionReset) if it has ended: the cause to report
-    /// when requests are flushed.
+    /// Fails if it has ended, with the cause to report when requests are flushed.
+    ///
+    /// # Errors
+    /// [`ErrorKind::ConnectionReset`] if the peer has disconnected or died.
     pub fn check(&self) -> Result<()> {
         let how = match self.ending() {
             None => return Ok(()),
@@ -139,18 +119,22 @@ impl Connection {
     }
 
     /// Sleeps until it ends; `None` if the time runs out.
+    ///
+    /// # Errors
+    /// [`ErrorKind::System`] or [`ErrorKind::Exhausted`] if the kernel refuses the wait.
     pub fn wait_for_ending(&self, timeout: Duration) -> Result<Option<Ending>> {
         Deadline::after(timeout).readable(self).map(|_| self.ending())
     }
 
     /// Moves the queue pair to the error state and tells the peer, as dropping does. Requests that have not
     /// completed are flushed, on both ends.
+    #[doc(alias = "rdma_disconnect", alias = "rdma_destroy_id")]
     pub fn disconnect(self) {}
 }
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.state.signal.as_fd()
+        self.state.ended_fd()
     }
 }
 

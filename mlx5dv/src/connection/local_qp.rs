@@ -1,12 +1,15 @@
-//! This end of a handshake: a queue pair of either layer.
+//! The queue pair on this end of a handshake, of either layer.
 
 use prm_layouts::values::{QpState, QpType};
 
-use super::Negotiated;
+use super::executor::Executor;
+use super::handshake::{FailOnDrop, Handshake};
+use super::parameters::Negotiated;
+use crate::error::{Error, Result};
+use crate::memory::Access;
 use crate::queue::SendQueue;
-use crate::raw::Qp;
-use crate::raw::qp::ErrorTrigger;
-use crate::{Access, ConnectOptions, Endpoint, Error, RcQp, Result};
+use crate::raw::qp::Qp;
+use crate::transport::{ConnectOptions, Endpoint, RcQp};
 
 /// An RC queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp). No other type can implement it.
 pub trait Connectable: Sealed {}
@@ -31,16 +34,18 @@ impl Sealed for RcQp {
     }
 }
 
+/// The parts of a [`Connectable`] that a handshake uses.
 #[derive(Debug)]
 pub struct LocalQp<'a> {
     pub(super) qp: &'a mut Qp,
+    /// The safe layer's send queue, which refuses posts until it is opened.
     send: Option<&'a mut SendQueue>,
 }
 
 impl LocalQp<'_> {
-    /// The most that it can agree to. Both depths fit a byte.
+    /// The largest MTU and depths that `options` and the adapter allow. Both depths fit a byte.
     pub(super) fn limits(&self, options: &ConnectOptions) -> Result<Negotiated> {
-        const LOG_DEEPEST: u8 = 7;
+        const LOG_MAX_DEPTH: u8 = 7;
         if self.qp.service() != QpType::RC
             || !matches!(self.qp.commanded_state(), QpState::RST | QpState::INIT)
         {
@@ -51,16 +56,17 @@ impl LocalQp<'_> {
         let caps = self.qp.pd().device().caps().general();
         Ok(Negotiated {
             mtu: options.mtu(self.qp.local_address().port.active_mtu, options.max_mtu)?,
-            initiator_depth: options.initiator_depth.min(1 << caps.log_max_ra_req_qp().min(LOG_DEEPEST)),
+            initiator_depth: options.initiator_depth.min(1 << caps.log_max_ra_req_qp().min(LOG_MAX_DEPTH)),
             responder_resources: options
                 .responder_resources
-                .min(1 << caps.log_max_ra_res_qp().min(LOG_DEEPEST)),
+                .min(1 << caps.log_max_ra_res_qp().min(LOG_MAX_DEPTH)),
         })
     }
 
-    /// Connects it on these terms. Until the result is [kept](FailOnDrop::disarm), dropping that stops it again.
-    pub(super) fn connect(
+    /// Moves the queue pair to RTS. It stays in INIT if the future is dropped, as it awaits only the path lookup.
+    pub(super) async fn connect(
         &mut self,
+        handshake: &Handshake<impl Executor>,
         peer: &Endpoint,
         options: &ConnectOptions,
         terms: Negotiated,
@@ -74,26 +80,11 @@ impl LocalQp<'_> {
         if terms.responder_resources == 0 {
             options.remote_access -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
         }
-        self.qp.connect(peer, &options)?;
+        let pending = self.qp.begin_connect(peer, &options)?;
+        let (pending, path) =
+            handshake.run_blocking(move || pending.resolve_path().map(|path| (pending, path))).await?;
+        self.qp.finish_connect(&pending, path)?;
         self.send.iter_mut().for_each(|queue| queue.open());
-        Ok(FailOnDrop(self.qp.error_trigger(), false))
-    }
-}
-
-/// A queue pair that has been connected, in a handshake that may yet fail.
-pub(super) struct FailOnDrop(ErrorTrigger, bool);
-
-impl FailOnDrop {
-    pub(super) fn disarm(mut self) -> ErrorTrigger {
-        self.1 = true;
-        self.0.clone()
-    }
-}
-
-impl Drop for FailOnDrop {
-    fn drop(&mut self) {
-        if !self.1 {
-            self.0.fail_qp();
-        }
+        Ok(FailOnDrop::new(self.qp.error_trigger()))
     }
 }

@@ -28,14 +28,18 @@
 //! only where peers are trusted, and give each client a domain of its own.
 
 mod established;
+mod executor;
+mod handshake;
 mod listener;
 mod local_qp;
 mod parameters;
 mod rdmacm;
+mod state;
 mod tcp;
 mod watcher;
 
-pub use established::{Connection, Ending};
-pub use listener::{Incoming, Listener};
-pub use local_qp::Connectable;
-pub use parameters::{Carrier, Negotiated, Parameters};
+pub use self::established::Connection;
+pub use self::listener::{Incoming, Listener};
+pub use self::local_qp::Connectable;
+pub use self::parameters::{Carrier, Negotiated, Parameters};
+pub use self::state::Ending;

@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use prm_layouts::values::Mtu;
 
-use crate::{ConnectOptions, Error, Result};
+use crate::error::{Error, Result};
+use crate::transport::ConnectOptions;
+
+/// The most private data in any message over TCP.
+pub(super) const MAX_TCP_PRIVATE_DATA: usize = 1024;
 
 /// What carries the handshake. The data always travels by RDMA.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,6 +21,7 @@ pub enum Carrier {
     Tcp,
     /// The kernel's connection manager, through librdmacm: the peer may be any program that uses it. It needs a
     /// kernel driver, and chooses the GID, the path and the MTU by the route to the peer.
+    #[doc(alias = "rdma_cm", alias = "librdmacm")]
     RdmaCm,
 }
 
@@ -29,10 +34,11 @@ pub(super) enum Step {
 }
 
 impl Carrier {
-    pub(super) fn check(self, step: Step, private_data: &[u8]) -> Result<()> {
+    /// Fails if `private_data` is too long for that message.
+    pub(super) fn check_private_data(self, step: Step, private_data: &[u8]) -> Result<()> {
         // Those of librdmacm are what its manual pages give for RDMA_PS_TCP.
         let limit = match (self, step) {
-            (Self::Tcp, _) => super::tcp::MAX_PRIVATE_DATA,
+            (Self::Tcp, _) => MAX_TCP_PRIVATE_DATA,
             (Self::RdmaCm, Step::Connect) => 56,
             (Self::RdmaCm, Step::Accept) => 196,
             (Self::RdmaCm, Step::Reject) => 148,
@@ -51,7 +57,8 @@ impl fmt::Display for Carrier {
     }
 }
 
-/// One end's part in a handshake.
+/// What one end brings to a handshake, as in `rdma_conn_param`: options, private data and a timeout.
+#[doc(alias = "rdma_conn_param")]
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Parameters<'a> {
@@ -90,6 +97,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// The local address from which librdmacm connects, where the route would lead through another adapter.
+    #[doc(alias = "src_addr")]
     pub fn source(self, source: IpAddr) -> Self {
         Self { source: Some(source), ..self }
     }
@@ -100,10 +108,13 @@ impl<'a> Parameters<'a> {
 #[non_exhaustive]
 pub struct Negotiated {
     /// The MTU of the path.
+    #[doc(alias = "path_mtu")]
     pub mtu: Mtu,
     /// The READs and atomics that this end has under way at once; 0 if the peer serves none.
+    #[doc(alias = "max_rd_atomic")]
     pub initiator_depth: usize,
-    /// Those that it serves at once.
+    /// The READs and atomics of the peer that this end serves at once.
+    #[doc(alias = "max_dest_rd_atomic")]
     pub responder_resources: usize,
 }
 

@@ -9,8 +9,8 @@ use std::thread::{self, JoinHandle};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
-use super::established::State;
-use crate::{Error, Result};
+use super::state::State;
+use crate::error::{Error, Result};
 
 const EVENTS_AT_ONCE: usize = 64;
 
@@ -22,7 +22,7 @@ struct Table {
     epoll: OwnedFd,
     /// Readable when the thread is to end.
     stop: OwnedFd,
-    /// By the descriptor of their lines. A stale wake-up for a number that is reused finds no news, and is harmless.
+    /// Keyed by the control channel's descriptor. A stale event for a reused number reads nothing, and is harmless.
     connections: Mutex<HashMap<RawFd, Arc<State>>>,
 }
 
@@ -39,7 +39,7 @@ impl Table {
         }
     }
 
-    fn watch(&self) {
+    fn run(&self) {
         let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
         loop {
             match epoll::wait(&self.epoll, spare_capacity(&mut events), None) {
@@ -77,8 +77,8 @@ impl Watcher {
         let (epoll, stop) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
         let table = Arc::new(Table { epoll, stop, connections: Mutex::default() });
         table.add(&table.stop)?;
-        let theirs = table.clone();
-        let thread = thread::Builder::new().name("devx-peers".into()).spawn(move || theirs.watch())?;
+        let for_thread = table.clone();
+        let thread = thread::Builder::new().name("devx-peers".into()).spawn(move || for_thread.run())?;
         let watcher = Arc::new(Self { table, thread: Some(thread) });
         *current = Some(Arc::downgrade(&watcher));
         Ok(watcher)

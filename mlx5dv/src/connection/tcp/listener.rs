@@ -1,4 +1,4 @@
-//! Reads the requests of many callers at once, so that none can hold up another.
+//! Reads the requests of many clients at once, so that none can hold up another.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,21 +7,22 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::sockopt;
 
+use super::handshake::Responder;
 use super::message::{Message, ReadError, Reader};
-use super::{Responder, configure};
-use crate::connection::Incoming;
-use crate::connection::listener::Responder as AnyResponder;
+use super::socket::{self, configure};
+use crate::connection::handshake::RequestInfo;
 use crate::deadline::Deadline;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const BACKLOG: i32 = 1024;
-/// The callers whose requests are not whole yet. Another takes the place of the oldest.
+/// The most pending clients. One more takes the place of the oldest.
 const MAX_PENDING: usize = 64;
-/// How long each may take.
+/// How long a client may take to send its request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A client whose request has not fully arrived.
 struct PendingClient {
     stream: TcpStream,
     peer: SocketAddr,
@@ -31,21 +32,19 @@ struct PendingClient {
 
 pub(in crate::connection) struct Listener {
     socket: TcpListener,
-    /// Readable when the socket or any of the pending is.
+    /// Readable when the socket or any pending client is.
     epoll: OwnedFd,
     pending: VecDeque<PendingClient>,
 }
 
 impl Listener {
-    /// Also returns the address that it got.
+    /// Also returns the bound address, which has the port that was chosen for port 0.
     pub(in crate::connection) fn bind(address: SocketAddr) -> Result<(Self, SocketAddr)> {
         let open = || {
-            let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+            let socket = socket::open(address)?;
             sockopt::set_socket_reuseaddr(&socket, true)?;
             if address.is_ipv6() {
-                // `[::]` would otherwise take IPv4 callers too.
+                // `[::]` would otherwise take IPv4 clients too.
                 sockopt::set_ipv6_v6only(&socket, true)?;
             }
             rustix::net::bind(&socket, &address)?;
@@ -62,18 +61,18 @@ impl Listener {
         Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?)
     }
 
-    pub(in crate::connection) fn try_next(&mut self) -> Result<Option<Incoming>> {
+    pub(in crate::connection) fn try_next(&mut self) -> Result<Option<(Responder, RequestInfo)>> {
         for _ in 0..self.pending.len() {
-            if let Some(request) = self.pending.pop_front().and_then(|caller| self.read_request(caller)) {
+            if let Some(request) = self.pending.pop_front().and_then(|client| self.read_request(client)) {
                 return Ok(Some(request));
             }
         }
         // Bounded, so that a flood cannot keep this call from returning.
         for _ in 0..MAX_PENDING {
             let (stream, peer) = match self.socket.accept() {
-                Ok(caller) => caller,
+                Ok(client) => client,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => match Error::io("take a call", &error) {
+                Err(error) => match Error::io("receive a connection request", &error) {
                     error if error.kind() != ErrorKind::Exhausted => {
                         tracing::debug!(target: "devx::connection", "{error}");
                         continue;
@@ -85,13 +84,13 @@ impl Listener {
             if configure(&stream).and_then(|()| self.watch(&stream)).is_err() {
                 continue;
             }
-            let caller = PendingClient {
+            let client = PendingClient {
                 stream,
                 peer,
                 reader: Reader::default(),
                 deadline: Deadline::after(REQUEST_TIMEOUT),
             };
-            if let Some(request) = self.read_request(caller) {
+            if let Some(request) = self.read_request(client) {
                 return Ok(Some(request));
             }
             if self.pending.len() > MAX_PENDING {
@@ -111,30 +110,27 @@ impl Listener {
         let _ = epoll::delete(&self.epoll, stream);
     }
 
-    /// Returns a caller's request; or keeps the caller for later; or drops it.
-    fn read_request(&mut self, mut caller: PendingClient) -> Option<Incoming> {
-        let received = caller.reader.read(&caller.stream);
-        if matches!(received, Ok(None)) && !caller.deadline.has_passed() {
-            self.pending.push_back(caller);
+    /// Returns the client's request if it is complete. Otherwise keeps the client, or drops one that is late or
+    /// has sent something else.
+    fn read_request(&mut self, mut client: PendingClient) -> Option<(Responder, RequestInfo)> {
+        let received = client.reader.read(&client.stream);
+        if matches!(received, Ok(None)) && !client.deadline.has_passed() {
+            self.pending.push_back(client);
             return None;
         }
-        let PendingClient { stream, peer, .. } = caller;
+        let PendingClient { stream, peer, .. } = client;
         self.unwatch(&stream);
-        let Ok(Some(Message::Request(mut offer))) = received else {
-            tracing::debug!(target: "devx::connection", "dropped the caller at {peer}: {received:?}");
+        let Ok(Some(Message::Request(offer))) = received else {
+            tracing::debug!(target: "devx::connection", "dropped the client at {peer}: {received:?}");
             if let Err(ReadError::Version(_)) = received {
-                // Its header tells the caller our version.
+                // The rejection's header tells the client our version.
                 let _ = Message::Reject(Vec::new()).send(&stream);
             }
             return None;
         };
-        let (local, private_data) = (stream.local_addr().ok()?, std::mem::take(&mut offer.private_data));
-        Some(Incoming {
-            caller: AnyResponder::Tcp(Responder { stream: Some(stream), offer }),
-            local,
-            peer,
-            private_data,
-        })
+        let info =
+            RequestInfo { local: stream.local_addr().ok()?, peer, private_data: offer.private_data.clone() };
+        Some((Responder::new(stream, offer), info))
     }
 }
 

@@ -7,13 +7,12 @@ use rustix::net::SendFlags;
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Endpoint;
-use crate::connection::Negotiated;
+use crate::connection::parameters::{MAX_TCP_PRIVATE_DATA, Negotiated};
+use crate::transport::Endpoint;
 
-pub(in crate::connection) const MAX_PRIVATE_DATA: usize = 1024;
 pub(super) const VERSION: u8 = 1;
 const MAGIC: [u8; 4] = *b"DVXC";
-const MAX_BODY: usize = size_of::<PackedOffer>() + MAX_PRIVATE_DATA;
+const MAX_BODY: usize = size_of::<PackedOffer>() + MAX_TCP_PRIVATE_DATA;
 
 /// The same in every version.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -40,7 +39,7 @@ struct PackedOffer {
     responder_resources: u8,
 }
 
-/// One end's queue pair, and the most that it agrees to.
+/// The body of a request or an acceptance: the sender's endpoint, its limits and its private data.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Offer {
     pub(super) endpoint: Endpoint,
@@ -59,9 +58,9 @@ impl Offer {
         }
     }
 
-    /// The other end's terms, lowered to fit this offer.
-    pub(super) fn limit(&self, terms: Negotiated) -> Negotiated {
-        terms.within(self.endpoint.mtu, self.responder_resources, self.initiator_depth)
+    /// Lowers this end's `limits` to fit the peer's offer.
+    pub(super) fn negotiate(&self, limits: Negotiated) -> Negotiated {
+        limits.within(self.endpoint.mtu, self.responder_resources, self.initiator_depth)
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -107,7 +106,7 @@ impl Message {
     }
 }
 
-/// Why no message will come.
+/// Why a message cannot be read.
 #[derive(Debug)]
 pub(super) enum ReadError {
     Closed,
@@ -116,7 +115,7 @@ pub(super) enum ReadError {
     Io(io::Error),
 }
 
-/// The part of a message that has come. It never reads beyond that message.
+/// Collects one message from a non-blocking stream. It never reads beyond that message.
 #[derive(Debug, Default)]
 pub(super) struct Reader(Vec<u8>);
 
@@ -164,7 +163,7 @@ mod tests {
 
     use super::*;
 
-    /// Has these bytes, and then nothing for now.
+    /// Yields these bytes, and then `WouldBlock`.
     struct NonBlocking<'a>(&'a [u8]);
 
     impl Read for NonBlocking<'_> {
@@ -180,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_message_arrives_in_any_pieces_and_takes_nothing_of_the_next() {
-        let message = request(&[7; MAX_PRIVATE_DATA]);
+        let message = request(&[7; MAX_TCP_PRIVATE_DATA]);
         let (bytes, mut reader) = (message.to_bytes(), Reader::default());
         assert_eq!(&bytes[..8], b"DVXC\x01\x01\x04\x22");
         let (last, others) = bytes.split_last().unwrap();

@@ -1,63 +1,77 @@
 //! Awaits a descriptor of an adapter, and fails if the adapter dies meanwhile.
 
 use std::future::poll_fn;
-use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::task::Poll;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use ::tokio::io::unix::AsyncFd;
-use ::tokio::task::coop;
+use ::tokio::runtime::Handle;
+use ::tokio::task::{JoinHandle, coop};
 
 use super::descriptor::{cannot_await, cannot_register, register, timer};
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::watchdog;
 
+/// A registered descriptor, with a liveness check of its adapter after each idle period.
 #[derive(Debug)]
 pub(super) struct Readiness {
     descriptor: AsyncFd<OwnedFd>,
     timer: AsyncFd<OwnedFd>,
     device: Device,
-    /// Whether anything has come since the timer last ran out.
-    has_heard: bool,
+    runtime: Handle,
+    /// Whether the adapter has delivered anything since the timer last expired.
+    was_active: bool,
+    /// The liveness check in progress. It is kept here and not in a future, so that a cancelled wait neither loses
+    /// its result nor lets a second one start.
+    check: Option<JoinHandle<Result<()>>>,
 }
 
 impl Readiness {
     pub(super) fn new(device: Device, descriptor: BorrowedFd<'_>) -> Result<Self> {
-        let descriptor = descriptor.try_clone_to_owned().and_then(register).map_err(cannot_register)?;
         Ok(Self {
-            descriptor,
+            descriptor: descriptor.try_clone_to_owned().and_then(register).map_err(cannot_register)?,
             timer: timer(watchdog::PERIOD).map_err(cannot_register)?,
             device,
-            has_heard: false,
+            runtime: Handle::current(),
+            was_active: false,
+            check: None,
         })
     }
 
-    /// Calls `look`, which empties the descriptor unless it finds something, until it does.
-    pub(super) async fn until<T>(&mut self, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    /// Calls `try_take` until it returns a value. When it returns `None`, it must have drained the descriptor.
+    pub(super) async fn until<T>(&mut self, mut try_take: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         // A queue that is never empty must not keep other tasks from running.
         coop::consume_budget().await;
         loop {
-            if let Some(found) = look()? {
-                self.has_heard = true;
+            if let Some(found) = try_take()? {
+                self.was_active = true;
                 return Ok(found);
             }
-            let is_timer = self.wake_up().await.map_err(cannot_await)?;
-            if is_timer && !std::mem::take(&mut self.has_heard) {
-                watchdog::check(&self.device)?;
-            }
+            poll_fn(|context| self.poll_wake_up(context)).await?;
         }
     }
 
-    /// Waits for the descriptor or the timer, and says whether it was the timer.
-    async fn wake_up(&self) -> io::Result<bool> {
-        let (mut ready, is_timer) = poll_fn(|context| match self.descriptor.poll_read_ready(context) {
-            Poll::Pending => self.timer.poll_read_ready(context).map_ok(|ready| (ready, true)),
-            ready => ready.map_ok(|ready| (ready, false)),
-        })
-        .await?;
-        // Cleared before the next look, so that whatever comes after that look sets it again.
-        ready.clear_ready();
-        Ok(is_timer && rustix::io::read(&self.timer, &mut [0; size_of::<u64>()]).is_ok())
+    /// Ready when the descriptor is readable, the liveness check has finished, or the timer has expired.
+    fn poll_wake_up(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Poll::Ready(readable) = self.descriptor.poll_read_ready(context) {
+            // Cleared before the caller drains the descriptor, so that whatever arrives later sets it again.
+            readable.map_err(cannot_await)?.clear_ready();
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(check) = &mut self.check {
+            let result = ready!(Pin::new(check).poll(context));
+            self.check = None;
+            return Poll::Ready(result.map_err(|error| Error::io("check the adapter", &error.into()))?);
+        }
+        ready!(self.timer.poll_read_ready(context)).map_err(cannot_await)?.clear_ready();
+        let has_expired = rustix::io::read(&self.timer, &mut [0; size_of::<u64>()]).is_ok();
+        if has_expired && !std::mem::take(&mut self.was_active) {
+            // The check is a firmware command, which a dying adapter leaves unanswered until the kernel gives up.
+            let device = self.device.clone();
+            self.check = Some(self.runtime.spawn_blocking(move || watchdog::check(&device)));
+        }
+        Poll::Ready(Ok(()))
     }
 }

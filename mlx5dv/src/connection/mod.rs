@@ -23,12 +23,14 @@
 //! # Ok::<(), mlx5dv::Error>(())
 //! ```
 //!
+//! With the feature `tokio`, each step can be awaited: see the module `tokio`.
+//!
 //! Neither carrier authenticates or encrypts anything. Whoever can reach a listener can connect, name any address
 //! for its queue pair, and then try keys against every region of that queue pair's [`Pd`](crate::Pd). So listen
 //! only where peers are trusted, and give each client a domain of its own.
 
 mod established;
-mod executor;
+pub(crate) mod executor;
 mod handshake;
 mod listener;
 mod local_qp;

@@ -1,7 +1,23 @@
-//! Awaits completions and events on a tokio runtime that has I/O enabled.
+//! Awaits completions, events and connections on a tokio runtime that has I/O enabled. The time driver may be off.
 //!
-//! No future here loses anything when it is dropped, so all can stand in `select!` and `timeout`. After a
-//! second or two of silence each asks the adapter, with a command, whether it lives, and fails if not.
+//! | To await | Use |
+//! |---|---|
+//! | a completion | [`AsyncCompletionQueue`] |
+//! | an event of the adapter | [`AsyncEvents`] |
+//! | a connection request | [`AsyncListener`] |
+//! | a handshake | [`Connection::connect_async`], [`Incoming::accept_async`] |
+//! | the end of a connection | [`Connection::ended`] |
+//!
+//! All futures are `Send`, and can stand in `select!` and `timeout`. Dropping a handshake cancels it; dropping any
+//! other loses nothing. A wait for a completion or an event that has been idle for a second or two queries the
+//! adapter, and fails if that has died.
+//!
+//! That query and the lookup of a peer's address run on tokio's blocking pool. The commands that change a queue
+//! pair's state, in a handshake and when a connection is dropped, run on the calling thread.
+//!
+//! [`Connection::connect_async`]: crate::connection::Connection::connect_async
+//! [`Incoming::accept_async`]: crate::connection::Incoming::accept_async
+//! [`Connection::ended`]: crate::connection::Connection::ended
 //!
 //! ```
 //! use mlx5dv::tokio::AsyncCompletionQueue;
@@ -20,9 +36,13 @@
 //! ```
 
 mod completion_queue;
+mod connection;
 mod descriptor;
 mod events;
+mod executor;
+mod listener;
 mod readiness;
 
 pub use self::completion_queue::AsyncCompletionQueue;
 pub use self::events::AsyncEvents;
+pub use self::listener::AsyncListener;

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use super::descriptor::{cannot_await, cannot_register, register};
 use super::executor::Tokio;
 use crate::connection::{Carrier, Connectable, Connection, Ending, Incoming, Parameters};
+use crate::deadline::Deadline;
 #[cfg(doc)]
 use crate::error::ErrorKind;
 use crate::error::Result;
@@ -36,7 +38,8 @@ impl Connection {
 
     /// Waits until the connection ends. The queue pair is then in the error state. It needs the feature `tokio`.
     ///
-    /// Any number of tasks can wait at once, and dropping the future changes nothing.
+    /// Any number of tasks can wait at once, and dropping the future changes nothing. Each future costs a few
+    /// system calls, so pin one outside a busy `select!` loop.
     ///
     /// # Errors
     /// [`ErrorKind::Exhausted`] if the process is out of descriptors or memory, and [`ErrorKind::System`] if the
@@ -46,14 +49,16 @@ impl Connection {
     /// Outside a runtime that has I/O enabled, as tokio's own types do.
     #[doc(alias = "RDMA_CM_EVENT_DISCONNECTED")]
     pub async fn ended(&self) -> Result<Ending> {
-        // A duplicate, since a runtime takes each descriptor only once and other tasks may be waiting too.
-        let descriptor = self.as_fd().try_clone_to_owned().and_then(register).map_err(cannot_register)?;
         loop {
-            // The descriptor comes first: `ending` blocks while firmware moves the queue pair to the error state.
-            descriptor.readable().await.map_err(cannot_await)?.clear_ready();
-            if let Some(ending) = self.ending() {
+            // The descriptor is tested first: `ending` blocks while firmware moves the queue pair to the error state.
+            if Deadline::after(Duration::ZERO).readable(self)?
+                && let Some(ending) = self.ending()
+            {
                 return Ok(ending);
             }
+            // A duplicate, since a runtime takes each descriptor only once and other tasks may be waiting too.
+            let descriptor = self.as_fd().try_clone_to_owned().and_then(register).map_err(cannot_register)?;
+            descriptor.readable().await.map_err(cannot_await)?.retain_ready();
         }
     }
 }

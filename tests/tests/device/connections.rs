@@ -15,10 +15,10 @@ use prm_layouts::values::{Mtu, QpState};
 use crate::harness::{EMULATED, KERNEL, Need, PATIENCE, Target, assert_refused};
 use crate::link::{next, next_failure, pattern};
 
-const ADDRESS: Need = Need("an IPv4 address on RoCE", |device| {
+pub(crate) const ADDRESS: Need = Need("an IPv4 address on RoCE", |device| {
     device.local_address(None, GidSelector::Ipv4).is_ok_and(|local| local.gid.kind == GidKind::RoceV2)
 });
-const MOMENT: Duration = Duration::from_millis(300);
+pub(crate) const MOMENT: Duration = Duration::from_millis(300);
 
 tests![
     the_smaller_mtu_and_the_clients_family_win: EMULATED + ADDRESS,
@@ -42,6 +42,7 @@ macro_rules! on_both_carriers {
         }
     };
 }
+pub(crate) use on_both_carriers;
 
 on_both_carriers![
     terms_and_private_data_are_exchanged_and_data_moves,
@@ -52,24 +53,24 @@ on_both_carriers![
     too_much_private_data_is_refused,
 ];
 
-struct Side {
+pub(crate) struct Side {
     pd: Pd,
-    cq: CompletionQueue,
-    qp: RcQp,
+    pub(crate) cq: CompletionQueue,
+    pub(crate) qp: RcQp,
 }
 
 impl Side {
-    fn new(device: &Device) -> Self {
+    pub(crate) fn new(device: &Device) -> Self {
         let (pd, mut cq) = (Pd::new(device).unwrap(), CompletionQueue::new(device, 64).unwrap());
         Self { qp: RcQp::builder(&pd).send_depth(16).receive_depth(16).create(&mut cq).unwrap(), pd, cq }
     }
 
-    fn post_receive(&mut self) {
+    pub(crate) fn post_receive(&mut self) {
         self.qp.post_receive(0, Pool::new(&self.pd, 1, 64).unwrap().take().unwrap()).unwrap();
     }
 }
 
-fn listen(device: &Device, carrier: Carrier) -> Listener {
+pub(crate) fn listen(device: &Device, carrier: Carrier) -> Listener {
     let address = match carrier {
         Carrier::Tcp => Ipv4Addr::LOCALHOST.into(),
         _ => device.local_address(None, GidSelector::Ipv4).unwrap().gid.gid.ip(),

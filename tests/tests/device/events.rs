@@ -29,6 +29,7 @@ tests![
     another_opening_cannot_be_watched,
     tokio_awaits_completions_and_events,
     tokio_follows_a_queue_that_is_put_in_anothers_place: IN_PROCESS,
+    tokio_checks_an_idle_adapter_on_the_blocking_pool: IN_PROCESS,
 ];
 
 const MOMENT: Duration = Duration::from_millis(100);
@@ -257,5 +258,27 @@ fn tokio_follows_a_queue_that_is_put_in_anothers_place(_: &Target) {
         }
         assert!(waiter.is_finished());
         assert_eq!(waiter.await.unwrap(), 7);
+    });
+}
+
+fn tokio_checks_an_idle_adapter_on_the_blocking_pool(target: &Target) {
+    let cq = mlx5dv::CompletionQueue::new(&target.open(), 16).unwrap();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build().unwrap();
+    runtime.block_on(async {
+        let mut cq = AsyncCompletionQueue::new(cq).unwrap();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || released.recv());
+        target.adapter().inject(&["fail:QUERY_HCA_CAP@1".parse().unwrap()]);
+
+        // A check falls due in this wait, and cannot run while the pool's one thread is taken.
+        assert!(tokio::time::timeout(Duration::from_millis(1500), cq.ready(Wake::Any)).await.is_err());
+        assert_eq!(target.adapter().faults_struck(), 0);
+
+        // Only that check fails, so the next wait must report the result of the cancelled one.
+        drop(release);
+        tokio::task::spawn_blocking(|| ()).await.unwrap();
+        let error = tokio::time::timeout(PATIENCE, cq.ready(Wake::Any)).await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("the adapter has failed"), "{error}");
     });
 }

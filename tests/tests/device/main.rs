@@ -7,6 +7,7 @@
 mod harness;
 mod link;
 
+mod async_connections;
 mod commands;
 mod connections;
 mod dc;
@@ -47,6 +48,9 @@ fn main() -> std::process::ExitCode {
         connections::TESTS,
         connections::tcp::TESTS,
         connections::rdmacm::TESTS,
+        async_connections::TESTS,
+        async_connections::tcp::TESTS,
+        async_connections::rdmacm::TESTS,
         shared_memic::TESTS,
     ])
 }

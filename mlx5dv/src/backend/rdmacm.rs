@@ -76,7 +76,7 @@ pub(crate) struct ConnParam<'a> {
 }
 
 impl ConnParam<'_> {
-    fn to_raw(&self) -> rdma_conn_param {
+    fn to_raw(self) -> rdma_conn_param {
         rdma_conn_param {
             private_data: self.private_data.as_ptr().cast(),
             private_data_len: self.private_data.len() as u8,

@@ -23,19 +23,25 @@
 //! # Ok::<(), mlx5dv::Error>(())
 //! ```
 //!
+//! With the feature `tokio`, each step can be awaited: see the module `tokio`.
+//!
 //! Neither carrier authenticates or encrypts anything. Whoever can reach a listener can connect, name any address
 //! for its queue pair, and then try keys against every region of that queue pair's [`Pd`](crate::Pd). So listen
 //! only where peers are trusted, and give each client a domain of its own.
 
-mod end;
 mod established;
+pub(crate) mod executor;
+mod handshake;
 mod listener;
-mod managed;
+mod local_qp;
 mod parameters;
+mod rdmacm;
+mod state;
 mod tcp;
 mod watcher;
 
-pub use end::Connectable;
-pub use established::{Connection, Ending};
-pub use listener::{Incoming, Listener};
-pub use parameters::{Carrier, Negotiated, Parameters};
+pub use self::established::Connection;
+pub use self::listener::{Incoming, Listener};
+pub use self::local_qp::Connectable;
+pub use self::parameters::{Carrier, Negotiated, Parameters};
+pub use self::state::Ending;

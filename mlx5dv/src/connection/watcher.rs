@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
-use super::established::Shared;
+use super::state::State;
 use crate::error::{Error, Result};
 
 const EVENTS_AT_ONCE: usize = 64;
@@ -22,8 +22,8 @@ struct Table {
     epoll: OwnedFd,
     /// Readable when the thread is to end.
     stop: OwnedFd,
-    /// By the descriptor of their lines. A stale wake-up for a number that is reused finds no news, and is harmless.
-    connections: Mutex<HashMap<RawFd, Arc<Shared>>>,
+    /// Keyed by the control channel's descriptor. A stale event for a reused number reads nothing, and is harmless.
+    connections: Mutex<HashMap<RawFd, Arc<State>>>,
 }
 
 impl Table {
@@ -35,11 +35,11 @@ impl Table {
     fn remove(&self, key: RawFd) {
         if let Some(connection) = lock(&self.connections).remove(&key) {
             // It fails only for a descriptor that was never added.
-            let _ = epoll::delete(&self.epoll, connection.line.as_fd());
+            let _ = epoll::delete(&self.epoll, connection.channel.as_fd());
         }
     }
 
-    fn watch(&self) {
+    fn run(&self) {
         let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
         loop {
             match epoll::wait(&self.epoll, spare_capacity(&mut events), None) {
@@ -53,7 +53,7 @@ impl Table {
                     return;
                 }
                 let Some(connection) = lock(&self.connections).get(&key).cloned() else { continue };
-                if let Some(ending) = connection.line.ending() {
+                if let Some(ending) = connection.channel.read_ending() {
                     connection.end(ending);
                     self.remove(key);
                 }
@@ -77,8 +77,8 @@ impl Watcher {
         let (epoll, stop) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
         let table = Arc::new(Table { epoll, stop, connections: Mutex::default() });
         table.add(&table.stop)?;
-        let theirs = table.clone();
-        let thread = thread::Builder::new().name("devx-peers".into()).spawn(move || theirs.watch())?;
+        let for_thread = table.clone();
+        let thread = thread::Builder::new().name("devx-peers".into()).spawn(move || for_thread.run())?;
         let watcher = Arc::new(Self { table, thread: Some(thread) });
         *current = Some(Arc::downgrade(&watcher));
         Ok(watcher)
@@ -98,11 +98,11 @@ impl Drop for Watcher {
 pub(super) struct Watch(Arc<Watcher>, RawFd);
 
 impl Watch {
-    pub(super) fn new(connection: &Arc<Shared>) -> Result<Self> {
+    pub(super) fn new(connection: &Arc<State>) -> Result<Self> {
         let watch = Watcher::get().and_then(|watcher| {
-            let watch = Self(watcher, connection.line.as_fd().as_raw_fd());
+            let watch = Self(watcher, connection.channel.as_fd().as_raw_fd());
             lock(&watch.0.table.connections).insert(watch.1, connection.clone());
-            watch.0.table.add(connection.line.as_fd()).map(|()| watch)
+            watch.0.table.add(connection.channel.as_fd()).map(|()| watch)
         });
         watch.map_err(|error| Error::io("watch the peer", &error))
     }

@@ -69,8 +69,8 @@ impl Connection {
         carrier.check_private_data(Step::Connect, parameters.private_data)?;
         let handshake = Handshake::<E>::start(address, parameters.timeout);
         let established = match carrier {
-            Carrier::Tcp => tcp::connect(&handshake, qp.local_qp(), parameters).await?,
-            Carrier::RdmaCm => rdmacm::connect(&handshake, qp.local_qp(), parameters).await?,
+            Carrier::Tcp => tcp::connect(&handshake, qp.local_qp()?, parameters).await?,
+            Carrier::RdmaCm => rdmacm::connect(&handshake, qp.local_qp()?, parameters).await?,
         };
         Self::new(established, address)
     }

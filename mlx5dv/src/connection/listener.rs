@@ -164,8 +164,8 @@ impl Incoming {
         self.carrier().check_private_data(Step::Accept, parameters.private_data)?;
         let handshake = Handshake::<E>::start(self.info.peer, parameters.timeout);
         let established = match self.responder {
-            Responder::Tcp(responder) => responder.accept(&handshake, qp.local_qp(), parameters).await?,
-            Responder::RdmaCm(responder) => responder.accept(&handshake, qp.local_qp(), parameters).await?,
+            Responder::Tcp(responder) => responder.accept(&handshake, qp.local_qp()?, parameters).await?,
+            Responder::RdmaCm(responder) => responder.accept(&handshake, qp.local_qp()?, parameters).await?,
         };
         Connection::new(established, self.info.peer)
     }

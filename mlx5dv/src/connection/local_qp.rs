@@ -20,18 +20,19 @@ impl Connectable for RcQp {}
 
 /// Not exported, so that other crates cannot implement [`Connectable`].
 pub trait Sealed: Send {
-    fn local_qp(&mut self) -> LocalQp<'_>;
+    fn local_qp(&mut self) -> Result<LocalQp<'_>>;
 }
 
 impl Sealed for Qp {
-    fn local_qp(&mut self) -> LocalQp<'_> {
-        LocalQp { qp: self, send: None }
+    fn local_qp(&mut self) -> Result<LocalQp<'_>> {
+        Ok(LocalQp { qp: self, send: None })
     }
 }
 
 impl Sealed for RcQp {
-    fn local_qp(&mut self) -> LocalQp<'_> {
-        LocalQp { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) }
+    fn local_qp(&mut self) -> Result<LocalQp<'_>> {
+        self.pair.check_running()?;
+        Ok(LocalQp { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) })
     }
 }
 

@@ -82,7 +82,7 @@ impl Completion {
 
     /// What the adapter put before a datagram.
     pub(crate) fn header(&self) -> Option<&[u8; crate::address::GRH_BYTES]> {
-        self.held.skipped_bytes().first_chunk()
+        self.held.skipped_bytes().first_chunk().filter(|_| self.header_bytes != 0)
     }
 
     /// The immediate value that came with a receive.

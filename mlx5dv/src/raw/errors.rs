@@ -111,8 +111,9 @@ fn saturated(count: usize) -> u32 {
 
 /// A WQE is limited by the adapter, and by the ring, of which it may take half on a safe queue.
 fn cure_for_size(bytes: u32, limit: u32) -> String {
-    /// Every adapter takes this much on every transport, so a lower limit is the ring's.
-    const LEAST_OF_ADAPTERS: u32 = 512;
+    /// Every adapter takes this much on every transport, so a lower limit is the ring's. A ConnectX-6 Dx has no
+    /// more on DC.
+    const LEAST_OF_ADAPTERS: u32 = 256;
     const SHORTEN: &str = "use less inline data, or fewer buffers";
     let depth = 2 * (bytes as usize).div_ceil(BLOCK).next_power_of_two();
     match bytes {

@@ -1,11 +1,11 @@
 //! The choices with which a queue pair or DC target is made.
 
-use prm_layouts::wqe::{InlineHeader, UNIT};
+use prm_layouts::wqe::{InlineHeader, MAX_UNITS, UNIT};
 
 use super::QueuePair;
 use super::queue_pair::{Receiving, Transport};
 use crate::device::GidSelector;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::queue::{CompletionQueue, Completions, QueueOptions, SharedQueue};
 use crate::raw::send_cursor::blocks_of;
@@ -106,7 +106,7 @@ impl<T: Transport> QueueBuilder<'_, T> {
     /// # Errors
     /// `InvalidInput` if a depth is 0 or above the adapter's limit.
     pub fn cq_capacity(&self) -> Result<usize> {
-        let (blocks, slots) = self.sized_options().ring_sizes(self.pd, &self.transport.service())?;
+        let (blocks, slots) = self.sized_options()?.ring_sizes(self.pd, &self.transport.service())?;
         Ok(blocks as usize + slots as usize)
     }
 
@@ -122,22 +122,30 @@ impl<T: Transport> QueueBuilder<'_, T> {
     }
 
     fn create_on(&self, completions: Completions<'_>) -> Result<QueuePair<T>> {
-        let pair = completions.create_qp(self.pd, &self.sized_options(), self.transport.service())?;
+        let pair = completions.create_qp(self.pd, &self.sized_options()?, self.transport.service())?;
         let mut transport = self.transport.clone();
         transport.bind(pair.qp.local_address());
         Ok(QueuePair { pair, transport })
     }
 
-    fn sized_options(&self) -> QueueOptions {
-        let gathered = T::HEADER_UNITS.saturating_add(self.max_entries);
-        let inline = self.max_inline.saturating_add(size_of::<InlineHeader>()).div_ceil(UNIT);
-        let blocks = blocks_of(gathered.max(T::INLINE_HEADER_UNITS + inline));
-        // No request may take more than half of the ring.
-        let depth = |count: usize| count.saturating_mul(blocks).max(if count == 0 { 1 } else { 2 * blocks });
-        QueueOptions {
-            send_depth: self.send_requests.map_or(self.options.send_depth, depth),
-            ..self.options.clone()
+    /// The options, with the send queue's size in blocks.
+    fn sized_options(&self) -> Result<QueueOptions> {
+        let Some(count) = self.send_requests else { return Ok(self.options.clone()) };
+        let (entries, inline) = (self.max_entries, self.max_inline);
+        let inline_units = inline.saturating_add(size_of::<InlineHeader>()).div_ceil(UNIT);
+        let units = T::HEADER_UNITS.saturating_add(entries).max(T::INLINE_HEADER_UNITS + inline_units);
+        let limit = self.transport.service().max_wqe_bytes(self.pd.device()).min(MAX_UNITS * UNIT) / UNIT;
+        if units > limit {
+            return Err(Error::invalid(format!(
+                "a request of this queue can have {} entries or {} inline bytes, not {entries} and {inline}",
+                limit.saturating_sub(T::HEADER_UNITS),
+                (limit.saturating_sub(T::INLINE_HEADER_UNITS) * UNIT)
+                    .saturating_sub(size_of::<InlineHeader>())
+            )));
         }
+        // No request may take more than half of the ring.
+        let send_depth = if count == 0 { 1 } else { count.max(2).saturating_mul(blocks_of(units)) };
+        Ok(QueueOptions { send_depth, ..self.options.clone() })
     }
 }
 

@@ -19,7 +19,7 @@ fn the_requests_that_were_asked_for_fit_on_every_transport(target: &Target) {
     let (range, to) = (region.range(64..72).unwrap(), region.remote());
     // Each side of the sizes at which a WQE grows by a block.
     for (count, entries, inline) in
-        [(1, 1, 0), (4, 1, 28), (4, 1, 29), (3, 2, 0), (2, 6, 0), (1, 3, 200), (4, 4, 60)]
+        [(1, 1, 0), (4, 1, 28), (4, 1, 29), (3, 2, 0), (2, 6, 0), (1, 10, 172), (4, 4, 60)]
     {
         let mut cq = CompletionQueue::new(&device, 1024).unwrap();
         let (list, bytes) = (vec![range.clone(); entries], vec![0; inline]);
@@ -80,6 +80,15 @@ fn a_builder_tells_what_it_takes_of_its_completion_queue(target: &Target) {
     let mut cq = CompletionQueue::new(&device, 3 * builder.cq_capacity().unwrap()).unwrap();
     let _three = [(); 3].map(|()| builder.create(&mut cq).unwrap());
     assert_refused(builder.create(&mut cq), ErrorKind::Exhausted, "holds 320 requests");
-    let endless = builder.send_requests(usize::MAX).max_entries(usize::MAX).max_inline(usize::MAX);
-    assert_refused(endless.cq_capacity(), ErrorKind::InvalidInput, "send blocks");
+    let (endless, invalid) = (builder.send_requests(usize::MAX), ErrorKind::InvalidInput);
+    assert_refused(endless.cq_capacity(), invalid, "send blocks");
+    assert_refused(
+        endless.max_entries(usize::MAX).max_inline(usize::MAX).cq_capacity(),
+        invalid,
+        "inline bytes",
+    );
+    if device.caps().general().max_wqe_sz_sq_dc() == 256 {
+        let dc = DcInitiator::builder(&pd).send_requests(1).max_inline(173);
+        assert_refused(dc.create(&mut cq), invalid, "can have 10 entries or 172 inline bytes");
+    }
 }

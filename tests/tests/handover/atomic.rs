@@ -43,7 +43,10 @@ macro_rules! atomics {
 
             #[track_caller]
             pub(crate) fn swap(&self, value: $T, ordering: Ordering) -> $T {
-                self.0.swap(value, effective(ordering))
+                // Loom lets a store that races with a swap come before it in the order of modifications, even if the
+                // swap has read an older value. So one that changes nothing is a load here, which promises less.
+                let (ordering, change) = (effective(ordering), |old| (old != value).then_some(value));
+                self.0.fetch_update(ordering, Ordering::Relaxed, change).unwrap_or_else(|old| old)
             }
 
             #[track_caller]

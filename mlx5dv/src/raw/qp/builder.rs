@@ -241,12 +241,11 @@ impl<'a> QpBuilder<'a> {
 
         // SAFETY: the queue pair keeps its own memory, and reaches other memory only as WQEs and keys allow.
         let (mut object, reply) = unsafe { Object::create(device, command)? };
-        let caps = device.caps().general();
         let send = SendRingParts {
             qpn: reply.qpn(),
             ring: memory.at(geometry.send_offset()),
             blocks: 1 << geometry.log_blocks,
-            max_wqe_bytes: if is_initiator { caps.max_wqe_sz_sq_dc() } else { caps.max_wqe_sz_sq() }.into(),
+            max_wqe_bytes: self.service.max_wqe_bytes(device),
             record: memory.record(),
             register: uar.register(),
             register_kind: uar.register_kind(),

@@ -8,7 +8,7 @@ use prm_layouts::values::{Mtu, QpType, optional_param};
 use super::Qp;
 use super::connect::LOG_ACK_REQUEST_FREQUENCY;
 use crate::address::{ConnectOptions, QKey, path};
-use crate::device::Atomics;
+use crate::device::{Atomics, Device};
 use crate::error::Result;
 use crate::values::LinkLayer;
 
@@ -27,6 +27,12 @@ pub enum Service {
 }
 
 impl Service {
+    /// The largest send WQE that the adapter takes.
+    pub(crate) fn max_wqe_bytes(&self, device: &Device) -> usize {
+        let caps = device.caps().general();
+        if let Self::DcInitiator(_) = self { caps.max_wqe_sz_sq_dc() } else { caps.max_wqe_sz_sq() }.into()
+    }
+
     pub(crate) fn has_receives(&self) -> bool {
         !matches!(self, Self::DcInitiator(_))
     }

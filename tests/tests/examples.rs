@@ -2,16 +2,19 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::path::Path;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-#[test]
-fn every_example_runs() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn build_examples() -> Vec<String> {
     // With the whole workspace, the features are those that `cargo test --workspace` has built already.
     let mut cargo = Command::new(env!("CARGO"));
     let built =
-        cargo.current_dir(&root).args(["build", "--workspace", "--examples", "--message-format=json"]);
+        cargo.current_dir(root()).args(["build", "--workspace", "--examples", "--message-format=json"]);
     let built = built.output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
 
@@ -19,16 +22,27 @@ fn every_example_runs() {
     let is_shown = |message: &serde_json::Value| {
         message["target"]["src_path"].as_str().is_some_and(|path| path.contains("mlx5dv/examples/"))
     };
-    let programs: Vec<String> = messages
+    messages
         .map(Result::unwrap)
         .filter(is_shown)
         .map(|it| it["executable"].as_str().unwrap().into())
-        .collect();
-    assert_eq!(programs.len(), root.join("mlx5dv/examples").read_dir().unwrap().count());
+        .collect()
+}
+
+fn example(program: &str, device: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env("DEVX_DEVICE", device).env("TRANSFER_MIB", "8").stdout(Stdio::piped());
+    command
+}
+
+#[test]
+fn every_example_runs() {
+    let programs = build_examples();
+    assert_eq!(programs.len(), root().join("mlx5dv/examples").read_dir().unwrap().count());
     // None may need what an old kernel or a port with no IP address lacks.
     for device in [devx_tests::device_name(), "emu:kernel=5.15,ip=none".into()] {
         for program in &programs {
-            let run = Command::new(program).env("DEVX_DEVICE", &device).output().unwrap();
+            let run = example(program, &device).output().unwrap();
             let (status, complaint) = (run.status, String::from_utf8_lossy(&run.stderr));
             assert!(
                 status.success() && !run.stdout.is_empty(),
@@ -36,4 +50,27 @@ fn every_example_runs() {
             );
         }
     }
+}
+
+#[test]
+fn the_transfer_survives_the_death_of_its_receivers_process() {
+    let program = build_examples().into_iter().find(|program| program.ends_with("bulk_transfer")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let device = format!("emu:link={}", folder.path().join("link").display());
+    let start = |role: &str, address: &str| example(&program, &device).args([role, address]).spawn().unwrap();
+
+    let (mut first, mut line) = (start("crash", "127.0.0.1:0"), String::new());
+    BufReader::new(first.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let address = line.trim().strip_prefix("listening at ").unwrap();
+    let sender = start("send", address);
+    assert_eq!(first.wait().unwrap().code(), Some(1));
+
+    let (mut second, sent) = (start("receive", address), sender.wait_with_output().unwrap());
+    if !sent.status.success() {
+        second.kill().unwrap();
+    }
+    let received = second.wait_with_output().unwrap();
+    let said =
+        [sent, received].map(|run| String::from_utf8(run.stdout).unwrap().lines().last().map(String::from));
+    assert_eq!(said.map(Option::unwrap), ["sent 8 MiB in 2 attempts", "received 8 MiB, all of it right"]);
 }

@@ -102,6 +102,7 @@ impl Arguments {
         if !self.tests.is_empty() {
             build.extend(["--package", "devx-tests", "--features", &self.features]);
             build.extend(self.tests.iter().flat_map(|name| ["--test", name]));
+            build.extend(["--package", "mlx5dv", "--example", "rpc_slots", "--example", "bulk_transfer"]);
         }
         payload.add_programs(&build)?;
         payload.set_command(&self.command)?;

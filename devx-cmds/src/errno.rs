@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use prm_layouts::FieldError;
+
 /// A positive Linux error number, as libmlx5 and the kernel return it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Errno(pub i32);
@@ -91,5 +93,12 @@ impl std::error::Error for Errno {}
 impl From<Errno> for io::Error {
     fn from(errno: Errno) -> Self {
         Self::from_raw_os_error(errno.0)
+    }
+}
+
+/// A value that does not fit its field is an invalid argument: `EINVAL`.
+impl From<FieldError> for Errno {
+    fn from(_: FieldError) -> Self {
+        Self::EINVAL
     }
 }

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::adapter::Adapter;
 use super::context::{Context, Handle, Resource};
-use super::errno::{Errno, Result};
+use super::errno::{self, Errno, Result};
 use super::kernel::Kernel;
 use super::shared_window::SharedWindow;
 use crate::config::{Config, Endian, Profile};
@@ -126,7 +126,7 @@ impl Drop for OpMapping {
 
 impl Kernel {
     fn place_window_in(&mut self, file: OwnedFd) -> Result {
-        self.device.memic.cells.place_in(SharedWindow::map(&file).map_err(Errno::of_system)?);
+        self.device.memic.cells.place_in(SharedWindow::map(&file).map_err(errno::from_system)?);
         self.memories.file = Some(file);
         Ok(())
     }
@@ -179,7 +179,7 @@ impl Context {
         let room = allocation.size().next_multiple_of(PAGE);
         let kernel = &mut *self.adapter.lock();
         if kernel.memories.file.is_none() {
-            kernel.place_window_in(SharedWindow::create_file().map_err(Errno::of_system)?)?;
+            kernel.place_window_in(SharedWindow::create_file().map_err(errno::from_system)?)?;
         }
         let mut input = AllocMemicIn::default();
         input.set_opcode(Opcode::ALLOC_MEMIC).set_memic_size(allocation.size() as u32);
@@ -210,7 +210,7 @@ impl Context {
         let Config { profile, memic_endian, .. } = kernel.device.config;
         let kind = KINDS.iter().position(|&kind| kind == (profile, memic_endian)).ok_or(Errno::EIO)?;
         let file = kernel.memories.file.as_ref().ok_or(Errno::EIO)?;
-        let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(Errno::of_system)?;
+        let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(errno::from_system)?;
         Ok(Export { file, ticket: address as u32 + kind as u32 })
     }
 

@@ -10,7 +10,7 @@ use prm_layouts::values::{AccessMode, Opcode, Status};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, Handle, Resource};
-use super::errno::{Errno, Result};
+use super::errno::{self, Errno, Result};
 use super::kernel::Kernel;
 use super::opcodes::{self, Family};
 use crate::device::memory::mkey::access_mode;
@@ -146,7 +146,7 @@ impl Kernel {
         }
         let mut reply = vec![0; output.len()];
         let status = self.execute(uid, &mut input, &mut reply)?;
-        require(status == Status::OK, Errno::of_status(status))?;
+        require(status == Status::OK, errno::from_status(status))?;
         output.copy_from_slice(&reply);
         Ok(())
     }

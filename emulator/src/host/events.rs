@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::context::{Context, Handle};
 use super::devx::DevxObject;
-use super::errno::{Errno, Result};
+use super::errno::{self, Errno, Result};
 use super::kernel::{Kernel, with_pages};
 use crate::config::UserEvents;
 use crate::device::caps::{ADAPTER_EVENTS, OBJECT_EVENTS, event_mask};
@@ -225,7 +225,7 @@ impl Context {
     /// `mlx5dv_devx_create_event_channel`, with the events' data.
     pub fn create_event_channel(&self) -> Result<EventChannel> {
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let signal = signal.map_err(Errno::of_system)?;
+        let signal = signal.map_err(errno::from_system)?;
         Ok(EventChannel(Arc::new(Channel { signal, unread: Mutex::default() })))
     }
 

@@ -14,7 +14,7 @@ use super::bus::ProcessBus;
 use super::context::{Handle, Resource};
 use super::device_memory::DeviceMemories;
 use super::doorbells::Pages;
-use super::errno::{Errno, Result};
+use super::errno::{self, Errno, Result};
 use super::events::Events;
 use super::flows::Flows;
 use crate::device::objects::KERNEL_UID;
@@ -114,7 +114,7 @@ impl Kernel {
         let mut reply = Reply::default();
         match self.execute(uid, input, reply.as_mut_bytes())? {
             Status::OK => Ok(reply),
-            status => Err(Errno::of_status(status)),
+            status => Err(errno::from_status(status)),
         }
     }
 

@@ -27,8 +27,6 @@ pub use device_memory::{Export, OpMapping};
 #[doc(hidden)]
 pub use doorbells::{Uar, UarKind};
 #[doc(hidden)]
-pub use errno::Errno;
-#[doc(hidden)]
 pub use events::EventChannel;
 #[doc(hidden)]
 pub use port::{AddressRequest, GidEntry, GidKind, PortInfo};

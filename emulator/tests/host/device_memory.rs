@@ -1,6 +1,7 @@
 //! Device memory and its operations.
 
-use devx_emulator::host::{Context, Errno, Export};
+use devx_cmds::Errno;
+use devx_emulator::host::{Context, Export};
 use prm_layouts::values::{MemicOperation, WqeOpcode};
 
 use crate::driver::{ALL_ACCESS, Driver, ZERO_BASED, remote};

@@ -3,7 +3,8 @@
 use std::alloc::{self, alloc_zeroed};
 use std::ptr::NonNull;
 
-use devx_emulator::host::{Adapter, AddressRequest, Context, Errno, Handle, Uar, UarKind};
+use devx_cmds::Errno;
+use devx_emulator::host::{Adapter, AddressRequest, Context, Handle, Uar, UarKind};
 use prm_layouts::Layout;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::doorbell::record;

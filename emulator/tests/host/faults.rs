@@ -1,6 +1,6 @@
 //! Injected faults strike what they name, and nothing else.
 
-use devx_emulator::host::Errno;
+use devx_cmds::Errno;
 use prm_layouts::values::{MemicOperation, WqeOpcode};
 
 use crate::driver::{ALL_ACCESS, Driver};

@@ -1,6 +1,7 @@
 //! What the front refuses before the firmware sees it, and what it cleans up.
 
-use devx_emulator::host::{Adapter, AddressRequest, Errno, GidKind, UarKind};
+use devx_cmds::Errno;
+use devx_emulator::host::{Adapter, AddressRequest, GidKind, UarKind};
 use prm_layouts::Layout;
 use prm_layouts::ifc::{DeallocPdIn, NopIn, QueryHcaCapOut, QueryQpIn, QueryQpOut};
 use prm_layouts::values::{Opcode, QpState, Status};

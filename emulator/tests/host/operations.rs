@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use devx_emulator::host::{Adapter, Errno};
+use devx_cmds::Errno;
+use devx_emulator::host::Adapter;
 use prm_layouts::doorbell::{ArmRequest, CqDoorbell, uar};
 use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::ifc::{CreateMkeyIn, Klm};

@@ -10,7 +10,7 @@ use prm_layouts::ifc::{FteMatchParam, FteMatchSetLyr24};
 use prm_layouts::values::{EventType, MemicOperation};
 use prm_layouts::wqe::AddressVector;
 
-use super::{Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Refusal, Route};
+use super::{Answer, Backend, EventChannel, Export, Handle, Keys, Kind, OpWindow, Route};
 use crate::mmio::UarKind;
 use crate::{Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState};
 
@@ -18,12 +18,6 @@ use crate::{Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttribute
 pub(crate) const NAME: &str = "emu";
 
 pub(crate) struct Emulated(pub(crate) Context);
-
-impl From<host::Errno> for Refusal {
-    fn from(errno: host::Errno) -> Self {
-        Self::Errno(Errno(errno.0))
-    }
-}
 
 impl From<host::Handle> for Handle {
     fn from(handle: host::Handle) -> Self {

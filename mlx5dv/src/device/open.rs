@@ -130,9 +130,9 @@ impl Device {
         use crate::backend::emulated::Emulated;
         let (context, devx_refusal) = match adapter.open() {
             Ok(context) => (Ok(context), None),
-            Err(errno) => (adapter.open_without_devx(), Some(Errno(errno.0))),
+            Err(errno) => (adapter.open_without_devx(), Some(errno)),
         };
-        let context = context.map_err(|errno| Error::system("open the emulator", Errno(errno.0)))?;
+        let context = context.map_err(|errno| Error::system("open the emulator", errno))?;
         Self::on_backend(Arc::new(Emulated(context)), devx_refusal, None)
     }
 

@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::ptr::NonNull;
 
-use mlx5dv::devx_emulator::host::{Context, Errno, Handle, UarKind};
+use mlx5dv::devx_cmds::Errno;
+use mlx5dv::devx_emulator::host::{Context, Handle, UarKind};
 use prm_layouts::values::{EventType, MemicOperation};
 use rdma_sys::*;
 

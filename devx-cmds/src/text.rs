@@ -7,27 +7,19 @@ use std::fmt::{self, Write};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TextError {
-    /// It holds zero bytes.
-    #[error("this is binary data, not text")]
+    /// It holds NUL bytes, as binary data does, and UTF-16 that lacks its byte-order mark.
+    #[error("this is binary data, not text, as it has NUL bytes; save text as UTF-8")]
     Binary,
-    /// It is text in wide characters whose form is not marked.
-    #[error("this looks like UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8")]
-    Unmarked,
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark.
-#[doc(hidden)]
+/// Reads UTF-8, or UTF-16 with a byte-order mark, as every reader of this crate does. Malformed sequences become
+/// U+FFFD.
+///
+/// # Errors
+/// [`TextError::Binary`] if the text has a NUL character.
 pub fn decode(input: &[u8]) -> Result<Cow<'_, str>, TextError> {
     let (text, ..) = encoding_rs::UTF_8.decode(input);
-    if !text.contains('\0') {
-        return Ok(text);
-    }
-    // Hex in wide characters must never be taken for the bytes themselves.
-    let visible = text.bytes().filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()).count();
-    let other = text.chars().filter(|&c| c != '\0').count() - visible;
-    let adjacent = text.as_bytes().windows(2).filter(|pair| !pair.contains(&0)).count();
-    let wide = visible >= 8 && visible * 5 >= input.len() && (other + adjacent) * 20 <= visible;
-    Err(if wide { TextError::Unmarked } else { TextError::Binary })
+    if text.contains('\0') { Err(TextError::Binary) } else { Ok(text) }
 }
 
 /// Lines that end in LF, CRLF or CR.

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use devx_cmds::caps::{
     Absent, AdapterIdentity, Capabilities, Difference, MemicOp, Mode, Page, ReadError, Requirement, Snapshot,
 };
+use devx_cmds::text::TextError;
 use devx_cmds::{Channel, Errno};
 
 /// Has device memory and a RoCE page that firmware withholds.
@@ -163,7 +164,22 @@ fn a_saved_reply_reads_the_same_in_every_form() {
     assert!(refusal(spaced.replacen("0d", "0g", 1).as_bytes()).contains("`0g`"));
     assert!(refusal(&reply[..100]).contains("100 bytes"));
     assert!(refusal(&[&[3], &reply[1..]].concat()).contains("BAD_PARAM"));
-    assert!(
-        refusal(&spaced.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).contains("UTF-16")
-    );
+}
+
+#[test]
+fn wide_hex_without_a_byte_order_mark_is_never_read_as_binary() {
+    for comment in ["the reply", "ответ адаптера"] {
+        // Each form is cut to the length of a page, so that its length does not give it away.
+        let text = format!("80 00 00 00  # {comment}\n").repeat(256);
+        let forms: [Vec<u8>; 4] = [
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+            text.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
+        ];
+        for form in forms {
+            let error = Capabilities::from_reply(&form[..4096], Page::Tls, Mode::Current).unwrap_err();
+            assert_eq!(error, ReadError::Text(TextError::Binary), "{comment}");
+        }
+    }
 }

@@ -406,7 +406,7 @@ fn a_pause_releases_a_whole_error_and_breaks_no_line() {
 #[test]
 fn what_is_not_text_is_refused() {
     let error = Decoder::new(std::io::repeat(0)).next().unwrap().unwrap_err();
-    assert_eq!(error.to_string(), "line 1: this is binary data, not text");
+    assert!(error.to_string().starts_with("line 1: this is binary data, not text"));
     assert!(Decoder::new(std::io::repeat(b'x')).next().unwrap().unwrap_err().to_string().contains("limit"));
     let noise = [b"text\n".as_slice(), &b"\x91\0\xfe\n".repeat(100)].concat();
     assert!(Decoder::new(&noise[..]).next().unwrap().unwrap_err().to_string().contains("binary"));

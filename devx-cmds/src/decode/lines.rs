@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-use crate::text::{self, TextError};
+use crate::text::TextError;
 
 /// The longest line of a log, in bytes.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
@@ -84,7 +84,7 @@ impl<R: Read> Lines<R> {
                 self.is_text = true;
                 self.lines_with_zeros += 1;
             }
-            _ => return Err(invalid(&text::decode(&self.line).err().unwrap_or(TextError::Binary))),
+            _ => return Err(invalid(&TextError::Binary)),
         }
         if self.line.len() > MAX_LINE_BYTES {
             return Err(invalid(&format_args!("it is longer than the limit of {MAX_LINE_BYTES} bytes")));

@@ -30,8 +30,8 @@ pub use record::{Finding, Kind, Record};
 use self::interpret::Interpreter;
 use self::lines::Lines;
 use self::scanner::{Found, Scanner};
-use crate::hex::Dump;
 use crate::hex::row::Groups;
+use crate::hex::{self, Contents};
 use crate::text::{self, TextError};
 
 /// The findings of a log, in order. It is read as a stream, in constant memory.
@@ -95,19 +95,17 @@ impl<R> std::fmt::Debug for Decoder<R> {
 }
 
 /// Reads binary data, or every hex dump in a text, as one format, whatever the text around it says.
+///
+/// # Errors
+/// [`TextError::Binary`] if the input is not text, and none of its 32-bit words is zero. Without such a word,
+/// binary data cannot be told from hex in UTF-16 that lacks its byte-order mark.
 pub fn decode_as(input: &[u8], format: Format) -> Result<Vec<Finding>, TextError> {
     let mut scanner = Scanner::new(Groups::Any);
-    match text::decode(input) {
-        Ok(text) => text::lines(&text).for_each(|line| scanner.push_line(line.as_bytes())),
-        Err(TextError::Binary) => {
-            scanner.found.push_back(Found::Dump {
-                line: 0,
-                subject: None,
-                report: None,
-                dump: Dump::from_binary(input),
-            });
+    match hex::contents(input)? {
+        Contents::Text(text) => text::lines(&text).for_each(|line| scanner.push_line(line.as_bytes())),
+        Contents::Binary(dump) => {
+            scanner.found.push_back(Found::Dump { line: 0, subject: None, report: None, dump });
         }
-        Err(error) => return Err(error),
     }
     scanner.close();
     let mut interpreter = Interpreter::new(Some(format));

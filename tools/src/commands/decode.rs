@@ -105,7 +105,10 @@ impl Arguments {
             return Ok(Box::new(Decoder::new(log)));
         };
         let input = files::read(&self.file, MAX_FORCED_BYTES)?;
-        let findings = decode_as(&input, format).map_err(|error| files::unreadable(&self.file, error))?;
+        let hint =
+            "a binary dump is read only if one of its 32-bit words is zero; give any other as hex, from xxd";
+        let findings = decode_as(&input, format)
+            .map_err(|error| files::unreadable(&self.file, format_args!("{error}\n{hint}")))?;
         if findings.is_empty() {
             return Err(files::unreadable(&self.file, "it holds no hex"));
         }

@@ -33,3 +33,12 @@ fn every_file_format_takes_every_ordinary_form() {
         }
     }
 }
+
+#[test]
+fn wide_text_without_a_byte_order_mark_is_refused_with_the_cure() {
+    let text = "# ответ\n00000040 00005678 00000000 00002000    \n";
+    let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for arguments in ["decode", "decode --as klm", "caps tls --from -", "cmd --dry-run -f -"] {
+        devx_reading(arguments, &wide).fails(2, "save text as UTF-8");
+    }
+}

@@ -136,8 +136,9 @@ pub fn find_layout(name: &str) -> Result<&'static LayoutInfo, UnknownName> {
         .ok_or_else(|| UnknownName::new("layout", name, reflect::layouts().map(|layout| layout.name)))
 }
 
-/// The error for a path that `layout` lacks, with the paths that it may have meant.
-pub(crate) fn unknown_path(layout: &LayoutInfo, owner: &str, path: &str) -> UnknownName {
+/// The error for a field path that `layout` lacks, with the closest paths that it has. `owner` is what the message
+/// calls the layout.
+pub fn unknown_path(layout: &LayoutInfo, owner: &str, path: &str) -> UnknownName {
     let known = read(layout, &vec![0; layout.size()]).into_iter().map(|field| field.path);
     UnknownName::new(format!("field of {owner}"), path, known)
 }

@@ -38,9 +38,6 @@ mod hex;
 mod mailbox;
 mod request;
 pub mod route;
-// What is hidden in this crate serves `devx` and `mlx5dv`, and is no promise to anyone else.
-#[doc(hidden)]
-pub mod script;
 pub mod text;
 
 pub use command::Command;

@@ -1,4 +1,4 @@
-//! What can be wrong with text that comes from people, logs and devices.
+//! Reading and showing text that comes from people, logs and devices.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -29,7 +29,6 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// Shows a value with its control characters escaped, so that it cannot drive a terminal.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Printable<T>(pub T);
 
 impl<T: fmt::Display> fmt::Display for Printable<T> {
@@ -46,8 +45,8 @@ impl<T: fmt::Display> fmt::Display for Printable<T> {
     }
 }
 
-/// Quotes the start of a piece of input for an error message.
-pub(crate) fn quote(text: &str) -> String {
+/// Quotes input for an error message: its first 80 characters, [`Printable`], between backticks.
+pub fn quote(text: &str) -> String {
     const LONGEST: usize = 80;
     let start: String = text.chars().take(LONGEST).collect();
     format!("`{}{}`", Printable(&start), if start.len() < text.len() { "..." } else { "" })
@@ -85,8 +84,8 @@ pub struct UnknownName {
 }
 
 impl UnknownName {
-    /// Looks among the `known` names of a `what` ("command", say) for those that `given` may have meant.
-    #[doc(hidden)]
+    /// The error for `given`, which suggests up to three of the `known` names. `what` is the kind of name, such as
+    /// "command".
     pub fn new<S: AsRef<str>>(
         what: impl Into<String>,
         given: &str,

@@ -1,9 +1,15 @@
 //! The conditions of `devx caps --require` and the scripts of `devx cmd`.
 
 #![no_main]
+#![allow(dead_code, reason = "the rest of the modules of `devx` is for that program")]
+
+// `devx` has no library to link, so its modules are compiled here too.
+#[path = "../../tools/src/script/mod.rs"]
+mod script;
 
 use devx_cmds::caps::Requirement;
-use devx_cmds::script::{Call, Script, Session};
+
+use self::script::{Call, Script, Session};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Err(error) = String::from_utf8_lossy(input).parse::<Requirement>() {

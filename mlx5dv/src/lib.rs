@@ -59,7 +59,6 @@ mod queue;
 pub mod raw;
 mod request;
 mod resource;
-mod scratch;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod transport;
@@ -91,9 +90,6 @@ pub use self::request::{
     AtomicOperand, AtomicReply, Destination, Inline, Masked, Operation, Payload, Remote, RemoteRegion,
     Request, Sge, op,
 };
-// For `devx cmd`, and no promise to anyone else.
-#[doc(hidden)]
-pub use self::scratch::{Answer, Scratch, ScriptRun};
 pub use self::transport::{
     Carries, ConnectOptions, DcBatch, DcInitiator, DcInitiatorBuilder, DcKey, DcTarget, DcTargetBuilder,
     Endpoint, GRH_BYTES, PathOptions, Peer, PeerKey, QKey, RcBuilder, RcQp, Sender, UdBatch, UdBuilder, UdQp,

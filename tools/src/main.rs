@@ -1,6 +1,6 @@
 //! The `devx` program: arguments and presentation over the toolkit's libraries.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 // These macros panic if the stream cannot be written.
 #![warn(clippy::print_stderr, clippy::print_stdout)]
 
@@ -12,6 +12,7 @@ mod growing;
 mod latency;
 mod numbers;
 mod output;
+mod script;
 mod table;
 mod trace;
 mod watch;

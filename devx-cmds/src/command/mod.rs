@@ -10,8 +10,8 @@ use prm_layouts::values::Opcode;
 use crate::route::{Kind, Route};
 use crate::text::{UnknownName, parse_number};
 
-/// The kernel passes these opcodes without knowing them.
-pub(crate) const UNFILTERED: std::ops::Range<u16> = 0xb00..0xd00;
+/// The opcodes that the kernel passes as general commands without checking them.
+pub const UNFILTERED: std::ops::Range<u16> = 0xb00..0xd00;
 
 /// The request layout of a firmware command.
 ///

@@ -2,14 +2,13 @@
 
 use std::any::Any;
 
-use mlx5dv::devx_cmds::script::Script;
 use mlx5dv::diagnose::{self, Verdict};
 use mlx5dv::ethernet::{DropCounter, Filter, Priority, ReceiveQueue, Rss, SendQueue};
 use mlx5dv::memic::DeviceMemory;
 use mlx5dv::raw::{CqBuilder, QpBuilder, Uar, Umem};
 use mlx5dv::{
     Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Device, ErrorKind, Events, IndirectKey, Pd, Pool,
-    RcQp, Region, Result, Scratch, SharedQueue, UarKind, UdQp, Wake,
+    RcQp, Region, Result, SharedQueue, UarKind, UdQp, Wake,
 };
 
 use crate::Rig;
@@ -161,8 +160,8 @@ fn what_firmware_will_not_destroy_keeps_its_memory() {
 
 #[test]
 fn a_slow_command_is_waited_for() {
-    let scratch = Scratch::open("emu:fault=delay:ALLOC_PD:50").unwrap();
-    let (script, started) = (Script::parse(b"ALLOC_PD").unwrap(), std::time::Instant::now());
-    scratch.run(&script).next().unwrap().1.unwrap();
+    let device = Device::open("emu:fault=delay:ALLOC_PD:50").unwrap();
+    let started = std::time::Instant::now();
+    Pd::new(&device).unwrap();
     assert!(started.elapsed().as_millis() >= 50);
 }

@@ -3,20 +3,21 @@
 use std::error::Error;
 use std::net::IpAddr;
 
+use devx_cmds::MAX_MAILBOX_BYTES;
+use devx_cmds::command::{self, CommandInfo};
+use devx_cmds::fields::{self, unknown_path};
+use devx_cmds::text::{Printable, UnknownName, parse_number, quote};
 use prm_layouts::reflect::{LayoutInfo, PathError, Place, Shape};
 
 use super::{Action, MAX_STEPS, MAX_UMEM_BYTES, Operand, Resource, ScriptError, Step, object_number};
-use crate::MAX_MAILBOX_BYTES;
-use crate::command::{self, CommandInfo};
-use crate::fields::{self, unknown_path};
-use crate::text::{self, Printable, UnknownName, parse_number, quote};
 
 type Parsed<T> = Result<T, Box<dyn Error>>;
 
 pub(super) fn steps(text: &str) -> Result<Vec<Step>, ScriptError> {
     let mut steps = Vec::new();
-    let mut lines =
-        text::lines(text).map(|line| line.split('#').next().unwrap_or_default().trim_end()).zip(1..);
+    // A line ends in LF, CRLF or CR.
+    let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let mut lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim_end()).zip(1..);
     while let Some((first, line)) = lines.next() {
         let mut joined = first.to_owned();
         while joined.ends_with('\\') {
@@ -27,9 +28,9 @@ pub(super) fn steps(text: &str) -> Result<Vec<Step>, ScriptError> {
             if steps.len() == MAX_STEPS {
                 return Err(ScriptError::TooLong);
             }
-            let fault =
+            let at_line =
                 |error: Box<dyn Error>| ScriptError::Step { line, message: Printable(error).to_string() };
-            steps.push(step(statement, line, &steps).map_err(fault)?);
+            steps.push(step(statement, line, &steps).map_err(at_line)?);
         }
     }
     if steps.is_empty() { Err(ScriptError::Empty) } else { Ok(steps) }
@@ -90,7 +91,7 @@ fn command(info: CommandInfo, pairs: &[(&str, &str)], earlier: &[Step]) -> Parse
     Ok(Action::Command { info, assignments, reply_room })
 }
 
-/// The end of a path will do where only one path ends so.
+/// Finds a field by its whole path, or by an ending that only one path has.
 fn resolve(layout: &'static LayoutInfo, path: &str) -> Parsed<Place> {
     match layout.resolve(path) {
         Err(PathError::NoSuchField { .. }) => {}

@@ -1,18 +1,21 @@
 //! `devx cmd`: sends any firmware command by name.
 
+#[allow(unsafe_code, reason = "it sends commands that the library cannot check")]
+mod scratch;
+
 use std::path::PathBuf;
 
 use clap::Args;
 use devx_cmds::Mailbox;
 use devx_cmds::fields::Field;
 use devx_cmds::route::Kind;
-use devx_cmds::script::{MAX_SCRIPT_BYTES, Script, ScriptError, Step};
-use mlx5dv::{Answer, Scratch};
 use serde_json::{Value, json};
 
+use self::scratch::{Answer, Scratch, StepError};
 use crate::device::{self, Fallback};
 use crate::failure::{Failure, Outcome};
 use crate::output::{FAINT, HEADING, Output, note, paint};
+use crate::script::{MAX_SCRIPT_BYTES, Script, ScriptError, Step};
 use crate::table::Table;
 use crate::{Globals, files};
 
@@ -58,7 +61,7 @@ impl Arguments {
             Some(path) => files::read(path, MAX_SCRIPT_BYTES)?,
             None => self.words.join(" ").into_bytes(),
         };
-        let script = Script::parse(&text).map_err(|error| self.fault(error))?;
+        let script = Script::parse(&text).map_err(|error| self.script_failure(error))?;
         if self.dry_run {
             return self.preview(&script, globals, out);
         }
@@ -82,7 +85,7 @@ impl Arguments {
             let mut document = json!({"command": step.name(), "name": step.binding()});
             let mut table = Table::default().indented();
             match answer {
-                Ok(Answer::Reply { inbox, outbox, .. }) => {
+                Ok(Answer::Reply { inbox, outbox }) => {
                     let reply = Mailbox::reply(&inbox, &outbox);
                     let fields =
                         step.command().map_or(reply, |command| reply.with_layout(command.reply)).fields();
@@ -94,14 +97,17 @@ impl Arguments {
                     table.row(["number".into(), number.to_string()]);
                     document["number"] = number.into();
                 }
-                Ok(_) => {}
                 Err(error) => {
                     document["error"] = failure_to_json(&error);
+                    let failure = match error {
+                        StepError::Script(error) => Failure::usage(error.without_line()),
+                        StepError::Device(error) => error.into(),
+                    };
                     let place = self
                         .script
                         .as_ref()
                         .map(|path| format!("{}: line {}", files::name(path), step.line()));
-                    outcome = Err(place.into_iter().fold(Failure::from(error), Failure::at));
+                    outcome = Err(place.into_iter().fold(failure, Failure::at));
                 }
             }
             if globals.json {
@@ -115,7 +121,7 @@ impl Arguments {
         outcome.and(if globals.json { out.json(&document()) } else { Ok(()) })
     }
 
-    fn fault(&self, error: ScriptError) -> Failure {
+    fn script_failure(&self, error: ScriptError) -> Failure {
         match (&self.script, error) {
             (Some(path), error) => files::unreadable(path, error),
             (None, error) => Failure::usage(error.without_line()),
@@ -162,12 +168,15 @@ fn refuse_risks(script: &Script) -> Outcome {
     }
 }
 
-fn failure_to_json(error: &mlx5dv::Error) -> Value {
-    let command = error.command();
+fn failure_to_json(error: &StepError) -> Value {
+    let (message, errno, command) = match error {
+        StepError::Script(error) => (error.without_line(), None, None),
+        StepError::Device(error) => (error.to_string(), error.errno(), error.command()),
+    };
     json!({
-        "message": error.to_string(),
+        "message": message,
         "layer": command.map(|command| command.layer().to_string()),
-        "errno": error.errno().map(|errno| errno.0),
+        "errno": errno.map(|errno| errno.0),
         "status": command.and_then(|command| command.status()).map(|status| status.0),
         "syndrome": command.and_then(|command| command.syndrome()),
     })

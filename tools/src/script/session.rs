@@ -1,17 +1,17 @@
 //! A script under way: what its steps have returned, and which objects they made.
 
+use devx_cmds::route::Kind;
+use devx_cmds::{MIN_MAILBOX_BYTES, fields};
 use prm_layouts::ifc::CmdIn;
 use prm_layouts::reflect::Place;
 use prm_layouts::values::Opcode;
+use prm_layouts::zerocopy::FromBytes;
 
 use super::{Action, Resource, Script, ScriptError, Step, is_tunnelled, object_number};
-use crate::request::padded;
-use crate::route::Kind;
-use crate::{MIN_MAILBOX_BYTES, fields};
 
 /// What to ask of the adapter for one step.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Call {
+pub(crate) enum Call {
     /// A command.
     Command {
         /// The entry point. A command that the kernel keeps to itself is tried as a general one.
@@ -35,30 +35,30 @@ enum Answer {
 
 /// Runs a script without doing any I/O: take a [`Call`], carry it out, and hand in its answer.
 #[derive(Debug)]
-pub struct Session<'a> {
+pub(crate) struct Session<'a> {
     steps: &'a [Step],
     answers: Vec<Answer>,
 }
 
 impl<'a> Session<'a> {
     /// Starts before the first step.
-    pub fn new(script: &'a Script) -> Self {
+    pub(crate) fn new(script: &'a Script) -> Self {
         Self { steps: script.steps(), answers: Vec::new() }
     }
 
     /// The first step that has no answer yet, and its call.
-    pub fn next_call(&self) -> Option<Result<(&'a Step, Call), ScriptError>> {
+    pub(crate) fn next_call(&self) -> Option<Result<(&'a Step, Call), ScriptError>> {
         let step = self.steps.get(self.answers.len())?;
         Some(self.call(step).map(|call| (step, call)))
     }
 
     /// Hands in the reply to a command.
-    pub fn replied(&mut self, outbox: &[u8]) {
+    pub(crate) fn replied(&mut self, outbox: &[u8]) {
         self.answers.push(Answer::Reply(outbox.to_vec()));
     }
 
     /// Hands in the number of a resource.
-    pub fn provided(&mut self, number: u32) {
+    pub(crate) fn provided(&mut self, number: u32) {
         self.answers.push(Answer::Number(number));
     }
 
@@ -69,16 +69,16 @@ impl<'a> Session<'a> {
         };
         let inbox = step
             .inbox(|step, field| self.result(step, field).unwrap_or(0))
-            .map_err(|error| step.fault(error))?;
-        let changes_entry =
-            info.opcode == Opcode::SET_FLOW_TABLE_ENTRY && padded::<CmdIn>(&inbox).op_mod() == 1;
+            .map_err(|error| step.error(error))?;
+        let changes_entry = info.opcode == Opcode::SET_FLOW_TABLE_ENTRY
+            && CmdIn::ref_from_prefix(&inbox).is_ok_and(|(header, _)| header.op_mod() == 1);
         let route = match info.route {
             _ if is_tunnelled(&inbox) => Kind::General,
             _ if changes_entry => Kind::Modify,
             route => route,
         };
         let missing = || {
-            step.fault(format_args!(
+            step.error(format_args!(
                 "the kernel passes {} only for an object of this context: create it in an earlier step, and name its number",
                 info.opcode
             ))
@@ -113,14 +113,14 @@ impl<'a> Session<'a> {
             let named = number.and_then(|place| {
                 request.iter().find(|field| field.path.rsplit('.').next() == Some(place.field))
             });
-            subject(earlier.opcode) == subject(info.opcode)
+            object_kind(earlier.opcode) == object_kind(info.opcode)
                 && named.is_none_or(|named| named.number() == self.result(index, number))
         })
     }
 }
 
 /// The kind of object that a command is about: `QP` for CREATE_QP and for INIT2RTR_QP.
-fn subject(opcode: Opcode) -> &'static str {
+fn object_kind(opcode: Opcode) -> &'static str {
     let noun = opcode.name().and_then(|name| name.split_once('_')).map_or("", |(_, noun)| noun);
     ["XRQ", "DCT"].into_iter().find(|&short| noun.starts_with(short)).unwrap_or(noun)
 }

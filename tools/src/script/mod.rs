@@ -13,31 +13,31 @@
 
 mod parse;
 mod session;
+#[cfg(test)]
+mod tests;
 
-use prm_layouts::ifc::GeneralObjInCmdHdr;
+use devx_cmds::command::{CommandInfo, UNFILTERED};
+use devx_cmds::route::Kind;
+use devx_cmds::text::{self, TextError};
+use devx_cmds::{MIN_MAILBOX_BYTES, Mailbox, fields};
+use prm_layouts::ifc::{CmdIn, GeneralObjInCmdHdr};
 use prm_layouts::reflect::{PathError, Place};
-pub use session::{Call, Session};
+use prm_layouts::zerocopy::FromBytes;
 
-use crate::command::{CommandInfo, UNFILTERED};
-use crate::exchange::set_opcode;
-use crate::request::padded;
-use crate::route::Kind;
-use crate::text::TextError;
-use crate::{MIN_MAILBOX_BYTES, Mailbox};
+pub(crate) use self::session::{Call, Session};
 
 /// The longest script, in bytes.
-pub const MAX_SCRIPT_BYTES: usize = 256 << 10;
+pub(crate) const MAX_SCRIPT_BYTES: usize = 256 << 10;
 /// The most steps in a script.
-pub const MAX_STEPS: usize = 1024;
+const MAX_STEPS: usize = 1024;
 /// The most bytes in all the requests and replies of a script.
-pub const MAX_MAILBOX_TOTAL: usize = 8 << 20;
+const MAX_MAILBOX_TOTAL: usize = 8 << 20;
 /// The largest `UMEM`, in bytes.
-pub const MAX_UMEM_BYTES: usize = 1 << 30;
+const MAX_UMEM_BYTES: usize = 1 << 30;
 
-/// A fault in a script.
+/// A mistake in a script.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ScriptError {
+pub(crate) enum ScriptError {
     /// It is not text.
     #[error(transparent)]
     Text(#[from] TextError),
@@ -61,25 +61,25 @@ pub enum ScriptError {
 }
 
 impl ScriptError {
-    /// What is wrong, for a reader who knows where.
-    pub fn without_line(&self) -> String {
+    /// The message without its line number.
+    pub(crate) fn without_line(&self) -> String {
         if let Self::Step { message, .. } = self { message.clone() } else { self.to_string() }
     }
 }
 
-/// Steps whose names and values have all been checked, so that a mistake in the last stops the first.
+/// A parsed script. Every name and value is checked here, so that nothing is sent if any step has a mistake.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Script {
+pub(crate) struct Script {
     steps: Vec<Step>,
 }
 
 impl Script {
     /// Reads a script in UTF-8, or UTF-16 with a byte-order mark.
-    pub fn parse(input: &[u8]) -> Result<Self, ScriptError> {
+    pub(crate) fn parse(input: &[u8]) -> Result<Self, ScriptError> {
         if input.len() > MAX_SCRIPT_BYTES {
             return Err(ScriptError::TooLong);
         }
-        let steps = parse::steps(&crate::text::decode(input)?)?;
+        let steps = parse::steps(&text::decode(input)?)?;
         if steps.iter().map(Step::mailbox_bytes).sum::<usize>() > MAX_MAILBOX_TOTAL {
             return Err(ScriptError::TooLong);
         }
@@ -87,15 +87,14 @@ impl Script {
     }
 
     /// The steps in order.
-    pub fn steps(&self) -> &[Step] {
+    pub(crate) fn steps(&self) -> &[Step] {
         &self.steps
     }
 }
 
 /// What the kernel provides by calls of its own, not by commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Resource {
+pub(crate) enum Resource {
     /// Zeroed memory of this many bytes, which nothing else uses.
     Umem(usize),
     /// A doorbell page.
@@ -123,7 +122,7 @@ enum Operand {
 
 /// One command of a script.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Step {
+pub(crate) struct Step {
     line: usize,
     binding: Option<String>,
     action: Action,
@@ -131,19 +130,21 @@ pub struct Step {
 
 impl Step {
     /// Where the step starts, counted from 1.
-    pub fn line(&self) -> usize {
+    pub(crate) fn line(&self) -> usize {
         self.line
     }
 
     /// The name that later steps know its result by.
-    pub fn binding(&self) -> Option<&str> {
+    pub(crate) fn binding(&self) -> Option<&str> {
         self.binding.as_deref()
     }
 
     /// The command's name, or `UMEM`, `UAR` or `EQN`.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         match self.action {
-            Action::Command { info, .. } => crate::explain::command_name(info.opcode),
+            Action::Command { info, .. } => {
+                info.opcode.name().map_or_else(|| format!("command {}", info.opcode), str::to_owned)
+            }
             Action::Resource(Resource::Umem(_)) => "UMEM".into(),
             Action::Resource(Resource::Uar) => "UAR".into(),
             Action::Resource(Resource::Eqn) => "EQN".into(),
@@ -151,17 +152,17 @@ impl Step {
     }
 
     /// The command, unless the step asks for a [`Resource`].
-    pub fn command(&self) -> Option<CommandInfo> {
+    pub(crate) fn command(&self) -> Option<CommandInfo> {
         if let Action::Command { info, .. } = self.action { Some(info) } else { None }
     }
 
     /// The request, with 0 for every result of an earlier step.
-    pub fn preview(&self) -> Option<Vec<u8>> {
+    pub(crate) fn preview(&self) -> Option<Vec<u8>> {
         self.command().and_then(|_| self.inbox(|_, _| 0).ok())
     }
 
-    /// Why the step should not reach a real adapter unless its user insists.
-    pub fn risk(&self) -> Option<&'static str> {
+    /// Why the step needs `--force` on a real adapter, if it does.
+    pub(crate) fn risk(&self) -> Option<&'static str> {
         let info = self.command()?;
         // Any result of an earlier step may turn out not to be zero.
         let inbox = self.inbox(|_, _| 1).unwrap_or_default();
@@ -196,22 +197,24 @@ impl Step {
                 Operand::Result { step, field } => place.set(&mut inbox, result(*step, *field)),
             }?;
         }
-        set_opcode(&mut inbox, info.opcode);
+        if let Ok((header, _)) = CmdIn::mut_from_prefix(&mut inbox) {
+            header.set_opcode(info.opcode);
+        }
         Ok(inbox)
     }
 
-    fn fault(&self, message: impl ToString) -> ScriptError {
+    fn error(&self, message: impl ToString) -> ScriptError {
         ScriptError::Step { line: self.line, message: message.to_string() }
     }
 }
 
 fn is_tunnelled(inbox: &[u8]) -> bool {
-    padded::<GeneralObjInCmdHdr>(inbox).vhca_tunnel_id() != 0
+    GeneralObjInCmdHdr::ref_from_prefix(inbox).is_ok_and(|(header, _)| header.vhca_tunnel_id() != 0)
 }
 
 /// Where a create command's reply holds the new object's number.
 fn object_number(info: &CommandInfo) -> Option<Place> {
-    let fields = crate::fields::read(info.reply, &vec![0; info.reply.size()]);
+    let fields = fields::read(info.reply, &vec![0; info.reply.size()]);
     let mut after_syndrome = fields.iter().skip_while(|field| !field.path.ends_with("syndrome")).skip(1);
     let field = after_syndrome.find(|field| !field.path.starts_with("icm_address"))?;
     info.reply.resolve(&field.path).ok().filter(|_| info.route == Kind::Create)

@@ -1,9 +1,6 @@
-//! Commands written as text.
-
-#![allow(clippy::unwrap_used, reason = "helpers of tests")]
-
 use devx_cmds::route::Kind;
-use devx_cmds::script::{Call, Script, Session};
+
+use super::{Call, Script, Session};
 
 fn parse(text: &str) -> Script {
     Script::parse(text.as_bytes()).unwrap()

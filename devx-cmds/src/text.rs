@@ -52,29 +52,6 @@ pub fn quote(text: &str) -> String {
     format!("`{}{}`", Printable(&start), if start.len() < text.len() { "..." } else { "" })
 }
 
-/// Text that is not a 64-bit number.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits, which may end in K, M or G")]
-#[doc(hidden)]
-pub struct NumberError(String);
-
-/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits. It may end in K, M or G, which
-/// are powers of 1024.
-#[doc(hidden)]
-pub fn parse_number(text: &str) -> Result<u64, NumberError> {
-    let number = text.trim().replace('_', "");
-    let suffixed =
-        [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter().find_map(|(unit, shift)| {
-            Some((number.strip_suffix("iB").unwrap_or(&number).strip_suffix(unit)?, shift))
-        });
-    let (digits, shift) = suffixed.unwrap_or((&number, 0));
-    let value = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
-        Some(hex) => u64::from_str_radix(hex, 16),
-        None => digits.trim_end().parse(),
-    };
-    value.ok().and_then(|value| value.checked_mul(1 << shift)).ok_or_else(|| NumberError(quote(text)))
-}
-
 /// A name that is not known, with the known names closest to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownName {
@@ -146,16 +123,6 @@ mod tests {
     #[test]
     fn control_characters_are_escaped() {
         assert_eq!(Printable("a\x1b[2J\u{9b}é\n").to_string(), "a\\u{1b}[2J\\u{9b}é\\n");
-    }
-
-    #[test]
-    fn numbers_are_decimal_or_hex() {
-        assert_eq!(parse_number(" 0X1f "), Ok(31));
-        assert_eq!(parse_number("1_000"), Ok(1000));
-        assert_eq!([parse_number("4k"), parse_number("0x2MiB")], [Ok(4096), Ok(2 << 20)]);
-        for bad in ["", "0x", "-1", "1f", "1.5", "18446744073709551616"] {
-            assert!(parse_number(bad).is_err(), "{bad}");
-        }
     }
 
     #[test]

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 
 use devx_cmds::caps::{
-    Absent, AdapterIdentity, Capabilities, Difference, MemicOp, Mode, Page, ReadError, Requirement, Snapshot,
+    Absent, AdapterIdentity, Capabilities, Difference, MemicOp, Mode, Page, ReadError, Snapshot,
 };
 use devx_cmds::text::TextError;
 use devx_cmds::{Channel, Errno};
@@ -71,34 +71,6 @@ fn bits_that_no_layout_names_are_kept() {
     let found: Vec<_> =
         found.iter().map(|(page, field)| (*page, field.path.as_str(), field.number())).collect();
     assert_eq!(found, [(Page::General, "unnamed_at_0x7fe0", Some(0x80))]);
-}
-
-#[test]
-fn requirements_compare_fields() {
-    let check =
-        |text: &str| text.parse::<Requirement>().unwrap().check(&caps(), Mode::Current).map(|v| v.holds);
-    for (condition, holds) in [("", true), (">=17", true), (" > 0x11", false), ("<18", true), ("<=16", false)]
-    {
-        assert_eq!(check(&format!("general.log_max_qp{condition}")), Ok(holds), "{condition}");
-    }
-    assert_eq!([check("general.log_max_qp&2"), check("general.log_max_qp!=17")], [Ok(false), Ok(false)]);
-    assert_eq!(
-        [check("tls.tls_1_2_aes_gcm_128"), check("tls.tls_1_2_aes_gcm_128==0")],
-        [Ok(false), Ok(true)]
-    );
-    assert!(check("roce.roce_apm==0").is_err());
-    for bad in [
-        "",
-        "general",
-        "general.log_max_qp=17",
-        "general.log_max_qp>",
-        "nope.x",
-        "odp.memory_page_fault_scheme_cap",
-    ] {
-        assert!(bad.parse::<Requirement>().is_err(), "{bad}");
-    }
-    let misspelt = "general.log_max_qps".parse::<Requirement>().unwrap_err().to_string();
-    assert!(misspelt.contains("did you mean log_max_qp,"), "{misspelt}");
 }
 
 #[test]

@@ -4,11 +4,14 @@
 #![allow(dead_code, reason = "the rest of the modules of `devx` is for that program")]
 
 // `devx` has no library to link, so its modules are compiled here too.
+#[path = "../../tools/src/numbers.rs"]
+mod numbers;
+#[path = "../../tools/src/commands/caps/require.rs"]
+mod require;
 #[path = "../../tools/src/script/mod.rs"]
 mod script;
 
-use devx_cmds::caps::Requirement;
-
+use self::require::Requirement;
 use self::script::{Call, Script, Session};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,10 +2,13 @@
 
 #![no_main]
 
+#[path = "../../tools/src/commands/caps/file_kind.rs"]
+mod file_kind;
+
 use devx_cmds::caps::{Capabilities, Mode, Page, Snapshot};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let caps = if Snapshot::is_snapshot(input) {
+    let caps = if file_kind::is_snapshot(input) {
         let Ok(snapshot) = Snapshot::from_json(input) else { return };
         assert!(Snapshot::from_json(snapshot.to_json().as_bytes()).unwrap() == snapshot);
         snapshot.capabilities

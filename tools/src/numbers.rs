@@ -2,7 +2,28 @@
 
 use std::ops::RangeInclusive;
 
-use devx_cmds::text::parse_number;
+use devx_cmds::text::quote;
+
+/// Text that is not a 64-bit number.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits, which may end in K, M or G")]
+pub(crate) struct NumberError(String);
+
+/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits. It may end in K, M or G, which
+/// are powers of 1024.
+pub(crate) fn parse_number(text: &str) -> Result<u64, NumberError> {
+    let number = text.trim().replace('_', "");
+    let suffixed =
+        [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter().find_map(|(unit, shift)| {
+            Some((number.strip_suffix("iB").unwrap_or(&number).strip_suffix(unit)?, shift))
+        });
+    let (digits, shift) = suffixed.unwrap_or((&number, 0));
+    let value = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => digits.trim_end().parse(),
+    };
+    value.ok().and_then(|value| value.checked_mul(1 << shift)).ok_or_else(|| NumberError(quote(text)))
+}
 
 /// A clap value parser for a decimal or `0x` number within `limits`; it may end in K, M or G (powers of 1024).
 pub(crate) fn within<T: TryFrom<u64>>(
@@ -36,6 +57,16 @@ pub(crate) fn count(value: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_are_decimal_or_hex() {
+        assert_eq!(parse_number(" 0X1f "), Ok(31));
+        assert_eq!(parse_number("1_000"), Ok(1000));
+        assert_eq!([parse_number("4k"), parse_number("0x2MiB")], [Ok(4096), Ok(2 << 20)]);
+        for bad in ["", "0x", "-1", "1f", "1.5", "18446744073709551616"] {
+            assert!(parse_number(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn sizes_take_suffixes_and_limits() {

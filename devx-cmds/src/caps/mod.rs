@@ -4,7 +4,6 @@ mod device_memory;
 mod diff;
 mod page;
 mod raw;
-mod require;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -18,8 +17,6 @@ use prm_layouts::ifc::{
     QueryHcaCapOut, RoceCap,
 };
 use prm_layouts::values::Status;
-#[doc(hidden)]
-pub use require::{Requirement, RequirementError, Verdict};
 pub use snapshot::{AdapterIdentity, MAX_FILE_BYTES, ReadError, Snapshot};
 
 use crate::fields::{self, Field};

@@ -154,15 +154,6 @@ impl Snapshot {
         Self { adapter, capabilities }
     }
 
-    /// Whether a file is meant to be a snapshot, and not a saved reply.
-    #[doc(hidden)]
-    pub fn is_snapshot(input: &[u8]) -> bool {
-        let object = |text: &str| {
-            text.trim_start().strip_prefix('{').is_some_and(|rest| !rest.trim_start().starts_with('0'))
-        };
-        text::decode(input).is_ok_and(|text| object(&text) || text.contains(&format!("\"{FORMAT}\"")))
-    }
-
     /// The text of the file.
     pub fn to_json(&self) -> String {
         let stored = |page, mode| {

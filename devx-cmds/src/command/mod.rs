@@ -8,7 +8,7 @@ use prm_layouts::reflect::LayoutInfo;
 use prm_layouts::values::Opcode;
 
 use crate::route::{Kind, Route};
-use crate::text::{UnknownName, parse_number};
+use crate::text::UnknownName;
 
 /// The opcodes that the kernel passes as general commands without checking them.
 pub const UNFILTERED: std::ops::Range<u16> = 0xb00..0xd00;
@@ -63,7 +63,10 @@ pub fn by_opcode(opcode: Opcode) -> CommandInfo {
 pub fn find(name: &str) -> Result<CommandInfo, UnknownName> {
     let lower = name.to_ascii_lowercase().replace('-', "_");
     let bare = lower.strip_prefix("mlx5_cmd_op_").unwrap_or(&lower);
-    let number = || parse_number(bare).ok()?.try_into().ok().map(Opcode);
+    let number = || {
+        let (digits, radix) = bare.strip_prefix("0x").map_or((bare, 10), |digits| (digits, 16));
+        u16::from_str_radix(digits, radix).ok().map(Opcode)
+    };
     let has_layout = |command: &CommandInfo| {
         command.request.name == bare || command.request.name.strip_suffix("_in") == Some(bare)
     };

@@ -68,7 +68,11 @@ pub(crate) fn tshark() {
     };
     assert_eq!(output_of(read().args(["-Y", "!infiniband || _ws.malformed || ip.checksum.status != 1"])), "");
     let fields = ["destqp", "opcode", "psn"].map(|field| format!("-einfiniband.bth.{field}"));
-    let number = |text| devx_cmds::text::parse_number(text).unwrap() as u32;
+    let number = |text: &str| {
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16))
+            .unwrap()
+    };
     let table = output_of(read().args(["-Tfields", "-eip.dst"]).args(fields));
     // A busy host may make the client send a packet again.
     let sent_to = |endpoint: Endpoint| {

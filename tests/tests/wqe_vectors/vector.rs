@@ -24,10 +24,12 @@ impl Vector {
 pub(crate) struct Wide(pub(crate) u64);
 
 impl TryFrom<String> for Wide {
-    type Error = devx_cmds::text::NumberError;
+    type Error = std::num::ParseIntError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        devx_cmds::text::parse_number(&text).map(Self)
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+            .map(Self)
     }
 }
 

@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use devx_cmds::MAX_MAILBOX_BYTES;
 use devx_cmds::command::{self, CommandInfo};
 use devx_cmds::fields::{self, unknown_path};
-use devx_cmds::text::{Printable, UnknownName, parse_number, quote};
+use devx_cmds::text::{Printable, UnknownName, quote};
 use prm_layouts::reflect::{LayoutInfo, PathError, Place, Shape};
+use prm_layouts::values::Opcode;
 
 use super::{Action, MAX_STEPS, MAX_UMEM_BYTES, Operand, Resource, ScriptError, Step, object_number};
+use crate::numbers::parse_number;
 
 type Parsed<T> = Result<T, Box<dyn Error>>;
 
@@ -58,11 +60,17 @@ fn step(statement: &str, line: usize, earlier: &[Step]) -> Parsed<Step> {
             Action::Resource(Resource::Umem(length(size, "size", 1, MAX_UMEM_BYTES)?))
         }
         ("UAR" | "EQN" | "UMEM", _) => return Err("write `UMEM size=BYTES`, `UAR` or `EQN`".into()),
-        _ => command(command::find(name)?, &pairs, earlier)?,
+        _ => command(find_command(name)?, &pairs, earlier)?,
     };
     let step = Step { line, binding: binding.map(str::to_owned), action };
     step.inbox(|_, _| 0)?;
     Ok(step)
+}
+
+/// An opcode may be written like any other number of a script.
+fn find_command(name: &str) -> Result<CommandInfo, UnknownName> {
+    let opcode = parse_number(name).ok().and_then(|number| number.try_into().ok());
+    opcode.map_or_else(|| command::find(name), |opcode| Ok(command::by_opcode(Opcode(opcode))))
 }
 
 fn length(text: &str, name: &str, least: usize, most: usize) -> Parsed<usize> {

@@ -1,16 +1,19 @@
 //! `devx caps`: what an adapter can do.
 
 mod diff;
+mod file_kind;
+mod require;
 mod source;
 mod summary;
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use devx_cmds::caps::{Absent, Capabilities, Mode, Page, Requirement, Verdict};
+use devx_cmds::caps::{Absent, Capabilities, Mode, Page};
 use devx_cmds::fields::Field;
 use serde_json::{Map, Value, json};
 
+use self::require::{Requirement, Verdict};
 use self::source::{Form, Source};
 use crate::device::{self, Fallback};
 use crate::failure::{Failure, Outcome};

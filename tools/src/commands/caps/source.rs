@@ -8,6 +8,7 @@ use devx_cmds::caps::{AdapterIdentity, Capabilities, MAX_FILE_BYTES, Mode, Page,
 use mlx5dv::Device;
 use serde_json::{Value, json};
 
+use super::file_kind::is_snapshot;
 use crate::failure::Outcome;
 use crate::files;
 use crate::output::{FAINT, HEADING, NOTABLE, note, paint};
@@ -80,7 +81,7 @@ impl Source {
         let input = files::read(path, MAX_FILE_BYTES)?;
         let snapshot = match pages.split_first() {
             _ if input.is_empty() => return Err(files::unreadable(path, "it is empty")),
-            _ if Snapshot::is_snapshot(&input) => Snapshot::from_json(&input),
+            _ if is_snapshot(&input) => Snapshot::from_json(&input),
             Some((&page, others)) if others.iter().all(|&other| other == page) => {
                 Capabilities::from_reply_as(&input, page, mode, form.known())
                     .map(|caps| Snapshot::new(AdapterIdentity::default(), caps))

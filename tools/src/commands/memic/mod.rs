@@ -76,7 +76,7 @@ impl Width {
     const ALL: [usize; 4] = [1, 2, 4, 8];
 
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let bytes = devx_cmds::text::parse_number(text).ok();
+        let bytes = crate::numbers::parse_number(text).ok();
         Self::ALL
             .into_iter()
             .find(|&width| Some(width as u64) == bytes)

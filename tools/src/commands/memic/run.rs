@@ -4,12 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use clap::Args;
-use devx_cmds::text::parse_number;
 use mlx5dv::memic::{DeviceMemory, MemicOp, Word};
 use serde_json::json;
 
 use super::{Holder, Width, by_width};
 use crate::failure::{Failure, Outcome};
+use crate::numbers::parse_number;
 use crate::output::Output;
 use crate::table::Table;
 use crate::{Globals, device, numbers};

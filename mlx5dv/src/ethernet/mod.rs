@@ -32,8 +32,6 @@ mod receive;
 mod send;
 mod steering;
 
-#[doc(hidden)]
-pub use self::port::InterfaceUse;
 pub use self::port::Mac;
 pub(crate) use self::port::TransportDomain;
 pub use self::raw::arrival::Details;

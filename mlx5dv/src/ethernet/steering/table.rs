@@ -80,13 +80,7 @@ impl IndirectionTable {
 
     /// The queue that gets a frame with this hash, as an index into the list that the table was last given.
     pub fn queue_of(&self, hash: u32) -> usize {
-        Self::predict(hash, self.size(), self.queues().len())
-    }
-
-    /// Like [`queue_of`](Self::queue_of), for a table of `size` entries over a list of `queues`, both 1 at least.
-    #[doc(hidden)]
-    pub fn predict(hash: u32, size: usize, queues: usize) -> usize {
-        hash as usize % size.max(1) % queues.max(1)
+        hash as usize % self.size().max(1) % self.queues().len().max(1)
     }
 
     pub(super) fn number(&self) -> u32 {

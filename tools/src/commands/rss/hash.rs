@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use clap::Args;
-use mlx5dv::ethernet::{IndirectionTable, Protocol, Tuple};
+use mlx5dv::ethernet::{Protocol, Tuple};
 use serde_json::json;
 
 use super::Spread;
@@ -50,7 +50,8 @@ impl Arguments {
             _ => return Err(Failure::usage("give a port with both addresses, or with neither")),
         };
         let (hash, Spread { queues, table_size, .. }) = (self.spread.config()?.hash(&tuple), self.spread);
-        let queue = IndirectionTable::predict(hash, table_size, queues);
+        // As `IndirectionTable::queue_of` finds it: the table repeats the queues in order.
+        let queue = hash as usize % table_size % queues;
         if globals.json {
             return out.json(&json!({"hash": hash, "queue": queue, "table_size": table_size}));
         }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod hash;
+mod interface_use;
 mod report;
 mod watch;
 

@@ -11,6 +11,7 @@ use mlx5dv::{Device, Pd};
 
 use super::Spread;
 use super::capture::{BUFFERS, Capture};
+use super::interface_use::interface_uses;
 use super::report::{Live, Report};
 use crate::failure::{Failure, Outcome};
 use crate::numbers::within;
@@ -128,7 +129,7 @@ impl Arguments {
         let is_ours = |adapter: &mlx5dv::Adapter| adapter.name.as_deref() == Some(device.name());
         if !self.steal
             && let Some(adapter) = mlx5dv::adapters()?.into_iter().find(is_ours)
-            && let Some(reason) = adapter.interface_uses()?.first()
+            && let Some(reason) = interface_uses(adapter)?.first()
         {
             return Err(Failure::usage(format_args!(
                 "{} may be in use: {reason}\ntry: add --steal, if the kernel can do without the matching packets \

@@ -1,30 +1,56 @@
-//! `cargo xtask bindings`: writes the FFI declarations of `mlx5dv` from rdma-core's headers.
+//! `cargo xtask bindings`: writes the FFI declarations of `mlx5dv` and of `devx` from rdma-core's headers.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 const HEADER: &str = "#include <infiniband/mlx5dv.h>\n#include <rdma/rdma_cma.h>\n";
 
-const FUNCTIONS: &str = "\
-    _ibv_query_gid_ex|ibv_(get|free)_device_list|ibv_get_device_name|ibv_close_device|ibv_query_(device|port)|\
-    ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr|ibv_(create|destroy)_(ah|cq|qp)|ibv_modify_qp|\
-    ibv_import_(device|dm)|ibv_unimport_dm|\
-    mlx5dv_(is_supported|open_device|init_obj|dm_map_op_addr|(create|destroy)_flow_matcher)|__mlx5dv_create_flow|\
-    mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|umem_(reg|dereg)|(alloc|free)_uar|query_eqn|\
-    (create|destroy)_event_channel|subscribe_devx_event|get_event)|\
-    rdma_((create|destroy)_(event_channel|id)|migrate_id|bind_addr|resolve_(addr|route)|listen|connect|accept|\
-    reject|establish|disconnect|init_qp_attr|(get|ack)_cm_event)";
+/// A file to write, with patterns for the names that it declares.
+struct Output {
+    path: &'static str,
+    functions: &'static str,
+    /// Types that only the headers' inline functions, or integer arguments, refer to.
+    types: &'static str,
+    constants: Option<&'static str>,
+    /// Structures that are met only behind pointers which are never followed. They are declared without members.
+    opaque: &'static [&'static str],
+}
 
-/// Types that only the headers' inline functions, or integer arguments, refer to.
-const TYPES: &str = "\
-    verbs_context|ib_uverbs_query_port_flags|mlx5_wqe_av|\
-    ibv_(qp_ex|qp_init_attr_mask|qp_create_send_ops_flags|cq_init_attr_mask|create_cq_attr_flags)|\
-    mlx5dv_(obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask|send_flags)";
+const LIBRARY: Output = Output {
+    path: "mlx5dv/src/backend/libmlx5/sys.rs",
+    functions: "\
+        _ibv_query_gid_ex|ibv_(get|free)_device_list|ibv_get_device_name|ibv_close_device|ibv_query_(device|port)|\
+        ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr|ibv_(create|destroy)_ah|\
+        ibv_import_(device|dm)|ibv_unimport_dm|\
+        mlx5dv_(is_supported|open_device|init_obj|dm_map_op_addr|(create|destroy)_flow_matcher)|__mlx5dv_create_flow|\
+        mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|umem_(reg|dereg)|(alloc|free)_uar|query_eqn|\
+        (create|destroy)_event_channel|subscribe_devx_event|get_event)|\
+        rdma_((create|destroy)_(event_channel|id)|migrate_id|bind_addr|resolve_(addr|route)|listen|connect|accept|\
+        reject|establish|disconnect|init_qp_attr|(get|ack)_cm_event)",
+    types: "\
+        verbs_context|ib_uverbs_query_port_flags|mlx5_wqe_av|\
+        mlx5dv_(obj_type|context_attr_flags)|ibv_(access_flags|gid_type)",
+    constants: Some("IBV_LINK_LAYER_.*"),
+    opaque: &[],
+};
 
-const CONSTANTS: &str = "IBV_LINK_LAYER_.*";
+/// For `devx bench --verbs`.
+const TOOL: Output = Output {
+    path: "tools/src/commands/bench/verbs/sys.rs",
+    functions: "ibv_(modify_qp|destroy_qp|destroy_cq|dealloc_pd)",
+    types: "\
+        verbs_context|ibv_(access_flags|qp_attr_mask|send_flags)|\
+        ibv_(qp_ex|qp_init_attr_mask|qp_create_send_ops_flags|cq_init_attr_mask|create_cq_attr_flags)",
+    constants: None,
+    opaque: &[
+        "ibv_(ah|buf|comp_channel|cq_ex|data_buf|device|dm|dmah|mr|mw|pd|td|wq|xrcd|rwq_ind_table)",
+        "ibv_(counter|device_|flow|mw_bind|ops_wr|port_attr|qp_open|query_device|send_wr|srq|values).*",
+        "ibv_(alloc_dm|dmah_init|modify_cq|mr_init|qp_rate_limit|rwq_ind_table_init|wq|wq_init|xrcd_init)_attr",
+    ],
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -37,12 +63,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let header = scratch.path().join("rdma.h");
     fs::write(&header, HEADER)?;
+    [LIBRARY, TOOL].iter().try_for_each(|output| write(output, &header, &args.include))
+}
+
+fn write(wanted: &Output, header: &Path, include: &Path) -> Result<()> {
     // bindgen anchors a pattern without grouping it.
     let whole = |names: &str| format!("({names})");
     let output = Command::new("bindgen")
-        .arg(&header)
-        .args(["--allowlist-function", &whole(FUNCTIONS), "--allowlist-type", &whole(TYPES)])
-        .args(["--allowlist-var", &whole(CONSTANTS)])
+        .arg(header)
+        .args(["--allowlist-function", &whole(wanted.functions), "--allowlist-type", &whole(wanted.types)])
+        .args(wanted.constants.iter().flat_map(|names| ["--allowlist-var".into(), whole(names)]))
+        .args(wanted.opaque.iter().flat_map(|names| ["--opaque-type".into(), whole(names)]))
         .args(["--no-doc-comments", "--no-layout-tests", "--no-prepend-enum-name", "--no-derive-debug"])
         .args(["--with-derive-default", "--size_t-is-usize", "--use-core", "--ctypes-prefix", "libc"])
         // The sizes of these differ between architectures.
@@ -53,7 +84,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             "use libc::{pthread_cond_t, pthread_mutex_t};",
         ])
         .args(["--disable-header-comment", "--", "-I"])
-        .arg(&args.include)
+        .arg(include)
         .output()
         .context("running bindgen (Debian's package is `bindgen`)")?;
     ensure!(output.status.success(), "bindgen failed: {}", String::from_utf8_lossy(&output.stderr));
@@ -63,6 +94,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         String::from_utf8(output.stdout)?.replace("\nextern \"C\" {", "\nunsafe extern \"C\" {");
     let notice = "// Generated by `cargo xtask bindings` from the headers of rdma-core (GPL-2.0 or OpenIB BSD).\n\
                   // The functions are never linked: they type the symbols that are looked up at run time.\n\n";
-    let target = crate::workspace().join("mlx5dv/src/backend/libmlx5/sys.rs");
+    let target = crate::workspace().join(wanted.path);
     Ok(fs::write(target, format!("{notice}{declarations}"))?)
 }

@@ -24,7 +24,7 @@ enum Task {
     Api(api::Arguments),
     /// Write the declarations of prm-layouts from Linux's mlx5_ifc.h and the overlay
     Layouts(layouts::Args),
-    /// Write the FFI declarations of mlx5dv from rdma-core's headers
+    /// Write the FFI declarations of mlx5dv and devx from rdma-core's headers
     Bindings(bindings::Args),
 }
 

@@ -25,8 +25,6 @@
 //! }
 //! ```
 
-#[doc(hidden)]
-pub mod comparison;
 mod objects;
 mod pointer;
 mod queues;

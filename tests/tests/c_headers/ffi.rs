@@ -7,10 +7,15 @@ use std::process::Command;
 
 use crate::{Checked, compile, dwarf, output_of};
 
-const DECLARATIONS: &str = include_str!("../../../mlx5dv/src/backend/libmlx5/sys.rs");
-const SYMBOLS: [&str; 2] = [
+/// Each generated file, and a floor for how many of its values are compared.
+const DECLARATIONS: [(&str, usize); 2] = [
+    (include_str!("../../../mlx5dv/src/backend/libmlx5/sys.rs"), 1000),
+    (include_str!("../../../tools/src/commands/bench/verbs/sys.rs"), 300),
+];
+const SYMBOLS: [&str; 3] = [
     include_str!("../../../mlx5dv/src/backend/libmlx5/symbols.rs"),
     include_str!("../../../mlx5dv/src/backend/rdmacm.rs"),
+    include_str!("../../../tools/src/commands/bench/verbs/ffi.rs"),
 ];
 /// This one grows at its front, so its members keep their distance from its end.
 const GROWS_AT_FRONT: &str = "verbs_context";
@@ -22,14 +27,18 @@ pub(crate) fn prefix() -> PathBuf {
 }
 
 /// The value of `name` for a size, of `name.member` for an offset, and of `NAME` for a constant, as rustc has them.
-fn ours(folder: &Path, size_in_c: impl Fn(&str) -> usize) -> Checked<BTreeMap<String, u64>> {
-    let mut program = format!("#![allow(warnings)]\n{DECLARATIONS}\nmod libc {{ pub use std::ffi::*;\n");
+fn ours(
+    declarations: &str,
+    folder: &Path,
+    size_in_c: impl Fn(&str) -> usize,
+) -> Checked<BTreeMap<String, u64>> {
+    let mut program = format!("#![allow(warnings)]\n{declarations}\nmod libc {{ pub use std::ffi::*;\n");
     for name in ["pthread_cond_t", "pthread_mutex_t"] {
         program += &format!("#[derive(Clone, Copy)] pub struct {name}([u64; {}]);\n", size_in_c(name) / 8);
     }
     program += "}\nfn main() {\n";
     let mut inside = None;
-    for line in DECLARATIONS.lines() {
+    for line in declarations.lines() {
         let mut print =
             |key: &str, value: &str| program += &format!("println!(\"{key} {{}}\", {value} as u64);\n");
         if let Some(name) = line.strip_prefix("pub struct ").and_then(|rest| rest.strip_suffix(" {")) {
@@ -58,6 +67,10 @@ fn ours(folder: &Path, size_in_c: impl Fn(&str) -> usize) -> Checked<BTreeMap<St
 }
 
 pub(crate) fn structures_match() -> Checked {
+    DECLARATIONS.into_iter().try_for_each(|(declarations, floor)| file_matches(declarations, floor))
+}
+
+fn file_matches(declarations: &str, floor: usize) -> Checked {
     let folder = tempfile::tempdir()?;
     // Headers find one another through the probe's own folder.
     for name in ["infiniband", "rdma"] {
@@ -67,7 +80,7 @@ pub(crate) fn structures_match() -> Checked {
         struct pthread_cond_t { pthread_cond_t it; }; struct pthread_mutex_t { pthread_mutex_t it; }; int main() {}";
     let theirs = dwarf::read(&compile(folder.path(), source)?)?;
     let find = |name: &str| theirs.records.iter().find(|record| record.tag.as_deref() == Some(name));
-    let ours = ours(folder.path(), |name| find(name).map_or(0, |record| record.size))?;
+    let ours = ours(declarations, folder.path(), |name| find(name).map_or(0, |record| record.size))?;
 
     let (mut compared, mut wrong) = (0, Vec::new());
     let mut compare = |key: &str, ours: u64, theirs: u64| {
@@ -75,6 +88,9 @@ pub(crate) fn structures_match() -> Checked {
         wrong.extend((ours != theirs).then(|| format!("{key} is {ours} here and {theirs} in C")));
     };
     for (name, record, &size) in ours.iter().filter_map(|(name, size)| Some((name, find(name)?, size))) {
+        if ours.contains_key(&format!("{name}._bindgen_opaque_blob")) {
+            continue;
+        }
         let shift = if name == GROWS_AT_FRONT { size.wrapping_sub(record.size as u64) } else { 0 };
         for member in &record.members {
             let key = format!("{name}.{}", member.name);
@@ -99,7 +115,7 @@ pub(crate) fn structures_match() -> Checked {
         ours.get(name).inspect(|&&ours| compare(name, ours as u32 as u64, value as u32 as u64));
     }
     println!("{compared} sizes, offsets and constants compared with {}", prefix().display());
-    assert!(compared > 1000);
+    assert!(compared > floor);
     if wrong.is_empty() { Ok(()) } else { Err(wrong.join("\n").into()) }
 }
 

@@ -18,7 +18,7 @@ use std::ptr::NonNull;
 
 use devx_cmds::Errno;
 
-pub(crate) use self::calls::{address_attributes, keys_of, text};
+pub(crate) use self::calls::{keys_of, text};
 pub(crate) use self::event_channel::EventChannel;
 pub(crate) use self::op_mapping::OpMapping;
 pub(crate) use self::symbols::Symbols;

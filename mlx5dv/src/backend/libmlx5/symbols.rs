@@ -114,9 +114,6 @@ symbols! {
         fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int;
         fn ibv_create_ah(pd: *mut ibv_pd, attributes: *mut ibv_ah_attr) -> *mut ibv_ah;
         fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int;
-        fn ibv_modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask: c_int) -> c_int;
-        fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
-        fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int;
     }
     VERBS c"IBVERBS_1.8" 28 {
         fn ibv_reg_mr_iova2(pd: *mut ibv_pd, address: *mut c_void, len: usize, iova: u64, access: c_uint)

@@ -870,48 +870,6 @@ pub struct ibv_qp_cap {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
-pub struct ibv_qp_init_attr {
-    pub qp_context: *mut libc::c_void,
-    pub send_cq: *mut ibv_cq,
-    pub recv_cq: *mut ibv_cq,
-    pub srq: *mut ibv_srq,
-    pub cap: ibv_qp_cap,
-    pub qp_type: ibv_qp_type,
-    pub sq_sig_all: libc::c_int,
-}
-impl Default for ibv_qp_init_attr {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub const IBV_QP_INIT_ATTR_PD: ibv_qp_init_attr_mask = 1;
-pub const IBV_QP_INIT_ATTR_XRCD: ibv_qp_init_attr_mask = 2;
-pub const IBV_QP_INIT_ATTR_CREATE_FLAGS: ibv_qp_init_attr_mask = 4;
-pub const IBV_QP_INIT_ATTR_MAX_TSO_HEADER: ibv_qp_init_attr_mask = 8;
-pub const IBV_QP_INIT_ATTR_IND_TABLE: ibv_qp_init_attr_mask = 16;
-pub const IBV_QP_INIT_ATTR_RX_HASH: ibv_qp_init_attr_mask = 32;
-pub const IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: ibv_qp_init_attr_mask = 64;
-pub type ibv_qp_init_attr_mask = libc::c_uint;
-pub const IBV_QP_EX_WITH_RDMA_WRITE: ibv_qp_create_send_ops_flags = 1;
-pub const IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM: ibv_qp_create_send_ops_flags = 2;
-pub const IBV_QP_EX_WITH_SEND: ibv_qp_create_send_ops_flags = 4;
-pub const IBV_QP_EX_WITH_SEND_WITH_IMM: ibv_qp_create_send_ops_flags = 8;
-pub const IBV_QP_EX_WITH_RDMA_READ: ibv_qp_create_send_ops_flags = 16;
-pub const IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP: ibv_qp_create_send_ops_flags = 32;
-pub const IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD: ibv_qp_create_send_ops_flags = 64;
-pub const IBV_QP_EX_WITH_LOCAL_INV: ibv_qp_create_send_ops_flags = 128;
-pub const IBV_QP_EX_WITH_BIND_MW: ibv_qp_create_send_ops_flags = 256;
-pub const IBV_QP_EX_WITH_SEND_WITH_INV: ibv_qp_create_send_ops_flags = 512;
-pub const IBV_QP_EX_WITH_TSO: ibv_qp_create_send_ops_flags = 1024;
-pub const IBV_QP_EX_WITH_FLUSH: ibv_qp_create_send_ops_flags = 2048;
-pub const IBV_QP_EX_WITH_ATOMIC_WRITE: ibv_qp_create_send_ops_flags = 4096;
-pub type ibv_qp_create_send_ops_flags = libc::c_uint;
-#[repr(C)]
-#[derive(Copy, Clone)]
 pub struct ibv_rx_hash_conf {
     pub rx_hash_function: u8,
     pub rx_hash_key_len: u8,
@@ -974,29 +932,6 @@ impl Default for ibv_qp_open_attr {
         }
     }
 }
-pub const IBV_QP_STATE: ibv_qp_attr_mask = 1;
-pub const IBV_QP_CUR_STATE: ibv_qp_attr_mask = 2;
-pub const IBV_QP_EN_SQD_ASYNC_NOTIFY: ibv_qp_attr_mask = 4;
-pub const IBV_QP_ACCESS_FLAGS: ibv_qp_attr_mask = 8;
-pub const IBV_QP_PKEY_INDEX: ibv_qp_attr_mask = 16;
-pub const IBV_QP_PORT: ibv_qp_attr_mask = 32;
-pub const IBV_QP_QKEY: ibv_qp_attr_mask = 64;
-pub const IBV_QP_AV: ibv_qp_attr_mask = 128;
-pub const IBV_QP_PATH_MTU: ibv_qp_attr_mask = 256;
-pub const IBV_QP_TIMEOUT: ibv_qp_attr_mask = 512;
-pub const IBV_QP_RETRY_CNT: ibv_qp_attr_mask = 1024;
-pub const IBV_QP_RNR_RETRY: ibv_qp_attr_mask = 2048;
-pub const IBV_QP_RQ_PSN: ibv_qp_attr_mask = 4096;
-pub const IBV_QP_MAX_QP_RD_ATOMIC: ibv_qp_attr_mask = 8192;
-pub const IBV_QP_ALT_PATH: ibv_qp_attr_mask = 16384;
-pub const IBV_QP_MIN_RNR_TIMER: ibv_qp_attr_mask = 32768;
-pub const IBV_QP_SQ_PSN: ibv_qp_attr_mask = 65536;
-pub const IBV_QP_MAX_DEST_RD_ATOMIC: ibv_qp_attr_mask = 131072;
-pub const IBV_QP_PATH_MIG_STATE: ibv_qp_attr_mask = 262144;
-pub const IBV_QP_CAP: ibv_qp_attr_mask = 524288;
-pub const IBV_QP_DEST_QPN: ibv_qp_attr_mask = 1048576;
-pub const IBV_QP_RATE_LIMIT: ibv_qp_attr_mask = 33554432;
-pub type ibv_qp_attr_mask = libc::c_uint;
 pub const IBV_QPS_RESET: ibv_qp_state = 0;
 pub const IBV_QPS_INIT: ibv_qp_state = 1;
 pub const IBV_QPS_RTR: ibv_qp_state = 2;
@@ -1072,27 +1007,6 @@ pub const IBV_WR_DRIVER1: ibv_wr_opcode = 11;
 pub const IBV_WR_FLUSH: ibv_wr_opcode = 14;
 pub const IBV_WR_ATOMIC_WRITE: ibv_wr_opcode = 15;
 pub type ibv_wr_opcode = libc::c_uint;
-pub const IBV_SEND_FENCE: ibv_send_flags = 1;
-pub const IBV_SEND_SIGNALED: ibv_send_flags = 2;
-pub const IBV_SEND_SOLICITED: ibv_send_flags = 4;
-pub const IBV_SEND_INLINE: ibv_send_flags = 8;
-pub const IBV_SEND_IP_CSUM: ibv_send_flags = 16;
-pub type ibv_send_flags = libc::c_uint;
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub struct ibv_data_buf {
-    pub addr: *mut libc::c_void,
-    pub length: usize,
-}
-impl Default for ibv_data_buf {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct ibv_sge {
@@ -1430,81 +1344,6 @@ impl Default for ibv_qp {
     }
 }
 #[repr(C)]
-pub struct ibv_qp_ex {
-    pub qp_base: ibv_qp,
-    pub comp_mask: u64,
-    pub wr_id: u64,
-    pub wr_flags: libc::c_uint,
-    pub wr_atomic_cmp_swp: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64, compare: u64, swap: u64),
-    >,
-    pub wr_atomic_fetch_add: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64, add: u64),
-    >,
-    pub wr_bind_mw: ::core::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp_ex,
-            mw: *mut ibv_mw,
-            rkey: u32,
-            bind_info: *const ibv_mw_bind_info,
-        ),
-    >,
-    pub wr_local_inv: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, invalidate_rkey: u32)>,
-    pub wr_rdma_read:
-        ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64)>,
-    pub wr_rdma_write:
-        ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64)>,
-    pub wr_rdma_write_imm: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64, imm_data: __be32),
-    >,
-    pub wr_send: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex)>,
-    pub wr_send_imm: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, imm_data: __be32)>,
-    pub wr_send_inv: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, invalidate_rkey: u32)>,
-    pub wr_send_tso: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, hdr: *mut libc::c_void, hdr_sz: u16, mss: u16),
-    >,
-    pub wr_set_ud_addr: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, ah: *mut ibv_ah, remote_qpn: u32, remote_qkey: u32),
-    >,
-    pub wr_set_xrc_srqn: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, remote_srqn: u32)>,
-    pub wr_set_inline_data: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, addr: *mut libc::c_void, length: usize),
-    >,
-    pub wr_set_inline_data_list: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, num_buf: usize, buf_list: *const ibv_data_buf),
-    >,
-    pub wr_set_sge:
-        ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32)>,
-    pub wr_set_sge_list: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, num_sge: usize, sg_list: *const ibv_sge),
-    >,
-    pub wr_start: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex)>,
-    pub wr_complete: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex) -> libc::c_int>,
-    pub wr_abort: ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp_ex)>,
-    pub wr_atomic_write: ::core::option::Option<
-        unsafe extern "C" fn(qp: *mut ibv_qp_ex, rkey: u32, remote_addr: u64, atomic_wr: *const libc::c_void),
-    >,
-    pub wr_flush: ::core::option::Option<
-        unsafe extern "C" fn(
-            qp: *mut ibv_qp_ex,
-            rkey: u32,
-            remote_addr: u64,
-            len: usize,
-            type_: u8,
-            level: u8,
-        ),
-    >,
-}
-impl Default for ibv_qp_ex {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_comp_channel {
     pub context: *mut ibv_context,
@@ -1825,12 +1664,6 @@ impl Default for ibv_context {
         }
     }
 }
-pub const IBV_CQ_INIT_ATTR_MASK_FLAGS: ibv_cq_init_attr_mask = 1;
-pub const IBV_CQ_INIT_ATTR_MASK_PD: ibv_cq_init_attr_mask = 2;
-pub type ibv_cq_init_attr_mask = libc::c_uint;
-pub const IBV_CREATE_CQ_ATTR_SINGLE_THREADED: ibv_create_cq_attr_flags = 1;
-pub const IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN: ibv_create_cq_attr_flags = 2;
-pub type ibv_create_cq_attr_flags = libc::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_cq_init_attr_ex {
@@ -2177,27 +2010,6 @@ unsafe extern "C" {
 }
 unsafe extern "C" {
     pub fn ibv_dereg_mr(mr: *mut ibv_mr) -> libc::c_int;
-}
-unsafe extern "C" {
-    pub fn ibv_create_cq(
-        context: *mut ibv_context,
-        cqe: libc::c_int,
-        cq_context: *mut libc::c_void,
-        channel: *mut ibv_comp_channel,
-        comp_vector: libc::c_int,
-    ) -> *mut ibv_cq;
-}
-unsafe extern "C" {
-    pub fn ibv_destroy_cq(cq: *mut ibv_cq) -> libc::c_int;
-}
-unsafe extern "C" {
-    pub fn ibv_create_qp(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
-}
-unsafe extern "C" {
-    pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, attr_mask: libc::c_int) -> libc::c_int;
-}
-unsafe extern "C" {
-    pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
 }
 unsafe extern "C" {
     pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;

@@ -1,21 +1,20 @@
-//! The other side of `devx bench --verbs`: a loopback connection that libibverbs makes and drives, by its fastest
-//! calls and without locks. It serves that program, and is no part of this crate's API.
-
-mod setup;
+//! A loopback RC connection that libibverbs creates and drives, by its fastest calls and without locks.
 
 use std::mem::MaybeUninit;
 
 use devx_cmds::explain::VerbsStatus;
+use mlx5dv::{LocalAddress, Region, Remote};
 
-use self::setup::Objects;
-use crate::backend::libmlx5::{status, sys};
-use crate::{Error, ErrorKind, LocalAddress, Region, Remote, Result};
+use super::ffi::{failure, status};
+use super::objects::Objects;
+use super::sys;
+use crate::failure::{Failure, Outcome};
 
 const POLLED_AT_ONCE: usize = 64;
 
 /// What a request does with its local bytes.
 #[derive(Clone, Copy, Debug)]
-pub enum Operation {
+pub(super) enum Operation {
     Send,
     Write(Remote),
     Read(Remote),
@@ -25,82 +24,88 @@ pub enum Operation {
 
 /// A request, whose local bytes lie in the connection's region.
 #[derive(Clone, Copy, Debug)]
-pub struct Transfer {
-    pub operation: Operation,
-    pub offset: usize,
-    pub len: usize,
-    pub is_inline: bool,
-    pub is_signalled: bool,
-    pub tag: u64,
+pub(super) struct Transfer {
+    pub(super) operation: Operation,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+    pub(super) is_inline: bool,
+    pub(super) is_signalled: bool,
+    pub(super) tag: u64,
 }
 
 /// The sizes of a connection's queues.
 #[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    pub sends: u32,
-    pub receives: u32,
-    pub inline_bytes: u32,
+pub(super) struct Sizes {
+    pub(super) sends: u32,
+    pub(super) receives: u32,
+    pub(super) inline_bytes: u32,
+}
+
+/// A successful completion.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Completed {
+    Request { tag: u64 },
+    Receive { len: usize },
 }
 
 /// An initiator and a target on one completion queue.
-#[expect(missing_debug_implementations, reason = "it holds only C structures")]
-pub struct Loopback {
+pub(super) struct Connection {
     objects: Objects,
     entries: Vec<sys::ibv_sge>,
     receives: Vec<sys::ibv_recv_wr>,
 }
 
-/// A function of a structure that libmlx5 has filled in.
-fn offered<F>(function: Option<F>) -> Result<F> {
-    function.ok_or_else(|| Error::unsupported("libmlx5 does not offer this operation through ibv_wr_*"))
+/// Unwraps a function pointer that libmlx5 leaves null if it lacks the operation.
+fn required<F>(function: Option<F>) -> Outcome<F> {
+    function.ok_or_else(|| Failure::device("libmlx5 does not offer this operation through ibv_wr_*"))
 }
 
-impl Loopback {
+impl Connection {
     /// `region` holds the local bytes of both ends.
-    pub fn new(region: &Region, local: &LocalAddress, sizes: Sizes) -> Result<Self> {
+    pub(super) fn new(region: &Region, local: &LocalAddress, sizes: Sizes) -> Outcome<Self> {
         let objects = Objects::new(region, local, sizes)?;
         Ok(Self { objects, entries: Vec::new(), receives: Vec::new() })
     }
 
     /// Posts the requests under one doorbell.
     #[inline]
-    pub fn post(&mut self, mut transfers: impl Iterator<Item = Transfer>) -> Result<()> {
+    pub(super) fn post(&mut self, mut transfers: impl Iterator<Item = Transfer>) -> Outcome {
         let qp = self.objects.initiator;
-        // SAFETY: the queue pair is live, and each entry lies in the region, which lends no reference and
-        // outlives it.
+        // SAFETY: the queue pair is live, and each entry lies in the region. The region outlives the queue pair,
+        // and never hands out a reference to its bytes.
         unsafe {
-            offered((*qp).wr_start)?(qp);
+            required((*qp).wr_start)?(qp);
             let written = transfers.try_for_each(|transfer| {
                 let sge = self.objects.region.mr().sge(transfer.offset, transfer.len)?;
                 (*qp).wr_id = transfer.tag;
                 (*qp).wr_flags = if transfer.is_signalled { sys::IBV_SEND_SIGNALED } else { 0 };
                 match transfer.operation {
-                    Operation::Send => offered((*qp).wr_send)?(qp),
-                    Operation::Write(to) => offered((*qp).wr_rdma_write)?(qp, to.key.get(), to.address),
-                    Operation::Read(from) => offered((*qp).wr_rdma_read)?(qp, from.key.get(), from.address),
+                    Operation::Send => required((*qp).wr_send)?(qp),
+                    Operation::Write(to) => required((*qp).wr_rdma_write)?(qp, to.key.get(), to.address),
+                    Operation::Read(from) => required((*qp).wr_rdma_read)?(qp, from.key.get(), from.address),
                     Operation::Increment(at) => {
-                        offered((*qp).wr_atomic_fetch_add)?(qp, at.key.get(), at.address, 1)
+                        required((*qp).wr_atomic_fetch_add)?(qp, at.key.get(), at.address, 1)
                     }
                 }
                 if transfer.is_inline {
                     let bytes = std::ptr::with_exposed_provenance_mut(sge.address() as usize);
-                    offered((*qp).wr_set_inline_data)?(qp, bytes, sge.len());
+                    required((*qp).wr_set_inline_data)?(qp, bytes, sge.len());
                 } else {
-                    offered((*qp).wr_set_sge)?(qp, sge.key().get(), sge.address(), sge.len() as u32);
+                    required((*qp).wr_set_sge)?(qp, sge.key().get(), sge.address(), sge.len() as u32);
                 }
                 Ok(())
             });
             if written.is_err() {
-                offered((*qp).wr_abort)?(qp);
+                required((*qp).wr_abort)?(qp);
                 return written;
             }
-            status(offered((*qp).wr_complete)?(qp)).map_err(|refusal| refusal.of("post through verbs"))
+            status(required((*qp).wr_complete)?(qp)).map_err(|errno| failure("post through verbs", errno))
         }
     }
 
     /// Posts a receive of `len` bytes at each offset.
     #[inline]
-    pub fn post_receives(&mut self, offsets: impl Iterator<Item = usize>, len: usize) -> Result<()> {
+    pub(super) fn post_receives(&mut self, offsets: impl Iterator<Item = usize>, len: usize) -> Outcome {
         self.entries.clear();
         for offset in offsets {
             let sge = self.objects.region.mr().sge(offset, len)?;
@@ -118,36 +123,32 @@ impl Loopback {
             next = self.receives.as_mut_ptr().wrapping_add(self.receives.len() - 1);
         }
         let (qp, mut refused) = (self.objects.target, std::ptr::null_mut());
-        // SAFETY: as for `post`; the list stays in place, because its room was reserved.
-        let code = unsafe { offered((*(*qp).context).ops.post_recv)?(qp, next, &raw mut refused) };
-        status(code).map_err(|refusal| refusal.of("post receives through verbs"))
+        // SAFETY: as for `post`. The `next` pointers are valid, as the vector had its capacity before they were taken.
+        let code = unsafe { required((*(*qp).context).ops.post_recv)?(qp, next, &raw mut refused) };
+        status(code).map_err(|errno| failure("post receives through verbs", errno))
     }
 
-    /// Hands `visit` the tag of each completed request, or the length of each receive as an `Err`.
+    /// Calls `visit` for each completion that is ready, and returns their number.
     #[inline]
-    pub fn poll(&mut self, mut visit: impl FnMut(Result<u64, usize>)) -> Result<usize> {
+    pub(super) fn poll(&mut self, mut visit: impl FnMut(Completed)) -> Outcome<usize> {
         let (cq, mut room) = (self.objects.cq, [MaybeUninit::<sys::ibv_wc>::uninit(); POLLED_AT_ONCE]);
         // SAFETY: the queue is live, and there is room for that many completions.
         let count = unsafe {
-            offered((*(*cq).context).ops.poll_cq)?(cq, POLLED_AT_ONCE as i32, room.as_mut_ptr().cast())
+            required((*(*cq).context).ops.poll_cq)?(cq, POLLED_AT_ONCE as i32, room.as_mut_ptr().cast())
         };
-        let count = usize::try_from(count)
-            .map_err(|_| Error::new(ErrorKind::Completion, "ibv_poll_cq has failed"))?;
+        let count = usize::try_from(count).map_err(|_| Failure::device("ibv_poll_cq has failed"))?;
         for completion in room.iter().take(count).map(MaybeUninit::as_ptr) {
             // SAFETY: verbs has filled in the tag and the status, and on a success the rest that is read.
             unsafe {
                 if (*completion).status != sys::IBV_WC_SUCCESS {
                     let name = VerbsStatus((*completion).status as u8).name().unwrap_or("an unknown status");
-                    return Err(Error::new(
-                        ErrorKind::Completion,
-                        format!("a request through verbs ended with {name}"),
-                    ));
+                    return Err(Failure::device(format_args!("a request through verbs ended with {name}")));
                 }
                 let is_receive = (*completion).opcode == sys::IBV_WC_RECV;
                 visit(if is_receive {
-                    Err((*completion).byte_len as usize)
+                    Completed::Receive { len: (*completion).byte_len as usize }
                 } else {
-                    Ok((*completion).wr_id)
+                    Completed::Request { tag: (*completion).wr_id }
                 });
             }
         }

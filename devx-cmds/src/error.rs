@@ -51,16 +51,16 @@ impl CommandError {
         Self { opcode: header.opcode(), op_mod: header.op_mod(), cause, reason: None }
     }
 
-    /// Adds a reason in words, which takes the place of the general advice.
+    /// Adds a [reason](Self::reason), for a caller who knows why the command failed. It is displayed in place of the
+    /// general advice.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_reason(self, reason: impl Into<Box<str>>) -> Self {
         Self { reason: Some(reason.into()), ..self }
     }
 
-    /// Adds the reason that `lookup` gives for the syndrome, if there is a syndrome and it gives one.
+    /// Adds the reason that `lookup` gives for the syndrome, if firmware refused and `lookup` knows it.
+    /// [`ask`](crate::ask) does this with [`Channel::syndrome_reason`](crate::Channel::syndrome_reason).
     #[must_use]
-    #[doc(hidden)]
     pub fn explained_by<'a>(self, lookup: impl FnOnce(u32) -> Option<&'a str>) -> Self {
         match self.syndrome().and_then(lookup) {
             Some(reason) => self.with_reason(reason),

@@ -5,7 +5,6 @@ use crate::config::{Config, Profile, Role};
 /// The board id (PSID) of every emulated adapter, and of no real one.
 ///
 /// Verbs and sysfs report it, so a program can recognise the emulator behind a real kernel too.
-#[doc(hidden)]
 pub const BOARD_ID: &str = "DEVX_EMULATOR";
 
 /// The IEEE number of the adapters' maker, which verbs reports as the vendor id.

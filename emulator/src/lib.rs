@@ -37,13 +37,11 @@ use std::io;
 use std::path::PathBuf;
 
 pub use config::{Config, ConfigError};
-#[doc(hidden)]
 pub use identity::BOARD_ID;
 pub use injection::{Injection, InjectionError};
 pub use reason::failure_reason;
 pub use replay::{ReplayProgress, cut_frame_len};
 pub use syndrome::syndrome_reason;
-#[doc(hidden)]
 pub use wire::capture::CAPTURE_TARGET;
 
 /// Why an adapter could not be started.

@@ -53,8 +53,8 @@ struct Reply {
     error: [u8; 206],
 }
 
-#[doc(hidden)]
 impl ReplayProgress {
+    /// The length of the outbox that [`command`](Self::command) needs.
     pub const REPLY_LEN: usize = size_of::<Reply>();
 
     /// The general command that asks for the progress and, with `start`, starts the replay first.
@@ -62,7 +62,8 @@ impl ReplayProgress {
         *NopIn::default().set_opcode(OPCODE).set_op_mod(if start { START } else { QUERY })
     }
 
-    /// `None` if the adapter was given nothing to replay.
+    /// Reads the outbox of [`command`](Self::command). `None` if the adapter was given nothing to replay, or if
+    /// the outbox does not have [`REPLY_LEN`](Self::REPLY_LEN) bytes.
     pub fn from_reply(reply: &[u8]) -> Option<Self> {
         let reply = Reply::ref_from_bytes(reply).ok().filter(|reply| reply.has_replay != 0)?;
         let [frames, cut_short, cut_before_ports, too_short, too_long, not_ethernet] =

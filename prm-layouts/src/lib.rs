@@ -41,8 +41,6 @@ pub mod eqe;
 pub mod ids;
 #[rustfmt::skip]
 pub mod ifc;
-// Only a kernel driver and the emulator meet these, so they are no promise.
-#[doc(hidden)]
 pub mod pci;
 pub mod reflect;
 pub mod striding;

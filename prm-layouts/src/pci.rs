@@ -1,6 +1,7 @@
 //! What a kernel driver shares with the adapter: the start of its BAR, and the command queue.
 //!
-//! Offsets are those of Linux's `device.h`.
+//! A DevX program never meets these. They serve a driver, a model of the adapter, or a reader of the kernel's
+//! command dumps. Offsets are those of Linux's `device.h`.
 
 use crate::values::Delivery;
 

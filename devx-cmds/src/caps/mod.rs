@@ -67,7 +67,7 @@ impl Capabilities {
     }
 
     /// Like [`query`](Self::query), but a page that firmware keeps from user space is no error.
-    #[doc(hidden)]
+    /// [`bytes`](Self::bytes) reports it as [`Absent::Refused`].
     pub fn query_granted(channel: &(impl Channel + ?Sized), pages: &[Page]) -> Result<Self, CommandError> {
         Self::query_keys(channel, pages.iter().map(|&page| (page, Mode::Current)))
     }

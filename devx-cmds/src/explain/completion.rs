@@ -105,9 +105,9 @@ impl From<VerbsStatus> for CompletionFailure {
 struct Diagnosis(&'static str, Side, &'static str);
 
 impl CompletionFailure {
-    /// Adds the adapter's own words, which take the place of what is known of the vendor syndrome.
+    /// Adds the exact reason, where the adapter can give one, as the emulator does. It is displayed in place of
+    /// what is publicly known of the vendor syndrome.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_reason(self, reason: impl Into<Box<str>>) -> Self {
         Self { reason: Some(reason.into()), ..self }
     }

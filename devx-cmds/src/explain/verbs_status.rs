@@ -47,8 +47,8 @@ impl VerbsStatus {
     }
 
     /// The status that Linux logs in these words.
-    #[doc(hidden)]
-    pub fn from_kernel_text(words: &str) -> Option<Self> {
+    #[cfg(feature = "decode")]
+    pub(crate) fn from_kernel_text(words: &str) -> Option<Self> {
         (0..).zip(STATUSES).find(|(_, row)| row.1.eq_ignore_ascii_case(words)).map(|(value, _)| Self(value))
     }
 }

@@ -67,14 +67,15 @@ impl Adapter {
     }
 
     /// Opens a DevX context, as `mlx5dv_open_device` does.
-    #[doc(hidden)]
+    ///
+    /// # Errors
+    /// What the kernel returns if firmware refuses a DevX context, such as `EINVAL` with the option `devx=off`.
     pub fn open(&self) -> Result<Context, Errno> {
         let uid = self.lock().create_user_context()?;
         Ok(Context::new(self, Some(uid)))
     }
 
     /// Opens a plain verbs context. Of the DevX commands it may send only a few queries, such as QUERY_HCA_CAP.
-    #[doc(hidden)]
     pub fn open_without_devx(&self) -> Result<Context, Errno> {
         Ok(Context::new(self, None))
     }

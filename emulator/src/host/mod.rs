@@ -1,7 +1,11 @@
 //! The in-process front. It plays the part of the kernel and of libmlx5, with their rules and error numbers.
 //!
-//! An [`Adapter`] is the card, and a context is one opening of it. Each method of a context stands for the
-//! libmlx5 or libibverbs call of the same name. Rings, doorbell records and UAR pages are plain memory.
+//! An [`Adapter`] is the card, and a [`Context`] is one opening of it. Each method of a context stands for the
+//! libmlx5 or libibverbs call of the same name, and fails with the [`Errno`](devx_cmds::Errno) that this call
+//! would give. Rings, doorbell records and UAR pages are plain memory.
+//!
+//! A program on `mlx5dv` needs only the adapter, which `Device::open_emulated` takes. The context is for code that
+//! takes the place of that crate, as a driver of its own does.
 
 mod adapter;
 mod bus;
@@ -19,14 +23,8 @@ mod port;
 mod shared_window;
 
 pub use adapter::Adapter;
-// What follows is the kernel's interface as the back end of `mlx5dv` calls it, and no promise to anyone else.
-#[doc(hidden)]
 pub use context::{Context, DeviceInfo, Handle};
-#[doc(hidden)]
 pub use device_memory::{Export, OpMapping};
-#[doc(hidden)]
 pub use doorbells::{Uar, UarKind};
-#[doc(hidden)]
 pub use events::EventChannel;
-#[doc(hidden)]
 pub use port::{AddressRequest, GidEntry, GidKind, PortInfo};

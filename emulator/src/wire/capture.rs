@@ -12,7 +12,6 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 /// The target of the `tracing` error which says that the file of the `capture` option is incomplete.
-#[doc(hidden)]
 pub const CAPTURE_TARGET: &str = "devx_emulator::capture";
 
 /// Unbuffered, so that the file is whole when the process is killed. It stops at the first error, and says so.

@@ -22,7 +22,6 @@ use crate::config::{Config, Impairments};
 /// How many payload buffers are kept for reuse.
 const MAX_SPARE: usize = 1024;
 
-#[doc(hidden)]
 impl Config {
     /// The file of the `replay` option.
     pub fn replay_file(&self) -> Option<&Path> {

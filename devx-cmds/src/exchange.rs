@@ -19,6 +19,11 @@ pub trait Channel {
     /// that the outbox says why.
     ///
     /// An implementation that is safe to call must refuse what could aim the adapter at memory.
+    ///
+    /// # Errors
+    /// The error number of libmlx5 or the kernel. `EINVAL` is their answer to an opcode that is not a general
+    /// command.
+    #[doc(alias = "mlx5dv_devx_general_cmd")]
     fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Result<(), Errno>;
 
     /// The adapter's own words for a syndrome. Real firmware has none.
@@ -29,6 +34,10 @@ pub trait Channel {
 }
 
 /// Sends a general command that only reports.
+///
+/// # Errors
+/// As for [`exchange_raw`]. The error has the channel's reason for the syndrome, if it gives one.
+#[doc(alias = "mlx5dv_devx_general_cmd")]
 pub fn ask<C: Command<Route = route::Info>>(
     channel: &(impl Channel + ?Sized),
     request: impl Into<Request<C>>,
@@ -43,6 +52,10 @@ pub fn ask<C: Command<Route = route::Info>>(
 ///
 /// Whatever `send` returns, such as a new object's handle, comes back beside the reply. If the reply holds a
 /// bad status although `send` succeeded, it is dropped.
+///
+/// # Errors
+/// As for [`exchange_raw`].
+#[doc(alias = "mlx5_cmd_exec")]
 pub fn exchange<C: Command, T>(
     request: impl Into<Request<C>>,
     send: impl FnOnce(&[u8], &mut [u8]) -> Result<T, Errno>,
@@ -55,6 +68,10 @@ pub fn exchange<C: Command, T>(
 /// Like [`exchange`], for an inbox of any bytes and an outbox of `reply_len` bytes.
 ///
 /// Both sides are reported decoded through [`tracing`], at the debug level with the target `devx::command`.
+///
+/// # Errors
+/// [`CommandError::layer`] tells who refused: this library, if a mailbox is not from [`MIN_MAILBOX_BYTES`] to
+/// [`MAX_MAILBOX_BYTES`] long; firmware, if the outbox holds a bad status; otherwise the kernel, if `send` failed.
 pub fn exchange_raw<T>(
     inbox: &[u8],
     reply_len: usize,

@@ -98,6 +98,7 @@ impl serde::Serialize for Field {
 /// Every field of a message that starts with `layout`, followed by the set bits that no field names.
 ///
 /// Fields beyond the end of `bytes` are left out, and a trailing list runs to that end.
+#[doc(alias("DEVX_GET", "MLX5_GET"))]
 pub fn read(layout: &LayoutInfo, bytes: &[u8]) -> Vec<Field> {
     let mut fields = Vec::new();
     let mut unnamed = bytes.to_vec();
@@ -126,6 +127,9 @@ pub fn read(layout: &LayoutInfo, bytes: &[u8]) -> Vec<Field> {
 }
 
 /// The layout with this name, in either case and with or without `mlx5_ifc_` and `_bits`.
+///
+/// # Errors
+/// No layout has that name. The error suggests the closest ones.
 pub fn find_layout(name: &str) -> Result<&'static LayoutInfo, UnknownName> {
     let lower = name.to_ascii_lowercase();
     let bare = lower.strip_prefix("mlx5_ifc_").unwrap_or(&lower);

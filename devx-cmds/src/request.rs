@@ -12,6 +12,7 @@ use crate::exchange::{MIN_MAILBOX_BYTES, set_opcode};
 ///
 /// Every function that sends takes `impl Into<Request<C>>`, so a plain layout will do where there is no list.
 #[derive(Clone, Debug)]
+#[doc(alias = "inbox")]
 pub struct Request<C> {
     command: C,
     tail: Vec<u8>,
@@ -66,6 +67,7 @@ impl<C: Command> Request<C> {
     }
 
     /// The length of the outbox in bytes.
+    #[doc(alias = "outlen")]
     pub fn reply_len(&self) -> usize {
         C::Reply::SIZE.saturating_add(self.reply_room).max(MIN_MAILBOX_BYTES)
     }
@@ -93,6 +95,7 @@ impl<C> DerefMut for Request<C> {
 
 /// The reply to a command that succeeded. It dereferences to its layout.
 #[derive(Clone)]
+#[doc(alias = "outbox")]
 pub struct Reply<R> {
     reply: R,
     bytes: Vec<u8>,

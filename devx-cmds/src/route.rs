@@ -52,14 +52,19 @@ macro_rules! routes {
 
 routes! {
     /// A general command that only reports. A few of them reset the counters they report if `clear` is set.
+    #[doc(alias = "mlx5dv_devx_general_cmd")]
     Info = "info",
     /// A general command that may change the adapter.
+    #[doc(alias = "mlx5dv_devx_general_cmd")]
     General = "general",
     /// Creates an object, which the kernel destroys with its handle.
+    #[doc(alias = "mlx5dv_devx_obj_create")]
     Create = "create",
     /// Changes the object of a handle.
+    #[doc(alias = "mlx5dv_devx_obj_modify")]
     Modify = "modify",
     /// Reads the object of a handle.
+    #[doc(alias = "mlx5dv_devx_obj_query")]
     Query = "query",
     /// The kernel keeps the command to itself, and answers EINVAL.
     KernelOnly = "kernel-only",

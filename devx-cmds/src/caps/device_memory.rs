@@ -8,6 +8,7 @@ use prm_layouts::values::MemicOperation;
 /// An operation that the host can run on device memory with a single load or store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias("memic_operations", "mlx5dv_dm_map_op_addr"))]
 pub enum MemicOp {
     /// A store adds its value.
     Increment,
@@ -73,6 +74,7 @@ impl fmt::Display for MemicWidths {
 /// What an adapter's device memory (MEMIC) offers. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias("device_mem_cap", "max_dm_size"))]
 pub struct DeviceMemoryCaps {
     /// How much there is, for all processes together.
     pub size: usize,

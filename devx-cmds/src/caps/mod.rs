@@ -53,6 +53,7 @@ fn is_withheld(error: &CommandError) -> bool {
 
 /// Capability pages, kept as the bytes that the adapter sent.
 #[derive(Clone, Default, PartialEq, Eq)]
+#[doc(alias("QUERY_HCA_CAP", "hca_cap", "MLX5_CAP_GEN"))]
 pub struct Capabilities {
     general: CmdHcaCap,
     pages: BTreeMap<(Page, Mode), Result<Vec<u8>, CommandError>>,
@@ -60,6 +61,9 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// Reads the current values of the general page, and of those of `pages` that it offers.
+    ///
+    /// # Errors
+    /// A query failed, if only because firmware keeps that page from user space.
     pub fn query(channel: &(impl Channel + ?Sized), pages: &[Page]) -> Result<Self, CommandError> {
         let caps = Self::query_granted(channel, pages)?;
         let refusal = caps.pages.values().find_map(|bytes| bytes.as_ref().err()).cloned();
@@ -68,6 +72,9 @@ impl Capabilities {
 
     /// Like [`query`](Self::query), but a page that firmware keeps from user space is no error.
     /// [`bytes`](Self::bytes) reports it as [`Absent::Refused`].
+    ///
+    /// # Errors
+    /// The general page cannot be read, or another query failed for any other reason.
     pub fn query_granted(channel: &(impl Channel + ?Sized), pages: &[Page]) -> Result<Self, CommandError> {
         Self::query_keys(channel, pages.iter().map(|&page| (page, Mode::Current)))
     }
@@ -75,6 +82,9 @@ impl Capabilities {
     /// Reads the current and maximum values of every page that the adapter offers.
     ///
     /// Firmware may keep some pages from user space. That is no error here: [`bytes`](Self::bytes) reports it.
+    ///
+    /// # Errors
+    /// As for [`query_granted`](Self::query_granted).
     pub fn query_all(channel: &(impl Channel + ?Sized)) -> Result<Self, CommandError> {
         Self::query_keys(channel, Self::keys())
     }
@@ -99,11 +109,13 @@ impl Capabilities {
     }
 
     /// The current general page; all zeros if this is a saved reply of another page.
+    #[doc(alias = "cmd_hca_cap")]
     pub fn general(&self) -> &CmdHcaCap {
         &self.general
     }
 
     /// The second general page.
+    #[doc(alias = "cmd_hca_cap_2")]
     pub fn general_2(&self) -> Option<&CmdHcaCap2> {
         self.current(Page::General2)
     }
@@ -119,6 +131,7 @@ impl Capabilities {
     }
 
     /// The offloads of Ethernet queues.
+    #[doc(alias("per_protocol_networking_offload_caps", "MLX5_CAP_ETH"))]
     pub fn ethernet_offloads(&self) -> Option<&PerProtocolNetworkingOffloadCaps> {
         self.current(Page::EthernetOffloads)
     }
@@ -138,6 +151,9 @@ impl Capabilities {
     }
 
     /// The 4096 bytes of a page.
+    ///
+    /// # Errors
+    /// [`Absent`] says why the page is not here.
     pub fn bytes(&self, page: Page, mode: Mode) -> Result<&[u8], Absent> {
         let gates_known = self.pages.contains_key(&(Page::General, Mode::Current));
         match self.pages.get(&(page, mode)) {
@@ -149,6 +165,9 @@ impl Capabilities {
     }
 
     /// Every field of a page, followed by the set bits that its layout does not name.
+    ///
+    /// # Errors
+    /// [`Absent`] says why the page is not here.
     pub fn fields(&self, page: Page, mode: Mode) -> Result<Vec<Field>, Absent> {
         Ok(fields::read(page.layout(), self.bytes(page, mode)?))
     }

@@ -20,6 +20,7 @@ macro_rules! pages {
         /// A page of capabilities.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
+        #[doc(alias("cap_type", "mlx5_cap_type"))]
         pub enum Page {
             $(#[doc = concat!("`", $name, "`, a [`", stringify!($Layout), "`]. Gate: ", $gate, ".")] $Page,)*
         }
@@ -122,6 +123,7 @@ impl FromStr for Page {
 
 /// Which values of a page are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias("HCA_CAP_OPMOD_GET_CUR", "HCA_CAP_OPMOD_GET_MAX"))]
 pub enum Mode {
     /// What the adapter offers now. Programs go by these.
     Current,

@@ -175,6 +175,10 @@ impl Snapshot {
     }
 
     /// Reads a file that [`to_json`](Self::to_json) wrote.
+    ///
+    /// # Errors
+    /// The input is too large, is not text, is not a well-formed snapshot, has another format version, or names a
+    /// page that is not known.
     pub fn from_json(input: &[u8]) -> Result<Self, ReadError> {
         ReadError::check_size(input)?;
         let text = text::decode(input)?;

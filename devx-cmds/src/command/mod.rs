@@ -60,6 +60,9 @@ pub fn by_opcode(opcode: Opcode) -> CommandInfo {
 
 /// The command with this name (`QUERY_HCA_CAP`), request layout (`create_sampler_obj_in`) or opcode
 /// (`0x100`), in either case.
+///
+/// # Errors
+/// No command has that name. The error suggests the closest ones.
 pub fn find(name: &str) -> Result<CommandInfo, UnknownName> {
     let lower = name.to_ascii_lowercase().replace('-', "_");
     let bare = lower.strip_prefix("mlx5_cmd_op_").unwrap_or(&lower);

@@ -76,6 +76,7 @@ pub struct CompletionFailure {
 }
 
 /// Explains an error CQE.
+#[doc(alias("mlx5_err_cqe", "vendor_err"))]
 pub fn error_cqe(cqe: &ErrorCqe) -> CompletionFailure {
     CompletionFailure {
         opcode: Some(cqe.opcode()),

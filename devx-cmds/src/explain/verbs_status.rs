@@ -4,6 +4,7 @@ use prm_layouts::values::CqeSyndrome;
 
 /// An `ibv_wc_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "ibv_wc_status")]
 pub struct VerbsStatus(pub u8);
 
 /// By value: the name after `IBV_WC_`, the words that Linux logs, and the syndrome that mlx5 reports so.

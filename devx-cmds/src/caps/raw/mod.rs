@@ -138,13 +138,22 @@ impl Capabilities {
     ///
     /// It has the length of the whole page or of just its layout, or 16 bytes more. Whether it starts with the
     /// reply's header, and whether the bytes of each group of digits are reversed, is found from what must hold of
-    /// the page. If that leaves a doubt the error is [`ReadError::Ambiguous`], which
-    /// [`from_reply_as`](Self::from_reply_as) settles.
+    /// the page.
+    ///
+    /// # Errors
+    /// [`ReadError::Ambiguous`] if that leaves a doubt, which [`from_reply_as`](Self::from_reply_as) settles.
+    ///
+    /// Also if the input is too large, is neither text nor binary data with a 32-bit word of zeros, is damaged or
+    /// cut short, cannot be this page, or is the reply to a command that failed. [`ReadError`] has a variant for
+    /// each.
     pub fn from_reply(input: &[u8], page: Page, mode: Mode) -> Result<Self, ReadError> {
         Self::from_reply_as(input, page, mode, ReplyForm::default())
     }
 
     /// Like [`from_reply`](Self::from_reply), with what is known of how it was saved.
+    ///
+    /// # Errors
+    /// As for `from_reply`.
     pub fn from_reply_as(input: &[u8], page: Page, mode: Mode, form: ReplyForm) -> Result<Self, ReadError> {
         ReadError::check_size(input)?;
         let mut dump = hex::read(input)?;

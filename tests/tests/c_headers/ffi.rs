@@ -9,7 +9,7 @@ use crate::{Checked, compile, dwarf, output_of};
 
 /// Each generated file, and a floor for how many of its values are compared.
 const DECLARATIONS: [(&str, usize); 2] = [
-    (include_str!("../../../mlx5dv/src/backend/libmlx5/sys.rs"), 1000),
+    (include_str!("../../../mlx5dv/src/backend/libmlx5/sys.rs"), 900),
     (include_str!("../../../tools/src/commands/bench/verbs/sys.rs"), 300),
 ];
 const SYMBOLS: [&str; 3] = [

@@ -1,4 +1,4 @@
-//! What can be wrong with text that comes from people, logs and devices.
+//! Reading and showing text that comes from people, logs and devices.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -7,27 +7,19 @@ use std::fmt::{self, Write};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TextError {
-    /// It holds zero bytes.
-    #[error("this is binary data, not text")]
+    /// It holds NUL bytes, as binary data does, and UTF-16 that lacks its byte-order mark.
+    #[error("this is binary data, not text, as it has NUL bytes; save text as UTF-8")]
     Binary,
-    /// It is text in wide characters whose form is not marked.
-    #[error("this looks like UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8")]
-    Unmarked,
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark.
-#[doc(hidden)]
+/// Reads UTF-8, or UTF-16 with a byte-order mark, as every reader of this crate does. Malformed sequences become
+/// U+FFFD.
+///
+/// # Errors
+/// [`TextError::Binary`] if the text has a NUL character.
 pub fn decode(input: &[u8]) -> Result<Cow<'_, str>, TextError> {
     let (text, ..) = encoding_rs::UTF_8.decode(input);
-    if !text.contains('\0') {
-        return Ok(text);
-    }
-    // Hex in wide characters must never be taken for the bytes themselves.
-    let visible = text.bytes().filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()).count();
-    let other = text.chars().filter(|&c| c != '\0').count() - visible;
-    let adjacent = text.as_bytes().windows(2).filter(|pair| !pair.contains(&0)).count();
-    let wide = visible >= 8 && visible * 5 >= input.len() && (other + adjacent) * 20 <= visible;
-    Err(if wide { TextError::Unmarked } else { TextError::Binary })
+    if text.contains('\0') { Err(TextError::Binary) } else { Ok(text) }
 }
 
 /// Lines that end in LF, CRLF or CR.
@@ -37,7 +29,6 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// Shows a value with its control characters escaped, so that it cannot drive a terminal.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Printable<T>(pub T);
 
 impl<T: fmt::Display> fmt::Display for Printable<T> {
@@ -54,34 +45,11 @@ impl<T: fmt::Display> fmt::Display for Printable<T> {
     }
 }
 
-/// Quotes the start of a piece of input for an error message.
-pub(crate) fn quote(text: &str) -> String {
+/// Quotes input for an error message: its first 80 characters, [`Printable`], between backticks.
+pub fn quote(text: &str) -> String {
     const LONGEST: usize = 80;
     let start: String = text.chars().take(LONGEST).collect();
     format!("`{}{}`", Printable(&start), if start.len() < text.len() { "..." } else { "" })
-}
-
-/// Text that is not a 64-bit number.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0} is not a decimal or 0x-hexadecimal number of at most 64 bits, which may end in K, M or G")]
-#[doc(hidden)]
-pub struct NumberError(String);
-
-/// Reads a decimal or `0x` hexadecimal number, in which `_` may separate digits. It may end in K, M or G, which
-/// are powers of 1024.
-#[doc(hidden)]
-pub fn parse_number(text: &str) -> Result<u64, NumberError> {
-    let number = text.trim().replace('_', "");
-    let suffixed =
-        [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter().find_map(|(unit, shift)| {
-            Some((number.strip_suffix("iB").unwrap_or(&number).strip_suffix(unit)?, shift))
-        });
-    let (digits, shift) = suffixed.unwrap_or((&number, 0));
-    let value = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
-        Some(hex) => u64::from_str_radix(hex, 16),
-        None => digits.trim_end().parse(),
-    };
-    value.ok().and_then(|value| value.checked_mul(1 << shift)).ok_or_else(|| NumberError(quote(text)))
 }
 
 /// A name that is not known, with the known names closest to it.
@@ -93,8 +61,8 @@ pub struct UnknownName {
 }
 
 impl UnknownName {
-    /// Looks among the `known` names of a `what` ("command", say) for those that `given` may have meant.
-    #[doc(hidden)]
+    /// The error for `given`, which suggests up to three of the `known` names. `what` is the kind of name, such as
+    /// "command".
     pub fn new<S: AsRef<str>>(
         what: impl Into<String>,
         given: &str,
@@ -155,16 +123,6 @@ mod tests {
     #[test]
     fn control_characters_are_escaped() {
         assert_eq!(Printable("a\x1b[2J\u{9b}é\n").to_string(), "a\\u{1b}[2J\\u{9b}é\\n");
-    }
-
-    #[test]
-    fn numbers_are_decimal_or_hex() {
-        assert_eq!(parse_number(" 0X1f "), Ok(31));
-        assert_eq!(parse_number("1_000"), Ok(1000));
-        assert_eq!([parse_number("4k"), parse_number("0x2MiB")], [Ok(4096), Ok(2 << 20)]);
-        for bad in ["", "0x", "-1", "1f", "1.5", "18446744073709551616"] {
-            assert!(parse_number(bad).is_err(), "{bad}");
-        }
     }
 
     #[test]

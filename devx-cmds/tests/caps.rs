@@ -5,8 +5,9 @@
 use std::cell::RefCell;
 
 use devx_cmds::caps::{
-    Absent, AdapterIdentity, Capabilities, Difference, MemicOp, Mode, Page, ReadError, Requirement, Snapshot,
+    Absent, AdapterIdentity, Capabilities, Difference, MemicOp, Mode, Page, ReadError, Snapshot,
 };
+use devx_cmds::text::TextError;
 use devx_cmds::{Channel, Errno};
 
 /// Has device memory and a RoCE page that firmware withholds.
@@ -73,34 +74,6 @@ fn bits_that_no_layout_names_are_kept() {
 }
 
 #[test]
-fn requirements_compare_fields() {
-    let check =
-        |text: &str| text.parse::<Requirement>().unwrap().check(&caps(), Mode::Current).map(|v| v.holds);
-    for (condition, holds) in [("", true), (">=17", true), (" > 0x11", false), ("<18", true), ("<=16", false)]
-    {
-        assert_eq!(check(&format!("general.log_max_qp{condition}")), Ok(holds), "{condition}");
-    }
-    assert_eq!([check("general.log_max_qp&2"), check("general.log_max_qp!=17")], [Ok(false), Ok(false)]);
-    assert_eq!(
-        [check("tls.tls_1_2_aes_gcm_128"), check("tls.tls_1_2_aes_gcm_128==0")],
-        [Ok(false), Ok(true)]
-    );
-    assert!(check("roce.roce_apm==0").is_err());
-    for bad in [
-        "",
-        "general",
-        "general.log_max_qp=17",
-        "general.log_max_qp>",
-        "nope.x",
-        "odp.memory_page_fault_scheme_cap",
-    ] {
-        assert!(bad.parse::<Requirement>().is_err(), "{bad}");
-    }
-    let misspelt = "general.log_max_qps".parse::<Requirement>().unwrap_err().to_string();
-    assert!(misspelt.contains("did you mean log_max_qp,"), "{misspelt}");
-}
-
-#[test]
 fn a_snapshot_keeps_every_byte() {
     let text = Snapshot::new(AdapterIdentity::default(), caps()).to_json();
     let loaded = Snapshot::from_json(text.as_bytes()).unwrap().capabilities;
@@ -163,7 +136,22 @@ fn a_saved_reply_reads_the_same_in_every_form() {
     assert!(refusal(spaced.replacen("0d", "0g", 1).as_bytes()).contains("`0g`"));
     assert!(refusal(&reply[..100]).contains("100 bytes"));
     assert!(refusal(&[&[3], &reply[1..]].concat()).contains("BAD_PARAM"));
-    assert!(
-        refusal(&spaced.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).contains("UTF-16")
-    );
+}
+
+#[test]
+fn wide_hex_without_a_byte_order_mark_is_never_read_as_binary() {
+    for comment in ["the reply", "ответ адаптера"] {
+        // Each form is cut to the length of a page, so that its length does not give it away.
+        let text = format!("80 00 00 00  # {comment}\n").repeat(256);
+        let forms: [Vec<u8>; 4] = [
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+            text.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
+        ];
+        for form in forms {
+            let error = Capabilities::from_reply(&form[..4096], Page::Tls, Mode::Current).unwrap_err();
+            assert_eq!(error, ReadError::Text(TextError::Binary), "{comment}");
+        }
+    }
 }

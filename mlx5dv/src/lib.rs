@@ -59,7 +59,6 @@ mod mmio;
 mod queue;
 pub mod raw;
 mod request;
-mod scratch;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod transport;
@@ -93,9 +92,6 @@ pub use self::request::{
     AtomicOperand, AtomicReply, Carries, CompletionKind, Destination, Inline, Masked, Operation,
     OwnedPayload, Payload, ReceiveBuffer, Request, op,
 };
-// For `devx cmd`, and no promise to anyone else.
-#[doc(hidden)]
-pub use self::scratch::{Answer, Scratch, ScriptRun};
 pub use self::transport::{
     DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, QueueBuilder, QueuePair, RcBuilder,
     RcQp, UdBatch, UdBuilder, UdQp, qp_type,

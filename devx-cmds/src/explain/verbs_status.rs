@@ -4,6 +4,7 @@ use prm_layouts::values::CqeSyndrome;
 
 /// An `ibv_wc_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "ibv_wc_status")]
 pub struct VerbsStatus(pub u8);
 
 /// By value: the name after `IBV_WC_`, the words that Linux logs, and the syndrome that mlx5 reports so.
@@ -47,8 +48,8 @@ impl VerbsStatus {
     }
 
     /// The status that Linux logs in these words.
-    #[doc(hidden)]
-    pub fn from_kernel_text(words: &str) -> Option<Self> {
+    #[cfg(feature = "decode")]
+    pub(crate) fn from_kernel_text(words: &str) -> Option<Self> {
         (0..).zip(STATUSES).find(|(_, row)| row.1.eq_ignore_ascii_case(words)).map(|(value, _)| Self(value))
     }
 }

@@ -32,8 +32,6 @@ mod receive;
 mod send;
 mod steering;
 
-#[doc(hidden)]
-pub use self::port::InterfaceUse;
 pub use self::port::Mac;
 pub use self::raw::arrival::Details;
 pub use self::raw::decompress::Compression;

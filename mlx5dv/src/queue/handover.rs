@@ -1,7 +1,7 @@
 //! How a slot passes between the thread that posts and those that poll, with no lock.
 //!
-//! All the memory orderings of that are here. `tests/tests/handover` builds this file on Loom's atomics, checks every
-//! interleaving, and shows that each ordering is needed. So it may use nothing of the crate but `super::atomic`.
+//! All the memory orderings of that are here. `tests/tests/handover` builds this file on Loom's atomics, model-checks
+//! it, and shows that each ordering is needed. So it may use nothing of the crate but `super::atomic`.
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicBool, AtomicU16, AtomicU32};

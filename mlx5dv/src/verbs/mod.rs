@@ -25,8 +25,6 @@
 //! }
 //! ```
 
-#[doc(hidden)]
-pub mod comparison;
 mod memory;
 mod objects;
 mod pointer;

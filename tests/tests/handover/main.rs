@@ -20,7 +20,29 @@ use self::atomic::{ORDERED, WEAKENED};
 use self::handover::{AnyOrder, InOrder};
 
 const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
-const MODELS: [fn(); 4] = [a_ring_wraps, a_ring_is_reset, two_pollers_free_slots, two_pollers_claim_one_slot];
+const MODELS: [fn(First); 4] =
+    [a_ring_wraps, a_ring_is_reset, two_pollers_free_slots, two_pollers_claim_one_slot];
+
+/// Who runs first. Loom looks for a race only with the last access to an atomic, which may be the thread's own load, so
+/// from one start alone it misses schedules.
+#[derive(Clone, Copy)]
+enum First {
+    Poster,
+    Pollers,
+}
+
+impl First {
+    /// For the poster, before a step that the pollers race with.
+    fn start(self) {
+        if let Self::Pollers = self {
+            thread::yield_now();
+        }
+    }
+}
+
+fn check(model: fn(First)) {
+    [First::Poster, First::Pollers].into_iter().for_each(|first| loom::model(move || model(first)));
+}
 
 /// A ring of two slots, each of which holds a request's tag.
 #[derive(Default)]
@@ -55,11 +77,15 @@ impl Ring {
 }
 
 /// The third request takes the slot of the first. No thread waits, so what is left is done after the join.
-fn a_ring_wraps() {
+fn a_ring_wraps(first: First) {
     let ring = Arc::new(Ring::default());
     let theirs = ring.clone();
     let poller = thread::spawn(move || Vec::from_iter((0..3).filter_map(|_| theirs.try_poll())));
-    let posted = (0..3).take_while(|&head| ring.try_post(head, head)).count() as u16;
+    let post = |head| {
+        first.start();
+        ring.try_post(head, head)
+    };
+    let posted = (0..3).take_while(|&head| post(head)).count() as u16;
     let mut polled = poller.join().unwrap();
     polled.extend(std::iter::from_fn(|| ring.try_poll()));
     assert_eq!(polled, Vec::from_iter(0..posted));
@@ -67,7 +93,7 @@ fn a_ring_wraps() {
 
 /// The poster finds the ring empty and counts from 0 again. The poller looks only once it has a CQE, which the
 /// barriers around the adapter order after the doorbell.
-fn a_ring_is_reset() {
+fn a_ring_is_reset(first: First) {
     let (ring, cqe) = (Arc::new(Ring::default()), Arc::new(AtomicBool::new(false)));
     ring.try_post(0, 1);
     let (theirs, their_cqe) = (ring.clone(), cqe.clone());
@@ -77,6 +103,7 @@ fn a_ring_is_reset() {
             assert_eq!(theirs.try_poll(), Some(2));
         }
     });
+    first.start();
     if ring.counts.is_empty() {
         ring.counts.reset();
         assert!(ring.try_post(0, 2));
@@ -103,11 +130,12 @@ fn spawn_poller(shared: &Arc<Shared>, index: u16, accepts: bool) -> thread::Join
 }
 
 /// Each takes a receive of its own, while the poster reclaims slots and writes to them again.
-fn two_pollers_free_slots() {
+fn two_pollers_free_slots(first: First) {
     let shared = Arc::new(Shared::new(2));
     post(&shared, 0);
     let pollers = [0, 1].map(|index| spawn_poller(&shared, index, true));
     post(&shared, 1);
+    first.start();
     let mut reclaimed = Vec::new();
     let mut reclaim = |index| {
         post(&shared, index);
@@ -121,24 +149,25 @@ fn two_pollers_free_slots() {
 }
 
 /// A false CQE names the receive of another completion queue, and is declined or not. At most one poller gets it.
-fn two_pollers_claim_one_slot() {
+fn two_pollers_claim_one_slot(first: First) {
     for accepts in [false, true] {
         let shared = Arc::new(Shared::new(1));
-        post(&shared, 0);
         let pollers = [accepts, true].map(|accepts| spawn_poller(&shared, 0, accepts));
+        first.start();
+        post(&shared, 0);
         let taken = pollers.into_iter().filter_map(|poller| poller.join().unwrap()).count();
         assert_eq!((shared.freed(), shared.posted()), (taken, 1 - taken));
     }
 }
 
 #[test]
-fn every_interleaving_hands_each_slot_over_whole() {
-    MODELS.into_iter().for_each(loom::model);
+fn each_slot_is_handed_over_whole() {
+    MODELS.into_iter().for_each(check);
 }
 
 #[test]
 fn every_ordering_is_needed() {
-    MODELS.into_iter().for_each(loom::model);
+    MODELS.into_iter().for_each(check);
     let is_ordered = |text: &str| {
         let code = text.trim_start();
         !code.starts_with("use ")
@@ -158,7 +187,7 @@ fn every_ordering_is_needed() {
         let is_caught = MODELS.into_iter().any(|model| {
             let checker = std::thread::spawn(move || {
                 WEAKENED.set(Some(line));
-                loom::model(model);
+                check(model);
             });
             checker.join().is_err()
         });

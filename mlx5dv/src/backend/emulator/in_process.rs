@@ -32,12 +32,6 @@ const EXPORTER: Exporter = Exporter(1);
 
 struct Emulated(Arc<Context>);
 
-impl From<host::Errno> for Refusal {
-    fn from(errno: host::Errno) -> Self {
-        Self::Errno(Errno(errno.0))
-    }
-}
-
 impl From<host::Handle> for Handle {
     fn from(handle: host::Handle) -> Self {
         Self(handle.into_raw())
@@ -66,9 +60,9 @@ pub(crate) fn start(options: &str) -> Result<Opened> {
 pub(crate) fn open(adapter: &Adapter) -> Result<Opened> {
     let (context, devx_refusal) = match adapter.open() {
         Ok(context) => (Ok(context), None),
-        Err(errno) => (adapter.open_without_devx(), Some(Errno(errno.0))),
+        Err(errno) => (adapter.open_without_devx(), Some(errno)),
     };
-    let context = context.map_err(|errno| Error::system("open the emulator", Errno(errno.0)))?;
+    let context = context.map_err(|errno| Error::system("open the emulator", errno))?;
     Ok(Opened { backend: backend_of(context), devx_refusal })
 }
 

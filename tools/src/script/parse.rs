@@ -3,20 +3,23 @@
 use std::error::Error;
 use std::net::IpAddr;
 
+use devx_cmds::MAX_MAILBOX_BYTES;
+use devx_cmds::command::{self, CommandInfo};
+use devx_cmds::fields::{self, unknown_path};
+use devx_cmds::text::{Printable, UnknownName, quote};
 use prm_layouts::reflect::{LayoutInfo, PathError, Place, Shape};
+use prm_layouts::values::Opcode;
 
 use super::{Action, MAX_STEPS, MAX_UMEM_BYTES, Operand, Resource, ScriptError, Step, object_number};
-use crate::MAX_MAILBOX_BYTES;
-use crate::command::{self, CommandInfo};
-use crate::fields::{self, unknown_path};
-use crate::text::{self, Printable, UnknownName, parse_number, quote};
+use crate::numbers::parse_number;
 
 type Parsed<T> = Result<T, Box<dyn Error>>;
 
 pub(super) fn steps(text: &str) -> Result<Vec<Step>, ScriptError> {
     let mut steps = Vec::new();
-    let mut lines =
-        text::lines(text).map(|line| line.split('#').next().unwrap_or_default().trim_end()).zip(1..);
+    // A line ends in LF, CRLF or CR.
+    let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let mut lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim_end()).zip(1..);
     while let Some((first, line)) = lines.next() {
         let mut joined = first.to_owned();
         while joined.ends_with('\\') {
@@ -27,9 +30,9 @@ pub(super) fn steps(text: &str) -> Result<Vec<Step>, ScriptError> {
             if steps.len() == MAX_STEPS {
                 return Err(ScriptError::TooLong);
             }
-            let fault =
+            let at_line =
                 |error: Box<dyn Error>| ScriptError::Step { line, message: Printable(error).to_string() };
-            steps.push(step(statement, line, &steps).map_err(fault)?);
+            steps.push(step(statement, line, &steps).map_err(at_line)?);
         }
     }
     if steps.is_empty() { Err(ScriptError::Empty) } else { Ok(steps) }
@@ -57,11 +60,17 @@ fn step(statement: &str, line: usize, earlier: &[Step]) -> Parsed<Step> {
             Action::Resource(Resource::Umem(length(size, "size", 1, MAX_UMEM_BYTES)?))
         }
         ("UAR" | "EQN" | "UMEM", _) => return Err("write `UMEM size=BYTES`, `UAR` or `EQN`".into()),
-        _ => command(command::find(name)?, &pairs, earlier)?,
+        _ => command(find_command(name)?, &pairs, earlier)?,
     };
     let step = Step { line, binding: binding.map(str::to_owned), action };
     step.inbox(|_, _| 0)?;
     Ok(step)
+}
+
+/// An opcode may be written like any other number of a script.
+fn find_command(name: &str) -> Result<CommandInfo, UnknownName> {
+    let opcode = parse_number(name).ok().and_then(|number| number.try_into().ok());
+    opcode.map_or_else(|| command::find(name), |opcode| Ok(command::by_opcode(Opcode(opcode))))
 }
 
 fn length(text: &str, name: &str, least: usize, most: usize) -> Parsed<usize> {
@@ -90,7 +99,7 @@ fn command(info: CommandInfo, pairs: &[(&str, &str)], earlier: &[Step]) -> Parse
     Ok(Action::Command { info, assignments, reply_room })
 }
 
-/// The end of a path will do where only one path ends so.
+/// Finds a field by its whole path, or by an ending that only one path has.
 fn resolve(layout: &'static LayoutInfo, path: &str) -> Parsed<Place> {
     match layout.resolve(path) {
         Err(PathError::NoSuchField { .. }) => {}

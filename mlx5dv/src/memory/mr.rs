@@ -150,8 +150,10 @@ impl Mr {
         self.0.extent.address
     }
 
+    /// Its first byte in this process; `None` for device memory and a dma-buf. Addresses under its key need not be
+    /// the process's, so never make a pointer of one.
     #[inline(always)]
-    pub(crate) fn host(&self) -> Option<NonNull<u8>> {
+    pub fn host_pointer(&self) -> Option<NonNull<u8>> {
         self.0.extent.host
     }
 

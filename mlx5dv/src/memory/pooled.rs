@@ -46,7 +46,7 @@ impl Descriptor {
     pub(super) unsafe fn new(mr: &Mr, offset: usize, capacity: u32) -> Self {
         let segment = |len| Sge::of(mr.address() + offset as u64, len, mr.local_key()).segment();
         // SAFETY: the offset lies in the memory.
-        let host = mr.host().map_or(NonNull::dangling(), |first| unsafe { first.add(offset) });
+        let host = mr.host_pointer().map_or(NonNull::dangling(), |first| unsafe { first.add(offset) });
         Self { used: segment(0), whole: segment(capacity), host, skipped: 0, next: None, free_list: None }
     }
 }

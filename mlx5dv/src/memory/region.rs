@@ -189,7 +189,7 @@ impl<M: HostMemory> Region<M> {
     #[inline]
     fn first(&self) -> NonNull<u8> {
         // SAFETY: the registration of host memory has a host pointer.
-        unsafe { self.mr.host().unwrap_unchecked() }
+        unsafe { self.mr.host_pointer().unwrap_unchecked() }
     }
 
     /// `None` if the memory is read-only.

@@ -23,7 +23,9 @@ pub struct AdoptedMemory(Mr);
 pub unsafe fn adopt_memory(pd: &Pd, mr: impl Pointer<Mr>) -> Result<AdoptedMemory> {
     // SAFETY: the caller makes the same promises.
     let mr = unsafe { adopt_mr(pd, mr)? };
-    mr.host().map(|_| AdoptedMemory(mr)).ok_or_else(|| Error::invalid("the ibv_mr has no host address"))
+    mr.host_pointer()
+        .map(|_| AdoptedMemory(mr))
+        .ok_or_else(|| Error::invalid("the ibv_mr has no host address"))
 }
 
 impl Register for AdoptedMemory {

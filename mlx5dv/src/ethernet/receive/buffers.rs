@@ -89,7 +89,7 @@ impl Buffers {
         // with them until it is posted again.
         let bytes = unsafe {
             NonNull::slice_from_raw_parts(
-                chunk.host().unwrap_unchecked().add(arrival.offset()),
+                chunk.host_pointer().unwrap_unchecked().add(arrival.offset()),
                 arrival.len(),
             )
             .as_mut()

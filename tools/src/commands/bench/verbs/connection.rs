@@ -87,8 +87,8 @@ impl Connection {
                         required((*qp).wr_atomic_fetch_add)?(qp, at.key.get(), at.address, 1)
                     }
                 }
-                if transfer.is_inline {
-                    let bytes = std::ptr::with_exposed_provenance_mut(sge.address() as usize);
+                if let Some(first) = self.objects.region.mr().host_pointer().filter(|_| transfer.is_inline) {
+                    let bytes = first.add(transfer.offset).as_ptr().cast();
                     required((*qp).wr_set_inline_data)?(qp, bytes, sge.len());
                 } else {
                     required((*qp).wr_set_sge)?(qp, sge.key().get(), sge.address(), sge.len() as u32);

@@ -222,24 +222,9 @@ impl DeviceMemory {
         Ok(())
     }
 
-    /// Copies in whole, aligned 4-byte words.
+    /// Copies in any bytes. If they are not whole words, the rest of those words must be [idle](Self).
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         check_range(WHAT, offset, bytes.len(), self.len())?;
-        if !offset.is_multiple_of(ACCESS) || !bytes.len().is_multiple_of(ACCESS) {
-            let message =
-                format!("{} bytes at offset {offset} are not whole {ACCESS}-byte words", bytes.len());
-            return Err(Error::invalid(message).with_advice("use `write_exclusive` or `store`"));
-        }
-        self.write_any(offset, bytes)
-    }
-
-    /// Copies in any bytes. If they are not whole words, the rest of those words must be [idle](Self).
-    pub fn write_exclusive(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        check_range(WHAT, offset, bytes.len(), self.len())?;
-        self.write_any(offset, bytes)
-    }
-
-    fn write_any(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let (place, mut state) = (offset..offset + bytes.len(), self.0.state_mut());
         if !place.is_empty() {
             state.check_rest_is_idle(&place)?;
@@ -280,11 +265,6 @@ impl DeviceMemory {
         state.contents.store(offset, value.swapped_if(order != ByteOrder::HOST));
         state.forget(&place);
         Ok(())
-    }
-
-    /// The same as [`store`](Self::store).
-    pub fn store_exclusive<T: Word>(&mut self, offset: usize, value: T) -> Result<()> {
-        self.store(offset, value)
     }
 
     /// Maps the addresses at which a store adds its value.

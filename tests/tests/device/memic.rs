@@ -69,8 +69,8 @@ fn ten_threads_lose_no_increment(target: &Target) {
 }
 
 fn add_2_to_254<T: Word>(device: &Device) -> (u64, Vec<u8>) {
-    let mut memory = DeviceMemory::new(device, 24).unwrap();
-    memory.store_exclusive(8, T::from(254)).unwrap();
+    let memory = DeviceMemory::new(device, 24).unwrap();
+    memory.store(8, T::from(254)).unwrap();
     memory.map_increment().unwrap().at::<T>(8).unwrap().add(T::from(2));
     let mut bytes = vec![0; 24];
     memory.read(0, &mut bytes).unwrap();
@@ -110,11 +110,11 @@ fn counters_beyond_the_first_page_are_their_own(target: &Target) {
 }
 
 fn bytes_are_copied_at_any_offset(target: &Target) {
-    let mut memory = DeviceMemory::new(&target.open(), 23).unwrap();
+    let memory = DeviceMemory::new(&target.open(), 23).unwrap();
     let mut expected = [0; 23];
     for (offset, len) in [(0, 23), (1, 2), (3, 6), (4, 8), (22, 1), (5, 0), (23, 0)] {
         let bytes = pattern((offset + len) as u64, len);
-        memory.write_exclusive(offset, &bytes).unwrap();
+        memory.write(offset, &bytes).unwrap();
         expected[offset..][..len].copy_from_slice(&bytes);
         for start in [0, 1, 6] {
             let mut found = vec![0; 23 - start];
@@ -125,28 +125,27 @@ fn bytes_are_copied_at_any_offset(target: &Target) {
 }
 
 fn a_one_byte_flag_is_cleared(target: &Target) {
-    let mut memory = DeviceMemory::new(&target.open(), 64).unwrap();
+    let memory = DeviceMemory::new(&target.open(), 64).unwrap();
     memory.write(8, &[0, 7, 8, 9]).unwrap();
     let window = memory.map_test_and_set().unwrap();
     let flag = window.at::<u8>(8).unwrap();
     assert_eq!([flag.test_and_set(), flag.test_and_set()], [0, 1]);
     memory.store(8, 0_u8).unwrap();
     assert_eq!([flag.test_and_set(), flag.test_and_set()], [0, 1]);
-    memory.store_exclusive(8, 0_u8).unwrap();
+    memory.store(8, 0_u8).unwrap();
     assert_eq!([8, 9, 10, 11].map(|offset| memory.load::<u8>(offset).unwrap()), [0, 7, 8, 9]);
 }
 
 fn part_of_a_word_is_written_only_if_the_rest_is_idle(target: &Target) {
-    let (mut memory, invalid) = (DeviceMemory::new(&target.open(), 64).unwrap(), ErrorKind::InvalidInput);
+    let (memory, invalid) = (DeviceMemory::new(&target.open(), 64).unwrap(), ErrorKind::InvalidInput);
     let window = memory.map_increment().unwrap();
     window.at::<u8>(6).unwrap().add(1);
-    assert_refused(memory.write(2, &[1; 4]), invalid, "not whole 4-byte words");
     assert_refused(memory.store(5, 1_u8), invalid, "a counter or flag at offset 6");
-    assert_refused(memory.write_exclusive(1, &[1; 4]), invalid, "a word of its own");
+    assert_refused(memory.write(1, &[1; 4]), invalid, "a word of its own");
     memory.write(4, &[1; 4]).unwrap();
     drop(window);
     let _window = memory.map_increment().unwrap();
-    memory.store_exclusive(5, 9_u8).unwrap();
+    memory.store(5, 9_u8).unwrap();
     assert_eq!([4, 5, 6].map(|offset| memory.load::<u8>(offset).unwrap()), [1, 9, 1]);
 
     let pd = Pd::new(memory.device()).unwrap();

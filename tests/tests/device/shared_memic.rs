@@ -53,9 +53,9 @@ fn clients_share_a_counter_and_outlive_the_server(target: &Target) {
     // One that hangs up at once disturbs nobody.
     drop(UnixStream::connect(&path).unwrap());
     assert_eq!(server.admit(Duration::ZERO).unwrap(), None);
-    let mut clients = [(); 3].map(|()| attach(&server, &path));
+    let clients = [(); 3].map(|()| attach(&server, &path));
     assert_eq!((clients[0].len(), clients[0].byte_order()), (100, memory.byte_order()));
-    assert_refused(clients[0].store_exclusive::<u8>(0, 1), ErrorKind::InvalidInput, "other processes share");
+    assert_refused(clients[0].store::<u8>(0, 1), ErrorKind::InvalidInput, "other processes share");
     thread::scope(|scope| {
         for memory in clients.iter().chain([&memory]) {
             let window = memory.map_increment().unwrap();
@@ -197,8 +197,8 @@ fn numbers_keep_their_values_from_one_use_to_the_next(_: &Target) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("socket");
     let mut link = Link::new(&Target::emulator("memic-endian=big").open());
-    let mut memory = DeviceMemory::new(link.pd.device(), 64).unwrap();
-    memory.store_exclusive(34, 0x0102_u16).unwrap();
+    let memory = DeviceMemory::new(link.pd.device(), 64).unwrap();
+    memory.store(34, 0x0102_u16).unwrap();
     let values = |memory: &DeviceMemory| {
         ([0, 8, 16].map(|offset| memory.load::<u64>(offset).unwrap()), memory.load::<u16>(34).unwrap())
     };

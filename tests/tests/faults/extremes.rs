@@ -58,7 +58,7 @@ fn sizes() {
 #[test]
 fn offsets() {
     let rig = Rig::new();
-    let (region, mut memory) = (&rig.region, DeviceMemory::new(&rig.device, 64).unwrap());
+    let (region, memory) = (&rig.region, DeviceMemory::new(&rig.device, 64).unwrap());
     for far in HUGE {
         for (offset, len) in [(far, 8), (8, far), (far, far)] {
             refused(region.to_vec(offset, len));
@@ -74,7 +74,7 @@ fn offsets() {
         refused(region.load(far));
         refused(region.store(far, 0));
         refused(memory.read(far, &mut [0; 8]));
-        refused(memory.write_exclusive(far, &[0; 3]));
+        refused(memory.write(far, &[0; 3]));
         refused(memory.load::<u64>(far));
         refused(memory.map_increment().unwrap().at::<u64>(far));
         refused(memory.map_test_and_set().unwrap().at::<u8>(far));

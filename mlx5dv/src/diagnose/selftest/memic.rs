@@ -53,10 +53,10 @@ fn contents(memory: &DeviceMemory) -> Result<[u8; LEN]> {
 }
 
 fn copy(subject: &Subject<'_>) -> Result<String> {
-    let (mut memory, mut data) = (DeviceMemory::new(subject.device, LEN)?, pattern(5, LEN));
+    let (memory, mut data) = (DeviceMemory::new(subject.device, LEN)?, pattern(5, LEN));
     expect_bytes("new memory", &contents(&memory)?, &[0; LEN])?;
     memory.write(0, &data)?;
-    memory.write_exclusive(3, &[0; 6])?;
+    memory.write(3, &[0; 6])?;
     data[3..9].fill(0);
     expect_bytes("what was copied in", &contents(&memory)?, &data)?;
     Ok(format!("{} KiB in all", memory.caps().size >> 10))
@@ -88,8 +88,8 @@ fn increment(subject: &Subject<'_>) -> Result<String> {
 }
 
 fn test_and_set(subject: &Subject<'_>) -> Result<String> {
-    fn check<T: Word>(mut memory: DeviceMemory) -> Result<()> {
-        memory.store_exclusive(0, T::from(2))?;
+    fn check<T: Word>(memory: DeviceMemory) -> Result<()> {
+        memory.store(0, T::from(2))?;
         let window = memory.map_test_and_set()?;
         let flag = window.at::<T>(0)?;
         let seen = [flag.test_and_set().into(), flag.test_and_set().into()];

@@ -85,12 +85,12 @@ fn rdma_byte_order(subject: &Subject<'_>) -> Result<String> {
 fn overflow(subject: &Subject<'_>) -> Result<String> {
     /// The counter has neighbours on both sides.
     const AT: usize = size_of::<u64>();
-    fn ask<T: Word>(mut memory: DeviceMemory) -> Result<String> {
-        memory.write_exclusive(AT, &[u8::MAX; AT][..size_of::<T>()])?;
+    fn ask<T: Word>(memory: DeviceMemory) -> Result<String> {
+        memory.write(AT, &[u8::MAX; AT][..size_of::<T>()])?;
         memory.map_increment()?.at(AT)?.add(T::from(2));
         let value: u64 = memory.load::<T>(AT)?.into();
         let after = hex(&memory, 3 * AT)?;
-        memory.store_exclusive(AT, T::from(0))?;
+        memory.store(AT, T::from(0))?;
         let is_contained = hex(&memory, 3 * AT)?.bytes().all(|digit| digit == b'0');
         Ok(if value == 1 && is_contained {
             "it wraps".into()

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::mmio::{RecordWord, barrier};
 use crate::raw::{CompletionRing, CompletionRingParts, rarely};
 
-/// Less than the 256 after which the enhanced layout's count of passes comes round.
+/// Must be less than 256, at which the enhanced layout's 8-bit pass count wraps.
 const PASSES_BETWEEN_STAMPS: u32 = 128;
 
 /// Lets the adapter report up to eight alike frames in one write, when it is short of PCIe bandwidth.
@@ -32,14 +32,14 @@ pub enum Compression {
     Enhanced,
 }
 
-/// A completion that was declined.
-pub(super) struct Obstacle {
-    /// It, or its title.
+/// The next completion, which has not been consumed. The slow paths look at it once the fast path has declined it.
+pub(super) struct Pending {
+    /// Its CQE or, if it is compressed, the title CQE of its block.
     pub(super) cqe: Cqe,
     /// `None` unless it reports a frame or a filler.
     pub(super) byte_cnt: Option<u32>,
     /// Whether the counters of `cqe` are this completion's own.
-    pub(super) is_named: bool,
+    pub(super) has_position: bool,
 }
 
 #[derive(Debug)]
@@ -142,8 +142,8 @@ impl Decompressor {
         self.consumed.wrapping_add(self.passed as u32)
     }
 
-    /// Offers `take` up to `max` completions of frames and fillers, until it declines one. Returns how many it
-    /// took, and whether an [obstacle](Self::obstacle) is in the way.
+    /// Offers `take` up to `max` completions of frames and fillers, until it declines one. Returns how many it took,
+    /// and whether it stopped at one that was declined. [`peek`](Self::peek) shows that one.
     ///
     /// `is_next` is first asked about each CQE that has counters: a whole one, or the title of a basic block. If
     /// `take` panics, the completion that it was offered is consumed with those before it.
@@ -159,7 +159,7 @@ impl Decompressor {
             run.offered.set(run.offered.get().wrapping_add(1));
             take(completion)
         };
-        let is_stuck = if run.ring.is_enhanced {
+        let is_declined = if run.ring.is_enhanced {
             run.ring.take_enhanced(&mut left, is_next, take)
         } else {
             run.ring.take_basic(&mut left, is_next, take)
@@ -168,7 +168,7 @@ impl Decompressor {
         if left != max {
             self.publish();
         }
-        (max - left, is_stuck)
+        (max - left, is_declined)
     }
 
     #[inline(always)]
@@ -312,8 +312,8 @@ impl Decompressor {
         self.record.publish(self.consumed & record::CQ_INDEX_MASK);
     }
 
-    /// Writes their pass to the slots that are about to be given back. An enhanced block leaves most of its slots
-    /// unwritten, and one that stayed so for 256 passes would look new.
+    /// Writes the current pass count into the slots that are about to be given back. An enhanced block leaves most of
+    /// its slots unwritten, and one that stayed so for 256 passes would look new.
     #[cold]
     fn stamp(&mut self) {
         for behind in 0..self.consumed.wrapping_sub(self.published) {
@@ -326,18 +326,18 @@ impl Decompressor {
         }
     }
 
-    /// The next completion, whatever it is.
-    pub(super) fn obstacle(&self) -> Option<Obstacle> {
+    /// The next completion of any kind, without consuming it.
+    pub(super) fn peek(&self) -> Option<Pending> {
         let head = self.head(self.is_enhanced)?;
         if self.block_len(head, self.is_enhanced).is_none() {
             let byte_cnt = is_whole_frame(head).then(|| head.byte_cnt());
-            return Some(Obstacle { cqe: *head, byte_cnt, is_named: true });
+            return Some(Pending { cqe: *head, byte_cnt, has_position: true });
         }
         let mini = self.array(self.passed, self.is_enhanced)[self.passed % MiniCqe::PER_SLOT];
-        Some(Obstacle {
+        Some(Pending {
             cqe: if self.is_enhanced { self.title } else { *head },
             byte_cnt: Some(mini.byte_cnt()),
-            is_named: !self.is_enhanced && self.passed == 0,
+            has_position: !self.is_enhanced && self.passed == 0,
         })
     }
 
@@ -346,7 +346,7 @@ impl Decompressor {
         while self.taken() != taken && self.skip() {}
     }
 
-    /// Passes the next completion, and says whether there was one.
+    /// Skips the next completion, and says whether there was one.
     pub(super) fn skip(&mut self) -> bool {
         let Some(head) = self.head(self.is_enhanced) else { return false };
         match self.block_len(head, self.is_enhanced) {
@@ -365,7 +365,7 @@ impl Decompressor {
 /// Consumes the completions of a run that a panic has cut short, which the ring notes only at the end of a block.
 struct Unwinding<'ring> {
     ring: &'ring mut Decompressor,
-    /// What [`Decompressor::taken`] is once they have been.
+    /// The value of [`Decompressor::taken`] once all that were offered are consumed.
     offered: Cell<u32>,
 }
 

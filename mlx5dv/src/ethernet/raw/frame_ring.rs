@@ -7,7 +7,7 @@ use prm_layouts::striding::StridingCount;
 use prm_layouts::wqe::UNIT;
 
 use super::arrival::Arrival;
-use super::decompress::{Compression, Decompressor, Obstacle};
+use super::decompress::{Compression, Decompressor, Pending};
 use super::progress::Progress;
 use crate::backend::Owner;
 use crate::error::{CompletionError, Error, Result};
@@ -78,7 +78,7 @@ pub struct FrameRing {
 unsafe impl Send for FrameRing {}
 
 impl FrameRing {
-    /// Drives an unused receive queue and its completion queue, whoever made them.
+    /// Drives an unused receive queue and its completion queue, however they were created.
     ///
     /// # Safety
     /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts) and
@@ -167,8 +167,8 @@ impl FrameRing {
     ///   no more harm; after any other failure the queue needs a reset.
     #[inline(always)]
     pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Arrival<'_>)) -> Result<usize, PollError> {
-        if self.progress.is_in_doubt() {
-            match self.resolve_doubt() {
+        if self.progress.is_out_of_sync() {
+            match self.resynchronize() {
                 Some(true) => {}
                 Some(false) => return Err(self.take_failure()),
                 None => return Ok(0),
@@ -176,16 +176,16 @@ impl FrameRing {
         }
         let mut count = 0;
         loop {
-            let (taken, is_stuck) = if self.is_striding() {
+            let (taken, is_declined) = if self.is_striding() {
                 self.take_strides(max - count, &mut visit)
             } else {
                 self.take_buffers(max - count, &mut visit)
             };
             count += taken;
-            if !is_stuck {
+            if !is_declined {
                 return Ok(count);
             }
-            match (self.clear_way(), count) {
+            match (self.skip_gap(), count) {
                 (true, _) => {}
                 (false, 0) => return Err(self.take_failure()),
                 (false, _) => return Ok(count),
@@ -214,7 +214,7 @@ impl FrameRing {
         };
         self.completions.take_while(max, is_next, |completion| {
             let mut len: usize = StridingCount::from_bits(completion.byte_cnt).bytes().into();
-            // Has the length taken here, so that the shift below needs no copy of the count.
+            // Forces the length to be computed here, so that the shift below needs no copy of the count.
             // SAFETY: there is no instruction.
             unsafe { std::arch::asm!("/* {} */", inout(reg) len, options(nomem, nostack, preserves_flags)) };
             // With the bit above the strides, a filler counts more than any frame takes, and needs no test.
@@ -256,22 +256,23 @@ impl FrameRing {
         })
     }
 
-    /// The count of a striding queue's filler, if that is what `obstacle` is.
-    fn filler_of(&self, obstacle: &Obstacle) -> Option<StridingCount> {
-        obstacle.byte_cnt.map(StridingCount::from_bits).filter(|count| self.is_striding() && count.filler())
+    /// The count of a striding queue's filler, if that is what `pending` is.
+    fn filler_of(&self, pending: &Pending) -> Option<StridingCount> {
+        pending.byte_cnt.map(StridingCount::from_bits).filter(|count| self.is_striding() && count.filler())
     }
 
-    /// Goes on to the next buffer or past a filler, if that is what a striding queue has stopped for.
+    /// With striding, moves to the next buffer or skips a filler CQE. Returns `false` if polling stopped for another
+    /// reason.
     #[inline(never)]
-    fn clear_way(&mut self) -> bool {
-        let obstacle = self.completions.obstacle();
-        let Some(obstacle) = obstacle.filter(|it| self.is_striding() && it.byte_cnt.is_some()) else {
+    fn skip_gap(&mut self) -> bool {
+        let pending = self.completions.peek();
+        let Some(pending) = pending.filter(|it| self.is_striding() && it.byte_cnt.is_some()) else {
             return false;
         };
         if !self.progress.is_in_buffer() {
             return self.progress.begin_buffer(self.cursor.head());
         }
-        let Some(filler) = self.filler_of(&obstacle) else { return false };
+        let Some(filler) = self.filler_of(&pending) else { return false };
         let end = self.progress.used + usize::from(filler.strides()) * self.progress.stride_bytes;
         let fits = end <= self.progress.buffer_bytes;
         if fits {
@@ -280,14 +281,15 @@ impl FrameRing {
         fits && self.completions.skip()
     }
 
-    /// Whether the next completion shows where the adapter is; `None` if there is none yet.
+    /// After a discarded CQE: whether the next one confirms the adapter's position in the ring; `None` if there is none
+    /// yet.
     #[cold]
-    fn resolve_doubt(&mut self) -> Option<bool> {
+    fn resynchronize(&mut self) -> Option<bool> {
         loop {
-            let (obstacle, posted) = (self.completions.obstacle()?, self.cursor.head());
-            let Some(filler) = self.filler_of(&obstacle) else {
-                let is_named_frame = obstacle.is_named && obstacle.byte_cnt.is_some();
-                return Some(is_named_frame && self.progress.confirm(&obstacle.cqe, posted));
+            let (pending, posted) = (self.completions.peek()?, self.cursor.head());
+            let Some(filler) = self.filler_of(&pending) else {
+                let is_positioned_frame = pending.has_position && pending.byte_cnt.is_some();
+                return Some(is_positioned_frame && self.progress.confirm(&pending.cqe, posted));
             };
             // No public driver reads a filler's stride index.
             self.progress.discard(None, filler.into_bits(), posted);
@@ -295,16 +297,16 @@ impl FrameRing {
         }
     }
 
-    /// Passes a completion that is an error, or does not fit the next place in the posted buffers.
+    /// Consumes a completion that is an error, or does not fit the next place in the posted buffers.
     #[cold]
     fn take_failure(&mut self) -> PollError {
-        let Some(Obstacle { cqe, byte_cnt, is_named }) = self.completions.obstacle() else {
+        let Some(Pending { cqe, byte_cnt, has_position }) = self.completions.peek() else {
             return PollError::Unexpected(Cqe::default());
         };
         self.completions.skip();
         let posted = self.cursor.head();
         let Some(&error) = cqe.as_error() else {
-            self.progress.discard(is_named.then_some(&cqe), byte_cnt.unwrap_or(cqe.byte_cnt()), posted);
+            self.progress.discard(has_position.then_some(&cqe), byte_cnt.unwrap_or(cqe.byte_cnt()), posted);
             return PollError::Unexpected(cqe);
         };
         self.progress.pass_failure(&cqe, posted);

@@ -132,18 +132,18 @@ impl MultiPacket<'_, '_> {
             let mut written = Written { next: &mut self.next, frames: 0 };
             let mut put = |_| {
                 let frame = frame(taken + written.frames);
-                let is_sound = check_length(frame.len()).is_ok();
-                if is_sound {
+                let is_long_enough = check_length(frame.len()).is_ok();
+                if is_long_enough {
                     // SAFETY: the unit is one of the open WQE's free ones.
                     unsafe { first.add(written.frames).write(frame.segment()) };
                     written.frames += 1;
                 }
-                is_sound
+                is_long_enough
             };
-            let are_sound = (0..fitting / UNROLLED).all(|_| (0..UNROLLED).all(&mut put))
+            let took_all = (0..fitting / UNROLLED).all(|_| (0..UNROLLED).all(&mut put))
                 && (0..fitting % UNROLLED).all(put);
             taken += written.frames;
-            if !are_sound {
+            if !took_all {
                 break;
             }
         }

@@ -1,8 +1,8 @@
 //! How far the adapter has filled a receive queue, and what to make of a completion that says otherwise.
 //!
-//! The adapter fills buffers and strides in order, so the place of each frame is known before its CQE names it. A
-//! CQE that names another place is false, or follows a lost one. To believe it could hand out bytes that the adapter
-//! has yet to write, so its frame is dropped, and the next CQE decides: it follows on from one place or the other.
+//! The adapter fills buffers and strides in order, so the place of each frame is known before its CQE names it. A CQE
+//! that names another place is false, or follows a lost one. Trusting it could hand out bytes that the adapter has yet
+//! to write, so its frame is dropped, and the next CQE decides: it follows on from one place or the other.
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::striding::StridingCount;
@@ -64,7 +64,7 @@ impl Progress {
 
     /// Whether a CQE must [confirm](Self::confirm) the position before any frame is taken.
     #[inline(always)]
-    pub(super) fn is_in_doubt(&self) -> bool {
+    pub(super) fn is_out_of_sync(&self) -> bool {
         self.claimed.is_some()
     }
 
@@ -78,7 +78,7 @@ impl Progress {
         is_posted
     }
 
-    /// Passes what an error CQE has used up: as in Linux and DPDK, a buffer or the strides that it counts.
+    /// Skips what an error CQE has used up: as in Linux and DPDK, a buffer or the strides that it counts.
     pub(super) fn pass_failure(&mut self, cqe: &Cqe, posted: u16) {
         if !self.is_in_buffer() {
             self.begin_buffer(posted);
@@ -88,7 +88,7 @@ impl Progress {
         self.claimed = self.claimed.map(|claimed| self.wrapped(claimed + strides));
     }
 
-    /// Passes a completion whose frame is dropped. `named` is its CQE, if that tells its place.
+    /// Accounts for a completion whose frame is dropped. `named` is its CQE, if that tells its place.
     pub(super) fn discard(&mut self, named: Option<&Cqe>, byte_cnt: u32, posted: u16) {
         let (position, strides) = (self.position(), self.strides_of(byte_cnt));
         let start = named.map(|cqe| self.position_of(cqe)).or(self.claimed).unwrap_or(position);
@@ -99,7 +99,7 @@ impl Progress {
         }
     }
 
-    /// Ends the doubt if `cqe` follows on from the last frame that was taken, or from the last that was dropped.
+    /// Resynchronizes if `cqe` follows on from the last frame that was taken, or from the last that was dropped.
     pub(super) fn confirm(&mut self, cqe: &Cqe, posted: u16) -> bool {
         let start = self.position_of(cqe);
         let is_agreed =

@@ -21,7 +21,7 @@ const ALIGNMENT: usize = 128;
 pub(super) struct Buffers {
     /// The buffer of each slot of the ring.
     posted: Box<[Mr]>,
-    /// The others, those that were put aside first at the front.
+    /// The buffers that are not posted, oldest first.
     spare: VecDeque<Mr>,
     mr: Mr,
 }

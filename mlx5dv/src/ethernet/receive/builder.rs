@@ -177,7 +177,7 @@ impl<'a> ReceiveBuilder<'a> {
         self.create_over(())
     }
 
-    /// Holds the options against the capabilities, and returns the logarithm of the number of WQEs.
+    /// Checks the options against the capabilities, and returns the logarithm of the number of WQEs.
     fn check(&self) -> Result<u8> {
         let device = self.pd.device();
         let (caps, offloads) = (device.caps().general(), device.offloads()?);

@@ -125,7 +125,7 @@ impl<'a> SendBuilder<'a> {
         let (cq, completions) = CqBuilder::new(device, 1 << log_blocks).create()?;
         let memory = RingMemory::new(device, BLOCK << log_blocks, Access::empty(), None)?;
         let uar = Uar::best(device, self.doorbell)?;
-        let (tis, tisn) = self.create_tis().map_err(|error| device.name_privilege(error))?;
+        let (tis, tisn) = self.create_tis().map_err(|error| device.with_net_raw_advice(error))?;
 
         let mut command = CreateSqIn::default();
         let context = command.ctx_mut();
@@ -139,7 +139,7 @@ impl<'a> SendBuilder<'a> {
         memory.describe_wq(context.wq_mut().set_uar_page(uar.page()), self.pd, log_blocks, BLOCK)?;
         // SAFETY: the queue keeps its own memory, and reads other memory only as its WQEs say.
         let (mut object, reply) =
-            unsafe { Object::create(device, command) }.map_err(|error| device.name_privilege(error))?;
+            unsafe { Object::create(device, command) }.map_err(|error| device.with_net_raw_advice(error))?;
         let parts = SendRingParts {
             qpn: Qpn::new(reply.sqn())?,
             ring: memory.at(0),
@@ -158,7 +158,7 @@ impl<'a> SendBuilder<'a> {
         }
     }
 
-    /// Holds the options against the capabilities, and returns what the adapter demands inline.
+    /// Checks the options against the capabilities, and returns what the adapter demands inline.
     fn check(&self) -> Result<InlineMode> {
         let (device, Options { checksums, multi_packet, inline_up_to, .. }) =
             (self.pd.device(), self.options);

@@ -27,7 +27,7 @@ pub(super) struct InFlight {
     /// The pieces of the batch that is being written.
     pending: usize,
     /// The counter of the last CQE, if that named another batch than the oldest.
-    claimed: Option<u16>,
+    suspect_counter: Option<u16>,
 }
 
 impl InFlight {
@@ -35,7 +35,7 @@ impl InFlight {
         // A batch takes a block of the ring at least, and a piece a unit.
         let (batches, held) =
             (VecDeque::with_capacity(blocks), VecDeque::with_capacity(blocks * UNITS_PER_BLOCK));
-        Self { sqn, batches, held, pending: 0, claimed: None }
+        Self { sqn, batches, held, pending: 0, suspect_counter: None }
     }
 
     #[inline(always)]
@@ -59,7 +59,7 @@ impl InFlight {
         if !(is_oldest && self.is_success(&entry)) {
             return self.complete_unusual(ring, entry);
         }
-        self.claimed = None;
+        self.suspect_counter = None;
         self.release_oldest(ring);
         Ok(())
     }
@@ -69,8 +69,8 @@ impl InFlight {
         cqe.opcode() == CqeOpcode::REQ && cqe.qpn() == self.sqn
     }
 
-    /// A CQE that names a later batch is false, or follows a lost one. Only the next can tell which: to believe it
-    /// at once would free memory that the adapter has yet to read.
+    /// A CQE that names a later batch is false, or follows a lost one. Only the next CQE can tell which: trusting this
+    /// one would free memory that the adapter has yet to read.
     #[cold]
     fn complete_unusual(&mut self, ring: &mut SendRing, entry: Entry<'_>) -> Result<(), PollError> {
         if entry.as_error().is_some() {
@@ -78,25 +78,26 @@ impl InFlight {
             return ring.complete(entry).map(drop);
         }
         if let Some(place) = self.confirmed(&entry) {
-            self.claimed = None;
+            self.suspect_counter = None;
             (0..=place).for_each(|_| self.release_oldest(ring));
             return Ok(());
         }
         // Whatever it says, one more batch has completed.
-        self.claimed = Some(entry.wqe_counter());
+        self.suspect_counter = Some(entry.wqe_counter());
         self.release_oldest(ring);
         Err(PollError::Unexpected(*entry))
     }
 
     /// The place of the batch that `cqe` names, if that is the one after the batch that the last CQE named.
     fn confirmed(&self, cqe: &Cqe) -> Option<usize> {
-        let place = 1 + self.batches.iter().position(|batch| Some(batch.counter) == self.claimed)?;
+        let place = 1 + self.batches.iter().position(|batch| Some(batch.counter) == self.suspect_counter)?;
         (self.batches.get(place)?.counter == cqe.wqe_counter() && self.is_success(cqe)).then_some(place)
     }
 
-    /// Whether the last CQE named the last batch before its turn, so that no other will come if that was true.
+    /// Whether the suspect CQE named the newest batch. If it was right, no further CQE will come to confirm it.
     pub(super) fn awaits_confirmation(&self) -> bool {
-        self.claimed.is_some() && self.claimed == self.batches.back().map(|batch| batch.counter)
+        self.suspect_counter.is_some()
+            && self.suspect_counter == self.batches.back().map(|batch| batch.counter)
     }
 
     #[inline]
@@ -115,7 +116,7 @@ impl InFlight {
     pub(super) fn clear(&mut self) {
         self.batches.clear();
         self.held.clear();
-        self.claimed = None;
+        self.suspect_counter = None;
     }
 
     pub(super) fn leak(&mut self) {

@@ -1,4 +1,4 @@
-//! Keeps a send queue's frames within the port's MTU, of which the adapter drops any other without a word.
+//! Keeps a send queue's frames within the port's MTU. The adapter drops longer ones with no error.
 
 use std::time::{Duration, Instant};
 

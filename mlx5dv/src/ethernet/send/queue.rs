@@ -110,7 +110,7 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Has one more CQE come, if that is needed to tell a false one from a lost one.
+    /// Posts a signalled NOP, if one more CQE is needed to tell a wrong CQE from a lost one.
     #[cold]
     fn ask_for_confirmation(&mut self) {
         let counter = self.ring.next_index();

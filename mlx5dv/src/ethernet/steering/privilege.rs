@@ -32,8 +32,8 @@ impl Device {
         Ok(())
     }
 
-    /// It is firmware that refuses a sender without the privilege, and its syndromes are not public.
-    pub(in crate::ethernet) fn name_privilege(&self, error: Error) -> Error {
+    /// Adds advice to a failed command if the process lacks CAP_NET_RAW. Firmware's syndromes for that are not public.
+    pub(in crate::ethernet) fn with_net_raw_advice(&self, error: Error) -> Error {
         let is_lacking = || self.check_net_raw().is_err_and(|why| why.kind() == ErrorKind::Unsupported);
         if error.kind() == ErrorKind::Command && is_lacking() {
             error.with_advice(GRANT_NET_RAW)

@@ -16,7 +16,7 @@ pub struct IndirectionTable(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    /// Before `queues`, which firmware would not destroy under it.
+    /// Declared before `queues`, so that it is destroyed first: firmware does not destroy an RQ that a table names.
     object: Object,
     queues: Mutex<Vec<WorkQueue>>,
     number: u32,

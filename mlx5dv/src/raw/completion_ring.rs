@@ -58,7 +58,7 @@ pub struct CompletionRing {
 unsafe impl Send for CompletionRing {}
 
 impl CompletionRing {
-    /// Drives an unused completion queue, whoever made it, and marks all its slots as unwritten.
+    /// Drives an unused completion queue, however it was created, and marks all its slots as unwritten.
     ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives. Nothing else reads the ring or writes
@@ -124,7 +124,7 @@ impl CompletionRing {
             }));
         }
 
-        // A run of CQEs with the same last byte is ours, is for the same ring and holds no surprise.
+        // A run of CQEs with the same last byte has the same owner bit, opcode and format, so one test covers it.
         let guard = Retiring { queue, run: Unwinding { last: Cell::new(self.next), ring: self } };
         let (tags, run, mut counter) = (guard.queue.tags_for(op_own).table(), &guard.run, 0);
         let visit = |cqe: &Cqe| {
@@ -236,7 +236,7 @@ impl CompletionRing {
         self.consume_to(self.first.with_addr(last.addr() + self.stride));
     }
 
-    /// Takes one CQE that is an error, holds a payload or makes no sense, and leaves a copy in `copy`.
+    /// Takes one CQE that is an error, holds a payload or is invalid, and leaves a copy in `copy`.
     #[cold]
     fn poll_unusual(&mut self, queue: &mut impl Polled, copy: &mut Cqe) -> Result<Option<u64>, PollError> {
         let Some(entry) = self.peek() else { return Ok(None) };
@@ -365,7 +365,7 @@ impl Drop for Unwinding<'_> {
     }
 }
 
-/// Before that, frees the WQEs that the run has completed.
+/// Like [`Unwinding`], but first frees the WQEs that the run has completed.
 struct Retiring<'ring, Q: Polled> {
     queue: &'ring mut Q,
     run: Unwinding<'ring>,

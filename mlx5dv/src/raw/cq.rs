@@ -51,7 +51,7 @@ impl Cq {
         Ok(*self.object.query(*QueryCqIn::default().set_cqn(self.number))?.cq_context())
     }
 
-    /// Tells it from every other queue, even after it has been destroyed.
+    /// Identifies this queue uniquely, even after it has been destroyed.
     #[cfg(feature = "tokio")]
     pub(crate) fn identity(&self) -> std::sync::Weak<Object> {
         Arc::downgrade(&self.object)

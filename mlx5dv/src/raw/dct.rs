@@ -28,7 +28,7 @@ fn works_on_ports(caps: &CmdHcaCap, is_bonded: impl FnOnce() -> bool) -> bool {
 }
 
 fn check_bond(device: &Device) -> Result<()> {
-    // Firmware may keep the answer from this function, which UCX takes to mean no bond.
+    // Firmware may refuse this PCI function the query, which UCX takes to mean no bond.
     let is_bonded = || device.ask(QueryLagIn::default()).is_ok_and(|reply| reply.ctx().lag_state() != 0);
     if works_on_ports(device.caps().general(), is_bonded) {
         return Ok(());

@@ -16,7 +16,7 @@ pub enum PostError {
     /// The request can never fit this queue.
     #[error(
         "the request needs a WQE of {bytes} bytes and this queue takes {limit} at most: {}",
-        cure_for_size(*.bytes, *.limit)
+        advice_for_size(*.bytes, *.limit)
     )]
     WqeTooLarge {
         /// The size of its WQE.
@@ -110,16 +110,16 @@ fn saturated(count: usize) -> u32 {
 }
 
 /// A WQE is limited by the adapter, and by the ring, of which it may take half on a safe queue.
-fn cure_for_size(bytes: u32, limit: u32) -> String {
+fn advice_for_size(bytes: u32, limit: u32) -> String {
     /// Every adapter takes this much on every transport, so a lower limit is the ring's.
-    const LEAST_OF_ADAPTERS: u32 = 512;
+    const MIN_ADAPTER_LIMIT: u32 = 512;
     const SHORTEN: &str = "use less inline data, or fewer buffers";
     let depth = 2 * (bytes as usize).div_ceil(BLOCK).next_power_of_two();
     match bytes {
-        ..=LEAST_OF_ADAPTERS => {
+        ..=MIN_ADAPTER_LIMIT => {
             format!("a `send_depth` of {depth} blocks holds it; for a receive, raise `scatter_entries`")
         }
-        _ if bytes as usize > MAX_UNITS * UNIT || limit > LEAST_OF_ADAPTERS => SHORTEN.into(),
+        _ if bytes as usize > MAX_UNITS * UNIT || limit > MIN_ADAPTER_LIMIT => SHORTEN.into(),
         _ => format!("{SHORTEN}; on RC and UD, a `send_depth` of {depth} blocks holds it"),
     }
 }

@@ -14,10 +14,10 @@ use crate::deadline::Deadline;
 use crate::device::{Object, watchdog};
 use crate::error::{Error, ErrorKind, Result};
 
-/// How long the event may take.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The time that an adapter gets to flush one receive, where no event will say that it has.
-const GRACE: Duration = Duration::from_millis(10);
+/// The longest wait for the event.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a receive to be flushed, on firmware that does not send the event.
+const FLUSH_TIME: Duration = Duration::from_millis(10);
 
 /// The last-WQE events of the queue pairs of one shared queue, which share one descriptor.
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ impl LastWqeEvents {
         Ok(())
     }
 
-    /// Discards the event of a life that has ended, as the number will be used again.
+    /// Discards any event from before a reset or destruction, as the QP number will be used again.
     pub(super) fn forget(&self, qpn: Qpn) -> Result<()> {
         let mut state = self.lock();
         state.read_all().map(|()| _ = state.reached.remove(&qpn))
@@ -88,19 +88,21 @@ impl LastWqeEvents {
     /// Waits for the event of a queue pair that is in the error state. Its last CQE has then been written.
     pub(super) fn wait(&self, object: &Object, qpn: Qpn, timeout: Duration) -> Result<()> {
         let mut state = self.lock();
-        if state.wait(qpn, GRACE)? || state.is_missing {
+        if state.wait(qpn, FLUSH_TIME)? || state.is_missing {
             return Ok(());
         }
         watchdog::check(object.device())?;
-        if state.wait(qpn, timeout.min(PATIENCE))? {
+        if state.wait(qpn, timeout.min(EVENT_TIMEOUT))? {
             return Ok(());
         }
-        let message =
-            format!("QP {qpn} has not said in {:?} that it takes no more receives", timeout.min(PATIENCE));
-        if timeout < PATIENCE {
+        let message = format!(
+            "QP {qpn} has not said in {:?} that it takes no more receives",
+            timeout.min(EVENT_TIMEOUT)
+        );
+        if timeout < EVENT_TIMEOUT {
             return Err(Error::new(ErrorKind::TimedOut, message));
         }
-        // Whatever it held has long been flushed. The others need not wait as long.
+        // Its receives have been flushed by now. Assume that the event is missing, so that other QPs do not wait.
         tracing::warn!(target: "devx::events", "{message}");
         state.is_missing = true;
         Ok(())

@@ -44,7 +44,7 @@ pub struct ReceiveRing {
 unsafe impl Send for ReceiveRing {}
 
 impl ReceiveRing {
-    /// Drives an unused receive queue, whoever made it.
+    /// Drives an unused receive queue, however it was created.
     ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives, and nothing else writes to the ring or

@@ -40,8 +40,8 @@ pub(crate) struct Progress {
     word: usize,
     /// The words before this are known to be free.
     stop: usize,
-    /// The queue number and index of the next doorbell, in host order. The index overflows into `opmod` only at
-    /// the ring's end, where that is mended.
+    /// The queue number and index of the next doorbell, in host order. The index overflows into `opmod` only at the
+    /// ring's end, where `reserve` clears it.
     doorbell: u64,
 }
 

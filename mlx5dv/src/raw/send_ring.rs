@@ -70,7 +70,7 @@ pub struct SendRing {
 unsafe impl Send for SendRing {}
 
 impl SendRing {
-    /// Drives an unused send queue, whoever made it.
+    /// Drives an unused send queue, however it was created.
     ///
     /// # Safety
     /// The ring, record and register stay valid for as long as the result lives, and nothing else writes to
@@ -307,7 +307,7 @@ impl Drop for StageOnPanic<'_> {
     }
 }
 
-/// Then tells the adapter of them.
+/// Rings the doorbell for the WQEs that [`StageOnPanic`] has kept.
 struct RingOnPanic<'ring>(&'ring mut SendRing);
 
 impl Drop for RingOnPanic<'_> {

@@ -8,8 +8,8 @@ use crate::backend::Owner;
 use crate::error::Result;
 use crate::memory::Sge;
 
-/// Writes WQEs to a shared receive queue that is a linked list. They complete in any order, on the completion
-/// queues of those who share it.
+/// Writes WQEs to a shared receive queue that is a linked list. They complete in any order, on the completion queues of
+/// the queue pairs and DC targets that share it.
 ///
 /// A slot is free again once its CQE has been passed to [`complete`](Self::complete). A queue pair or target that is
 /// dropped or reset leaves a CQE for each receive that it had taken, so poll those too.
@@ -28,8 +28,8 @@ pub struct SharedRing {
 unsafe impl Send for SharedRing {}
 
 impl SharedRing {
-    /// Drives an unused shared queue, whoever made it, and links its WQEs. The stride includes each WQE's
-    /// header of 16 bytes, and one slot always stays free.
+    /// Drives an unused shared queue, however it was created, and links its WQEs. The stride includes each WQE's header
+    /// of 16 bytes, and one slot always stays free.
     ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives, and nothing else writes to the ring or

@@ -24,8 +24,8 @@ const READY: u8 = 1;
 
 type Hook<'a> = Box<dyn FnOnce(&mut Rmpc) -> Result<()> + 'a>;
 
-/// The firmware's side of a shared receive queue. It lives until this, its clones, its ring and those who share
-/// it are dropped.
+/// The firmware's side of a shared receive queue. It lives until this, its clones, its ring and the queue pairs and DC
+/// targets that use it are dropped.
 #[derive(Clone, Debug)]
 pub struct Srq {
     object: Arc<Object>,

@@ -20,7 +20,7 @@ use crate::values::{Access, UarKind};
 
 const DEFAULT_SLOTS: usize = 256;
 
-/// A fresh start, so that late packets of an earlier connection are not taken for new ones.
+/// A random first PSN, so that late packets of an earlier connection are not taken for new ones.
 pub(super) fn random_psn() -> u32 {
     RandomState::new().hash_one(()) as u32 & PSN_MASK
 }

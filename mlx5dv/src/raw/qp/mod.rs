@@ -161,7 +161,7 @@ impl Qp {
         Ok(())
     }
 
-    /// Before it is connected.
+    /// Sets the send PSN. It must not be connected yet.
     pub(crate) fn set_first_psn(&mut self, psn: u32) {
         self.first_psn = psn & crate::address::PSN_MASK;
     }
@@ -200,7 +200,8 @@ impl Qp {
         context.set_pm_state(PathMigration::MIGRATED)?;
         let mut optional = fill(&mut context)?;
         self.hook.as_mut().map_or(Ok(()), |hook| hook(T::OPCODE, &mut context, &mut optional))?;
-        // SAFETY: the context names only the queue's own memory, and whoever gave a hook has vouched for it.
+        // SAFETY: the context names only the queue's own memory, and the caller of `QpBuilder::hook` has vouched for
+        // any edits.
         let send = || unsafe { self.object().modify(T::of(self.number, &context, optional)) }.map(drop);
         if T::TO == QpState::RTR { self.object.start_receiving(send) } else { send() }?;
         self.state = T::TO;

@@ -10,14 +10,14 @@ use crate::device::Object;
 use crate::error::Result;
 use crate::raw::last_wqe::LastWqeEvents;
 
-/// Shared by the queue pair, its rings, and whoever may have to stop it from another thread.
+/// Shared by the queue pair, its rings, and the handles that stop it from another thread.
 #[derive(Debug)]
 pub(crate) struct QpObject {
     pub(super) object: Object,
     pub(super) number: Qpn,
-    /// Those of the shared queue that it takes receives from.
+    /// The last-WQE events of its SRQ, if it has one.
     last_wqe: Option<Arc<LastWqeEvents>>,
-    /// Whether it may hold one of those. The lock keeps starting and stopping apart.
+    /// Whether it may hold a receive of the SRQ. The lock serializes starting and stopping.
     is_receiving: Mutex<bool>,
 }
 

@@ -10,13 +10,13 @@ use super::data::{ACCESS, DataWindow, WIDEST};
 use super::{ByteOrder, Word};
 use crate::error::{Error, Result};
 
-/// The least that has a byte order.
+/// The smallest size that has a byte order.
 const PAIR: usize = size_of::<u16>();
 
 #[derive(Clone, Copy, Debug)]
 struct Number {
     width: usize,
-    /// Its bytes as the host has left them, and then zeros; `None` for a counter or flag, which moves on.
+    /// Its bytes as the host has left them, and then zeros; `None` for a counter or flag, whose value changes.
     stored: Option<[u8; WIDEST]>,
 }
 
@@ -90,7 +90,7 @@ impl Contents {
         unsafe { self.data.read(offset, into) }
     }
 
-    /// Writes any bytes, and leaves what is known of them. The rest of a word is read and written back.
+    /// Writes any bytes, without updating `numbers` or `unconverted`. The rest of a word is read and written back.
     pub(super) fn overwrite(&mut self, offset: usize, bytes: &[u8]) {
         let span = words_of(&(offset..offset + bytes.len()));
         assert!(span.end <= self.len);
@@ -103,14 +103,14 @@ impl Contents {
         unsafe { self.data.write(span.start, &words) }
     }
 
-    /// Reads a value as it lies, with one load.
+    /// Reads a value with no byte swap, with one load.
     pub(super) fn load<T: Word>(&self, offset: usize) -> T {
         assert!(offset + size_of::<T>() <= self.len && offset.is_multiple_of(size_of::<T>()));
         // SAFETY: the value is mapped and aligned.
         unsafe { self.data.load(offset) }
     }
 
-    /// Writes a value as it is to lie, with one store.
+    /// Writes a value with no byte swap, with one store.
     pub(super) fn store<T: Word>(&mut self, offset: usize, value: T) {
         if size_of::<T>() < ACCESS {
             return self.overwrite(offset, value.as_bytes());
@@ -173,7 +173,8 @@ impl Contents {
         }
     }
 
-    /// Converts the numbers to another order. The rest is what RDMA atomics have left, if they have just ended.
+    /// Converts the numbers to another order. With `ends_rdma_atomics`, all other bytes that are not 0 are marked as
+    /// unconverted.
     pub(super) fn change_order(&mut self, order: Option<ByteOrder>, ends_rdma_atomics: bool) -> Result<()> {
         if self.has_numbers() {
             known(self.order).and(known(order))?;

@@ -80,7 +80,7 @@ impl Allocation {
             Use::RdmaAtomics if probe::has_rdma_atomics(&self.device) => {
                 match ByteOrder::of_rdma_atomics_in(self, &mut state) {
                     // Peers may reach it where loopback does not. With no order, `load` and `store` refuse.
-                    Err(_) if !state.contents.has_numbers() && !state.is_used_against(new) => None,
+                    Err(_) if !state.contents.has_numbers() && !state.conflicts_with(new) => None,
                     found => found?,
                 }
             }
@@ -143,7 +143,7 @@ impl DeviceMemory {
         }
         // Before the allocation, which may leave no memory for the probe.
         let order = ByteOrder::of_operations(device)?;
-        probe::before_filling(device, || Self::allocate(device, len, alignment, order))
+        probe::allocate_probing_if_full(device, || Self::allocate(device, len, alignment, order))
     }
 
     /// What the adapter's device memory offers, or an error that says that it has none.

@@ -51,7 +51,7 @@ pub(super) fn has_rdma_atomics(device: &Device) -> bool {
 
 /// Runs `allocate`. If that would leave no memory to probe RDMA atomics in, they are probed first; otherwise a
 /// program that never uses them is spared the queue pairs.
-pub(super) fn before_filling(
+pub(super) fn allocate_probing_if_full(
     device: &Device,
     allocate: impl Fn() -> Result<DeviceMemory>,
 ) -> Result<DeviceMemory> {
@@ -66,7 +66,7 @@ pub(super) fn before_filling(
         return Ok(memory);
     }
     drop(memory);
-    // The memory is of use without RDMA, and whoever needs the order probes again.
+    // The memory is of use without RDMA, and a failed probe is repeated when the order is needed.
     known.rdma_atomics = scratch().and_then(|it| fetch_add_order(&it.0, &mut it.0.state_mut(), 0)).ok();
     known.has_probed_early = true;
     allocate()
@@ -86,7 +86,7 @@ impl ByteOrder {
         Ok(*known.rdma_atomics.insert(order))
     }
 
-    /// The same, in a word of `memory` itself if others have taken all that was spare.
+    /// Like [`of_rdma_atomics`](Self::of_rdma_atomics), but probes in a word of `memory` if no device memory is free.
     pub(super) fn of_rdma_atomics_in(memory: &Arc<Allocation>, state: &mut State) -> Result<Option<Self>> {
         match (Self::of_rdma_atomics(&memory.device), state.idle_word(memory.len)) {
             (Err(error), Some(offset)) if error.kind() == ErrorKind::Exhausted => {
@@ -97,7 +97,8 @@ impl ByteOrder {
         }
     }
 
-    /// That of the host's operations, which is probed the first time. With none wider than a byte, it is the host's.
+    /// The byte order of MEMIC operations, which is probed on first use. If none is wider than a byte, it is the
+    /// host's.
     pub(super) fn of_operations(device: &Device) -> Result<Option<Self>> {
         let probes = device.extension::<Probes>();
         let mut known = probes.lock();

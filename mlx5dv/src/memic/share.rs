@@ -28,14 +28,14 @@ use crate::error::{Error, ErrorKind, Result};
 const MAGIC: [u8; 4] = *b"DVXM";
 const VERSION: u8 = 1;
 const BACKLOG: i32 = 128;
-const PAUSE: Duration = Duration::from_millis(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 /// A byte order travels as its index here.
 const ORDERS: [Option<ByteOrder>; 3] = [None, Some(ByteOrder::Big), Some(ByteOrder::Little)];
 
 /// The one message, which carries a descriptor. Clients send nothing.
 #[derive(Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Ticket {
+struct Handshake {
     magic: [u8; 4],
     version: u8,
     exporter: u8,
@@ -55,19 +55,19 @@ fn socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
 }
 
-fn call(path: &Path) -> io::Result<UnixStream> {
+fn connect(path: &Path) -> io::Result<UnixStream> {
     let socket = socket()?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket.into())
 }
 
-/// Calls again while the server's backlog is full, which `poll` cannot wait for. `None` if the time runs out.
-fn call_until(path: &Path, deadline: Deadline) -> io::Result<Option<UnixStream>> {
+/// Retries while the server's backlog is full, which `poll` cannot wait for. `None` if the time runs out.
+fn connect_until(path: &Path, deadline: Deadline) -> io::Result<Option<UnixStream>> {
     loop {
-        match call(path) {
+        match connect(path) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             Err(_) if deadline.has_passed() => return Ok(None),
-            Err(_) => thread::sleep(PAUSE.min(deadline.left())),
+            Err(_) => thread::sleep(RETRY_INTERVAL.min(deadline.left())),
             Ok(server) => return trusted_peer(&server).map(|_| Some(server)),
         }
     }
@@ -84,7 +84,7 @@ pub struct Server {
     /// The device and inode of the socket, which may have been replaced by the time that it is removed.
     identity: (u64, u64),
     export: Export,
-    ticket: Ticket,
+    handshake: Handshake,
     _memory: DeviceMemory,
 }
 
@@ -100,12 +100,12 @@ impl Server {
             Error::io(format_args!("listen at {}", path.display()), &error)
                 .advice_for(Errno::EADDRINUSE, advice)
         })?;
-        let (ticket, _memory) = (Ticket::new_zeroed(), DeviceMemory(allocation.clone()));
-        let mut server = Self { listener, path, identity, export, ticket, _memory };
+        let (handshake, _memory) = (Handshake::new_zeroed(), DeviceMemory(allocation.clone()));
+        let mut server = Self { listener, path, identity, export, handshake, _memory };
         // Last, as it cannot be undone. If it is refused, the drop removes the socket.
         allocation.begin(Use::Sharing)?;
         let rdma_order = allocation.device.extension::<Probes>().lock().rdma_atomics.flatten();
-        server.ticket = Ticket {
+        server.handshake = Handshake {
             magic: MAGIC,
             version: VERSION,
             exporter: server.export.exporter.0,
@@ -124,7 +124,7 @@ impl Server {
         let deadline = Deadline::after(timeout);
         loop {
             match self.listener.accept() {
-                Ok((client, _)) => match self.hand_over(&client) {
+                Ok((client, _)) => match self.send_handshake(&client) {
                     Ok(pid) => return Ok(Some(pid)),
                     Err(error) => tracing::debug!(target: "devx::memic", "a client was not let in: {error}"),
                 },
@@ -137,14 +137,14 @@ impl Server {
         }
     }
 
-    fn hand_over(&self, client: &UnixStream) -> io::Result<u32> {
+    fn send_handshake(&self, client: &UnixStream) -> io::Result<u32> {
         let pid = trusted_peer(client)?;
         let (files, mut space) =
             ([self.export.file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        net::sendmsg(client, &[IoSlice::new(self.ticket.as_bytes())], &mut control, flags)?;
+        net::sendmsg(client, &[IoSlice::new(self.handshake.as_bytes())], &mut control, flags)?;
         Ok(pid)
     }
 }
@@ -180,7 +180,7 @@ impl FolderLock {
         let (folder, deadline) = (fs::File::open(folder).ok()?, Deadline::after(Duration::from_secs(2)));
         loop {
             match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
-                Err(rustix::io::Errno::WOULDBLOCK) if !deadline.has_passed() => thread::sleep(PAUSE),
+                Err(rustix::io::Errno::WOULDBLOCK) if !deadline.has_passed() => thread::sleep(RETRY_INTERVAL),
                 locked => return locked.ok().map(|()| Self(folder)),
             }
         }
@@ -198,7 +198,7 @@ fn listen(path: &Path) -> io::Result<(UnixListener, PathBuf, (u64, u64))> {
     let absolute = std::path::absolute(path)?;
     let _lock = absolute.parent().and_then(FolderLock::take);
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && call(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+    if is_socket && connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
         fs::remove_file(path)?;
     }
     let (socket, owner_only) = (socket()?, Mode::RUSR | Mode::WUSR);
@@ -245,26 +245,28 @@ impl DeviceMemory {
             error.advice_for(Errno::ENOENT, advice).advice_for(Errno::ECONNREFUSED, advice)
         };
         let deadline = Deadline::after(timeout);
-        let server = match call_until(path, deadline).map_err(failure)? {
+        let server = match connect_until(path, deadline).map_err(failure)? {
             Some(server) if deadline.readable(&server)? => server,
             _ => return Err(Error::silent(path.display(), timeout)),
         };
-        let (mut ticket, mut space) =
-            (Ticket::new_zeroed(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let (mut handshake, mut space) =
+            (Handshake::new_zeroed(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let (mut control, flags) = (RecvAncillaryBuffer::new(&mut space), RecvFlags::CMSG_CLOEXEC);
         let received =
-            net::recvmsg(&server, &mut [IoSliceMut::new(ticket.as_mut_bytes())], &mut control, flags);
-        let is_whole = received.map_err(|errno| failure(errno.into()))?.bytes == size_of::<Ticket>();
+            net::recvmsg(&server, &mut [IoSliceMut::new(handshake.as_mut_bytes())], &mut control, flags);
+        let is_whole = received.map_err(|errno| failure(errno.into()))?.bytes == size_of::<Handshake>();
         let file = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut files) => files.next(),
             _ => None,
         });
-        match (file, ORDERS.get(usize::from(ticket.order))) {
-            (Some(file), Some(&order)) if is_whole && (ticket.magic, ticket.version) == (MAGIC, VERSION) => {
+        match (file, ORDERS.get(usize::from(handshake.order))) {
+            (Some(file), Some(&order))
+                if is_whole && (handshake.magic, handshake.version) == (MAGIC, VERSION) =>
+            {
                 let export =
-                    Export { exporter: Exporter(ticket.exporter), file, handle: ticket.handle.get() };
-                let memory = Self::import(export, ticket.len.get() as usize, order)?;
-                let rdma_order = ORDERS.get(usize::from(ticket.rdma_order)).copied();
+                    Export { exporter: Exporter(handshake.exporter), file, handle: handshake.handle.get() };
+                let memory = Self::import(export, handshake.len.get() as usize, order)?;
+                let rdma_order = ORDERS.get(usize::from(handshake.rdma_order)).copied();
                 memory.device().extension::<Probes>().lock().rdma_atomics =
                     rdma_order.filter(Option::is_some);
                 Ok(memory)

@@ -10,7 +10,7 @@ use super::data::{ACCESS, WIDEST};
 use crate::error::{Error, Result};
 use crate::values::Access;
 
-/// What counts in an allocation.
+/// What does arithmetic on an allocation, and so needs it in a certain byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
     Operations,
@@ -48,19 +48,19 @@ impl State {
         Self { contents, windows, rdma_atomics, regions, writable_regions, was_writable, is_shared, operands }
     }
 
-    /// Whether something of the other kind counts in the memory.
-    pub(super) fn is_used_against(&self, new: Use) -> bool {
+    /// Whether `new` would mix RDMA atomics with MEMIC operations.
+    pub(super) fn conflicts_with(&self, new: Use) -> bool {
         match new {
             Use::RdmaAtomics => self.is_shared || is_held(&self.windows),
             Use::Operations | Use::Sharing => is_held(&self.rdma_atomics),
         }
     }
 
-    /// Begins a use that counts in `order`, on the adapter of this name.
+    /// Begins a use that needs the byte order `order`. `adapter` is the name for error messages.
     pub(super) fn begin(&mut self, new: Use, order: Option<ByteOrder>, adapter: &str) -> Result<Token> {
         let present = self.contents.order();
         if order != present {
-            if self.is_used_against(new) {
+            if self.conflicts_with(new) {
                 let orders = if new == Use::RdmaAtomics { [present, order] } else { [order, present] };
                 return Err(cannot_mix(adapter, orders));
             }

@@ -130,18 +130,18 @@ pub(super) fn port(device: &Device) -> Result<String> {
         port.link_layer,
         port.active_mtu.bytes().unwrap_or(0)
     );
-    let cure = match (port.state, port.link_layer) {
+    let advice = match (port.state, port.link_layer) {
         (PortState::Active, _) => return Ok(text),
         (_, LinkLayer::Ethernet) => "`ip link set INTERFACE up`, and check the cable and the switch",
         (PortState::Down, _) => "check the cable and the switch",
         _ => "start a subnet manager on the fabric, such as opensm",
     };
-    Err(Error::new(ErrorKind::NotFound, text).with_advice(cure))
+    Err(Error::new(ErrorKind::NotFound, text).with_advice(advice))
 }
 
 pub(super) fn gid(device: &Device) -> Result<String> {
     let local = device.local_address(None, GidSelector::Best).map_err(|error| match error.kind() {
-        // Unlike a function without RDMA, that is to be repaired.
+        // A missing GID is a fault, whereas a function without RDMA only lacks a feature.
         ErrorKind::MissingLibrary => error.with_kind(ErrorKind::NotFound),
         _ => error,
     })?;

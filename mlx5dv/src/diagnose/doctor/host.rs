@@ -14,15 +14,15 @@ use crate::error::{Error, ErrorKind, Result};
 const NODES: &str = "/dev/infiniband";
 const IN_A_CONTAINER: &str = "in Docker, pass `--device /dev/infiniband`";
 
-fn missing(message: String, cure: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::NotFound, message).with_advice(cure)
+fn missing(message: String, advice: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::NotFound, message).with_advice(advice)
 }
 
 fn read(file: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
 }
 
-pub(super) fn with_cure_for_absence(error: Error) -> Error {
+pub(super) fn with_advice_for_no_adapter(error: Error) -> Error {
     if error.kind() != ErrorKind::NoAdapter {
         return error;
     }
@@ -61,12 +61,12 @@ fn expected_node(adapter: &Adapter) -> Result<(PathBuf, String)> {
 pub(super) fn node(adapter: &Adapter) -> Result<String> {
     let (node, numbers) = expected_node(adapter)?;
     let shown = node.display();
-    let cure = format!(
+    let advice = format!(
         "{IN_A_CONTAINER}; under systemd, set `PrivateDevices=no`; else `udevadm trigger`, or `mknod {shown} c {}`",
         numbers.replace(':', " ")
     );
     let metadata = fs::metadata(&node).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => missing(format!("{shown} does not exist"), &cure),
+        std::io::ErrorKind::NotFound => missing(format!("{shown} does not exist"), &advice),
         _ => {
             Error::io(format_args!("look at {shown}"), &error).with_advice(format_args!("chmod 755 {NODES}"))
         }
@@ -75,7 +75,7 @@ pub(super) fn node(adapter: &Adapter) -> Result<String> {
     if !metadata.file_type().is_char_device() || found != numbers {
         return Err(missing(
             format!("{shown} is not the character device {numbers}"),
-            format_args!("remove it; then {cure}"),
+            format_args!("remove it; then {advice}"),
         ));
     }
     Ok(shown.to_string())

@@ -1,4 +1,4 @@
-//! Walks from the PCI device to the GID, and stops at nothing that later steps can do without.
+//! Checks each step from the PCI device to the GID. A failure ends the run only if later steps depend on it.
 
 mod adapter;
 mod host;
@@ -9,11 +9,11 @@ use crate::device::{Adapter, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::values::Attributes;
 
-/// Whether anything can be done without a step.
+/// What depends on a step.
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     /// No later step can be tried without it.
-    Gate,
+    Prerequisite,
     /// Queues need it.
     Required,
     /// Only a feature needs it, so its absence is no fault.
@@ -26,15 +26,15 @@ const PCI_DEVICE: &str = "PCI device";
 const CONTEXT: &str = "DevX context";
 
 const HOST_STEPS: &[Step<Adapter>] = &[
-    (PCI_DEVICE, Need::Gate, host::function),
-    ("driver", Need::Gate, host::driver),
-    ("uverbs node", Need::Gate, host::node),
-    ("permissions", Need::Gate, host::permissions),
-    ("libraries", Need::Gate, host::libraries),
+    (PCI_DEVICE, Need::Prerequisite, host::function),
+    ("driver", Need::Prerequisite, host::driver),
+    ("uverbs node", Need::Prerequisite, host::node),
+    ("permissions", Need::Prerequisite, host::permissions),
+    ("libraries", Need::Prerequisite, host::libraries),
 ];
 
 const ADAPTER_STEPS: &[Step<Device>] = &[
-    (CONTEXT, Need::Gate, adapter::context),
+    (CONTEXT, Need::Prerequisite, adapter::context),
     ("BlueFlame UAR", Need::Optional, adapter::blueflame),
     ("dedicated UAR", Need::Optional, adapter::dedicated),
     ("shared UAR", Need::Required, adapter::shared),
@@ -58,7 +58,7 @@ pub struct Examination {
     pub found_adapter: bool,
     /// What identifies it, if it could be opened.
     pub attributes: Option<Attributes>,
-    /// The gate that is broken.
+    /// The prerequisite that has failed.
     blocked_by: Option<&'static str>,
 }
 
@@ -80,7 +80,7 @@ pub fn doctor(name: Option<&str>) -> Result<Examination> {
         }
         Err(error) => {
             examination.found_adapter = false;
-            examination.walk(HOST_STEPS, Err(&host::with_cure_for_absence(error.clone())));
+            examination.walk(HOST_STEPS, Err(&host::with_advice_for_no_adapter(error.clone())));
         }
     }
     let device = match examination.blocked_by {
@@ -103,21 +103,21 @@ impl Examination {
         self.findings.iter().find(|finding| finding.verdict == Verdict::Fail)
     }
 
-    /// If there is no subject, the first step fails for that reason.
+    /// Runs `steps` on `subject`. If that is an error, the first step fails with it.
     fn walk<T>(&mut self, steps: &[Step<T>], subject: Result<&T, &Error>) {
         for &(name, need, step) in steps {
-            if let Some(gate) = self.blocked_by {
+            if let Some(failed) = self.blocked_by {
                 self.findings.push(Finding::new(
                     name,
                     Verdict::Skipped,
-                    format_args!("it needs the step \"{gate}\""),
+                    format_args!("it needs the step \"{failed}\""),
                 ));
                 continue;
             }
             let mut finding = Finding::of(name, subject.map_err(Error::clone).and_then(step));
             if finding.verdict != Verdict::Pass && need != Need::Optional {
                 finding.verdict = Verdict::Fail;
-                self.blocked_by = (need == Need::Gate).then_some(name);
+                self.blocked_by = (need == Need::Prerequisite).then_some(name);
             }
             self.findings.push(finding);
         }

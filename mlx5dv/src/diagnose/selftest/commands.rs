@@ -6,7 +6,7 @@ use prm_layouts::ifc::Rtr2rtsQpIn;
 use prm_layouts::values::QpState;
 
 use super::pair::Pair;
-use super::{Check, Subject, expect, wrong};
+use super::{Check, Fixture, expect, wrong};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::raw::{CqBuilder, QpBuilder};
@@ -14,18 +14,18 @@ use crate::raw::{CqBuilder, QpBuilder};
 pub(super) const CHECKS: &[Check] =
     &[("capabilities", capabilities), ("objects", objects), ("firmware refusals", refusals)];
 
-fn capabilities(subject: &Subject<'_>) -> Result<String> {
-    let caps = Capabilities::query_all(subject.device)?;
+fn capabilities(fixture: &Fixture<'_>) -> Result<String> {
+    let caps = Capabilities::query_all(fixture.device)?;
     expect(
         "log_max_qp, read again,",
         caps.general().log_max_qp(),
-        subject.device.caps().general().log_max_qp(),
+        fixture.device.caps().general().log_max_qp(),
     )?;
     Ok(caps.pages(Mode::Current).map(|page| page.name()).collect::<Vec<_>>().join(", "))
 }
 
-fn objects(subject: &Subject<'_>) -> Result<String> {
-    let pair = Pair::new(subject)?;
+fn objects(fixture: &Fixture<'_>) -> Result<String> {
+    let pair = Pair::new(fixture)?;
     let context = pair.here.query()?;
     expect("the state of a connected QP", context.state(), QpState::RTS)?;
     expect("its peer", context.remote_qpn(), pair.there.number())?;
@@ -34,9 +34,9 @@ fn objects(subject: &Subject<'_>) -> Result<String> {
 }
 
 /// A refusal must come back with its status and syndrome.
-fn refusals(subject: &Subject<'_>) -> Result<String> {
-    let pd = Pd::new(subject.device)?;
-    let (cq, _ring) = CqBuilder::new(subject.device, 16).create()?;
+fn refusals(fixture: &Fixture<'_>) -> Result<String> {
+    let pd = Pd::new(fixture.device)?;
+    let (cq, _ring) = CqBuilder::new(fixture.device, 16).create()?;
     let (qp, _rings) = QpBuilder::new(&pd, &cq).create()?;
     let mut command = Rtr2rtsQpIn::default();
     command.set_qpn(qp.number());

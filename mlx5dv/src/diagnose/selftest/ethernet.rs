@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use etherparse::PacketBuilder;
 
-use super::{Check, Subject, expect, expect_bytes, pattern, wrong};
+use super::{Check, Fixture, expect, expect_bytes, pattern, wrong};
 use crate::deadline::Deadline;
 use crate::diagnose::doctor::net_raw;
 use crate::error::{ErrorKind, Result};
@@ -18,15 +18,15 @@ pub(super) const CHECKS: &[Check] = &[("Ethernet objects", objects)];
 
 /// These attach a flow and send frames, which an adapter may put on the wire as well as loop back.
 pub(super) const WIRE_CHECKS: &[Check] = &[
-    ("Ethernet RSS", |subject| spread(subject, |it| it, |it| it)),
-    ("Ethernet striding", |subject| {
-        spread(subject, |it| it.buffers(2).striding(Strides::default()), |it| it)
+    ("Ethernet RSS", |fixture| spread(fixture, |it| it, |it| it)),
+    ("Ethernet striding", |fixture| {
+        spread(fixture, |it| it.buffers(2).striding(Strides::default()), |it| it)
     }),
-    ("Ethernet compression", |subject| spread(subject, |it| it.compression(Compression::Basic), |it| it)),
-    ("Ethernet enhanced compression", |subject| {
-        spread(subject, |it| it.compression(Compression::Enhanced), |it| it)
+    ("Ethernet compression", |fixture| spread(fixture, |it| it.compression(Compression::Basic), |it| it)),
+    ("Ethernet enhanced compression", |fixture| {
+        spread(fixture, |it| it.compression(Compression::Enhanced), |it| it)
     }),
-    ("Ethernet multi-packet send", |subject| spread(subject, |it| it, |it| it.multi_packet(true))),
+    ("Ethernet multi-packet send", |fixture| spread(fixture, |it| it, |it| it.multi_packet(true))),
     ("Ethernet checksums", checksums),
     ("question: frames to self", to_self),
     ("question: frames of no hash", unhashed),
@@ -38,9 +38,9 @@ const DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(203, 0, 113, 1
 const FRAMES: u16 = 32;
 const QUEUES: usize = 4;
 
-fn objects(subject: &Subject<'_>) -> Result<String> {
-    net_raw(subject.device)?;
-    let (pd, config) = (Pd::new(subject.device)?, HashConfig::default());
+fn objects(fixture: &Fixture<'_>) -> Result<String> {
+    net_raw(fixture.device)?;
+    let (pd, config) = (Pd::new(fixture.device)?, HashConfig::default());
     expect(
         "the hash that firmware reports",
         Rss::new(&queues(&pd, |it| it)?, &config)?.query_hash()?,
@@ -55,9 +55,9 @@ fn queues(pd: &Pd, choose: fn(ReceiveBuilder<'_>) -> ReceiveBuilder<'_>) -> Resu
 }
 
 /// An adapter loops frames back from one of its users to another, so the sender is a second opening.
-fn far_domain(subject: &Subject<'_>) -> Result<Pd> {
-    net_raw(subject.device)?;
-    Pd::new(&subject.device.reopen()?)
+fn second_context_pd(fixture: &Fixture<'_>) -> Result<Pd> {
+    net_raw(fixture.device)?;
+    Pd::new(&fixture.device.reopen()?)
 }
 
 fn filter() -> Filter {
@@ -83,8 +83,8 @@ struct Arrival {
 }
 
 /// Sends the frames under one doorbell, and waits for as many to arrive.
-fn carry(
-    subject: &Subject<'_>,
+fn send_and_receive(
+    fixture: &Fixture<'_>,
     from: &Pd,
     sender: SendBuilder<'_>,
     frames: &[Vec<u8>],
@@ -95,8 +95,8 @@ fn carry(
     sender.batch(|batch| {
         frames.iter().try_for_each(|frame| Result::<()>::Ok(batch.push(pool.take_copy(frame)?)?))
     })?;
-    sender.flush(subject.options.timeout)?;
-    let (deadline, mut arrivals) = (Deadline::after(subject.options.timeout), Vec::new());
+    sender.flush(fixture.options.timeout)?;
+    let (deadline, mut arrivals) = (Deadline::after(fixture.options.timeout), Vec::new());
     while arrivals.len() < frames.len() {
         if deadline.has_passed() {
             let message = format!("{} of {} frames came back", arrivals.len(), frames.len());
@@ -112,16 +112,17 @@ fn carry(
 }
 
 fn spread(
-    subject: &Subject<'_>,
+    fixture: &Fixture<'_>,
     receiver: fn(ReceiveBuilder<'_>) -> ReceiveBuilder<'_>,
     sender: fn(SendBuilder<'_>) -> SendBuilder<'_>,
 ) -> Result<String> {
-    let (far, mac, config) = (far_domain(subject)?, subject.device.mac()?, HashConfig::default());
-    let mut queues = queues(&Pd::new(subject.device)?, receiver)?;
+    let (far, mac, config) = (second_context_pd(fixture)?, fixture.device.mac()?, HashConfig::default());
+    let mut queues = queues(&Pd::new(fixture.device)?, receiver)?;
     let rss = Rss::new(&queues, &config)?;
     let _flow = rss.steer(&filter(), Priority::FIRST)?;
     let frames = (0..FRAMES).map(|number| frame(mac, number)).collect::<Result<Vec<_>>>()?;
-    let mut arrivals = carry(subject, &far, sender(SendQueue::builder(&far)), &frames, &mut queues)?;
+    let mut arrivals =
+        send_and_receive(fixture, &far, sender(SendQueue::builder(&far)), &frames, &mut queues)?;
     arrivals.sort_by_key(|arrival| arrival.bytes.len());
     for ((arrival, frame), number) in arrivals.iter().zip(&frames).zip(0..) {
         expect_bytes("a frame", &arrival.bytes, frame)?;
@@ -138,23 +139,34 @@ fn spread(
     ))
 }
 
-fn checksums(subject: &Subject<'_>) -> Result<String> {
-    let (far, right) = (far_domain(subject)?, frame(subject.device.mac()?, 0)?);
-    let mut queues = queues(&Pd::new(subject.device)?, |it| it)?;
+fn checksums(fixture: &Fixture<'_>) -> Result<String> {
+    let (far, right) = (second_context_pd(fixture)?, frame(fixture.device.mac()?, 0)?);
+    let mut queues = queues(&Pd::new(fixture.device)?, |it| it)?;
     let _flow = Flow::new(&Tir::direct(&queues[0])?, &filter(), Priority::FIRST)?;
     let mut changed = [right];
     changed[0].iter_mut().rev().take(1).for_each(|last| *last ^= 1);
     for (offload, is_right) in [(Checksums::empty(), false), (Checksums::all(), true)] {
-        let arrivals =
-            carry(subject, &far, SendQueue::builder(&far).checksums(offload), &changed, &mut queues)?;
+        let arrivals = send_and_receive(
+            fixture,
+            &far,
+            SendQueue::builder(&far).checksums(offload),
+            &changed,
+            &mut queues,
+        )?;
         expect("whether a checksum is right", arrivals[0].details.transport_checksum_ok, Some(is_right))?;
     }
     Ok("a wrong one is found, and one that the adapter fills in is right".into())
 }
 
 /// The queue that a frame comes back to, in words.
-fn landing(subject: &Subject<'_>, from: &Pd, queues: &mut [ReceiveQueue]) -> Result<String> {
-    match carry(subject, from, SendQueue::builder(from), &[frame(subject.device.mac()?, 0)?], queues) {
+fn receiving_queue(fixture: &Fixture<'_>, from: &Pd, queues: &mut [ReceiveQueue]) -> Result<String> {
+    match send_and_receive(
+        fixture,
+        from,
+        SendQueue::builder(from),
+        &[frame(fixture.device.mac()?, 0)?],
+        queues,
+    ) {
         Ok(arrivals) => {
             Ok(format!("one comes to queue {} with hash {:#x}", arrivals[0].queue, arrivals[0].details.hash))
         }
@@ -163,22 +175,22 @@ fn landing(subject: &Subject<'_>, from: &Pd, queues: &mut [ReceiveQueue]) -> Res
     }
 }
 
-fn to_self(subject: &Subject<'_>) -> Result<String> {
-    net_raw(subject.device)?;
-    let pd = Pd::new(subject.device)?;
+fn to_self(fixture: &Fixture<'_>) -> Result<String> {
+    net_raw(fixture.device)?;
+    let pd = Pd::new(fixture.device)?;
     let mut queues = queues(&pd, |it| it)?;
     let _flow = Flow::new(&Tir::direct(&queues[0])?, &filter(), Priority::FIRST)?;
     // The answer is most likely that nothing comes, which is not worth the whole timeout.
-    let mut options = subject.options.clone();
+    let mut options = fixture.options.clone();
     options.timeout = options.timeout.min(super::LONGEST_LOAD);
-    landing(&Subject { options: &options, ..*subject }, &pd, &mut queues)
+    receiving_queue(&Fixture { options: &options, ..*fixture }, &pd, &mut queues)
 }
 
 /// A TIR that hashes TCP over IPv6 is given UDP over IPv4.
-fn unhashed(subject: &Subject<'_>) -> Result<String> {
-    let (far, config) = (far_domain(subject)?, HashConfig::default());
-    let mut queues = queues(&Pd::new(subject.device)?, |it| it)?;
+fn unhashed(fixture: &Fixture<'_>) -> Result<String> {
+    let (far, config) = (second_context_pd(fixture)?, HashConfig::default());
+    let mut queues = queues(&Pd::new(fixture.device)?, |it| it)?;
     let tir = Tir::hashed(Rss::new(&queues, &config)?.table(), &config, TrafficType::Ipv6Tcp)?;
     let _flow = Flow::new(&tir, &filter(), Priority::FIRST)?;
-    landing(subject, &far, &mut queues)
+    receiving_queue(fixture, &far, &mut queues)
 }

@@ -2,7 +2,7 @@
 
 use super::pair::Pair;
 use super::transports::sharing_pair;
-use super::{Check, LONGEST_LOAD, Subject, expect, wrong};
+use super::{Check, Fixture, LONGEST_LOAD, expect, wrong};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::events::{EventKind, Events};
@@ -12,14 +12,14 @@ use crate::request::Request;
 pub(super) const CHECKS: &[Check] = &[("completion events", completions), ("queue events", queues)];
 
 /// Arming takes a sequence number of two bits, so this goes round it twice.
-fn completions(subject: &Subject<'_>) -> Result<String> {
+fn completions(fixture: &Fixture<'_>) -> Result<String> {
     const ROUNDS: usize = 9;
-    let mut pair = Pair::new(subject)?;
+    let mut pair = Pair::new(fixture)?;
     for round in 0..ROUNDS {
         expect("whether a completion waits in an empty queue", pair.cq.arm(Wake::Any)?, false)?;
         pair.here.post(Request::nop())?;
         // `sleep` would see the completion itself, whether or not an event comes.
-        if !Deadline::after(subject.options.timeout).readable(pair.cq.descriptor()?)? {
+        if !Deadline::after(fixture.options.timeout).readable(pair.cq.descriptor()?)? {
             return Err(wrong(format_args!("no event came for completion {round}")));
         }
         pair.next()?;
@@ -27,8 +27,8 @@ fn completions(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("{ROUNDS} wake-ups"))
 }
 
-fn queues(subject: &Subject<'_>) -> Result<String> {
-    let (events, (mut pair, shared)) = (Events::new(subject.device)?, sharing_pair(subject, 0..3)?);
+fn queues(fixture: &Fixture<'_>) -> Result<String> {
+    let (events, (mut pair, shared)) = (Events::new(fixture.device)?, sharing_pair(fixture, 0..3)?);
     let next = |timeout| events.wait(timeout).map(|event| event.map(|it| it.kind));
     let (limit, last) =
         (EventKind::SharedLimit(shared.number()), EventKind::LastReceive(pair.there.number()));
@@ -37,14 +37,14 @@ fn queues(subject: &Subject<'_>) -> Result<String> {
     (0..3).try_for_each(|_| pair.exchange(Request::send(())).map(drop))?;
     events.watch(&pair.there, 0)?;
     pair.there.fail()?;
-    let timeout = subject.options.timeout;
+    let timeout = fixture.options.timeout;
     match next(timeout)? {
         Some(first) if first == last => {
             // The limit was passed before that, so its event is not worth the whole timeout.
             let Some(second) = next(timeout.min(LONGEST_LOAD))? else {
                 // The adapter clears a limit when it sends the event.
                 expect("the limit of a shared queue that is below it", shared.limit()?, 0)?;
-                return Err(lost_limit_event(subject.device.backend().kernel_version()));
+                return Err(lost_limit_event(fixture.device.backend().kernel_version()));
             };
             expect("the event below a shared queue's limit", second, limit)?;
         }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::pair::Pair;
-use super::{Check, LONGEST_LOAD, Subject, expect, expect_bytes, pattern, wrong};
+use super::{Check, Fixture, LONGEST_LOAD, expect, expect_bytes, pattern, wrong};
 use crate::error::{Error, Result};
 use crate::memic::{DeviceMemory, MemicOp, Word};
 use crate::request::Request;
@@ -26,15 +26,15 @@ pub(super) type ByWidth<T> = [fn(DeviceMemory) -> Result<T>; 4];
 
 /// Calls those of `functions` whose width `op` takes, each on new memory.
 pub(super) fn at_each_width<T>(
-    subject: &Subject<'_>,
+    fixture: &Fixture<'_>,
     op: MemicOp,
     functions: ByWidth<T>,
 ) -> Result<Vec<(usize, T)>> {
-    let widths = DeviceMemory::caps_of(subject.device)?.widths(op);
+    let widths = DeviceMemory::caps_of(fixture.device)?.widths(op);
     let offered = functions.iter().enumerate().map(|(log, function)| (1 << log, function));
     let results: Vec<_> = offered
         .filter(|&(width, _)| widths.contains(width))
-        .map(|(width, function)| Ok((width, function(DeviceMemory::new(subject.device, LEN)?)?)))
+        .map(|(width, function)| Ok((width, function(DeviceMemory::new(fixture.device, LEN)?)?)))
         .collect::<Result<_>>()?;
     if results.is_empty() {
         Err(Error::unsupported(format!("the adapter offers no {op}")))
@@ -52,8 +52,8 @@ fn contents(memory: &DeviceMemory) -> Result<[u8; LEN]> {
     memory.read(0, &mut bytes).map(|()| bytes)
 }
 
-fn copy(subject: &Subject<'_>) -> Result<String> {
-    let (memory, mut data) = (DeviceMemory::new(subject.device, LEN)?, pattern(5, LEN));
+fn copy(fixture: &Fixture<'_>) -> Result<String> {
+    let (memory, mut data) = (DeviceMemory::new(fixture.device, LEN)?, pattern(5, LEN));
     expect_bytes("new memory", &contents(&memory)?, &[0; LEN])?;
     memory.write(0, &data)?;
     memory.write(3, &[0; 6])?;
@@ -62,9 +62,9 @@ fn copy(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("{} KiB in all", memory.caps().size >> 10))
 }
 
-fn rdma(subject: &Subject<'_>) -> Result<String> {
+fn rdma(fixture: &Fixture<'_>) -> Result<String> {
     let (memory, mut pair, data) =
-        (DeviceMemory::new(subject.device, LEN)?, Pair::new(subject)?, pattern(6, LEN));
+        (DeviceMemory::new(fixture.device, LEN)?, Pair::new(fixture)?, pattern(6, LEN));
     let mr = memory.register(&pair.pd, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
     pair.run(Request::write(pair.pool.take_copy(&data)?, mr.remote()))?;
     expect_bytes("what was written", &contents(&memory)?, &data)?;
@@ -72,7 +72,7 @@ fn rdma(subject: &Subject<'_>) -> Result<String> {
     expect_bytes("what was read", done.data(), &data).map(|()| "write and read".into())
 }
 
-fn increment(subject: &Subject<'_>) -> Result<String> {
+fn increment(fixture: &Fixture<'_>) -> Result<String> {
     fn check<T: Word>(memory: DeviceMemory) -> Result<()> {
         // Wider counters must carry out of their lowest byte.
         let first = if size_of::<T>() == 1 { 1 } else { 254 };
@@ -83,11 +83,11 @@ fn increment(subject: &Subject<'_>) -> Result<String> {
         let what = format!("{first} + 2 in {} bytes", size_of::<T>());
         expect(&what, memory.load::<T>(0)?.into(), u64::from(first) + 2)
     }
-    at_each_width(subject, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
+    at_each_width(fixture, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
         .map(|it| listed(&it))
 }
 
-fn test_and_set(subject: &Subject<'_>) -> Result<String> {
+fn test_and_set(fixture: &Fixture<'_>) -> Result<String> {
     fn check<T: Word>(memory: DeviceMemory) -> Result<()> {
         memory.store(0, T::from(2))?;
         let window = memory.map_test_and_set()?;
@@ -95,12 +95,12 @@ fn test_and_set(subject: &Subject<'_>) -> Result<String> {
         let seen = [flag.test_and_set().into(), flag.test_and_set().into()];
         expect(&format!("what two operations of {} bytes return", size_of::<T>()), seen, [2_u64, 1])
     }
-    at_each_width(subject, MemicOp::TestAndSet, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
+    at_each_width(fixture, MemicOp::TestAndSet, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])
         .map(|it| listed(&it))
 }
 
 /// Increments that merge in a write-combining buffer are lost.
-fn threads(subject: &Subject<'_>) -> Result<String> {
+fn threads(fixture: &Fixture<'_>) -> Result<String> {
     const THREADS: u64 = 4;
     const BURST: u64 = 60;
     fn check<T: Word>(memory: DeviceMemory) -> Result<u64> {
@@ -122,7 +122,7 @@ fn threads(subject: &Subject<'_>) -> Result<String> {
         expect("the count", memory.load::<T>(0)?.into(), made).map(|()| made)
     }
     let counts =
-        at_each_width(subject, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])?;
+        at_each_width(fixture, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])?;
     Ok(format!(
         "{THREADS} threads lose none of {} increments",
         counts.iter().map(|(_, count)| count).sum::<u64>()

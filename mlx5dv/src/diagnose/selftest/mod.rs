@@ -38,12 +38,12 @@ impl Default for SelftestOptions {
 }
 
 /// What each check is given.
-struct Subject<'a> {
+struct Fixture<'a> {
     device: &'a Device,
     options: &'a SelftestOptions,
 }
 
-impl Subject<'_> {
+impl Fixture<'_> {
     fn next(&self, cq: &mut CompletionQueue) -> Result<Completion> {
         Ok(cq.wait(self.options.timeout)?)
     }
@@ -59,7 +59,7 @@ impl Subject<'_> {
 const LONGEST_LOAD: Duration = Duration::from_millis(500);
 
 /// A name, and a function that says what it saw.
-type Check = (&'static str, fn(&Subject<'_>) -> Result<String>);
+type Check = (&'static str, fn(&Fixture<'_>) -> Result<String>);
 
 const GROUPS: &[&[Check]] = &[
     commands::CHECKS,
@@ -85,7 +85,7 @@ pub fn selftest<'a>(device: &'a Device, options: &'a SelftestOptions) -> impl It
     checks.filter(move |((name, _), _)| is_wanted(name)).map(move |(&(name, check), is_allowed)| {
         // Without DevX nothing works, which must not pass for an adapter of few features.
         let mut finding = match device.check_devx() {
-            Ok(()) if is_allowed => Finding::of(name, check(&Subject { device, options })),
+            Ok(()) if is_allowed => Finding::of(name, check(&Fixture { device, options })),
             Ok(()) => Finding::new(name, Verdict::Skipped, "it may use the wire, which was not allowed"),
             Err(error) => Finding { verdict: Verdict::Fail, ..Finding::of_error(name, &error) },
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Subject;
+use super::Fixture;
 use crate::error::Result;
 use crate::memory::{Pd, Pool, Region};
 use crate::queue::{Completion, CompletionQueue, CqError};
@@ -25,30 +25,30 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    pub(super) fn new(subject: &Subject<'_>) -> Result<Self> {
-        Self::with(subject, |builder| builder, RcQp::connect_loopback)
+    pub(super) fn new(fixture: &Fixture<'_>) -> Result<Self> {
+        Self::with(fixture, |builder| builder, RcQp::connect_loopback)
     }
 
     pub(super) fn with(
-        subject: &Subject<'_>,
+        fixture: &Fixture<'_>,
         choose: impl Fn(RcBuilder<'_>) -> RcBuilder<'_>,
         connect: impl FnOnce(&mut RcQp, &mut RcQp) -> Result<()>,
     ) -> Result<Self> {
-        Self::on(subject, Pd::new(subject.device)?, choose, connect)
+        Self::on(fixture, Pd::new(fixture.device)?, choose, connect)
     }
 
     pub(super) fn on(
-        subject: &Subject<'_>,
+        fixture: &Fixture<'_>,
         pd: Pd,
         choose: impl Fn(RcBuilder<'_>) -> RcBuilder<'_>,
         connect: impl FnOnce(&mut RcQp, &mut RcQp) -> Result<()>,
     ) -> Result<Self> {
-        let mut cq = CompletionQueue::new(subject.device, 4 * DEPTH)?;
+        let mut cq = CompletionQueue::new(fixture.device, 4 * DEPTH)?;
         let builder = choose(RcQp::builder(&pd).send_depth(DEPTH).receive_depth(DEPTH));
         let (mut here, mut there) = (builder.create(&mut cq)?, builder.create(&mut cq)?);
         connect(&mut here, &mut there)?;
         let (pool, region) = (Pool::new(&pd, DEPTH, LONG)?, Region::new(&pd, LONG, Access::REMOTE)?);
-        Ok(Self { here, there, cq, pd, pool, region, timeout: subject.options.timeout })
+        Ok(Self { here, there, cq, pd, pool, region, timeout: fixture.options.timeout })
     }
 
     pub(super) fn next(&mut self) -> Result<Completion, CqError> {

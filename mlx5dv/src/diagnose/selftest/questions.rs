@@ -8,7 +8,7 @@ use prm_layouts::values::WqeOpcode;
 use super::memic::at_each_width;
 use super::pair::Pair;
 use super::transports::{need_datagrams, sharing_pair};
-use super::{Check, LONGEST_LOAD, Subject};
+use super::{Check, Fixture, LONGEST_LOAD};
 use crate::address::{ConnectOptions, QKey};
 use crate::error::{Error, Result};
 use crate::memic::{ByteOrder, DeviceMemory, MemicOp, Word};
@@ -60,14 +60,14 @@ fn hex(memory: &DeviceMemory, len: usize) -> Result<String> {
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn widths(subject: &Subject<'_>) -> Result<String> {
-    let caps = DeviceMemory::caps_of(subject.device)?;
+fn widths(fixture: &Fixture<'_>) -> Result<String> {
+    let caps = DeviceMemory::caps_of(fixture.device)?;
     let each: String = MemicOp::ALL.iter().map(|&op| format!("{op}: {}; ", caps.widths(op))).collect();
     Ok(format!("{each}operations {:#x}", caps.operation_mask))
 }
 
-fn byte_order(subject: &Subject<'_>) -> Result<String> {
-    let memory = DeviceMemory::new(subject.device, 1)?;
+fn byte_order(fixture: &Fixture<'_>) -> Result<String> {
+    let memory = DeviceMemory::new(fixture.device, 1)?;
     if MemicOp::ALL.iter().all(|&op| memory.caps().widths(op).iter().all(|width| width == 1)) {
         return Err(Error::unsupported("no operation is wider than a byte"));
     }
@@ -78,11 +78,11 @@ fn order_text(order: Option<ByteOrder>) -> String {
     order.map_or("neither".into(), |order| order.to_string())
 }
 
-fn rdma_byte_order(subject: &Subject<'_>) -> Result<String> {
-    ByteOrder::of_rdma_atomics(subject.device).map(order_text)
+fn rdma_byte_order(fixture: &Fixture<'_>) -> Result<String> {
+    ByteOrder::of_rdma_atomics(fixture.device).map(order_text)
 }
 
-fn overflow(subject: &Subject<'_>) -> Result<String> {
+fn overflow(fixture: &Fixture<'_>) -> Result<String> {
     /// The counter has neighbours on both sides.
     const AT: usize = size_of::<u64>();
     fn ask<T: Word>(memory: DeviceMemory) -> Result<String> {
@@ -98,10 +98,10 @@ fn overflow(subject: &Subject<'_>) -> Result<String> {
             format!("the largest value + 2 leaves {after}")
         })
     }
-    at_each_width(subject, MemicOp::Increment, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
+    at_each_width(fixture, MemicOp::Increment, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
 }
 
-fn offsets(subject: &Subject<'_>) -> Result<String> {
+fn offsets(fixture: &Fixture<'_>) -> Result<String> {
     fn ask<T: Word>(memory: DeviceMemory) -> Result<String> {
         let window = memory.map_increment()?;
         let places = || (0..memory.len()).step_by(size_of::<T>()).zip((1..=u8::MAX).cycle());
@@ -114,19 +114,19 @@ fn offsets(subject: &Subject<'_>) -> Result<String> {
         }
         Ok("each acts on its own place".into())
     }
-    at_each_width(subject, MemicOp::Increment, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
+    at_each_width(fixture, MemicOp::Increment, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
 }
 
-fn wide_flags(subject: &Subject<'_>) -> Result<String> {
+fn wide_flags(fixture: &Fixture<'_>) -> Result<String> {
     fn ask<T: Word>(memory: DeviceMemory) -> Result<String> {
         memory.map_test_and_set()?.at::<T>(0)?.test_and_set();
         Ok(format!("leaves {}", hex(&memory, size_of::<T>())?))
     }
-    at_each_width(subject, MemicOp::TestAndSet, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
+    at_each_width(fixture, MemicOp::TestAndSet, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
 }
 
 /// A processor that reads ahead in a write-combining window would set flags that nobody asked for.
-fn stray_loads(subject: &Subject<'_>) -> Result<String> {
+fn stray_loads(fixture: &Fixture<'_>) -> Result<String> {
     fn ask<T: Word>(memory: DeviceMemory) -> Result<String> {
         let window = memory.map_test_and_set()?;
         let flag = window.at::<T>(0)?;
@@ -139,20 +139,20 @@ fn stray_loads(subject: &Subject<'_>) -> Result<String> {
         }
         .into())
     }
-    at_each_width(subject, MemicOp::TestAndSet, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
+    at_each_width(fixture, MemicOp::TestAndSet, [ask::<u8>, ask::<u16>, ask::<u32>, ask::<u64>]).map(by_width)
 }
 
 /// The two kinds of atomic may count in opposite byte orders, so each gets a half of the word to itself.
-fn against_rdma(subject: &Subject<'_>) -> Result<String> {
+fn against_rdma(fixture: &Fixture<'_>) -> Result<String> {
     const MOST_FETCH_ADDS: u64 = 2000;
     const INCREMENTS_EACH: u64 = 64;
-    let memory = DeviceMemory::new(subject.device, size_of::<u64>())?;
+    let memory = DeviceMemory::new(fixture.device, size_of::<u64>())?;
     let window = memory.map_increment()?;
     let counter = window.at::<u64>(0)?;
-    if !subject.device.atomics().supports(WqeOpcode::ATOMIC_FA, size_of::<u64>()) {
+    if !fixture.device.atomics().supports(WqeOpcode::ATOMIC_FA, size_of::<u64>()) {
         return Err(Error::unsupported("the adapter has no RDMA atomics"));
     }
-    let mut pair = Pair::new(subject)?;
+    let mut pair = Pair::new(fixture)?;
     let mr = memory.register_unchecked(&pair.pd, Access::REMOTE_ATOMIC, None)?;
     let shift = if memory.byte_order() == Some(ByteOrder::HOST) { u32::BITS } else { 0 };
     let (started, mut increments, mut fetch_adds) = (Instant::now(), 0, 0);
@@ -173,30 +173,30 @@ fn against_rdma(subject: &Subject<'_>) -> Result<String> {
     })
 }
 
-fn smallest_rings(subject: &Subject<'_>) -> Result<String> {
-    let pd = Pd::new(subject.device)?;
-    let (cq, _ring) = CqBuilder::new(subject.device, 16).create()?;
-    let smallest_cq = accepted(CqBuilder::new(subject.device, 1).create())?;
+fn smallest_rings(fixture: &Fixture<'_>) -> Result<String> {
+    let pd = Pd::new(fixture.device)?;
+    let (cq, _ring) = CqBuilder::new(fixture.device, 16).create()?;
+    let smallest_cq = accepted(CqBuilder::new(fixture.device, 1).create())?;
     let smallest_qp = accepted(QpBuilder::new(&pd, &cq).send_blocks(1).receive_slots(0).create())?;
     Ok(format!("a CQ of 1 entry is {smallest_cq}; a send ring of 1 block is {smallest_qp}"))
 }
 
-fn datagrams(subject: &Subject<'_>) -> Result<String> {
-    need_datagrams(subject)?;
-    let (cq, _ring) = CqBuilder::new(subject.device, 16).create()?;
-    accepted(QpBuilder::new(&Pd::new(subject.device)?, &cq).datagram(QKey::default()).create())
+fn datagrams(fixture: &Fixture<'_>) -> Result<String> {
+    need_datagrams(fixture)?;
+    let (cq, _ring) = CqBuilder::new(fixture.device, 16).create()?;
+    accepted(QpBuilder::new(&Pd::new(fixture.device)?, &cq).datagram(QKey::default()).create())
 }
 
 /// Linux and UCX give an initiator a shared queue that it never uses.
-fn initiator(subject: &Subject<'_>) -> Result<String> {
-    let (cq, _ring) = CqBuilder::new(subject.device, 16).create()?;
-    accepted(QpBuilder::new(&Pd::new(subject.device)?, &cq).dc_initiator(&ConnectOptions::default()).create())
+fn initiator(fixture: &Fixture<'_>) -> Result<String> {
+    let (cq, _ring) = CqBuilder::new(fixture.device, 16).create()?;
+    accepted(QpBuilder::new(&Pd::new(fixture.device)?, &cq).dc_initiator(&ConnectOptions::default()).create())
 }
 
 /// Whether the completion of a write with immediate data says which shared receive it has used up.
-fn shared_index(subject: &Subject<'_>) -> Result<String> {
+fn shared_index(fixture: &Fixture<'_>) -> Result<String> {
     const TAGS: std::ops::Range<u64> = 0..3;
-    let (mut pair, _shared) = sharing_pair(subject, TAGS)?;
+    let (mut pair, _shared) = sharing_pair(fixture, TAGS)?;
     for tag in TAGS {
         match pair.exchange(Request::write((), pair.region.remote()).with_immediate(1)) {
             Ok(seen) if seen.tag() == tag => {}

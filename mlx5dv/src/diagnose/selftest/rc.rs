@@ -6,7 +6,7 @@ use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CqeSyndrome, WqeOpcode};
 
 use super::pair::{DEPTH, LONG, Pair};
-use super::{Check, Subject, expect, expect_bytes, pattern, wrong};
+use super::{Check, Fixture, expect, expect_bytes, pattern, wrong};
 use crate::address::ConnectOptions;
 use crate::device::Uar;
 use crate::error::{Error, Result};
@@ -31,9 +31,9 @@ pub(super) const CHECKS: &[Check] = &[
     ("RC forced loopback", forced_loopback),
     ("RC error completions", errors),
     ("RC recovery", recovery),
-    ("BlueFlame doorbell", |subject| doorbell(subject, UarKind::BlueFlame)),
-    ("dedicated doorbell", |subject| doorbell(subject, UarKind::Dedicated)),
-    ("shared doorbell", |subject| doorbell(subject, UarKind::Shared)),
+    ("BlueFlame doorbell", |fixture| doorbell(fixture, UarKind::BlueFlame)),
+    ("dedicated doorbell", |fixture| doorbell(fixture, UarKind::Dedicated)),
+    ("shared doorbell", |fixture| doorbell(fixture, UarKind::Shared)),
     ("timestamps", timestamps),
 ];
 
@@ -48,12 +48,12 @@ fn write_and_compare(pair: &mut Pair) -> Result<String> {
     Ok(format!("{LONG} bytes"))
 }
 
-fn write(subject: &Subject<'_>) -> Result<String> {
-    write_and_compare(&mut Pair::new(subject)?)
+fn write(fixture: &Fixture<'_>) -> Result<String> {
+    write_and_compare(&mut Pair::new(fixture)?)
 }
 
-fn write_immediate(subject: &Subject<'_>) -> Result<String> {
-    let (mut pair, data) = (Pair::new(subject)?, pattern(1, 100));
+fn write_immediate(fixture: &Fixture<'_>) -> Result<String> {
+    let (mut pair, data) = (Pair::new(fixture)?, pattern(1, 100));
     let seen = pair.deliver(
         Request::write(pair.pool.take_copy(&data)?, pair.region.remote()).with_immediate(IMMEDIATE),
     )?;
@@ -65,15 +65,15 @@ fn write_immediate(subject: &Subject<'_>) -> Result<String> {
     expect_bytes("what was written", &pair.region.to_vec(0, data.len())?, &data).map(|()| String::new())
 }
 
-fn read(subject: &Subject<'_>) -> Result<String> {
-    let (mut pair, data) = (Pair::new(subject)?, pattern(2, LONG));
+fn read(fixture: &Fixture<'_>) -> Result<String> {
+    let (mut pair, data) = (Pair::new(fixture)?, pattern(2, LONG));
     pair.region.write(0, &data)?;
     let done = pair.run(Request::read(pair.pool.take_len(LONG)?, pair.region.remote()))?;
     expect_bytes("what was read", done.data(), &data).map(|()| format!("{LONG} bytes"))
 }
 
-fn send(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = Pair::new(subject)?;
+fn send(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = Pair::new(fixture)?;
     for len in [0, 1, LONG] {
         let data = pattern(len, len);
         let seen = pair.deliver(Request::send(pair.pool.take_copy(&data)?))?;
@@ -82,13 +82,13 @@ fn send(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("0, 1 and {LONG} bytes"))
 }
 
-fn send_immediate(subject: &Subject<'_>) -> Result<String> {
-    let seen = Pair::new(subject)?.deliver(Request::send(()).with_immediate(IMMEDIATE))?;
+fn send_immediate(fixture: &Fixture<'_>) -> Result<String> {
+    let seen = Pair::new(fixture)?.deliver(Request::send(()).with_immediate(IMMEDIATE))?;
     expect("the immediate value", seen.immediate(), Some(IMMEDIATE)).map(|()| String::new())
 }
 
-fn send_invalidate(subject: &Subject<'_>) -> Result<String> {
-    let (mut pair, data) = (Pair::new(subject)?, pattern(3, 64));
+fn send_invalidate(fixture: &Fixture<'_>) -> Result<String> {
+    let (mut pair, data) = (Pair::new(fixture)?, pattern(3, 64));
     let key = IndirectKey::invalidatable(
         &pair.pd,
         &[(pair.region.mr(), 128..160), (pair.region.mr(), 0..32)],
@@ -104,9 +104,9 @@ fn send_invalidate(subject: &Subject<'_>) -> Result<String> {
         .map(|_| "an indirect key works, and then no more".into())
 }
 
-fn inline(subject: &Subject<'_>) -> Result<String> {
+fn inline(fixture: &Fixture<'_>) -> Result<String> {
     const LONGEST: usize = 200;
-    let mut pair = Pair::new(subject)?;
+    let mut pair = Pair::new(fixture)?;
     // WQEs of one to four blocks, some of which wrap round the end of the ring.
     for len in 1..=LONGEST {
         let data = pattern(len, len);
@@ -115,20 +115,20 @@ fn inline(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("1 to {LONGEST} bytes"))
 }
 
-fn gather(subject: &Subject<'_>) -> Result<String> {
-    let (mut pair, data) = (Pair::new(subject)?, pattern(4, LONG));
+fn gather(fixture: &Fixture<'_>) -> Result<String> {
+    let (mut pair, data) = (Pair::new(fixture)?, pattern(4, LONG));
     let [a, b, c] = [&data[..1], &data[1..5000], &data[5000..]].map(|piece| pair.pool.take_copy(piece));
     expect_bytes("what was received", pair.deliver(Request::send([a?, b?, c?]))?.data(), &data)
         .map(|()| "3 buffers".into())
 }
 
-fn with_atomics(subject: &Subject<'_>, opcodes: &[WqeOpcode]) -> Result<Pair> {
+fn with_atomics(fixture: &Fixture<'_>, opcodes: &[WqeOpcode]) -> Result<Pair> {
     if let Some(opcode) =
-        opcodes.iter().find(|&&opcode| !subject.device.atomics().supports(opcode, size_of::<u64>()))
+        opcodes.iter().find(|&&opcode| !fixture.device.atomics().supports(opcode, size_of::<u64>()))
     {
         return Err(Error::unsupported(format!("the adapter does not offer {opcode}")));
     }
-    let pair = Pair::new(subject)?;
+    let pair = Pair::new(fixture)?;
     pair.region.store(0, WORD).map(|()| pair)
 }
 
@@ -137,17 +137,17 @@ fn expect_atomic(pair: &Pair, reply: Option<u64>, old: u64, new: u64) -> Result<
     expect("the new value", pair.region.load(0)?, new)
 }
 
-fn fetch_add(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = with_atomics(subject, &[WqeOpcode::ATOMIC_FA])?;
+fn fetch_add(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = with_atomics(fixture, &[WqeOpcode::ATOMIC_FA])?;
     let done = pair.run(Request::fetch_add(pair.pool.take()?, pair.region.remote(), 2))?;
     expect_atomic(&pair, done.atomic_value(), WORD, WORD + 2)?;
     let in_host_order =
-        subject.device.caps().atomic().is_some_and(|caps| caps.atomic_req_8B_endianness_mode() != 0);
+        fixture.device.caps().atomic().is_some_and(|caps| caps.atomic_req_8B_endianness_mode() != 0);
     Ok(format!("replies come {}", if in_host_order { "in host order" } else { "big-endian" }))
 }
 
-fn compare_swap(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = with_atomics(subject, &[WqeOpcode::ATOMIC_CS])?;
+fn compare_swap(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = with_atomics(fixture, &[WqeOpcode::ATOMIC_CS])?;
     for (expected, after) in [(WORD - 1, WORD), (WORD, !WORD)] {
         let done =
             pair.run(Request::compare_swap(pair.pool.take()?, pair.region.remote(), expected, !WORD))?;
@@ -156,8 +156,8 @@ fn compare_swap(subject: &Subject<'_>) -> Result<String> {
     Ok(String::new())
 }
 
-fn masked(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = with_atomics(subject, &[WqeOpcode::ATOMIC_MASKED_FA, WqeOpcode::ATOMIC_MASKED_CS])?;
+fn masked(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = with_atomics(fixture, &[WqeOpcode::ATOMIC_MASKED_FA, WqeOpcode::ATOMIC_MASKED_CS])?;
     // The lowest byte overflows, and its carry stops at the boundary.
     let done = pair.run(Request::masked_fetch_add(pair.pool.take()?, pair.region.remote(), 1_u64, 0x80))?;
     expect_atomic(&pair, done.atomic_value(), WORD, WORD - 0xff)?;
@@ -167,13 +167,13 @@ fn masked(subject: &Subject<'_>) -> Result<String> {
     expect_atomic(&pair, done.atomic_value(), WORD - 0xff, WORD).map(|()| "8 bytes".into())
 }
 
-fn forced_loopback(subject: &Subject<'_>) -> Result<String> {
+fn forced_loopback(fixture: &Fixture<'_>) -> Result<String> {
     let options = ConnectOptions { force_loopback: true, ..ConnectOptions::default() };
     let connect = |here: &mut RcQp, there: &mut RcQp| {
         here.connect_with(&there.endpoint(), &options)?;
         there.connect_with(&here.endpoint(), &options)
     };
-    write_and_compare(&mut Pair::with(subject, |builder| builder, connect)?)
+    write_and_compare(&mut Pair::with(fixture, |builder| builder, connect)?)
 }
 
 /// Returns the vendor syndrome.
@@ -187,8 +187,8 @@ fn expect_failure(pair: &mut Pair, syndrome: CqeSyndrome) -> Result<u8> {
     }
 }
 
-fn errors(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = Pair::new(subject)?;
+fn errors(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = Pair::new(fixture)?;
     let good = Remote::from(pair.region.remote());
     // Only the variant differs, so this is no other region's key.
     let bad = Remote { key: MemoryKey::new(good.key.get() ^ 1), ..good };
@@ -201,8 +201,8 @@ fn errors(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("a wrong key fails with vendor syndrome {vendor:#x}, and the next request is flushed"))
 }
 
-fn recovery(subject: &Subject<'_>) -> Result<String> {
-    let mut pair = Pair::new(subject)?;
+fn recovery(fixture: &Fixture<'_>) -> Result<String> {
+    let mut pair = Pair::new(fixture)?;
     write_and_compare(&mut pair)?;
     pair.there.post_receive(0, pair.pool.take()?)?;
     pair.there.fail()?;
@@ -214,11 +214,11 @@ fn recovery(subject: &Subject<'_>) -> Result<String> {
 }
 
 /// Lone requests, then batches, until the 16-bit counters have wrapped.
-fn doorbell(subject: &Subject<'_>, kind: UarKind) -> Result<String> {
+fn doorbell(fixture: &Fixture<'_>, kind: UarKind) -> Result<String> {
     const LONE: u64 = 4 * DEPTH as u64 + 1;
     const BATCH: u64 = DEPTH as u64;
-    drop(Uar::new(subject.device, kind)?);
-    let mut pair = Pair::with(subject, |builder| builder.doorbell(kind), RcQp::connect_loopback)?;
+    drop(Uar::new(fixture.device, kind)?);
+    let mut pair = Pair::with(fixture, |builder| builder.doorbell(kind), RcQp::connect_loopback)?;
     expect("the kind of doorbell", pair.here.doorbell(), kind)?;
     let (target, mut count) = (pair.region.remote(), 0_u64);
     // The counters are the same for every kind of doorbell.
@@ -246,9 +246,9 @@ fn doorbell(subject: &Subject<'_>, kind: UarKind) -> Result<String> {
     Ok(format!("{count} writes through a ring of {DEPTH}"))
 }
 
-fn timestamps(subject: &Subject<'_>) -> Result<String> {
+fn timestamps(fixture: &Fixture<'_>) -> Result<String> {
     const PAUSE: Duration = Duration::from_millis(20);
-    let (clock, mut pair) = (subject.device.clock()?, Pair::new(subject)?);
+    let (clock, mut pair) = (fixture.device.clock()?, Pair::new(fixture)?);
     let started = Instant::now();
     let first = clock.nanos(pair.run(Request::nop())?.timestamp());
     std::thread::sleep(PAUSE);

@@ -1,7 +1,7 @@
 //! Checks of UD, DC and shared receive queues.
 
 use super::pair::{DEPTH, LONG, Pair};
-use super::{Check, Subject, expect, expect_bytes, pattern};
+use super::{Check, Fixture, expect, expect_bytes, pattern};
 use crate::address::DcKey;
 use crate::device::GidSelector;
 use crate::error::{Error, Result};
@@ -15,15 +15,15 @@ pub(super) const CHECKS: &[Check] =
     &[("shared receive queue", shared_receives), ("UD send", datagrams), ("DC operations", dynamic)];
 
 /// These transports address every packet, and cannot force loopback.
-fn need_active_port(subject: &Subject<'_>) -> Result<()> {
-    match subject.device.local_address(None, GidSelector::Best)?.port.state {
+fn need_active_port(fixture: &Fixture<'_>) -> Result<()> {
+    match fixture.device.local_address(None, GidSelector::Best)?.port.state {
         PortState::Active => Ok(()),
         state => Err(Error::unsupported(format!("it needs an active port, and this one is {state}"))),
     }
 }
 
-pub(super) fn need_datagrams(subject: &Subject<'_>) -> Result<()> {
-    if subject.device.caps().general().ud() {
+pub(super) fn need_datagrams(fixture: &Fixture<'_>) -> Result<()> {
+    if fixture.device.caps().general().ud() {
         Ok(())
     } else {
         Err(Error::unsupported("the adapter has no UD transport"))
@@ -31,19 +31,19 @@ pub(super) fn need_datagrams(subject: &Subject<'_>) -> Result<()> {
 }
 
 /// Two queue pairs that take their receives from one queue, which has one posted for each of `tags`.
-pub(super) fn sharing_pair(subject: &Subject<'_>, tags: std::ops::Range<u64>) -> Result<(Pair, SharedQueue)> {
-    let pd = Pd::new(subject.device)?;
+pub(super) fn sharing_pair(fixture: &Fixture<'_>, tags: std::ops::Range<u64>) -> Result<(Pair, SharedQueue)> {
+    let pd = Pd::new(fixture.device)?;
     let mut shared = SharedQueue::new(&pd, DEPTH - 1)?;
-    let pair = Pair::on(subject, pd, |builder| builder.shared_receives(&shared), RcQp::connect_loopback)?;
+    let pair = Pair::on(fixture, pd, |builder| builder.shared_receives(&shared), RcQp::connect_loopback)?;
     for tag in tags {
         shared.post(tag, pair.pool.take()?)?;
     }
     Ok((pair, shared))
 }
 
-fn shared_receives(subject: &Subject<'_>) -> Result<String> {
+fn shared_receives(fixture: &Fixture<'_>) -> Result<String> {
     const ROUNDS: usize = 3 * DEPTH;
-    let (mut pair, mut shared) = sharing_pair(subject, 0..4)?;
+    let (mut pair, mut shared) = sharing_pair(fixture, 0..4)?;
     for round in 0..ROUNDS {
         std::mem::swap(&mut pair.here, &mut pair.there);
         let data = pattern(round, 100 + round);
@@ -55,9 +55,9 @@ fn shared_receives(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("{ROUNDS} messages to two queue pairs"))
 }
 
-fn datagrams(subject: &Subject<'_>) -> Result<String> {
-    need_datagrams(subject).and_then(|()| need_active_port(subject))?;
-    let (pd, mut cq) = (Pd::new(subject.device)?, CompletionQueue::new(subject.device, 4 * DEPTH)?);
+fn datagrams(fixture: &Fixture<'_>) -> Result<String> {
+    need_datagrams(fixture).and_then(|()| need_active_port(fixture))?;
+    let (pd, mut cq) = (Pd::new(fixture.device)?, CompletionQueue::new(fixture.device, 4 * DEPTH)?);
     let builder = UdQp::builder(&pd).send_depth(DEPTH).receive_depth(DEPTH);
     let (mut sender, mut receiver) = (builder.create(&mut cq)?, builder.create(&mut cq)?);
     let (pool, longest) = (Pool::new(&pd, DEPTH, receiver.receive_capacity())?, receiver.max_payload());
@@ -67,7 +67,7 @@ fn datagrams(subject: &Subject<'_>) -> Result<String> {
         let data = pattern(len, len);
         receiver.post_receive(0, pool.take()?)?;
         sender.post(&peer, Request::send(pool.take_copy(&data)?))?;
-        let seen = subject.received(&mut cq)?;
+        let seen = fixture.received(&mut cq)?;
         expect_bytes("what was received", seen.data(), &data)?;
         let source = receiver.sender(&seen).ok_or_else(|| super::wrong("a datagram has no sender"))?;
         expect("its sender", source.endpoint().qpn, sender.number())?;
@@ -77,11 +77,11 @@ fn datagrams(subject: &Subject<'_>) -> Result<String> {
     Ok(format!("0, 1 and {longest} bytes, with replies"))
 }
 
-fn dynamic(subject: &Subject<'_>) -> Result<String> {
+fn dynamic(fixture: &Fixture<'_>) -> Result<String> {
     const KEYS: [DcKey; 2] = [DcKey(0x0102_0304_0506_0708), DcKey(9)];
-    let (pd, mut cq) = (Pd::new(subject.device)?, CompletionQueue::new(subject.device, 4 * DEPTH)?);
+    let (pd, mut cq) = (Pd::new(fixture.device)?, CompletionQueue::new(fixture.device, 4 * DEPTH)?);
     let mut initiator = DcInitiator::builder(&pd).send_depth(DEPTH).create(&mut cq)?;
-    need_active_port(subject)?;
+    need_active_port(fixture)?;
     let mut shared = SharedQueue::new(&pd, DEPTH - 1)?;
     let (pool, region) = (Pool::new(&pd, DEPTH, LONG)?, Region::new(&pd, LONG, Access::REMOTE)?);
     let mut targets = Vec::new();
@@ -89,12 +89,12 @@ fn dynamic(subject: &Subject<'_>) -> Result<String> {
         let target = DcTarget::new(&pd, &mut cq, &shared, key)?;
         let (peer, data) = (initiator.peer(&target.endpoint(), key)?, pattern(seed, LONG));
         initiator.post(&peer, Request::write(pool.take_copy(&data)?, region.remote()))?;
-        subject.next(&mut cq)?;
+        fixture.next(&mut cq)?;
         initiator.post(&peer, Request::read(pool.take_len(LONG)?, region.remote()))?;
-        expect_bytes("what was written and read back", subject.next(&mut cq)?.data(), &data)?;
+        expect_bytes("what was written and read back", fixture.next(&mut cq)?.data(), &data)?;
         shared.post(0, pool.take()?)?;
         initiator.post(&peer, Request::send(Inline(&data[..8])))?;
-        expect_bytes("what was received", subject.received(&mut cq)?.data(), &data[..8])?;
+        expect_bytes("what was received", fixture.received(&mut cq)?.data(), &data[..8])?;
         targets.push(target);
     }
     Ok(format!("write, read and send to {} targets", targets.len()))

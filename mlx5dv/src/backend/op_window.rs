@@ -36,7 +36,7 @@ impl OpWindow {
     pub(crate) unsafe fn store<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
         match &self.0 {
             Mapping::Kernel(mapping) => {
-                // Whoever sees the new count must see what was written before it.
+                // A reader of the new count must see what was written before it.
                 barrier::flush();
                 // SAFETY: the caller vouches for the place, and the borrow keeps it mapped.
                 unsafe { mapping.address().add(offset).cast::<T>().write_volatile(value) };

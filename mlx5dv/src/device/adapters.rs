@@ -33,7 +33,7 @@ pub struct Adapter {
     /// The PCI addresses of the ports that are bonded with it in hardware. Linux gives them no RDMA device, so their
     /// addresses and interfaces name this one.
     pub bonded: Vec<String>,
-    /// With RoCE turned off and in switchdev mode, it has none.
+    /// False if RoCE is turned off, or in switchdev mode.
     pub(super) has_gid_table: bool,
 }
 
@@ -106,7 +106,7 @@ pub fn adapters() -> Result<Vec<Adapter>> {
 }
 
 impl Attributes {
-    /// The part id tells even in a virtual machine, where sysfs does not.
+    /// Goes by the part id, as sysfs in a virtual machine does not show that a function is virtual.
     pub(crate) fn is_virtual_function(&self) -> bool {
         is_virtual(self.part_id)
     }

@@ -10,7 +10,7 @@ use crate::backend::{Backend, Refusal};
 use crate::error::{Error, Result};
 use crate::values::Attributes;
 
-/// The safe channel of a back end, which a device needs before it is whole.
+/// Sends queries through a back end, so that capabilities can be read before the `Device` exists.
 pub(super) struct Queries<'a> {
     pub(super) backend: &'a dyn Backend,
     pub(super) attributes: &'a Attributes,

@@ -8,7 +8,7 @@ use devx_cmds::text::Printable;
 use super::Adapter;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Far above an emulator's options with their paths.
+/// The longest device name. It leaves room for an emulator's options with their paths.
 const MAX_BYTES: usize = 16 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(super) enum Wanted {
     Name(String),
 }
 
-/// A name that says more than which adapter.
+/// A device name that also selects a port and a GID.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Network {
     Address(IpAddr),

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::mmio::RegisterKind;
 use crate::values::UarKind;
 
-/// Each half of a register holds a block, and two registers fit their half of a page. With any other size, a copy
-/// would go astray.
+/// Each half of a register holds a block, and two registers fit their half of a page. With any other size, a BlueFlame
+/// copy would land outside its register.
 const LOG_BLUEFLAME_SIZES: std::ops::RangeInclusive<u8> = 7..=10;
 
 /// A doorbell register. Clones share it.

@@ -1,4 +1,4 @@
-//! Finds out that an adapter has died. It writes no CQE and raises no event to say so, so a long wait asks it.
+//! Detects a dead adapter, which writes no CQE and raises no event: a long wait queries it now and then.
 
 use std::os::fd::AsFd;
 use std::sync::{Mutex, PoisonError};
@@ -11,7 +11,7 @@ use crate::deadline::Deadline;
 use crate::device::Device;
 use crate::error::{ADAPTER_FAILED, Error, ErrorKind, Result};
 
-/// A silence this long is worth a command.
+/// How long a wait goes without progress before the adapter is queried.
 pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 
 /// Fails if the adapter does not answer the one query that every context may send.
@@ -26,29 +26,29 @@ pub(crate) fn check(device: &Device) -> Result<()> {
     }
 }
 
-/// Notices a silence that lasts, over any number of waits.
+/// Tracks how long the adapter has made no progress, across any number of waits.
 #[derive(Debug, Default)]
-pub(crate) struct Watchdog(Mutex<Option<Silence>>);
+pub(crate) struct Watchdog(Mutex<Option<Stall>>);
 
 #[derive(Clone, Copy, Debug)]
-struct Silence {
-    /// When it will have lasted for a period.
+struct Stall {
+    /// When the stall will have lasted for [`PERIOD`].
     due: Deadline,
-    /// How much had been heard from the adapter when it began.
-    heard: u32,
+    /// The progress count when the stall began.
+    progress: u32,
 }
 
 impl Watchdog {
-    /// `heard` is any count that changes when the adapter writes something.
-    fn due(&self, heard: u32) -> Deadline {
-        let mut silence = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        silence.take_if(|silence| silence.heard != heard);
-        silence.get_or_insert_with(|| Silence { due: Deadline::after(PERIOD), heard }).due
+    /// `progress` is any count that changes when the adapter writes something.
+    fn due(&self, progress: u32) -> Deadline {
+        let mut stall = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        stall.take_if(|stall| stall.progress != progress);
+        stall.get_or_insert_with(|| Stall { due: Deadline::after(PERIOD), progress }).due
     }
 
-    /// [Checks](check) the adapter after each period in which `heard` has not changed.
-    pub(crate) fn tick(&self, device: &Device, heard: u32) -> Result<()> {
-        if self.due(heard).has_passed() {
+    /// [Checks](check) the adapter after each period in which `progress` has not changed.
+    pub(crate) fn tick(&self, device: &Device, progress: u32) -> Result<()> {
+        if self.due(progress).has_passed() {
             check(device)?;
             *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
@@ -59,12 +59,12 @@ impl Watchdog {
     pub(crate) fn readable(
         &self,
         device: &Device,
-        heard: u32,
+        progress: u32,
         descriptor: impl AsFd,
         deadline: Deadline,
     ) -> Result<bool> {
-        while !Deadline::after(deadline.left().min(self.due(heard).left())).readable(&descriptor)? {
-            self.tick(device, heard)?;
+        while !Deadline::after(deadline.left().min(self.due(progress).left())).readable(&descriptor)? {
+            self.tick(device, progress)?;
             if deadline.has_passed() {
                 return Ok(false);
             }

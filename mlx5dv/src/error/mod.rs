@@ -90,7 +90,7 @@ impl Error {
         Self::invalid(format!("{len} bytes at offset {offset} lie outside {what}, which has {size} bytes"))
     }
 
-    /// The refusal of a call. `action` completes "cannot ...".
+    /// The error for a call that failed with `errno`. `action` completes "cannot ...".
     pub(crate) fn system(action: impl fmt::Display, errno: Errno) -> Self {
         let kind = match errno {
             Errno::EPERM | Errno::EACCES => ErrorKind::PermissionDenied,

@@ -44,7 +44,7 @@ impl From<host::Handle> for Handle {
     }
 }
 
-fn theirs(handle: Handle) -> host::Handle {
+fn emulator_handle(handle: Handle) -> host::Handle {
     host::Handle::from_raw(handle.0)
 }
 
@@ -91,7 +91,7 @@ struct Channel {
 
 impl EventChannel for Channel {
     unsafe fn subscribe(&self, object: Option<Handle>, types: &[EventType], cookie: u64) -> Answer {
-        Ok(self.context.subscribe(&self.channel, object.map(theirs), types, cookie)?)
+        Ok(self.context.subscribe(&self.channel, object.map(emulator_handle), types, cookie)?)
     }
 
     fn read(&self) -> Answer<(u64, Eqe)> {
@@ -169,11 +169,11 @@ impl Backend for Emulated {
     }
 
     unsafe fn modify_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer {
-        Ok(self.0.obj_modify(theirs(object), inbox, outbox)?)
+        Ok(self.0.obj_modify(emulator_handle(object), inbox, outbox)?)
     }
 
     unsafe fn query_object(&self, object: Handle, inbox: &[u8], outbox: &mut [u8]) -> Answer {
-        Ok(self.0.obj_query(theirs(object), inbox, outbox)?)
+        Ok(self.0.obj_query(emulator_handle(object), inbox, outbox)?)
     }
 
     unsafe fn register_umem(&self, memory: NonNull<[u8]>, access: Access) -> Answer<(Handle, UmemId)> {
@@ -204,7 +204,7 @@ impl Backend for Emulated {
     ) -> Answer<(Handle, Keys)> {
         // SAFETY: the caller lends the memory.
         Ok(with_keys(unsafe {
-            self.0.reg_mr(theirs(pd), memory.cast(), memory.len(), access.verbs_flags())?
+            self.0.reg_mr(emulator_handle(pd), memory.cast(), memory.len(), access.verbs_flags())?
         }))
     }
 
@@ -244,15 +244,21 @@ impl Backend for Emulated {
         len: usize,
         access: Access,
     ) -> Answer<(Handle, Keys)> {
-        Ok(with_keys(self.0.reg_dm_mr(theirs(pd), theirs(dm), 0, len, access.zero_based_flags())?))
+        Ok(with_keys(self.0.reg_dm_mr(
+            emulator_handle(pd),
+            emulator_handle(dm),
+            0,
+            len,
+            access.zero_based_flags(),
+        )?))
     }
 
     unsafe fn map_op(&self, dm: Handle, _len: usize, op: MemicOp) -> Answer<OpWindow> {
-        Ok(OpWindow(Mapping::Emulated(self.0.map_op_addr(theirs(dm), MemicOperation(op.number()))?)))
+        Ok(OpWindow(Mapping::Emulated(self.0.map_op_addr(emulator_handle(dm), MemicOperation(op.number()))?)))
     }
 
     unsafe fn export_dm(&self, dm: Handle) -> Answer<Export> {
-        let host::Export { file, ticket } = self.0.export_dm(theirs(dm))?;
+        let host::Export { file, ticket } = self.0.export_dm(emulator_handle(dm))?;
         Ok(Export { exporter: EXPORTER, file, handle: ticket })
     }
 
@@ -272,11 +278,11 @@ impl Backend for Emulated {
             *whole.outer_headers_mut() = *headers;
             whole
         });
-        Ok(self.0.create_flow(priority, &mask, &value, theirs(tir))?.into())
+        Ok(self.0.create_flow(priority, &mask, &value, emulator_handle(tir))?.into())
     }
 
     unsafe fn release(&self, kind: Kind, handle: Handle) -> Answer {
-        let handle = theirs(handle);
+        let handle = emulator_handle(handle);
         Ok(match kind {
             Kind::Object => self.0.obj_destroy(handle),
             Kind::Umem => self.0.umem_dereg(handle),

@@ -50,7 +50,7 @@ impl Drop for DeviceList {
 }
 
 impl Libmlx5 {
-    /// Uses a context that another has opened, and will close.
+    /// Uses a context that the caller has opened, and will close.
     ///
     /// # Safety
     /// The context outlives the result.

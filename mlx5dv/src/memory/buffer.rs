@@ -126,9 +126,9 @@ impl fmt::Debug for Buffer {
     }
 }
 
-/// A [`Buffer`] in memory that has no host pointer: a [`DmaBuf`](crate::DmaBuf), or
-/// [device memory](crate::memic::DeviceMemory). It lends no slice; its [offset](Self::offset) tells whoever can reach
-/// that memory where its bytes are.
+/// A [`Buffer`] in memory that has no host pointer: a [`DmaBuf`](crate::DmaBuf), or [device
+/// memory](crate::memic::DeviceMemory). It lends no slice; its [offset](Self::offset) says where its bytes are in that
+/// memory.
 pub struct DeviceBuffer(pub(super) Pooled);
 
 impl PoolBuffer for DeviceBuffer {

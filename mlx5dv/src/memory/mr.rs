@@ -91,7 +91,7 @@ impl Mr {
         Self(Arc::new(Registration { extent, keys, access, resource, pd: pd.clone() }))
     }
 
-    /// Describes `len` bytes at `offset` by themselves, with a count of references of their own.
+    /// A sub-range of `len` bytes at `offset`, with the same keys and its own reference count.
     pub(crate) fn part(&self, offset: usize, len: usize, access: Access) -> Result<Self> {
         check_range("the memory region", offset, len, self.len())?;
         let Registration { extent, keys, resource, pd, .. } = &*self.0;

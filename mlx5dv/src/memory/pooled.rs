@@ -1,4 +1,4 @@
-//! One buffer of a pool, whatever memory that stands on: which of its bytes are in use, and its way back.
+//! One buffer of a pool, on any memory: which of its bytes are in use, and the free list that it returns to.
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;

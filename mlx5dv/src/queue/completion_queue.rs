@@ -19,7 +19,7 @@ use crate::raw::{CompletionRing, Cq, CqBuilder, Notifier, uses_receive};
 /// ring is this much larger than its capacity.
 pub(super) const RUN: usize = 64;
 
-/// Polls before the processor is offered to other threads, and between looks at the clock.
+/// How many times `wait` polls before it checks the clock and yields.
 const SPINS: usize = 256;
 
 /// Where the requests of any number of queue pairs complete: each one once, unsignalled ones too, and those of

@@ -83,8 +83,8 @@ impl Pair {
         sides.sends.then(|| self.send.in_flight()).into_iter().chain(receives)
     }
 
-    /// How many of the waiting CQEs lead up to the last of its own receives. Once it has stopped it takes no more
-    /// shared receives, so all their CQEs are in the ring.
+    /// How many waiting CQEs must be consumed to get past this queue pair's last receive. Once it has stopped it takes
+    /// no more shared receives, so all their CQEs are in the ring.
     fn cqes_through_own_receives(&self, cq: &CompletionQueue) -> u32 {
         let waiting = (1..).zip(cq.ring.waiting());
         let own = waiting.filter(|(_, cqe)| cqe.qpn() == self.qp.number() && uses_receive(cqe.opcode()));
@@ -99,7 +99,7 @@ impl Pair {
         }
     }
 
-    /// Ends the requests of each work queue that has discarded a CQE, as no other will come to vouch for them.
+    /// Ends the requests of each work queue that has discarded a CQE, as no later CQE will come to complete them.
     ///
     /// # Safety
     /// The caller is the poller of these sides, and the adapter is done with all their requests.

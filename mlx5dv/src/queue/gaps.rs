@@ -1,7 +1,8 @@
-//! Whether to believe a CQE that passes over requests whose own CQEs should have come first.
+//! Decides whether to trust a CQE whose WQE counter skips requests that should have had CQEs of their own.
 //!
-//! Either those were lost, or this one's counter is wrong and the adapter still uses the buffers. So it is believed
-//! only on a second piece of evidence: the CQEs that its queue has discarded since the first of them fell due.
+//! Either those were lost, or this one's counter is wrong and the adapter still uses the buffers. So it is trusted only
+//! if the CQEs that its queue has just discarded account for the gap: there are at least as many as are missing, or the
+//! last of them names the last missing request.
 
 use prm_layouts::cqe::Cqe;
 
@@ -9,7 +10,7 @@ use super::in_flight::{Discarded, InFlight};
 use super::members::{Members, Side};
 use super::slot::Signal;
 
-/// What stands before the request that a CQE names.
+/// The outstanding requests that are older than the one that a CQE names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Before {
     /// Only requests that asked for no CQE, if any.
@@ -33,12 +34,12 @@ fn discarded(in_flight: &InFlight) -> Option<Discarded> {
     in_flight.lock().filter(|discarded| Some(discarded.due) == due(in_flight))
 }
 
-/// Whether the work queue has had a CQE that it could not believe, and none since that it could.
+/// Whether the work queue has discarded a CQE, and accepted none since.
 pub(super) fn is_in_doubt(in_flight: &InFlight) -> bool {
     discarded(in_flight).is_some()
 }
 
-/// Judges a CQE that is for `in_flight`; `None` if it is not to be believed.
+/// Classifies the requests before the one that `cqe` names; `None` if the CQE must be discarded.
 pub(super) fn judge(cqe: &Cqe, in_flight: &InFlight) -> Option<Before> {
     let (discarded, mut missing, mut last_missing) = (discarded(in_flight), 0, None);
     for (counter, is_reported) in outstanding(in_flight) {

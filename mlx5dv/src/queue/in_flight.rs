@@ -1,4 +1,4 @@
-//! The outstanding requests of one work queue, passed from whoever posts to whoever polls.
+//! The outstanding requests of one work queue, passed from the posting thread to the polling thread.
 
 use std::cell::UnsafeCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,7 @@ use crate::request::writer::WORDS_PER_BLOCK;
 /// The CQEs of a work queue that have been discarded in a row. See [`gaps`](super::gaps).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Discarded {
-    /// The counter that was due meanwhile.
+    /// The WQE counter that was expected while they came.
     pub(super) due: u16,
     pub(super) count: usize,
     /// The counter of the last one.

@@ -12,7 +12,7 @@ use crate::raw::{PostError, ReceiveRingParts};
 use crate::request::ReceiveBuffer;
 
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads handle no cache line.
+#[repr(align(64))] // Queues of different threads share no cache line.
 pub(crate) struct ReceiveQueue {
     cursor: ReceiveCursor,
     in_flight: Arc<InFlight>,

@@ -18,7 +18,7 @@ use crate::request::writer::{Segments, UNITS_PER_BLOCK};
 use crate::request::{Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads handle no cache line.
+#[repr(align(64))] // Queues of different threads share no cache line.
 pub(crate) struct SendQueue {
     cursor: SendCursor,
     doorbells: Doorbells,
@@ -82,7 +82,7 @@ impl SendQueue {
         self.doorbells.record.publish(0);
     }
 
-    /// The blocks that have completed. A queue that is not open pretends to be full.
+    /// The blocks that have completed. A queue that is not open reports that it is full.
     #[inline(always)]
     fn tail(&self) -> u16 {
         if self.is_open {
@@ -117,7 +117,7 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Posts a NOP that completes unseen, if there is room, and says whether there was.
+    /// Posts a NOP whose completion is not reported, if there is room, and says whether there was.
     pub(super) fn post_marker(&mut self) -> bool {
         self.batch(|batch| {
             let Ok(written) = batch.push_to(Request::nop(), ()) else { return false };

@@ -21,16 +21,16 @@ pub(crate) struct SrqHandle {
 
 /// Receives that any number of RC and UD queue pairs and DC targets take from, as their messages come.
 ///
-/// Each receive completes on the completion queue of whoever took it, and those queues may be polled on
-/// different threads. Each of them needs room for the whole [capacity](Self::capacity), once. The receives stay
-/// posted until this and all who share it are dropped.
+/// Each receive completes on the completion queue of the queue pair or DC target that took it, and those queues may be
+/// polled on different threads. Each of them needs room for the whole [capacity](Self::capacity), once. The receives
+/// stay posted until this and all its users are dropped.
 ///
-/// A receive that has been taken comes back, whoever leaves, unless the adapter loses its CQE. If its queue pair or
-/// target is dropped, reset or drained in the middle of the message, it completes as flushed; if its DC initiator falls
-/// silent, as aborted. If its [completion queue](super::CompletionQueue#dropping) is dropped, its slot is freed and its
-/// buffer returns to its pool.
+/// A receive that has been taken always comes back, unless the adapter loses its CQE. If its queue pair or target is
+/// dropped, reset or drained in the middle of the message, it completes as flushed; if its DC initiator falls silent,
+/// as aborted. If its [completion queue](super::CompletionQueue#dropping) is dropped, its slot is freed and its buffer
+/// returns to its pool.
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads handle no cache line.
+#[repr(align(64))] // Queues of different threads share no cache line.
 pub struct SharedQueue {
     cursor: SharedCursor,
     handle: SrqHandle,

@@ -48,7 +48,7 @@ impl CompletionQueue {
     /// Returns whether one waits already. Sleep only if not: no wake-up can then be lost. One can be spurious, so
     /// poll and arm again after each.
     pub fn arm(&mut self, wake: Wake) -> Result<bool> {
-        // Whoever polls only when woken may never find the queue empty, which is when `poll` does this.
+        // A caller that polls only when woken may never find the queue empty, which is when `poll` does this.
         self.remove_destroyed();
         notifier(&mut self.notifier, &self.cq)?.arm(&self.ring, wake)
     }

@@ -1,5 +1,5 @@
 //! The CQEs that [polling](CompletionQueue::poll) has no fast path for: errors, those of queues that are gone, and
-//! those that make no sense.
+//! invalid ones.
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
@@ -35,7 +35,7 @@ impl CompletionQueue {
         let Some(before) = known.or_else(|| gaps::judge(&cqe, in_flight)) else {
             return Err(self.discard(cqe));
         };
-        // SAFETY: a CQE that is believed covers the oldest request.
+        // SAFETY: a CQE that is trusted covers the oldest request.
         let Some((oldest, request)) = (unsafe { in_flight.take_oldest() }) else {
             return Err(self.discard(cqe));
         };
@@ -66,7 +66,7 @@ impl CompletionQueue {
     }
 }
 
-/// The end of the request that `cqe` names. If that is no error, it claims a message that the buffer cannot hold.
+/// The error for the request that `cqe` names. A success CQE gets here only if its length exceeds the buffer.
 fn failure(cqe: Cqe, request: Finished) -> CqError {
     let Some(&error) = cqe.as_error() else { return CqError::Unexpected(cqe) };
     let (buffer, parts) = request.held.into_returned();

@@ -17,6 +17,7 @@ const VIRTUAL_PART_IDS: [u32; 8] = [0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x10
 const DRIVER: &str = "mlx5_core";
 
 /// An mlx5 adapter of this host, as the kernel shows it.
+#[doc(alias("ibv_device", "HCA"))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adapter {
@@ -39,12 +40,18 @@ pub struct Adapter {
 
 impl Adapter {
     /// Opens the adapter.
+    ///
+    /// # Errors
+    /// As for [`Device::open`]; `NotFound` also if it has no RDMA name.
+    #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Device> {
         Device::open_adapter(self, None)
     }
 
-    /// The adapter to use when none is named: the first that has RDMA, or else the first. With none at all, the
-    /// error is [`NoAdapter`](ErrorKind::NoAdapter).
+    /// The adapter to use when none is named: the first that has RDMA, or else the first.
+    ///
+    /// # Errors
+    /// `NoAdapter` if the host has none, and otherwise as for [`adapters`].
     pub fn preferred() -> Result<Self> {
         adapters()?.into_iter().min_by_key(|adapter| !adapter.has_gid_table).ok_or_else(selector::no_adapter)
     }
@@ -101,6 +108,10 @@ impl Adapter {
 /// The host's mlx5 adapters: those with an RDMA name in the order of their names, then the others.
 ///
 /// Like libibverbs, this looks for sysfs at the environment variable `SYSFS_PATH` if that is set.
+///
+/// # Errors
+/// `PermissionDenied` or `System` if sysfs cannot be read. A host with no adapter gives an empty list.
+#[doc(alias = "ibv_get_device_list")]
 pub fn adapters() -> Result<Vec<Adapter>> {
     list(&sysfs())
 }

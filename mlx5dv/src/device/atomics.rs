@@ -5,6 +5,7 @@ use prm_layouts::values::{AtomicMode, WqeOpcode, atomic_operation};
 use super::Device;
 
 /// The RDMA atomics that an adapter offers on one transport.
+#[doc(alias("atomic_cap", "ibv_atomic_cap"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Atomics {
     operations: u16,

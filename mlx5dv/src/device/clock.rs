@@ -11,6 +11,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const NANOS_PER_MILLISECOND: u128 = 1_000_000;
 
 /// Turns the timestamps of completions into nanoseconds.
+#[doc(alias("mlx5dv_clock_info", "hca_core_clock"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Clock {
     /// The rate of a free-running counter; `None` for a real-time clock.
@@ -19,6 +20,7 @@ pub struct Clock {
 
 impl Clock {
     /// Nanoseconds since the counter started or, on a [real-time](Self::is_real_time) clock, since its epoch.
+    #[doc(alias = "mlx5dv_ts_to_ns")]
     #[inline]
     pub fn nanos(self, timestamp: u64) -> u64 {
         match self.khz {
@@ -45,6 +47,10 @@ pub(crate) fn timestamp_format(support: TimestampSupport) -> TimestampFormat {
 
 impl Device {
     /// The clock of the completions of queue pairs.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter reports no frequency for its free-running clock.
+    #[doc(alias = "mlx5dv_get_clock_info")]
     pub fn clock(&self) -> Result<Clock> {
         self.clock_for(self.qp_timestamps())
     }

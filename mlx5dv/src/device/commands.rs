@@ -56,14 +56,23 @@ impl Device {
     /// assert!(reply.nic_vport_context().roce_en());
     /// # Ok::<(), mlx5dv::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses, `Exhausted` if that is for lack of resources, and `InvalidInput` if
+    /// a mailbox has an impossible length.
+    #[doc(alias = "mlx5dv_devx_general_cmd")]
     pub fn ask<C: Command<Route = Info>>(&self, request: impl Into<Request<C>>) -> Result<Reply<C::Reply>> {
         devx_cmds::ask(self, request).map_err(|error| self.explain(error))
     }
 
     /// Sends any general command.
     ///
+    /// # Errors
+    /// As for [`ask`](Self::ask).
+    ///
     /// # Safety
     /// The command must not make the adapter touch memory that it has not been lent.
+    #[doc(alias = "mlx5dv_devx_general_cmd")]
     pub unsafe fn command<C: Command<Route: Standalone>>(
         &self,
         request: impl Into<Request<C>>,
@@ -74,6 +83,9 @@ impl Device {
     }
 
     /// Sends any bytes as a general command, and returns an outbox of `reply_len` bytes.
+    ///
+    /// # Errors
+    /// As for [`ask`](Self::ask).
     ///
     /// # Safety
     /// As for [`command`](Self::command).

@@ -7,6 +7,7 @@ use super::selector::Network;
 use crate::values::{GidEntry, GidKind};
 
 /// Which of a port's GIDs to send from.
+#[doc(alias = "sgid_index")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GidSelector {

@@ -57,17 +57,20 @@ struct Shared {
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
-/// An open adapter. Clones share it, and whatever is made on it keeps it open.
+/// An open adapter, like an `ibv_context`. Clones share it, and whatever is made on it keeps it open.
+#[doc(alias("ibv_context", "context"))]
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
 impl Device {
     /// The RDMA name, such as `mlx5_0`; `emu` for the emulator in this process.
+    #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         &self.0.attributes.name
     }
 
     /// What identifies the adapter.
+    #[doc(alias = "ibv_query_device")]
     pub fn attributes(&self) -> &Attributes {
         &self.0.attributes
     }
@@ -79,11 +82,17 @@ impl Device {
 
     /// The current values of the pages that the library goes by: `general`, `atomic`, `roce`, `device_mem`
     /// and `ethernet_offloads`. [`Capabilities::query_all`] reads all of them.
+    #[doc(alias("ibv_query_device_ex", "mlx5dv_query_device", "QUERY_HCA_CAP"))]
     pub fn caps(&self) -> &Capabilities {
         &self.0.caps
     }
 
     /// Whether the kernel has granted DevX. Without it, capabilities can still be read.
+    ///
+    /// # Errors
+    /// `Unsupported` if firmware offers no user contexts, and otherwise the [kind of the error number](ErrorKind) with
+    /// which the kernel refused DevX.
+    #[doc(alias = "MLX5DV_CONTEXT_FLAGS_DEVX")]
     pub fn check_devx(&self) -> Result<()> {
         let Some(errno) = self.0.devx_refusal else { return Ok(()) };
         let error = Error::system(format_args!("use DevX on {}", self.name()), errno);
@@ -99,6 +108,10 @@ impl Device {
     }
 
     /// The event queue that a completion queue names, even if it is only polled.
+    ///
+    /// # Errors
+    /// As for [`check_devx`](Self::check_devx); `System` also if the kernel refuses the query.
+    #[doc(alias = "mlx5dv_devx_query_eqn")]
     pub fn eqn(&self) -> Result<Eqn> {
         if let Some(eqn) = self.0.eqn.get() {
             return Ok(*eqn);

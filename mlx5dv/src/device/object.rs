@@ -7,7 +7,7 @@ use crate::backend::{Handle, Kind, Refusal, Resource};
 use crate::device::Device;
 use crate::error::Result;
 
-/// Any firmware object. The kernel destroys it when this is dropped.
+/// Any firmware (DevX) object. The kernel destroys it when this is dropped.
 ///
 /// ```
 /// use mlx5dv::prm_layouts::ifc::AllocTransportDomainIn;
@@ -20,6 +20,7 @@ use crate::error::Result;
 /// domain.destroy()?;
 /// # Ok::<(), mlx5dv::Error>(())
 /// ```
+#[doc(alias = "mlx5dv_devx_obj")]
 #[derive(Debug)]
 pub struct Object {
     resource: Resource,
@@ -29,9 +30,13 @@ pub struct Object {
 impl Object {
     /// Sends a command that creates an object.
     ///
+    /// # Errors
+    /// As for [`Device::check_devx`] and [`Device::ask`].
+    ///
     /// # Safety
     /// For as long as the object lives, it must not make the adapter touch memory that it has not been lent.
     /// [`keep_alive`](Self::keep_alive) ties that memory to it.
+    #[doc(alias = "mlx5dv_devx_obj_create")]
     pub unsafe fn create<C: Command<Route = Create>>(
         device: &Device,
         request: impl Into<Request<C>>,
@@ -44,6 +49,9 @@ impl Object {
 
     /// Like [`create`](Self::create), for any bytes. Returns an outbox of `reply_len` bytes.
     ///
+    /// # Errors
+    /// As for [`create`](Self::create).
+    ///
     /// # Safety
     /// As for `create`.
     pub unsafe fn create_bytes(device: &Device, inbox: &[u8], reply_len: usize) -> Result<(Self, Vec<u8>)> {
@@ -55,8 +63,12 @@ impl Object {
 
     /// Sends a command that changes the object. The command must carry the object's number.
     ///
+    /// # Errors
+    /// As for [`Device::ask`].
+    ///
     /// # Safety
     /// As for [`create`](Self::create).
+    #[doc(alias = "mlx5dv_devx_obj_modify")]
     pub unsafe fn modify<C: Command<Route = Modify>>(
         &self,
         request: impl Into<Request<C>>,
@@ -68,6 +80,9 @@ impl Object {
 
     /// Like [`modify`](Self::modify), for any bytes. Returns an outbox of `reply_len` bytes.
     ///
+    /// # Errors
+    /// As for [`Device::ask`].
+    ///
     /// # Safety
     /// As for [`create`](Self::create).
     pub unsafe fn modify_bytes(&self, inbox: &[u8], reply_len: usize) -> Result<Vec<u8>> {
@@ -77,6 +92,10 @@ impl Object {
     }
 
     /// Sends a command that reads the object. The command must carry the object's number.
+    ///
+    /// # Errors
+    /// As for [`Device::ask`].
+    #[doc(alias = "mlx5dv_devx_obj_query")]
     pub fn query<C: Command<Route = Query>>(
         &self,
         request: impl Into<Request<C>>,
@@ -86,6 +105,9 @@ impl Object {
     }
 
     /// Like [`query`](Self::query), for any bytes. Returns an outbox of `reply_len` bytes.
+    ///
+    /// # Errors
+    /// As for [`Device::ask`].
     pub fn query_bytes(&self, inbox: &[u8], reply_len: usize) -> Result<Vec<u8>> {
         let sent = exchange_raw(inbox, reply_len, |inbox, outbox| self.send_query(inbox, outbox));
         Ok(sent.map_err(|error| self.device.explain(error))?.1)
@@ -98,6 +120,10 @@ impl Object {
 
     /// Destroys the object, as dropping does, and reports a refusal. The object then lives until the process
     /// ends.
+    ///
+    /// # Errors
+    /// `System` if the kernel refuses, as it does while another object uses this one.
+    #[doc(alias = "mlx5dv_devx_obj_destroy")]
     pub fn destroy(self) -> Result<()> {
         self.resource
             .close()

@@ -38,6 +38,13 @@ impl Device {
     /// | `eth2` | the one under that interface, whose GIDs are then preferred |
     /// | `192.0.2.7`, `2001:db8::7` | the one that has that local address, whose GID is then preferred |
     /// | `emu[:PROFILE][,key=value...]` | a new emulated adapter in this process |
+    ///
+    /// # Errors
+    /// - `InvalidInput`: the name or an option of the emulator is malformed.
+    /// - `NotFound`: no adapter has the name, or it has no RDMA device or device node.
+    /// - `MissingLibrary`, `PermissionDenied`: rdma-core is not installed, or the device node cannot be opened.
+    /// - `Unsupported`: the kernel offers no DevX for it, or the program was built without the emulator.
+    #[doc(alias("ibv_open_device", "mlx5dv_open_device"))]
     pub fn open(name: &str) -> Result<Self> {
         match name.parse()? {
             Selector::Emulator(options) => Self::on_backend(emulator::start(&options)?, None),
@@ -48,14 +55,20 @@ impl Device {
         }
     }
 
-    /// Opens the host's first mlx5 adapter that has RDMA, or else its first. With none at all, the error is
-    /// [`NoAdapter`](crate::ErrorKind::NoAdapter): the emulator is used only when it is named.
+    /// Opens the host's first mlx5 adapter that has RDMA, or else its first. The emulator is used only when it is
+    /// named.
+    ///
+    /// # Errors
+    /// `NoAdapter` if the host has none, and otherwise as for [`open`](Self::open).
     pub fn open_first() -> Result<Self> {
         Adapter::preferred()?.open()
     }
 
     /// Opens the adapter that has a local IP address, and finds that address's port and GID. Queues made on the
     /// result send from there unless they are told otherwise.
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open) and [`local_address`](Self::local_address).
     pub fn owning(address: IpAddr) -> Result<(Self, LocalAddress)> {
         let (adapter, named_by) =
             selector::find(&selector::Wanted::Address(address.to_canonical()), &adapters()?)?;
@@ -64,6 +77,9 @@ impl Device {
     }
 
     /// Like [`owning`](Self::owning), for the local address from which the host's routes reach `peer`.
+    ///
+    /// # Errors
+    /// `System` if there is no route to `peer`, and otherwise as for [`owning`](Self::owning).
     pub fn toward(peer: SocketAddr) -> Result<(Self, LocalAddress)> {
         let any: IpAddr =
             if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -74,6 +90,9 @@ impl Device {
     }
 
     /// Opens the adapter that the environment variable `DEVX_DEVICE` names, or else [the first](Self::open_first).
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open) or [`open_first`](Self::open_first).
     pub fn from_env() -> Result<Self> {
         match std::env::var_os("DEVX_DEVICE").filter(|name| !name.is_empty()) {
             Some(name) => Self::open(&name.to_string_lossy()),

@@ -39,6 +39,10 @@ impl fmt::Display for LocalAddress {
 
 impl Device {
     /// The port of this number, from 1.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it has no such port, and `System` if the kernel refuses the query.
+    #[doc(alias = "ibv_query_port")]
     pub fn port(&self, number: u8) -> Result<PortAttributes> {
         let ports = self.attributes().ports;
         if !(1..=ports).contains(&number) {
@@ -51,6 +55,10 @@ impl Device {
     }
 
     /// The entries of a port's GID table that are in use.
+    ///
+    /// # Errors
+    /// As for [`port`](Self::port).
+    #[doc(alias("ibv_query_gid", "ibv_query_gid_ex", "ibv_query_gid_table"))]
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         let indices = (0..=u8::MAX).take(self.port(port)?.gid_table_len);
         let entry = |index| match self.backend().query_gid(port, index) {
@@ -67,7 +75,9 @@ impl Device {
     /// Chooses where to send from. With no port given, that is the one which the device was named by, or else
     /// the first that is active, or else the first.
     ///
-    /// The error is [`Unsupported`](ErrorKind::Unsupported) with RoCE turned off and in switchdev mode.
+    /// # Errors
+    /// `InvalidInput` if it has no such port, `NotFound` if the port has no such GID, and `Unsupported` if RoCE is
+    /// turned off or the adapter is in switchdev mode.
     pub fn local_address(&self, port: Option<u8>, gid: GidSelector) -> Result<LocalAddress> {
         let port = self.port(port.map_or_else(|| self.default_port(), Ok)?)?;
         self.check_rdma(&port)?;

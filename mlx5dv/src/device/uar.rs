@@ -17,7 +17,8 @@ use crate::values::UarKind;
 /// copy would land outside its register.
 const LOG_BLUEFLAME_SIZES: std::ops::RangeInclusive<u8> = 7..=10;
 
-/// A doorbell register. Clones share it.
+/// A doorbell register in a user access region (UAR). Clones share it.
+#[doc(alias("mlx5dv_devx_uar", "doorbell"))]
 #[derive(Clone, Debug)]
 pub struct Uar {
     _resource: Arc<Resource>,
@@ -35,6 +36,9 @@ unsafe impl Sync for Uar {}
 impl Uar {
     /// A register of this kind or, where that is not offered or has run out, of the next.
     /// [`kind`](Self::kind) tells which.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new), for the last kind that was tried.
     pub fn best(device: &Device, wanted: UarKind) -> Result<Self> {
         for kind in [UarKind::BlueFlame, UarKind::Dedicated].into_iter().filter(|&kind| kind >= wanted) {
             match Self::new(device, kind) {
@@ -50,6 +54,11 @@ impl Uar {
     }
 
     /// A register of just this kind.
+    ///
+    /// # Errors
+    /// As for [`Device::check_devx`]; `Unsupported` also if this kind is not offered, and `Exhausted` if the adapter's
+    /// doorbell pages have run out.
+    #[doc(alias = "mlx5dv_devx_alloc_uar")]
     pub fn new(device: &Device, kind: UarKind) -> Result<Self> {
         device.check_devx()?;
         if kind != UarKind::Shared {
@@ -95,11 +104,13 @@ impl Uar {
     }
 
     /// The `uar_page` of queues that use it. The adapter drops a doorbell on any other page in silence.
+    #[doc(alias("page_id", "uar_page"))]
     pub fn page(&self) -> UarPage {
         self.page
     }
 
     /// The send register, which may be written and never read.
+    #[doc(alias = "reg_addr")]
     pub fn register(&self) -> NonNull<u8> {
         self.register
     }

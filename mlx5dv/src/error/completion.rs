@@ -16,6 +16,7 @@ pub(crate) static REASON_LOOKUP: OnceLock<fn(&ErrorCqe) -> Option<&'static str>>
 ///
 /// `Display` and `Debug` say what failed, which side is at fault and what to try. An emulator in this process adds
 /// its own reason.
+#[doc(alias = "ibv_wc_status")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CompletionError {
     pub(crate) cqe: ErrorCqe,
@@ -23,27 +24,32 @@ pub struct CompletionError {
 }
 
 impl CompletionError {
-    /// The class of the failure.
+    /// The class of the failure, which verbs reports as the `status`.
+    #[doc(alias("status", "ibv_wc_status", "ibv_wc_status_str"))]
     pub fn syndrome(&self) -> CqeSyndrome {
         self.cqe.syndrome()
     }
 
     /// Whether the request never ran, because an earlier one failed or the queue pair was stopped.
+    #[doc(alias = "IBV_WC_WR_FLUSH_ERR")]
     pub fn is_flush(&self) -> bool {
         self.syndrome() == CqeSyndrome::WR_FLUSH_ERR
     }
 
-    /// The request's tag.
+    /// The request's tag (`wr_id`).
+    #[doc(alias = "wr_id")]
     pub fn tag(&self) -> u64 {
         self.tag
     }
 
     /// The queue pair.
+    #[doc(alias = "qp_num")]
     pub fn qpn(&self) -> Qpn {
         self.cqe.qpn()
     }
 
     /// The whole entry, as the adapter wrote it.
+    #[doc(alias("vendor_err", "mlx5_err_cqe"))]
     pub fn cqe(&self) -> &ErrorCqe {
         &self.cqe
     }

@@ -17,6 +17,17 @@ pub(crate) const ADAPTER_FAILED: &str = "the adapter has failed or was removed: 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The class of an [`Error`].
+///
+/// Each call lists the kinds that are particular to it. Besides those, a firmware command can fail as `Command` or
+/// `Exhausted`, and a call of the kernel with the kind of its [error number](Error::errno):
+///
+/// | Error number | Kind |
+/// |---|---|
+/// | `EPERM`, `EACCES` | `PermissionDenied` |
+/// | `EOPNOTSUPP`, `EPROTONOSUPPORT`, `ENOSYS` | `Unsupported` |
+/// | `ENOMEM`, `ENOSPC`, `EMFILE`, `ENFILE`; `EAGAIN` from rdma-core | `Exhausted` |
+/// | `ETIMEDOUT`, `ECONNREFUSED`, `ECONNRESET` | `TimedOut`, `ConnectionRefused`, `ConnectionReset` |
+/// | any other | `System` |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {

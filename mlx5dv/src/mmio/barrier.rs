@@ -26,6 +26,7 @@ macro_rules! barrier {
 /// Earlier stores to host memory reach the adapter before later stores to host memory or an uncached register.
 ///
 /// x86-64 keeps such stores in order by itself.
+#[doc(alias = "udma_to_device_barrier")]
 #[inline(always)]
 pub fn to_device() {
     barrier!(x86_64: "", aarch64: "dmb oshst");
@@ -36,6 +37,7 @@ pub fn to_device() {
 ///
 /// x86-64 never moves a load from cached memory past a later access, and DMA is coherent there. rdma-core
 /// spends an `lfence` all the same; Linux's `dma_rmb`, UCX and DPDK do not.
+#[doc(alias = "udma_from_device_barrier")]
 #[inline(always)]
 pub fn from_device() {
     barrier!(x86_64: "", aarch64: "dmb oshld");
@@ -43,6 +45,7 @@ pub fn from_device() {
 
 /// Stands on both sides of stores to a write-combining mapping, which are otherwise free to pass earlier
 /// stores, to linger in the processor and to merge with later ones.
+#[doc(alias("mmio_flush_writes", "mmio_wc_start"))]
 #[inline(always)]
 pub fn flush() {
     barrier!(x86_64: "sfence", aarch64: "dsb st");

@@ -9,6 +9,7 @@ use devx_cmds::text::Printable;
 use crate::error::{Error, Result};
 
 /// A global address. On RoCE it is an IPv6 address, or an IPv4 one that is mapped to IPv6.
+#[doc(alias = "ibv_gid")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Gid(pub [u8; 16]);
 
@@ -58,14 +59,18 @@ impl fmt::Debug for Gid {
 }
 
 /// The protocol that packets from a GID use.
+#[doc(alias = "ibv_gid_type")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GidKind {
     /// InfiniBand.
+    #[doc(alias = "IBV_GID_TYPE_IB")]
     InfiniBand,
     /// RDMA in Ethernet frames, which routers do not pass.
+    #[doc(alias = "IBV_GID_TYPE_ROCE_V1")]
     RoceV1,
     /// RDMA in UDP.
+    #[doc(alias = "IBV_GID_TYPE_ROCE_V2")]
     RoceV2,
 }
 
@@ -80,14 +85,17 @@ impl fmt::Display for GidKind {
 }
 
 /// An entry of a port's GID table.
+#[doc(alias = "ibv_gid_entry")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GidEntry {
     /// Its place in the table.
+    #[doc(alias = "gid_index")]
     pub index: u8,
     /// The address.
     pub gid: Gid,
     /// Its protocol.
+    #[doc(alias = "gid_type")]
     pub kind: GidKind,
     /// The network interface that has the address.
     pub interface: Option<String>,

@@ -5,16 +5,21 @@ use std::fmt;
 use prm_layouts::values::Mtu;
 
 /// The logical state of a port.
+#[doc(alias = "ibv_port_state")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PortState {
     /// There is no link.
+    #[doc(alias = "IBV_PORT_DOWN")]
     Down,
     /// There is a link, which no subnet manager has set up yet.
+    #[doc(alias = "IBV_PORT_INIT")]
     Initializing,
     /// The subnet manager is about to activate it.
+    #[doc(alias = "IBV_PORT_ARMED")]
     Armed,
     /// It carries traffic.
+    #[doc(alias = "IBV_PORT_ACTIVE")]
     Active,
 }
 
@@ -34,8 +39,10 @@ impl fmt::Display for PortState {
 #[non_exhaustive]
 pub enum LinkLayer {
     /// InfiniBand.
+    #[doc(alias = "IBV_LINK_LAYER_INFINIBAND")]
     InfiniBand,
     /// Ethernet, on which RDMA is RoCE.
+    #[doc(alias = "IBV_LINK_LAYER_ETHERNET")]
     Ethernet,
 }
 
@@ -49,10 +56,12 @@ impl fmt::Display for LinkLayer {
 }
 
 /// A port as it is at the moment.
+#[doc(alias = "ibv_port_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortAttributes {
     /// Its number, from 1.
+    #[doc(alias = "port_num")]
     pub number: u8,
     /// Its state.
     pub state: PortState,
@@ -65,7 +74,9 @@ pub struct PortAttributes {
     /// The largest MTU.
     pub max_mtu: Mtu,
     /// The size of its GID table, empty entries included. It is 0 where the port has no RDMA.
+    #[doc(alias = "gid_tbl_len")]
     pub gid_table_len: usize,
     /// Whether every route needs a GID, as on Ethernet and on some virtual functions.
+    #[doc(alias = "IBV_QPF_GRH_REQUIRED")]
     pub needs_grh: bool,
 }

@@ -18,6 +18,7 @@ use crate::values::Access;
 const LIST_ALIGNMENT: usize = 4;
 
 /// One key over pieces of several regions, whose addresses count from 0. Clones share it.
+#[doc(alias("mlx5dv_mkey", "KLM"))]
 #[derive(Clone, Debug)]
 pub struct IndirectKey {
     _object: Arc<Object>,
@@ -27,12 +28,21 @@ pub struct IndirectKey {
 
 impl IndirectKey {
     /// Joins the pieces in order. Each is a range of a region of `pd` that itself allows `access`.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: there are no pieces or too many; or one is empty, lies outside its region, has 2 GiB or more,
+    ///   is of another domain, or lacks a right in `access`.
+    /// - `Unsupported`, `Command`: the adapter has no indirect keys, or firmware refuses.
+    #[doc(alias("mlx5dv_create_mkey", "mlx5dv_wr_mr_list", "CREATE_MKEY"))]
     pub fn new(pd: &Pd, pieces: &[(&Mr, Range<usize>)], access: Access) -> Result<Self> {
         Self::create(pd, pieces, access, false)
     }
 
     /// Like [`new`](Self::new), but a peer may invalidate it with
     /// [`Request::with_invalidate`](crate::Request::with_invalidate), after which every access fails.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
     pub fn invalidatable(pd: &Pd, pieces: &[(&Mr, Range<usize>)], access: Access) -> Result<Self> {
         Self::create(pd, pieces, access, true)
     }
@@ -78,12 +88,16 @@ impl IndirectKey {
     }
 
     /// `len` bytes at `offset`, for a request on a [raw](crate::raw) ring.
+    ///
+    /// # Errors
+    /// As for [`Mr::sge`].
     pub fn sge(&self, offset: usize, len: usize) -> Result<Sge> {
         check_range("the indirect key", offset, len, self.len)?;
         Sge::new(offset as u64, len, self.key)
     }
 
     /// What a peer needs to reach it.
+    #[doc(alias = "rkey")]
     pub fn remote(&self) -> RemoteRegion {
         RemoteRegion { address: 0, len: self.len as u64, key: self.key }
     }

@@ -11,6 +11,7 @@ use crate::error::Result;
 /// A protection domain: a queue reaches only the memory of its own. Clones share it.
 ///
 /// Give each peer that must not see another's memory a domain of its own.
+#[doc(alias = "ibv_pd")]
 #[derive(Clone, Debug)]
 pub struct Pd {
     resource: Arc<Resource>,
@@ -20,6 +21,10 @@ pub struct Pd {
 
 impl Pd {
     /// Allocates a domain.
+    ///
+    /// # Errors
+    /// `Exhausted` if the adapter has no more domains, and `System` if the kernel refuses for another reason.
+    #[doc(alias("ibv_alloc_pd", "ALLOC_PD"))]
     pub fn new(device: &Device) -> Result<Self> {
         let (handle, number) =
             device.backend().alloc_pd().map_err(|it| it.of("allocate a protection domain"))?;
@@ -32,6 +37,7 @@ impl Pd {
     }
 
     /// The number by which contexts name it.
+    #[doc(alias = "pdn")]
     pub fn number(&self) -> Pdn {
         self.number
     }

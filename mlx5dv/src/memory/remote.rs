@@ -15,8 +15,10 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// The address, as the key counts addresses.
+    #[doc(alias("remote_addr", "raddr"))]
     pub address: u64,
     /// The peer's `rkey`.
+    #[doc(alias = "rkey")]
     pub key: MemoryKey,
 }
 
@@ -44,6 +46,7 @@ pub struct RemoteRegion {
     /// Its length in bytes.
     pub len: u64,
     /// Its `rkey`.
+    #[doc(alias = "rkey")]
     #[serde(with = "key_as_number")]
     pub key: MemoryKey,
 }
@@ -76,6 +79,9 @@ impl RemoteRegion {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote at the start of `bytes`.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there are fewer than [`BYTES`](Self::BYTES).
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (PackedRegion(address, len, key), _) = PackedRegion::read_from_prefix(bytes).map_err(|_| {
             Error::invalid(format!("a remote region has {} bytes, not {}", Self::BYTES, bytes.len()))

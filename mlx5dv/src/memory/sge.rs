@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 /// A scatter/gather entry: a range of registered memory, named by address and key.
 ///
 /// Making one is safe. Posting it is what lends the memory to the adapter.
+#[doc(alias("ibv_sge", "mlx5_wqe_data_seg"))]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Sge {
     address: u64,
@@ -24,7 +25,11 @@ impl fmt::Debug for Sge {
 }
 
 impl Sge {
-    /// `len` bytes at `address`, as `key` counts addresses. Refuses 2 GiB or more, which a WQE cannot express.
+    /// `len` bytes at `address`, as `key` counts addresses.
+    ///
+    /// # Errors
+    /// `InvalidInput` for 2 GiB or more, which a WQE cannot express.
+    #[doc(alias = "mlx5dv_set_data_seg")]
     #[inline]
     pub fn new(address: u64, len: usize, key: MemoryKey) -> Result<Self> {
         match u32::try_from(len) {
@@ -81,7 +86,8 @@ impl Sge {
         self.len() == 0
     }
 
-    /// The key that covers the range.
+    /// The `lkey` that covers the range.
+    #[doc(alias = "lkey")]
     #[inline(always)]
     pub fn key(&self) -> MemoryKey {
         self.segment().lkey()

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::values::Access;
 
 /// Memory that commands can name by id, for rings and doorbell records. Clones share it.
+#[doc(alias = "mlx5dv_devx_umem")]
 #[derive(Clone, Debug)]
 pub struct Umem {
     _resource: Arc<Resource>,
@@ -28,6 +29,11 @@ unsafe impl Sync for Umem {}
 impl Umem {
     /// Allocates zeroed pages and registers them. A CQ's ring needs [`Access::LOCAL_WRITE`]; a work queue's and
     /// a doorbell record need nothing.
+    ///
+    /// # Errors
+    /// As for [`Device::check_devx`]; `InvalidInput` also for 0 bytes or [`Access::REMOTE_ATOMIC`], and `Exhausted`
+    /// beyond the host's memory or the limit on locked memory.
+    #[doc(alias = "mlx5dv_devx_umem_reg")]
     pub fn new(device: &Device, len: usize, access: Access) -> Result<Self> {
         let mut pages = Pages::new(len)?;
         // SAFETY: the registration keeps the pages, and no reference to them exists.
@@ -36,8 +42,12 @@ impl Umem {
 
     /// Registers memory that the caller holds, such as huge pages.
     ///
+    /// # Errors
+    /// As for [`new`](Self::new); `System` also if the kernel cannot pin the memory.
+    ///
     /// # Safety
     /// The memory stays allocated until this, its clones and all objects that name it are dropped.
+    #[doc(alias = "mlx5dv_devx_umem_reg")]
     pub unsafe fn from_raw_parts(device: &Device, memory: NonNull<[u8]>, access: Access) -> Result<Self> {
         // SAFETY: the caller makes the same promises.
         unsafe { Self::register(device, memory, access, ()) }
@@ -66,6 +76,7 @@ impl Umem {
     }
 
     /// The number by which commands name it.
+    #[doc(alias = "umem_id")]
     pub fn id(&self) -> UmemId {
         self.id
     }

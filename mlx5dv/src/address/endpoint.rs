@@ -23,14 +23,18 @@ const VERSION: u8 = 1;
 #[non_exhaustive]
 pub struct Endpoint {
     /// Its GID, which makes the route global. Ethernet always needs one.
+    #[doc(alias = "dgid")]
     pub gid: Option<Gid>,
     /// Its InfiniBand address within the subnet; 0 on Ethernet.
+    #[doc(alias = "dlid")]
     pub lid: u16,
     /// Its port.
     pub port: u8,
     /// The number of the queue pair or DC target.
+    #[doc(alias("dest_qp_num", "remote_qpn"))]
     pub qpn: Qpn,
     /// The 24-bit sequence number of the first packet that it sends. Only RC needs it.
+    #[doc(alias("sq_psn", "rq_psn"))]
     pub psn: u32,
     /// The largest MTU that it takes.
     pub mtu: Mtu,
@@ -56,8 +60,10 @@ impl Endpoint {
         self.gid.is_some()
     }
 
-    /// The same endpoint, reached by LID alone, which saves 40 bytes a packet within an InfiniBand subnet. An
-    /// endpoint on Ethernet has no LID, and is refused.
+    /// The same endpoint, reached by LID alone, which saves 40 bytes a packet within an InfiniBand subnet.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it has no LID, as on Ethernet.
     pub fn to_local(self) -> Result<Self> {
         if self.lid == 0 {
             return Err(Error::invalid(format!("QP {} has no LID, so only its GID reaches it", self.qpn)));
@@ -81,6 +87,9 @@ impl Endpoint {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote at the start of `bytes`.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there are too few bytes, they are of another version, or the QPN, PSN or MTU is out of range.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (packed, _) = Packed::read_from_prefix(bytes).map_err(|_| {
             Error::invalid(format!("an endpoint has {} bytes, not {}", Self::BYTES, bytes.len()))

@@ -9,12 +9,15 @@ use crate::values::Access;
 const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
 
 /// How packets travel to a peer. Start from the default and change fields.
+#[doc(alias("ibv_ah_attr", "ibv_global_route"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathOptions {
     /// The service level, 0 to 15; on Ethernet the priority, 0 to 7. The default is 0.
+    #[doc(alias = "sl")]
     pub service_level: u8,
     /// The traffic class; on RoCE v2, the DSCP times four. The default is 0.
+    #[doc(alias("tclass", "DSCP"))]
     pub traffic_class: u8,
     /// The hop limit or time to live. The default is 64.
     pub hop_limit: u8,
@@ -30,28 +33,37 @@ impl Default for PathOptions {
 }
 
 /// How a reliable connection behaves. Start from the default and change fields.
+#[doc(alias = "ibv_qp_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConnectOptions {
     /// How packets travel.
     pub path: PathOptions,
     /// A limit below the MTU that both ports take. Both ends must set the same.
+    #[doc(alias = "path_mtu")]
     pub max_mtu: Mtu,
     /// How long to wait for an acknowledgement, rounded up to 4.096 µs times a power of two; zero for ever. The
     /// default is 67 ms.
+    #[doc(alias = "timeout")]
     pub ack_timeout: Duration,
     /// How often to send again after that, 0 to 7. The default is 7.
+    #[doc(alias = "retry_cnt")]
     pub retry_count: u8,
     /// How often to send again when the peer has no receive posted, 0 to 6; the default, 7, is for ever.
     pub rnr_retry: u8,
-    /// How long the peer then waits, in the code of the InfiniBand specification. The default, 12, is 0.64 ms.
+    /// How long the peer waits after an RNR NAK from this end, in the encoding of the InfiniBand specification. The
+    /// default, 12, is 0.64 ms.
     pub min_rnr_timer: u8,
-    /// The READs and atomics that this end has under way at once, as far as the adapter allows; no more than the
-    /// peer's `responder_resources`. The default is 16.
+    /// The `max_rd_atomic`: the READs and atomics that this end has outstanding at once, as far as the adapter allows;
+    /// no more than the peer's `responder_resources`. The default is 16.
+    #[doc(alias = "max_rd_atomic")]
     pub initiator_depth: usize,
-    /// Those that it serves at once, as far as the adapter allows. The default is 16.
+    /// The `max_dest_rd_atomic`: the peer's READs and atomics that it serves at once, as far as the adapter allows. The
+    /// default is 16.
+    #[doc(alias = "max_dest_rd_atomic")]
     pub responder_resources: usize,
     /// What the peer may do at all; each region's own access limits it further. The default is everything.
+    #[doc(alias = "qp_access_flags")]
     pub remote_access: Access,
     /// Turns packets round inside the adapter without addressing them, so that nothing can reach the wire and
     /// the port need not be up. The peer must be on the same adapter.

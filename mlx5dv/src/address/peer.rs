@@ -12,11 +12,15 @@ use crate::error::{Error, Result};
 use crate::memory::Pd;
 
 /// The key that a datagram must carry for a UD queue pair to take it. It keeps programs apart, and is no secret.
+#[doc(alias("remote_qkey", "Q_Key"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct QKey(u32);
 
 impl QKey {
-    /// Refuses a key with the top bit set: those are privileged, and a WQE cannot name one.
+    /// The Q_Key with this value.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the top bit is set: those keys are privileged, and a WQE cannot name one.
     pub fn new(key: u32) -> Result<Self> {
         if key.leading_ones() > 0 {
             return Err(Error::invalid(format!(
@@ -40,6 +44,7 @@ impl Default for QKey {
 }
 
 /// The access key that a request must carry for a DC target to take it.
+#[doc(alias("dct_access_key", "remote_dc_key"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DcKey(pub u64);
 
@@ -69,10 +74,12 @@ mod sealed {
     }
 }
 
-/// Where a UD or DC request goes: an [`Endpoint`] and its key, resolved once into the adapter's address vector.
+/// Where a UD or DC request goes, like an `ibv_ah` with a QP number: an [`Endpoint`] and its key, resolved once into
+/// the adapter's address vector.
 ///
 /// It is 48 plain bytes and holds nothing in the kernel, so it can be copied and shared at will, and used with
 /// any queue of its transport on the port that resolved it.
+#[doc(alias("ibv_ah", "ah", "mlx5_wqe_av", "AV"))]
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, align(16))] // Copied to a WQE a unit at a time.
 pub struct Peer<K> {
@@ -83,6 +90,12 @@ pub struct Peer<K> {
 impl<K: PeerKey> Peer<K> {
     /// Finds the way from `local` to `endpoint`. On Ethernet the kernel may have to ask the network for a MAC
     /// address, which blocks.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: an option is out of range, or the endpoint lacks the GID or LID that the port needs, or is of
+    ///   another IP family.
+    /// - `TimedOut`, `System`: the kernel finds no route to it, or no MAC address.
+    #[doc(alias = "ibv_create_ah")]
     pub fn resolve(
         pd: &Pd,
         local: &LocalAddress,

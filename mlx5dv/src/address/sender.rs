@@ -14,6 +14,7 @@ use crate::memory::Pd;
 use crate::values::{Gid, GidEntry, GidKind, LinkLayer};
 
 /// The room that the adapter takes at the start of each UD receive, whether or not a global route header came.
+#[doc(alias = "ibv_grh")]
 pub const GRH_BYTES: usize = size_of::<Grh>();
 
 // On RoCE, the low bits of a CQE's `sl` say which header came, as in Linux's `device.h`.
@@ -46,6 +47,7 @@ struct Ipv4 {
 /// Where a datagram came from. It can key a table of [peers](Self::resolve).
 ///
 /// Anyone on the network can claim any address.
+#[doc(alias("src_qp", "slid", "ibv_grh"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sender {
     endpoint: Endpoint,
@@ -91,6 +93,10 @@ impl Sender {
     }
 
     /// The way back: from the GID that it wrote to, in its traffic class. `key` is the Q_Key that it listens on.
+    ///
+    /// # Errors
+    /// As for [`Peer::resolve`]; `NotFound` also if the port does not have the GID that it wrote to.
+    #[doc(alias("ibv_create_ah_from_wc", "ibv_init_ah_from_wc"))]
     pub fn resolve(&self, pd: &Pd, local: &LocalAddress, key: QKey) -> Result<Peer<QKey>> {
         let Self { service_level, traffic_class, .. } = *self;
         let options = PathOptions { service_level, traffic_class, ..PathOptions::default() };

@@ -29,6 +29,7 @@ impl<K: PeerKey> Segments for &Peer<K> {
 
 impl<Op, D> Request<Op, D> {
     /// Addresses it, for the [raw ring](crate::raw::SendRing) of a UD queue pair or a DC initiator.
+    #[doc(alias("ibv_wr_set_ud_addr", "mlx5dv_wr_set_dc_addr"))]
     #[inline(always)]
     pub fn to<K: Carries<Op>>(self, peer: &Peer<K>) -> Request<Op, D, &Peer<K>> {
         self.with_address(peer)

@@ -105,6 +105,7 @@ impl<T: AtomicOperand> Effect for Atomic<T> {
 
 impl<D: AtomicReply> Request<Atomic<u64>, D> {
     /// Stores `new` at `target` if it holds `expected`. The old value goes to `reply`.
+    #[doc(alias("IBV_WR_ATOMIC_CMP_AND_SWP", "ibv_wr_atomic_cmp_swp", "CAS"))]
     #[inline(always)]
     pub fn compare_swap(reply: D, target: impl Into<Remote>, expected: u64, new: u64) -> Self {
         let op = Atomic { target: Target::new(target), operand: new, compare: expected, masks: None };
@@ -112,6 +113,7 @@ impl<D: AtomicReply> Request<Atomic<u64>, D> {
     }
 
     /// Adds `addend` to `target`, wrapping. The old value goes to `reply`.
+    #[doc(alias("IBV_WR_ATOMIC_FETCH_AND_ADD", "ibv_wr_atomic_fetch_add"))]
     #[inline(always)]
     pub fn fetch_add(reply: D, target: impl Into<Remote>, addend: u64) -> Self {
         let op = Atomic { target: Target::new(target), operand: addend, compare: 0, masks: None };
@@ -124,6 +126,7 @@ impl<T: AtomicOperand, D: AtomicReply> Request<Atomic<T>, D> {
     /// to `reply`. With an empty compare mask this is a swap, an AND or an OR.
     ///
     /// The adapter must [offer](crate::Device::atomics) masked atomics of this size.
+    #[doc(alias = "MLX5_OPCODE_ATOMIC_MASKED_CS")]
     #[inline(always)]
     pub fn masked_compare_swap(
         reply: D,
@@ -140,6 +143,7 @@ impl<T: AtomicOperand, D: AtomicReply> Request<Atomic<T>, D> {
     /// value goes to `reply`. With every bit set this is an XOR.
     ///
     /// The adapter must [offer](crate::Device::atomics) masked atomics of this size.
+    #[doc(alias = "MLX5_OPCODE_ATOMIC_MASKED_FA")]
     #[inline(always)]
     pub fn masked_fetch_add(reply: D, target: impl Into<Remote>, addend: T, boundaries: T) -> Self {
         let op = Atomic { target: Target::new(target), operand: addend, compare: boundaries, masks: None };

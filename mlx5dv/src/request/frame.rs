@@ -12,6 +12,7 @@ const HEADER_START: usize = 2;
 
 bitflags::bitflags! {
     /// The checksums that the adapter fills in as it sends a frame.
+    #[doc(alias = "IBV_SEND_IP_CSUM")]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Checksums: u8 {
         /// That of the IPv4 header.
@@ -40,6 +41,7 @@ pub struct Frame<'a> {
 
 impl<D: Payload> Request<Frame<'static>, D> {
     /// Sends `data` as one Ethernet frame, without its FCS.
+    #[doc(alias = "mlx5dv_set_eth_seg")]
     #[inline(always)]
     pub fn frame(data: D) -> Self {
         Self::of(WqeOpcode::SEND, Frame { checksums: Checksums::empty(), header: &[] }, data)

@@ -111,6 +111,7 @@ impl Destination for &[Sge] {}
 
 /// Bytes that are copied into the WQE when it is posted. They need no registration, and the adapter saves a
 /// read of host memory.
+#[doc(alias("IBV_SEND_INLINE", "ibv_wr_set_inline_data"))]
 #[derive(Clone, Copy, Debug)]
 pub struct Inline<'a>(pub &'a [u8]);
 

@@ -63,10 +63,11 @@ pub mod op {
     pub struct Custom;
 }
 
-/// One entry for a send queue: an operation `Op`, its local data `D`, and on some transports an address `A`.
+/// A work request for a send queue: an operation `Op`, its local data `D`, and on some transports an address `A`.
 ///
 /// A request is a plain value that the compiler takes apart: building and posting one costs no more than
 /// writing its WQE by hand. It asks for a completion unless it is made [`unsignalled`](Self::unsignalled).
+#[doc(alias("ibv_send_wr", "WQE", "wr"))]
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<Op, D, A = ()> {
@@ -96,6 +97,7 @@ impl<Op, D> Request<Op, D> {
 
 impl<D: Payload> Request<op::Send, D> {
     /// Sends `data` to the peer's next posted receive.
+    #[doc(alias("IBV_WR_SEND", "ibv_wr_send"))]
     #[inline(always)]
     pub fn send(data: D) -> Self {
         Self::of(WqeOpcode::SEND, op::Send, data)
@@ -103,13 +105,16 @@ impl<D: Payload> Request<op::Send, D> {
 }
 
 impl<D, A> Request<op::Send, D, A> {
-    /// Also delivers `value` in the peer's completion. Replaces any key to invalidate.
+    /// Also delivers `value` as `imm_data` in the peer's completion. It is a host integer, with no `htonl`. Replaces
+    /// any key to invalidate.
+    #[doc(alias("IBV_WR_SEND_WITH_IMM", "ibv_wr_send_imm", "imm_data"))]
     #[inline(always)]
     pub fn with_immediate(self, value: u32) -> Self {
         Self { opcode: WqeOpcode::SEND_IMM, options: self.options.with_imm(value), ..self }
     }
 
     /// Also invalidates the peer's `key`, which must allow that. Replaces any immediate value.
+    #[doc(alias("IBV_WR_SEND_WITH_INV", "ibv_wr_send_inv", "invalidate_rkey"))]
     #[inline(always)]
     pub fn with_invalidate(self, key: MemoryKey) -> Self {
         Self { opcode: WqeOpcode::SEND_INVAL, options: self.options.with_imm(key.get()), ..self }
@@ -119,6 +124,7 @@ impl<D, A> Request<op::Send, D, A> {
 impl<D: Payload> Request<op::Write, D> {
     /// Writes `data` to the peer's memory. If `to` is a [`RemoteRegion`](crate::RemoteRegion), a safe queue refuses
     /// more than fits it; likewise for a READ and an atomic.
+    #[doc(alias("IBV_WR_RDMA_WRITE", "ibv_wr_rdma_write"))]
     #[inline(always)]
     pub fn write(data: D, to: impl Into<Remote>) -> Self {
         Self::of(WqeOpcode::RDMA_WRITE, op::Write(Target::new(to)), data)
@@ -126,7 +132,8 @@ impl<D: Payload> Request<op::Write, D> {
 }
 
 impl<D, A> Request<op::Write, D, A> {
-    /// Also delivers `value` in a completion of the peer, which uses up one of its receives.
+    /// Also delivers `value` as `imm_data` in a completion of the peer, which uses up one of its receives.
+    #[doc(alias("IBV_WR_RDMA_WRITE_WITH_IMM", "ibv_wr_rdma_write_imm", "imm_data"))]
     #[inline(always)]
     pub fn with_immediate(self, value: u32) -> Self {
         Self { opcode: WqeOpcode::RDMA_WRITE_IMM, options: self.options.with_imm(value), ..self }
@@ -138,6 +145,7 @@ impl<D: Destination> Request<op::Read, D> {
     /// [`Pool::take`](crate::Pool::take) is empty and reads nothing: use [`take_len`](crate::Pool::take_len).
     ///
     /// It can be scattered over 30 entries on RC, and 27 on DC.
+    #[doc(alias("IBV_WR_RDMA_READ", "ibv_wr_rdma_read"))]
     #[inline(always)]
     pub fn read(into: D, from: impl Into<Remote>) -> Self {
         Self::of(WqeOpcode::RDMA_READ, op::Read(Target::new(from)), into)
@@ -155,6 +163,7 @@ impl Request<op::Nop, ()> {
 impl Request<op::Custom, ()> {
     /// A control segment of any opcode, to which [`segment`](Self::segment) adds the rest. The ring fills in
     /// the index, the queue number and the size.
+    #[doc(alias("mlx5dv_wr_raw_wqe", "mlx5dv_set_ctrl_seg"))]
     #[inline(always)]
     pub fn custom(opcode: WqeOpcode, opmod: u8) -> Self {
         Self { opmod, ..Self::of(opcode, op::Custom, ()) }
@@ -180,19 +189,22 @@ impl<D> Request<op::Custom, D> {
 }
 
 impl<Op, D, A> Request<Op, D, A> {
-    /// Sets the number that comes back with the completion. It is 0 otherwise.
+    /// Sets the `wr_id`: the number that comes back with the completion. It is 0 otherwise.
+    #[doc(alias = "wr_id")]
     #[inline(always)]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
     }
 
     /// Asks for no CQE. The request is known to be done when a later one completes.
+    #[doc(alias = "unsignaled")]
     #[inline(always)]
     pub fn unsignalled(self) -> Self {
         self.signalled(false)
     }
 
     /// Chooses at run time whether to ask for a CQE.
+    #[doc(alias("IBV_SEND_SIGNALED", "signaled", "sq_sig_all"))]
     #[inline(always)]
     pub fn signalled(self, is_signalled: bool) -> Self {
         let mode = if is_signalled { CompletionMode::ALWAYS } else { CompletionMode::ON_ERROR };
@@ -200,12 +212,14 @@ impl<Op, D, A> Request<Op, D, A> {
     }
 
     /// Wakes a peer that sleeps until a solicited completion.
+    #[doc(alias = "IBV_SEND_SOLICITED")]
     #[inline(always)]
     pub fn solicited(self) -> Self {
         Self { options: self.options.with_solicited(true), ..self }
     }
 
     /// Holds the request back until earlier READs and atomics have completed.
+    #[doc(alias = "IBV_SEND_FENCE")]
     #[inline(always)]
     pub fn fenced(self) -> Self {
         Self { options: self.options.with_fence_mode(FenceMode::READS), ..self }

@@ -9,18 +9,24 @@ use super::writer::Segments;
 #[non_exhaustive]
 pub enum CompletionKind {
     /// A SEND of this end.
+    #[doc(alias = "IBV_WC_SEND")]
     Send,
     /// An RDMA WRITE of this end.
+    #[doc(alias = "IBV_WC_RDMA_WRITE")]
     Write,
     /// An RDMA READ of this end.
+    #[doc(alias = "IBV_WC_RDMA_READ")]
     Read,
     /// An atomic of this end.
+    #[doc(alias("IBV_WC_COMP_SWAP", "IBV_WC_FETCH_ADD"))]
     Atomic,
     /// A NOP.
     Nop,
     /// A receive, which holds the peer's message.
+    #[doc(alias = "IBV_WC_RECV")]
     Receive,
     /// A receive that the peer's WRITE with an immediate value has used up. Its buffer is empty.
+    #[doc(alias = "IBV_WC_RECV_RDMA_WITH_IMM")]
     PeerWrite,
 }
 

@@ -10,6 +10,7 @@ use crate::memory::{Buffer, DeviceBuffer, RegionRange, Sge};
 ///
 /// A range has no bytes in use to adjust: [`received_len`](crate::Completion::received_len) tells how many came. On UD
 /// they start [`GRH_BYTES`](crate::GRH_BYTES) into it.
+#[doc(alias = "ibv_recv_wr")]
 pub trait ReceiveBuffer: Receive {}
 
 /// Only this crate can name the trait, so only this crate implements it.

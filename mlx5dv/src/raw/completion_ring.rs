@@ -19,15 +19,19 @@ use crate::mmio::{RecordWord, barrier};
 const CQE: usize = size_of::<Cqe>();
 
 /// Where a completion queue lies in memory.
+#[doc(alias = "mlx5dv_cq")]
 #[derive(Clone, Copy, Debug)]
 pub struct CompletionRingParts {
     /// Its first slot, aligned to 64 bytes.
     pub ring: NonNull<u8>,
     /// How many slots there are: a power of two.
+    #[doc(alias = "cqe_cnt")]
     pub slots: u32,
     /// The size of each in bytes: 64 or 128.
+    #[doc(alias = "cqe_size")]
     pub stride: usize,
     /// The 8-byte doorbell record.
+    #[doc(alias = "dbrec")]
     pub record: NonNull<u8>,
 }
 
@@ -59,6 +63,9 @@ unsafe impl Send for CompletionRing {}
 
 impl CompletionRing {
     /// Drives an unused completion queue, however it was created, and marks all its slots as unwritten.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a size or an alignment is not as [`CompletionRingParts`] says.
     ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives. Nothing else reads the ring or writes
@@ -102,6 +109,11 @@ impl CompletionRing {
     ///
     /// `queue` is a [`SendRing`](super::SendRing), a [`ReceiveRing`](super::ReceiveRing) or a whole
     /// [`QpRings`](super::QpRings). This is the fastest way to poll.
+    ///
+    /// # Errors
+    /// [`Failed`](PollError::Failed) for a request that has failed, and [`Unexpected`](PollError::Unexpected) for a CQE
+    /// that matches no outstanding request.
+    #[doc(alias = "ibv_poll_cq")]
     #[inline(always)]
     pub fn poll_queue<Q: Polled>(
         &mut self,
@@ -401,6 +413,7 @@ unsafe fn trailer_of(cqe: *const Cqe) -> Trailer {
 }
 
 /// A CQE in its ring. It dereferences to the [`Cqe`].
+#[doc(alias("CQE", "mlx5_cqe64"))]
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'ring> {
     cqe: *const Cqe,

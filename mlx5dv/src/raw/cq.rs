@@ -32,6 +32,7 @@ pub struct Cq {
 
 impl Cq {
     /// The number by which contexts name it.
+    #[doc(alias = "cqn")]
     pub fn number(&self) -> Cqn {
         self.number
     }
@@ -47,6 +48,10 @@ impl Cq {
     }
 
     /// Its context as firmware has it now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_CQ")]
     pub fn query(&self) -> Result<Cqc> {
         Ok(*self.object.query(*QueryCqIn::default().set_cqn(self.number))?.cq_context())
     }
@@ -79,6 +84,7 @@ impl<'a> CqBuilder<'a> {
     }
 
     /// Makes the slots 128 bytes, which lets 64 bytes of a message arrive in one.
+    #[doc(alias = "cqe_size")]
     pub fn large_slots(self) -> Self {
         Self { size: CqeSize::B128, ..self }
     }
@@ -102,6 +108,9 @@ impl<'a> CqBuilder<'a> {
     }
 
     /// The bytes of memory that the queue needs.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the number of slots is 0 or above the adapter's limit.
     pub fn memory_size(&self) -> Result<usize> {
         Ok(RingMemory::size(self.stride() << self.log_slots()?))
     }
@@ -115,6 +124,12 @@ impl<'a> CqBuilder<'a> {
     }
 
     /// Creates the queue, and the ring that reads it.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: the number of slots is out of range, or the caller's memory is too small or misaligned.
+    /// - `Exhausted`, `Command`: locked memory or the adapter's queues have run out, or firmware refuses.
+    /// - Any error of [`Device::check_devx`] or of the hook.
+    #[doc(alias("CREATE_CQ", "mlx5dv_create_cq"))]
     pub fn create(self) -> Result<(Cq, CompletionRing)> {
         let (device, log_slots, stride) = (self.device, self.log_slots()?, self.stride());
         let memory = RingMemory::new(device, stride << log_slots, Access::LOCAL_WRITE, self.memory)?;

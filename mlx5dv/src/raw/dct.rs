@@ -70,12 +70,20 @@ impl Dct {
     }
 
     /// Its context as firmware has it now, with the count of requests that had a wrong key.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_DCT")]
     pub fn query(&self) -> Result<Dctc> {
         Ok(*self.object.query(*QueryDctIn::default().set_dctn(self.number().get())?)?.dct_context_entry())
     }
 
     /// Asks for one [event](crate::EventKind::KeyViolation) when a request comes with a wrong key. Linux
     /// passes it on only if firmware lists it in `device_event.user_affiliated_events`.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "ARM_DCT_FOR_KEY_VIOLATION")]
     pub fn arm_key_violation(&self) -> Result<()> {
         // SAFETY: the command names no memory.
         unsafe { self.object.modify(*ArmDctIn::default().set_dct_number(self.number().get())?) }.map(drop)
@@ -110,21 +118,25 @@ impl<'a> DctBuilder<'a> {
     }
 
     /// The port, from 1.
+    #[doc(alias = "port_num")]
     pub fn port(self, port: u8) -> Self {
         Self { port: Some(port), ..self }
     }
 
     /// The GID to answer from.
+    #[doc(alias = "sgid_index")]
     pub fn gid(self, gid: GidSelector) -> Self {
         Self { gid, ..self }
     }
 
-    /// The index of its InfiniBand partition in the port's P_Key table. The default is 0.
+    /// The `pkey_index`: the place of its InfiniBand partition in the port's P_Key table. The default is 0.
+    #[doc(alias = "pkey_index")]
     pub fn partition(self, partition: u16) -> Self {
         Self { partition, ..self }
     }
 
     /// A number of 24 bits that each of its CQEs carries.
+    #[doc(alias = "uidx")]
     pub fn user_index(self, user_index: u32) -> Self {
         Self { user_index, ..self }
     }
@@ -138,6 +150,12 @@ impl<'a> DctBuilder<'a> {
     }
 
     /// Creates the target, which serves at once.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: an option is out of range, or a queue is of another device.
+    /// - `Unsupported`: the adapter has no DC transport, or no targets while its ports are bonded.
+    /// - Any error of [`Device::local_address`], [`Object::create`] or the hook.
+    #[doc(alias = "CREATE_DCT")]
     pub fn create(self) -> Result<Dct> {
         self.create_using(())
     }

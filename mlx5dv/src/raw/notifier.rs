@@ -21,6 +21,7 @@ pub enum Wake {
     #[default]
     Any,
     /// A message that its sender made [solicited](crate::Request::solicited), or a failure.
+    #[doc(alias = "solicited_only")]
     Solicited,
 }
 
@@ -36,6 +37,7 @@ impl Wake {
 /// Makes a descriptor readable when a completion queue gets a completion, for `poll` and `epoll`.
 ///
 /// It counts the queue's events, as the adapter demands, so a queue has one for its whole life.
+#[doc(alias = "ibv_comp_channel")]
 #[derive(Debug)]
 pub struct Notifier {
     channel: Channel,
@@ -45,6 +47,10 @@ pub struct Notifier {
 
 impl Notifier {
     /// Subscribes to the completions of `cq`, which has never been armed.
+    ///
+    /// # Errors
+    /// `Unsupported` if firmware does not report completions to programs, and `Exhausted` if the process has no
+    /// descriptor left.
     pub fn new(cq: &Cq) -> Result<Self> {
         let channel = Channel::new(cq.object().device())?;
         channel.subscribe(Some(cq.object()), &[EventType::COMP], 0)?;
@@ -55,6 +61,10 @@ impl Notifier {
     ///
     /// Returns whether such a completion is there already. Sleep only if not: no wake-up can then be lost. One
     /// can be spurious, so arm again after each.
+    ///
+    /// # Errors
+    /// `System` if the descriptor cannot be read.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self, ring: &CompletionRing, wake: Wake) -> Result<bool> {
         while self.channel.read()?.is_some() {
             self.sequence = (self.sequence + 1) % SEQUENCES;

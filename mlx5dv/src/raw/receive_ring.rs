@@ -24,12 +24,14 @@ pub struct ReceiveRingParts {
     /// The size of each in bytes: 16 for each scatter entry, and a power of two.
     pub stride: usize,
     /// The 8-byte doorbell record, whose first word is the receive queue's.
+    #[doc(alias = "dbrec")]
     pub record: NonNull<u8>,
 }
 
 /// Writes WQEs to a receive queue that completes in order. It never overwrites one that has not completed.
 ///
 /// Posting is `unsafe` for the same reasons as [on a send ring](super::SendRing#lending-memory).
+#[doc(alias = "RQ")]
 #[derive(Debug)]
 #[repr(align(64))] // Rings of different threads share no cache line.
 pub struct ReceiveRing {
@@ -45,6 +47,9 @@ unsafe impl Send for ReceiveRing {}
 
 impl ReceiveRing {
     /// Drives an unused receive queue, however it was created.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a size or an alignment is not as [`ReceiveRingParts`] says.
     ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives, and nothing else writes to the ring or
@@ -64,8 +69,12 @@ impl ReceiveRing {
 
     /// Posts one receive.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if no slot is free.
+    ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).
+    #[doc(alias = "ibv_post_recv")]
     #[inline(always)]
     pub unsafe fn post(&mut self, tag: u64, sge: Sge) -> Result<(), PostError> {
         // SAFETY: the caller makes the same promises.
@@ -84,6 +93,9 @@ impl ReceiveRing {
     /// Takes a CQE of this queue: frees its WQE, and returns its tag.
     ///
     /// A message that arrived in the CQE is copied to the posted memory.
+    ///
+    /// # Errors
+    /// As for [`CompletionRing::poll_queue`](super::CompletionRing::poll_queue).
     #[inline(always)]
     pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
         let counter = entry.wqe_counter();
@@ -192,6 +204,9 @@ impl Drop for ReceiveBatch<'_> {
 impl ReceiveBatch<'_> {
     /// Writes a receive into one range of memory.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if no slot is free.
+    ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).
     #[inline(always)]
@@ -203,6 +218,10 @@ impl ReceiveBatch<'_> {
     }
 
     /// Writes a receive that is scattered over `sges`.
+    ///
+    /// # Errors
+    /// As for [`push`](Self::push); [`WqeTooLarge`](PostError::WqeTooLarge) also if there are more entries than a slot
+    /// holds.
     ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).

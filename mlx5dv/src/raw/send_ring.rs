@@ -24,6 +24,7 @@ const ATOMICS: [WqeOpcode; 4] =
     [WqeOpcode::ATOMIC_CS, WqeOpcode::ATOMIC_FA, WqeOpcode::ATOMIC_MASKED_CS, WqeOpcode::ATOMIC_MASKED_FA];
 
 /// Where a send queue lies in memory.
+#[doc(alias = "mlx5dv_qp")]
 #[derive(Clone, Copy, Debug)]
 pub struct SendRingParts {
     /// The number of the QP or SQ.
@@ -31,10 +32,12 @@ pub struct SendRingParts {
     /// The first of its 64-byte blocks, aligned to one.
     pub ring: NonNull<u8>,
     /// How many blocks there are: a power of two, 32,768 at most.
+    #[doc(alias = "wqe_cnt")]
     pub blocks: u32,
     /// The largest WQE that the adapter takes, in bytes: `max_wqe_sz_sq`.
     pub max_wqe_bytes: usize,
     /// The 8-byte doorbell record, whose second word is the send queue's.
+    #[doc(alias = "dbrec")]
     pub record: NonNull<u8>,
     /// The doorbell register; of a write-combining one, the first half.
     pub register: NonNull<u8>,
@@ -52,6 +55,7 @@ pub struct SendRingParts {
 /// scatter-to-CQE, the addresses of a receive, READ or atomic must be addresses of this process, as polling
 /// copies to them: not those of device memory or an indirect key. The ring is completed only with CQEs of its own
 /// queue, and does not complete on the completion queue of an Ethernet queue.
+#[doc(alias = "SQ")]
 #[derive(Debug)]
 #[repr(align(64))] // Rings of different threads share no cache line.
 pub struct SendRing {
@@ -71,6 +75,9 @@ unsafe impl Send for SendRing {}
 
 impl SendRing {
     /// Drives an unused send queue, however it was created.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a size or an alignment is not as [`SendRingParts`] says.
     ///
     /// # Safety
     /// The ring, record and register stay valid for as long as the result lives, and nothing else writes to
@@ -92,8 +99,12 @@ impl SendRing {
     /// Posts one request and rings the doorbell; by BlueFlame, if the ring has such a register. Staged
     /// requests get a doorbell of their own first.
     ///
+    /// # Errors
+    /// As for [`SendBatch::push`].
+    ///
     /// # Safety
     /// See [lending memory](Self#lending-memory).
+    #[doc(alias = "ibv_post_send")]
     #[inline(always)]
     pub unsafe fn post<Op, D, A>(&mut self, request: Request<Op, D, A>) -> Result<(), PostError>
     where
@@ -181,6 +192,9 @@ impl SendRing {
     /// Takes a CQE of this queue: frees its WQE and all before it, and returns its tag.
     ///
     /// A response that arrived in the CQE is copied to the request's memory.
+    ///
+    /// # Errors
+    /// As for [`CompletionRing::poll_queue`](super::CompletionRing::poll_queue).
     #[inline(always)]
     pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
         let counter = entry.wqe_counter();
@@ -330,6 +344,10 @@ pub struct SendBatch<'ring> {
 impl SendBatch<'_> {
     /// Writes a request's WQE.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if the ring has no room now; [`WqeTooLarge`](PostError::WqeTooLarge) or
+    /// [`TooManyEntries`](PostError::TooManyEntries) if the request can never fit.
+    ///
     /// # Safety
     /// See [lending memory](SendRing#lending-memory).
     #[inline(always)]
@@ -346,9 +364,14 @@ impl SendBatch<'_> {
 
     /// Writes a WQE exactly as given. Its index, queue number and size are the caller's to get right, or wrong.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if the ring has no room now, and [`WqeTooLarge`](PostError::WqeTooLarge) if the WQE
+    /// can never fit.
+    ///
     /// # Safety
     /// See [lending memory](SendRing#lending-memory). The adapter goes by `control.ds()`, so it may read a
     /// WQE that differs from the bytes given; the promise covers whatever it then finds.
+    #[doc(alias = "mlx5dv_wr_raw_wqe")]
     pub unsafe fn push_bytes(
         &mut self,
         tag: u64,

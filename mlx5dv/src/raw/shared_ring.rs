@@ -15,6 +15,7 @@ use crate::memory::Sge;
 /// dropped or reset leaves a CQE for each receive that it had taken, so poll those too.
 ///
 /// Posting is `unsafe` for the same reasons as [on a send ring](super::SendRing#lending-memory).
+#[doc(alias = "mlx5dv_srq")]
 #[derive(Debug)]
 #[repr(align(64))] // Rings of different threads share no cache line.
 pub struct SharedRing {
@@ -31,6 +32,9 @@ impl SharedRing {
     /// Drives an unused shared queue, however it was created, and links its WQEs. The stride includes each WQE's header
     /// of 16 bytes, and one slot always stays free.
     ///
+    /// # Errors
+    /// `InvalidInput` if a size or an alignment is not as [`ReceiveRingParts`] says, or the stride is under 32.
+    ///
     /// # Safety
     /// The ring and record stay valid for as long as the result lives, and nothing else writes to the ring or
     /// the record's first word.
@@ -45,8 +49,12 @@ impl SharedRing {
 
     /// Posts one receive.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if no slot is free.
+    ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).
+    #[doc(alias = "ibv_post_srq_recv")]
     #[inline]
     pub unsafe fn post(&mut self, tag: u64, sge: Sge) -> Result<(), PostError> {
         // SAFETY: the caller makes the same promises.
@@ -62,6 +70,9 @@ impl SharedRing {
     /// Takes a receive's CQE of any queue that shares this ring: frees its WQE, and returns its tag.
     ///
     /// A message that arrived in the CQE is copied to the posted memory.
+    ///
+    /// # Errors
+    /// As for [`CompletionRing::poll_queue`](super::CompletionRing::poll_queue).
     #[inline]
     pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
         let index = entry.wqe_counter();
@@ -104,6 +115,9 @@ impl Drop for SharedBatch<'_> {
 impl SharedBatch<'_> {
     /// Writes a receive into one range of memory.
     ///
+    /// # Errors
+    /// [`Full`](PostError::Full) if no slot is free.
+    ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).
     #[inline]
@@ -113,6 +127,10 @@ impl SharedBatch<'_> {
     }
 
     /// Writes a receive that is scattered over `sges`.
+    ///
+    /// # Errors
+    /// As for [`push`](Self::push); [`WqeTooLarge`](PostError::WqeTooLarge) also if there are more entries than a slot
+    /// holds.
     ///
     /// # Safety
     /// See [lending memory](super::SendRing#lending-memory).

@@ -24,8 +24,9 @@ const READY: u8 = 1;
 
 type Hook<'a> = Box<dyn FnOnce(&mut Rmpc) -> Result<()> + 'a>;
 
-/// The firmware's side of a shared receive queue. It lives until this, its clones, its ring and the queue pairs and DC
-/// targets that use it are dropped.
+/// The firmware's side of a shared receive queue: an RMP. It lives until this, its clones, its ring and the queue pairs
+/// and DC targets that use it are dropped.
+#[doc(alias = "RMP")]
 #[derive(Clone, Debug)]
 pub struct Srq {
     object: Arc<Object>,
@@ -36,6 +37,7 @@ pub struct Srq {
 
 impl Srq {
     /// The number by which contexts name it.
+    #[doc(alias("srqn", "rmpn"))]
     pub fn number(&self) -> Srqn {
         self.number
     }
@@ -51,12 +53,20 @@ impl Srq {
     }
 
     /// Its context as firmware has it now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_RMP")]
     pub fn query(&self) -> Result<Rmpc> {
         Ok(*self.object.query(*QueryRmpIn::default().set_rmpn(self.number))?.rmp_context())
     }
 
     /// Asks for one [event](crate::EventKind::SharedLimit) when a message leaves fewer than `limit` receives
     /// posted. Arm it again after each; 0 takes the request back.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `limit` exceeds the capacity, and `Command` if firmware or the kernel refuses.
+    #[doc(alias("MODIFY_RMP", "lwm", "srq_limit"))]
     pub fn arm_limit(&self, limit: usize) -> Result<()> {
         if limit > self.capacity {
             let capacity = self.capacity;
@@ -73,6 +83,7 @@ impl Srq {
 }
 
 /// Makes a shared receive queue.
+#[doc(alias = "ibv_srq_init_attr")]
 #[must_use]
 pub struct SrqBuilder<'a> {
     pd: &'a Pd,
@@ -89,6 +100,7 @@ impl<'a> SrqBuilder<'a> {
     }
 
     /// The entries that one receive can be scattered over.
+    #[doc(alias = "max_sge")]
     pub fn scatter_entries(self, scatter_entries: usize) -> Self {
         Self { scatter_entries, ..self }
     }
@@ -111,6 +123,9 @@ impl<'a> SrqBuilder<'a> {
     }
 
     /// The bytes of memory that the queue needs.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a size is 0 or above the adapter's limit, and `Unsupported` if it has no shared queues.
     pub fn memory_size(&self) -> Result<usize> {
         self.geometry().map(|(slots, stride)| RingMemory::size(slots * stride))
     }
@@ -139,6 +154,10 @@ impl<'a> SrqBuilder<'a> {
     }
 
     /// Creates the queue, and the ring that fills it.
+    ///
+    /// # Errors
+    /// As for [`memory_size`](Self::memory_size) and [`CqBuilder::create`](super::CqBuilder::create).
+    #[doc(alias = "CREATE_RMP")]
     pub fn create(self) -> Result<(Srq, SharedRing)> {
         let (srq, cursor) = self.create_parts(())?;
         Ok((srq.clone(), SharedRing::new(cursor, Some(Owner::new(srq)))))

@@ -10,24 +10,31 @@ use crate::address::{QKey, ack_timeout_of};
 use crate::values::Access;
 
 /// A queue pair as firmware has it. A value means nothing before the transition that sets it.
+#[doc(alias = "ibv_qp_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QpAttributes {
     /// Its state.
+    #[doc(alias = "qp_state")]
     pub state: QpState,
     /// Its transport.
+    #[doc(alias = "qp_type")]
     pub transport: QpType,
     /// Its port.
     pub port: u8,
     /// The MTU of its path.
+    #[doc(alias = "path_mtu")]
     pub mtu: Mtu,
     /// The peer of a reliable connection.
+    #[doc(alias = "dest_qp_num")]
     pub remote_qpn: Option<Qpn>,
     /// The key of a UD queue pair.
     pub q_key: Option<QKey>,
     /// The sequence number of the next packet that it sends.
+    #[doc(alias = "sq_psn")]
     pub send_psn: u32,
     /// That of the next packet that it expects.
+    #[doc(alias = "rq_psn")]
     pub receive_psn: u32,
     /// How long it waits for an acknowledgement; zero for ever.
     pub ack_timeout: Duration,
@@ -38,10 +45,13 @@ pub struct QpAttributes {
     /// How long it makes its peer wait then, in the code of the InfiniBand specification.
     pub min_rnr_timer: u8,
     /// The READs and atomics that it has under way at once.
+    #[doc(alias = "max_rd_atomic")]
     pub initiator_depth: usize,
     /// Those that it serves at once.
+    #[doc(alias = "max_dest_rd_atomic")]
     pub responder_resources: usize,
     /// What its peer may do.
+    #[doc(alias = "qp_access_flags")]
     pub remote_access: Access,
 }
 

@@ -79,21 +79,25 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// Completes the receives on a queue of their own.
+    #[doc(alias = "recv_cq")]
     pub fn receive_cq(self, receive_cq: &'a Cq) -> Self {
         Self { receive_cq, ..self }
     }
 
     /// The 64-byte blocks of the send ring, which are rounded up to a power of two. Most requests take one.
+    #[doc(alias("WQEBB", "log_sq_size"))]
     pub fn send_blocks(self, send_blocks: usize) -> Self {
         Self { send_blocks, ..self }
     }
 
     /// The receives that can be outstanding, which are rounded up to a power of two; 0 for no receive ring.
+    #[doc(alias = "max_recv_wr")]
     pub fn receive_slots(self, receive_slots: usize) -> Self {
         Self { receive_slots, ..self }
     }
 
     /// The entries that one receive can be scattered over.
+    #[doc(alias = "max_recv_sge")]
     pub fn scatter_entries(self, scatter_entries: usize) -> Self {
         Self { scatter_entries, ..self }
     }
@@ -104,16 +108,19 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// The port, from 1.
+    #[doc(alias = "port_num")]
     pub fn port(self, port: u8) -> Self {
         Self { port: Some(port), ..self }
     }
 
     /// The GID to send from.
+    #[doc(alias = "sgid_index")]
     pub fn gid(self, gid: GidSelector) -> Self {
         Self { gid, ..self }
     }
 
     /// A number of 24 bits that each of its CQEs carries, to find the queue pair on a shared CQ.
+    #[doc(alias = "uidx")]
     pub fn user_index(self, user_index: u32) -> Self {
         Self { user_index, ..self }
     }
@@ -121,6 +128,7 @@ impl<'a> QpBuilder<'a> {
     /// Lets small messages and replies arrive in their CQEs, from which polling copies them. That saves the
     /// adapter a write. Every READ and atomic must then be signalled. It has no effect on UD, or where the
     /// adapter does not offer it.
+    #[doc(alias = "MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE")]
     pub fn scatter_to_cqe(self) -> Self {
         Self { scatter_to_cqe: true, ..self }
     }
@@ -148,12 +156,14 @@ impl<'a> QpBuilder<'a> {
 
     /// Makes it a UD queue pair with this key. Its requests need [an address](crate::Request::to), and its
     /// receives start with [room for a header](crate::GRH_BYTES), which `byte_cnt` includes.
+    #[doc(alias = "IBV_QPT_UD")]
     pub fn datagram(self, key: QKey) -> Self {
         self.service(Service::Datagram(key))
     }
 
     /// Makes it a DC initiator, which has no receives. Its requests need [an address](crate::Request::to). It
     /// takes the service level, `max_mtu`, the timeout, the retries and `initiator_depth` from `options`.
+    #[doc(alias = "DCI")]
     pub fn dc_initiator(self, options: &ConnectOptions) -> Self {
         self.service(Service::DcInitiator(*options))
     }
@@ -163,11 +173,13 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// Takes receives from `queue`, and has no receive ring.
+    #[doc(alias = "srq")]
     pub fn shared_receives(self, queue: &Srq) -> Self {
         Self { shared_receives: Some(queue.clone()), ..self }
     }
 
-    /// The index of its InfiniBand partition in the port's P_Key table. The default is 0.
+    /// The `pkey_index`: the place of its InfiniBand partition in the port's P_Key table. The default is 0.
+    #[doc(alias = "pkey_index")]
     pub fn partition(self, partition: u16) -> Self {
         Self { partition, ..self }
     }
@@ -179,6 +191,9 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// The bytes of memory that the queue pair needs.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a size is above the adapter's limit, or the blocks or a receive's entries are 0.
     pub fn memory_size(&self) -> Result<usize> {
         Ok(RingMemory::size(self.geometry()?.bytes()))
     }
@@ -190,6 +205,14 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// Creates the queue pair, ready for receives to be posted, and to send or to be [connected](Qp::connect).
+    ///
+    /// # Errors
+    /// - `InvalidInput`: a size or an option is out of range, a queue is of another device, or the caller's memory is
+    ///   too small or misaligned.
+    /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport.
+    /// - `Exhausted`, `Command`: locked memory or the adapter's queues have run out, or firmware refuses.
+    /// - Any error of the hook.
+    #[doc(alias = "CREATE_QP")]
     pub fn create(self) -> Result<(Qp, QpRings)> {
         let QpParts { mut qp, send, receive } = self.create_parts()?;
         qp.start()?;

@@ -87,6 +87,7 @@ transitions! {
 
 impl Qp {
     /// Its number.
+    #[doc(alias("qp_num", "qpn"))]
     pub fn number(&self) -> Qpn {
         self.number
     }
@@ -117,11 +118,19 @@ impl Qp {
     }
 
     /// Its context as firmware has it now, with its state.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias("QUERY_QP", "QPC"))]
     pub fn query(&self) -> Result<Qpc> {
         Ok(*self.object().query(*QueryQpIn::default().set_qpn(self.number))?.qpc())
     }
 
     /// Moves it to the error state, in which every request completes as flushed.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias("IBV_QPS_ERR", "2ERR_QP"))]
     pub fn fail(&mut self) -> Result<()> {
         self.object.fail().map(|()| self.state = QpState::ERR)
     }
@@ -138,9 +147,14 @@ impl Qp {
 
     /// Moves it to the reset state, which drops all requests without completing them.
     ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses. With a shared queue, `System` also if the adapter dies while the
+    /// last receive is awaited.
+    ///
     /// # Safety
     /// Before it is [started](Self::start) or connected again, its rings must be [reset](super::SendRing::reset) and
     /// their CQEs discarded: the adapter would otherwise run old WQEs again.
+    #[doc(alias("IBV_QPS_RESET", "2RST_QP"))]
     pub unsafe fn reset(&mut self) -> Result<()> {
         self.fuse = None;
         self.object.release_shared_receive()?;

@@ -14,6 +14,9 @@ pub struct QpRings {
 
 impl QpRings {
     /// Hands a CQE of this queue pair to the ring that it is for, and returns its tag.
+    ///
+    /// # Errors
+    /// As for [`SendRing::complete`].
     #[inline(always)]
     pub fn complete(&mut self, entry: Entry<'_>) -> Result<u64, PollError> {
         match &mut self.receive {

@@ -43,6 +43,11 @@ impl Service {
 impl Qp {
     /// Takes it from the [reset](Self::reset) state to the one in which it was made: UD and a DC initiator can
     /// then send, and RC can take receives and be connected.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is not in the reset state or an option is out of range, `Command` if firmware or the kernel
+    /// refuses, and any error of the hook.
+    #[doc(alias("IBV_QPS_INIT", "RST2INIT_QP"))]
     pub fn start(&mut self) -> Result<()> {
         let (port, partition, service) = (self.local.port.number, self.partition, self.service);
         self.transition::<Rst2initQpIn>(|context| {

@@ -11,7 +11,8 @@ use crate::device::Atomics;
 use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Unpacked};
 use crate::request::CompletionKind;
 
-/// A request that has succeeded, with its buffer. Dropping it returns the buffer to its pool.
+/// A work completion: a request that has succeeded, with its buffer. Dropping it returns the buffer to its pool.
+#[doc(alias("ibv_wc", "wc", "CQE"))]
 pub struct Completion {
     tag: u64,
     held: Held,
@@ -30,20 +31,22 @@ impl Completion {
         Self { tag, held, cqe: *cqe, kind: posted.kind, header_bytes, atomics }
     }
 
-    /// The request's tag.
+    /// The request's tag (`wr_id`).
+    #[doc(alias = "wr_id")]
     #[inline(always)]
     pub fn tag(&self) -> u64 {
         self.tag
     }
 
     /// The queue pair.
+    #[doc(alias("qp_num", "ibv_wc_read_qp_num"))]
     #[inline(always)]
     pub fn qpn(&self) -> Qpn {
         self.cqe.qpn()
     }
 
     /// What has completed.
-    #[doc(alias = "opcode")]
+    #[doc(alias("opcode", "ibv_wc_read_opcode"))]
     #[inline]
     pub fn kind(&self) -> CompletionKind {
         if self.cqe.opcode() == CqeOpcode::RESP_WR_IMM { CompletionKind::PeerWrite } else { self.kind }
@@ -73,7 +76,8 @@ impl Completion {
         if let Unpacked::Gather(gather) = self.held.unpack() { Some(gather) } else { None }
     }
 
-    /// The bytes that the peer sent or wrote, if this is a receive.
+    /// The `byte_len` of a receive: the bytes that the peer sent or wrote. On UD it leaves out the GRH.
+    #[doc(alias("byte_len", "ibv_wc_read_byte_len"))]
     #[inline]
     pub fn received_len(&self) -> Option<usize> {
         (self.cqe.opcode() != CqeOpcode::REQ)
@@ -85,7 +89,8 @@ impl Completion {
         self.held.skipped_bytes().first_chunk()
     }
 
-    /// The immediate value that came with a receive.
+    /// The immediate value (`imm_data`) that came with a receive, as a host integer.
+    #[doc(alias("imm_data", "IBV_WC_WITH_IMM", "ibv_wc_read_imm_data"))]
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
         matches!(self.cqe.opcode(), CqeOpcode::RESP_WR_IMM | CqeOpcode::RESP_SEND_IMM)
@@ -93,6 +98,7 @@ impl Completion {
     }
 
     /// The key that the peer's SEND has invalidated.
+    #[doc(alias("invalidated_rkey", "IBV_WC_WITH_INV", "ibv_wc_read_invalidated_rkey"))]
     #[inline]
     pub fn invalidated(&self) -> Option<MemoryKey> {
         (self.cqe.opcode() == CqeOpcode::RESP_SEND_INV).then(|| MemoryKey::new(self.cqe.imm_inval_pkey()))
@@ -108,12 +114,14 @@ impl Completion {
     }
 
     /// When the adapter wrote the CQE. [`Clock::nanos`](crate::Clock::nanos) converts it.
+    #[doc(alias = "ibv_wc_read_completion_ts")]
     #[inline]
     pub fn timestamp(&self) -> u64 {
         self.cqe.timestamp()
     }
 
     /// The whole CQE. That of an unsignalled request is the later one's which shows it to be done.
+    #[doc(alias = "mlx5_cqe64")]
     #[inline]
     pub fn cqe(&self) -> &Cqe {
         &self.cqe

@@ -32,6 +32,7 @@ const SPINS: usize = 256;
 /// Dropping it discards the completions that wait. Those of [shared receives](super::SharedQueue) free their slots
 /// and buffers. The queue pairs and DC targets that would complete more of them here are stopped for good, at once
 /// or else when the shared queue gets its first receive: nobody could read their messages.
+#[doc(alias("ibv_cq", "ibv_cq_ex", "cq"))]
 #[derive(Debug)]
 pub struct CompletionQueue {
     pub(super) ring: CompletionRing,
@@ -49,6 +50,11 @@ pub struct CompletionQueue {
 impl CompletionQueue {
     /// A queue for queue pairs whose send and receive depths add up to `capacity` at most. One of the default
     /// size takes 512.
+    ///
+    /// # Errors
+    /// As for [`Device::check_devx`] and [`CqBuilder::create`]; `InvalidInput` also if `capacity` is 0 or above the
+    /// adapter's limit, and `Unsupported` if its CQEs carry no user index.
+    #[doc(alias("ibv_create_cq", "ibv_create_cq_ex"))]
     pub fn new(device: &Device, capacity: usize) -> Result<Self> {
         device.check_devx()?;
         let caps = device.caps().general();
@@ -82,6 +88,10 @@ impl CompletionQueue {
     }
 
     /// The next completion, if there is one.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll).
+    #[doc(alias = "ibv_poll_cq")]
     #[inline]
     pub fn try_next(&mut self) -> Result<Option<Completion>, CqError> {
         let mut next = None;
@@ -90,6 +100,10 @@ impl CompletionQueue {
     }
 
     /// Polls until the next completion. A timeout says what is outstanding, and whether it can ever complete.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll); [`TimedOut`](CqError::TimedOut) also if nothing completes in time, and
+    /// [`Lost`](CqError::Lost) if the adapter has died.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, CqError> {
         let mut deadline = None;
         loop {

@@ -23,6 +23,7 @@ use crate::raw::{PollError, PostError};
 ///     Ok(qp.post(Request::send(Inline(name))).map_err(Error::from)?)
 /// }
 /// ```
+#[doc(alias = "bad_wr")]
 pub struct Refused<R> {
     error: PostError,
     request: R,

@@ -21,6 +21,11 @@ impl CompletionQueue {
     /// A request's room in its queue is free by the time that it is visited, so `visit` can post the next one.
     /// A failure is returned by itself, after the completions before it. If `visit` panics, the next poll goes on
     /// after the completion that it was given.
+    ///
+    /// # Errors
+    /// [`Failed`](CqError::Failed) for a request that has failed, and [`Unexpected`](CqError::Unexpected) or
+    /// [`Unreported`](CqError::Unreported) after a wrong or lost CQE. Polling can go on after each.
+    #[doc(alias("ibv_poll_cq", "ibv_start_poll", "ibv_next_poll", "ibv_end_poll"))]
     #[inline(always)]
     pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Completion)) -> Result<usize, CqError> {
         let mut count = 0;

@@ -19,7 +19,8 @@ pub(crate) struct SrqHandle {
     pub(super) in_flight: Arc<SharedInFlight>,
 }
 
-/// Receives that any number of RC and UD queue pairs and DC targets take from, as their messages come.
+/// A shared receive queue (SRQ): receives that any number of RC and UD queue pairs and DC targets take from, as their
+/// messages come.
 ///
 /// Each receive completes on the completion queue of the queue pair or DC target that took it, and those queues may be
 /// polled on different threads. Each of them needs room for the whole [capacity](Self::capacity), once. The receives
@@ -29,6 +30,7 @@ pub(crate) struct SrqHandle {
 /// dropped, reset or drained in the middle of the message, it completes as flushed; if its DC initiator falls silent,
 /// as aborted. If its [completion queue](super::CompletionQueue#dropping) is dropped, its slot is freed and its buffer
 /// returns to its pool.
+#[doc(alias("ibv_srq", "srq", "RMP"))]
 #[derive(Debug)]
 #[repr(align(64))] // Queues of different threads share no cache line.
 pub struct SharedQueue {
@@ -44,6 +46,10 @@ unsafe impl Sync for SharedQueue {}
 
 impl SharedQueue {
     /// A queue for at least this many receives, into buffers of `pd`.
+    ///
+    /// # Errors
+    /// As for [`SrqBuilder::create`].
+    #[doc(alias = "ibv_create_srq")]
     pub fn new(pd: &Pd, receives: usize) -> Result<Self> {
         let builder = SrqBuilder::new(pd, receives);
         let (slots, _) = builder.geometry()?;
@@ -53,6 +59,10 @@ impl SharedQueue {
     }
 
     /// Posts a receive into the whole of `buffer`.
+    ///
+    /// # Errors
+    /// As for [`SharedBatch::push`].
+    #[doc(alias = "ibv_post_srq_recv")]
     #[inline]
     pub fn post<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
         self.batch(|batch| batch.push(tag, buffer))
@@ -86,6 +96,7 @@ impl SharedQueue {
     }
 
     /// Its number.
+    #[doc(alias("srqn", "ibv_get_srq_num"))]
     pub fn number(&self) -> Srqn {
         self.handle.srq.number()
     }
@@ -95,11 +106,19 @@ impl SharedQueue {
     ///
     /// Linux passes the event on since 6.17, and in the stable kernels that have that fix. Counting receives or
     /// asking for the [`limit`](Self::limit) works on all.
+    ///
+    /// # Errors
+    /// As for [`Srq::arm_limit`].
+    #[doc(alias("ibv_modify_srq", "srq_limit", "IBV_SRQ_LIMIT"))]
     pub fn arm_limit(&self, limit: usize) -> Result<()> {
         self.handle.srq.arm_limit(limit)
     }
 
     /// The limit that is armed; 0 once its event has come.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses QUERY_RMP.
+    #[doc(alias = "ibv_query_srq")]
     pub fn limit(&self) -> Result<usize> {
         Ok(self.handle.srq.query()?.wq().lwm().into())
     }
@@ -125,6 +144,9 @@ impl Drop for SharedBatch<'_> {
 
 impl SharedBatch<'_> {
     /// Writes a receive into the whole of `buffer` and takes it; or hands it back.
+    ///
+    /// # Errors
+    /// The buffer comes back, with [`Full`](PostError::Full) or [`NotWritable`](PostError::NotWritable).
     #[inline]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
         if !buffer.is_writable() {

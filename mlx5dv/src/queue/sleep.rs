@@ -16,6 +16,10 @@ fn notifier<'a>(slot: &'a mut Option<Notifier>, cq: &Cq) -> Result<&'a mut Notif
 
 impl CompletionQueue {
     /// Like [`wait`](Self::wait), but sleeps in the kernel, at the cost of an interrupt for each wake-up.
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait); [`Lost`](CqError::Lost) also holds any error of [`sleep`](Self::sleep).
+    #[doc(alias = "ibv_get_cq_event")]
     pub fn wait_asleep(&mut self, timeout: Duration) -> Result<Completion, CqError> {
         let deadline = Deadline::after(timeout);
         loop {
@@ -28,8 +32,11 @@ impl CompletionQueue {
         }
     }
 
-    /// Sleeps until a completion of this kind waits to be polled, and says whether one came in time. It fails if
-    /// the adapter dies.
+    /// Sleeps until a completion of this kind waits to be polled, and says whether one came in time.
+    ///
+    /// # Errors
+    /// As for [`arm`](Self::arm); `System` also if the adapter has died.
+    #[doc(alias = "ibv_get_cq_event")]
     pub fn sleep(&mut self, wake: Wake, timeout: Duration) -> Result<bool> {
         let deadline = Deadline::after(timeout);
         while !self.arm(wake)? {
@@ -47,6 +54,10 @@ impl CompletionQueue {
     ///
     /// Returns whether one waits already. Sleep only if not: no wake-up can then be lost. One can be spurious, so
     /// poll and arm again after each.
+    ///
+    /// # Errors
+    /// As for [`descriptor`](Self::descriptor); `System` also if the descriptor cannot be read.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self, wake: Wake) -> Result<bool> {
         // A caller that polls only when woken may never find the queue empty, which is when `poll` does this.
         self.remove_destroyed();
@@ -59,7 +70,12 @@ impl CompletionQueue {
         wake.is_waiting(&self.ring)
     }
 
-    /// What to give `poll` or `epoll`, after [`arm`](Self::arm). It stays the same for the queue's life.
+    /// The descriptor of its completion channel, to give `poll` or `epoll` after [`arm`](Self::arm). It stays the same
+    /// for the queue's life.
+    ///
+    /// # Errors
+    /// As for [`Notifier::new`], until a call has made the descriptor.
+    #[doc(alias("ibv_comp_channel", "ibv_create_comp_channel"))]
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
         notifier(&mut self.notifier, &self.cq).map(|notifier| Notifier::as_fd(notifier))
     }

@@ -66,6 +66,10 @@ impl DcInitiatorBuilder<'_> {
 
 impl DcInitiator {
     /// Resolves a target, which must have the same MTU.
+    ///
+    /// # Errors
+    /// As for [`Peer::resolve`]; `InvalidInput` also if the MTUs differ.
+    #[doc(alias = "ibv_create_ah")]
     pub fn peer(&self, target: &Endpoint, key: DcKey) -> Result<Peer<DcKey>> {
         let Dc(options) = &self.transport;
         let own = options.mtu(self.local_address().port.active_mtu, options.max_mtu)?;
@@ -79,6 +83,10 @@ impl DcInitiator {
     }
 
     /// Posts one request and rings the doorbell; by BlueFlame, if it has such a register.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`].
+    #[doc(alias = "mlx5dv_wr_set_dc_addr")]
     #[inline(always)]
     pub fn post<Op: Operation, D: OwnedPayload>(
         &mut self,
@@ -102,6 +110,9 @@ pub struct DcBatch<'batch, 'queue>(&'batch mut SendBatch<'queue>);
 
 impl DcBatch<'_, '_> {
     /// Writes a request's WQE and takes its buffer; or hands the request back.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`].
     #[inline(always)]
     pub fn push<Op: Operation, D: OwnedPayload>(
         &mut self,

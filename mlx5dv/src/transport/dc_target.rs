@@ -11,10 +11,12 @@ use crate::memory::Pd;
 use crate::queue::{CompletionQueue, SharedQueue, SrqHandle, SrqUser};
 use crate::raw;
 
-/// Serves every [initiator](super::DcInitiator) that knows its key. Messages take their receives from a shared queue.
+/// A DC target (DCT), which serves every [initiator](super::DcInitiator) that knows its key. Messages take their
+/// receives from a shared queue.
 ///
 /// An initiator's failure leaves it as it was. If one falls silent in the middle of a message, that receive fails as
 /// aborted. Keep the target's completion queue: [dropping that](CompletionQueue#dropping) stops it.
+#[doc(alias = "DCT")]
 #[derive(Debug)]
 pub struct DcTarget {
     pub(crate) dct: SrqUser<raw::Dct>,
@@ -24,6 +26,10 @@ pub struct DcTarget {
 
 impl DcTarget {
     /// A target that allows all that a region's key does. [`builder`](Self::builder) has the choices.
+    ///
+    /// # Errors
+    /// As for [`DcTargetBuilder::create`](DcTargetBuilder#method.create).
+    #[doc(alias("mlx5dv_create_qp", "CREATE_DCT"))]
     pub fn new(pd: &Pd, cq: &mut CompletionQueue, receives: &SharedQueue, key: DcKey) -> Result<Self> {
         Self::builder(pd, receives, key).create(cq)
     }
@@ -42,6 +48,7 @@ impl DcTarget {
     }
 
     /// Its number.
+    #[doc(alias("dctn", "remote_dctn"))]
     pub fn number(&self) -> Qpn {
         self.endpoint.qpn
     }
@@ -52,11 +59,20 @@ impl DcTarget {
     }
 
     /// Its context as firmware has it now, with the count of requests that had a wrong key.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses, and `InvalidInput` if it has been
+    /// [stopped](CompletionQueue#dropping).
+    #[doc(alias = "QUERY_DCT")]
     pub fn query(&self) -> Result<Dctc> {
         self.dct.with(raw::Dct::query)
     }
 
     /// Asks for one [event](crate::EventKind::KeyViolation) when a request comes with a wrong key.
+    ///
+    /// # Errors
+    /// As for [`query`](Self::query).
+    #[doc(alias = "ARM_DCT_FOR_KEY_VIOLATION")]
     pub fn arm_key_violation(&self) -> Result<()> {
         self.dct.with(raw::Dct::arm_key_violation)
     }
@@ -82,6 +98,9 @@ impl DcTargetBuilder<'_> {
     }
 
     /// Creates the target, which serves at once. `cq` needs room for the shared queue.
+    ///
+    /// # Errors
+    /// As for [`raw::DctBuilder::create`]; `Exhausted` also if `cq` lacks that room.
     pub fn create(&self, cq: &mut CompletionQueue) -> Result<DcTarget> {
         let Dct { receives, key, options } = &self.transport;
         let dct = cq.create_dct(self.pd, (receives, *key), &self.options, options)?;

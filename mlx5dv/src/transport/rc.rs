@@ -34,12 +34,21 @@ impl sealed::Transport for Rc {
 }
 
 impl RcQp {
-    /// Connects it to the queue pair at `peer`, which must be connected to this one too.
+    /// Connects it to the queue pair at `peer`, by moving it to RTR and RTS. The peer must connect to this one too.
+    ///
+    /// # Errors
+    /// As for [`connect_with`](Self::connect_with).
+    #[doc(alias("ibv_modify_qp", "IBV_QPS_RTR", "IBV_QPS_RTS", "INIT2RTR_QP", "RTR2RTS_QP"))]
     pub fn connect(&mut self, peer: &Endpoint) -> Result<()> {
         self.connect_with(peer, &ConnectOptions::default())
     }
 
     /// Like [`connect`](Self::connect), with a choice of path, timeouts and rights.
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::connect`](crate::raw::Qp::connect); `InvalidInput` also if it has been
+    /// [stopped](crate::CompletionQueue#dropping).
+    #[doc(alias = "ibv_modify_qp")]
     pub fn connect_with(&mut self, peer: &Endpoint, options: &ConnectOptions) -> Result<()> {
         self.pair.check_running()?;
         self.pair.qp.connect(peer, options)?;
@@ -49,6 +58,9 @@ impl RcQp {
 
     /// Connects it and `other`, of the same adapter, to each other. Their packets stay inside the adapter, whose
     /// port need not be up if it can [force loopback](ConnectOptions::force_loopback).
+    ///
+    /// # Errors
+    /// As for [`connect_with`](Self::connect_with).
     pub fn connect_loopback(&mut self, other: &mut Self) -> Result<()> {
         let force_loopback = self.local_address().port.state != crate::values::PortState::Active;
         let options = ConnectOptions { force_loopback, ..ConnectOptions::default() };
@@ -57,6 +69,10 @@ impl RcQp {
     }
 
     /// Posts one request and rings the doorbell; by BlueFlame, if it has such a register.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`].
+    #[doc(alias = "ibv_post_send")]
     #[inline(always)]
     pub fn post<Op: Operation, D: OwnedPayload>(
         &mut self,
@@ -68,6 +84,7 @@ impl RcQp {
     /// Posts all that `fill` pushes under one doorbell. This is the fastest way to post.
     ///
     /// What was pushed is posted even if `fill` returns an error or panics.
+    #[doc(alias("ibv_wr_start", "ibv_wr_complete"))]
     #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
         self.pair.send.batch(fill)

@@ -106,16 +106,24 @@ impl UdQp {
     }
 
     /// Resolves a queue pair that has the same Q_Key as this one.
+    ///
+    /// # Errors
+    /// As for [`Peer::resolve`].
+    #[doc(alias = "ibv_create_ah")]
     pub fn peer(&self, endpoint: &Endpoint) -> Result<Peer<QKey>> {
         self.peer_with(endpoint, self.transport.key, &PathOptions::default())
     }
 
     /// Like [`peer`](Self::peer), with a choice of key and path.
+    ///
+    /// # Errors
+    /// As for [`Peer::resolve`].
     pub fn peer_with(&self, endpoint: &Endpoint, key: QKey, path: &PathOptions) -> Result<Peer<QKey>> {
         Peer::resolve(self.pair.qp.pd(), self.local_address(), endpoint, key, path)
     }
 
     /// Who sent a datagram; `None` for a completion that is not one of this queue pair.
+    #[doc(alias("src_qp", "ibv_wc_read_src_qp"))]
     pub fn sender(&self, completion: &Completion) -> Option<Sender> {
         let header = completion.header().filter(|_| completion.qpn() == self.number())?;
         Some(Sender::of(self.local_address(), completion.cqe(), header))
@@ -123,11 +131,19 @@ impl UdQp {
 
     /// Resolves the way back to a sender that has the same Q_Key as this one. That asks the kernel, so a busy
     /// server keeps the result.
+    ///
+    /// # Errors
+    /// As for [`Sender::resolve`].
+    #[doc(alias = "ibv_create_ah_from_wc")]
     pub fn reply_peer(&self, sender: &Sender) -> Result<Peer<QKey>> {
         sender.resolve(self.pair.qp.pd(), self.local_address(), self.transport.key)
     }
 
     /// Posts one SEND and rings the doorbell; by BlueFlame, if it has such a register.
+    ///
+    /// # Errors
+    /// As for [`UdBatch::push`].
+    #[doc(alias = "ibv_post_send")]
     #[inline(always)]
     pub fn post<Op: Operation, D: OwnedPayload>(
         &mut self,
@@ -158,6 +174,10 @@ pub struct UdBatch<'batch, 'queue> {
 
 impl UdBatch<'_, '_> {
     /// Writes a request's WQE and takes its buffer; or hands the request back.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`], and with [`DatagramTooLong`](PostError::DatagramTooLong) or
+    /// [`NotForDatagrams`](PostError::NotForDatagrams).
     #[inline(always)]
     pub fn push<Op: Operation, D: OwnedPayload>(
         &mut self,

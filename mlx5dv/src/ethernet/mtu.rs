@@ -19,6 +19,9 @@ const LARGEST_MTU: usize = 10_000;
 impl Device {
     /// The longest frame that the port carries now, without its FCS: the interface's MTU and 18 bytes. The adapter
     /// allows for a header and a VLAN tag, whether or not a frame has the tag.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter has no raw Ethernet, and `Command` if firmware or the kernel refuses the query.
     #[doc(alias = "mtu")]
     pub fn max_frame_len(&self) -> Result<usize> {
         self.offloads()?;

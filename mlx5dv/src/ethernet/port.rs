@@ -63,6 +63,9 @@ pub(crate) struct TransportDomain {
 
 impl Device {
     /// The Ethernet address that the port's interface has now; in a RoCE bond, that is the bond's.
+    ///
+    /// # Errors
+    /// As for [`max_frame_len`](Self::max_frame_len); `NotFound` also if the port has no address.
     pub fn mac(&self) -> Result<Mac> {
         self.offloads()?;
         if let Some(address) = self.backend().interface_address() {
@@ -118,11 +121,18 @@ impl Device {
     }
 
     /// The clock of [`Details::timestamp`](super::Details::timestamp).
+    ///
+    /// # Errors
+    /// As for [`clock`](Self::clock).
     pub fn frame_clock(&self) -> Result<Clock> {
         self.clock_for(self.caps().general().rq_ts_format())
     }
 
     /// How many bytes of each frame must be copied into its WQE: 18 on a ConnectX-4, and usually 0 since.
+    ///
+    /// # Errors
+    /// As for [`max_frame_len`](Self::max_frame_len).
+    #[doc(alias = "wqe_inline_mode")]
     pub fn min_inline(&self) -> Result<usize> {
         Ok(header_bytes(self.inline_mode()?))
     }

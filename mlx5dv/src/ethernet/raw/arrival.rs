@@ -7,12 +7,15 @@ use prm_layouts::cqe::Cqe;
 #[non_exhaustive]
 pub struct Details {
     /// The RSS hash; 0 if nothing was hashed.
+    #[doc(alias = "rx_hash_result")]
     pub hash: u32,
     /// Whether the checksum of the IPv4 header is right; `None` without one.
+    #[doc(alias = "IBV_WC_IP_CSUM_OK")]
     pub ip_checksum_ok: Option<bool>,
     /// Whether the checksum of TCP or UDP is right; `None` for other protocols and for fragments.
     pub transport_checksum_ok: Option<bool>,
     /// The VLAN tag that was stripped: priority, drop eligibility and id, as on the wire.
+    #[doc(alias = "ibv_wc_read_cvlan")]
     pub vlan: Option<u16>,
     /// When it arrived, by [`Device::frame_clock`](crate::Device::frame_clock). A compressed completion has none.
     pub timestamp: Option<u64>,

@@ -80,6 +80,9 @@ unsafe impl Send for FrameRing {}
 impl FrameRing {
     /// Drives an unused receive queue and its completion queue, however they were created.
     ///
+    /// # Errors
+    /// `InvalidInput` if a size, an alignment or the strides are not as [`FrameRingParts`] says.
+    ///
     /// # Safety
     /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts) and
     /// [`CompletionRing::from_raw_parts`](crate::raw::CompletionRing::from_raw_parts).
@@ -104,8 +107,13 @@ impl FrameRing {
     /// Writes the WQE of a buffer, over which a frame is scattered. With striding it is one range that holds
     /// all the strides. The adapter learns of it in [`publish`](Self::publish).
     ///
+    /// # Errors
+    /// [`Full`](crate::PostError::Full) if no slot is free, and [`WqeTooLarge`](crate::PostError::WqeTooLarge) if there
+    /// are more entries than a slot holds; with striding, unless there is exactly one.
+    ///
     /// # Safety
     /// See [lending memory](crate::raw::SendRing#lending-memory).
+    #[doc(alias = "ibv_post_wq_recv")]
     #[inline(always)]
     pub unsafe fn push(&mut self, tag: u64, buffer: &[Sge]) -> Result<(), PostError> {
         let tail = self.progress.tail();
@@ -158,6 +166,7 @@ impl FrameRing {
     ///
     /// If `visit` panics, the frames that it was given are consumed, and the next poll brings the rest.
     ///
+    /// # Errors
     /// An error comes alone, after the frames before it have been returned.
     ///
     /// - [`PollError::Unexpected`] is a dropped frame. Its completion does not name the next place in the buffers,

@@ -19,6 +19,7 @@ const HEAD_UNITS: usize = 2;
 const UNROLLED: usize = 8;
 
 /// Frames that share as few WQEs as they can. See [`SendBatch::multi_packet`].
+#[doc(alias("eMPW", "ENHANCED_MPSW"))]
 #[derive(Debug)]
 pub struct MultiPacket<'batch, 'ring> {
     batch: &'batch mut SendBatch<'ring>,
@@ -99,6 +100,10 @@ impl Drop for Written<'_> {
 impl MultiPacket<'_, '_> {
     /// Adds a whole frame.
     ///
+    /// # Errors
+    /// [`Runt`](crate::PostError::Runt) if it is shorter than an Ethernet header, and [`Full`](crate::PostError::Full)
+    /// if the ring has no room.
+    ///
     /// # Safety
     /// See [lending memory](crate::raw::SendRing#lending-memory). The ring is that of an Ethernet send queue.
     #[inline(always)]
@@ -151,6 +156,9 @@ impl MultiPacket<'_, '_> {
     }
 
     /// Adds a copy of a whole frame, which saves the adapter a read and costs the processor a copy.
+    ///
+    /// # Errors
+    /// As for [`push`](Self::push); [`WqeTooLarge`](crate::PostError::WqeTooLarge) also if it does not fit one WQE.
     ///
     /// # Safety
     /// The ring is that of an Ethernet send queue.

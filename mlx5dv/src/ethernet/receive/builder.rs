@@ -23,11 +23,14 @@ use crate::values::Access;
 
 /// How a striding queue divides each buffer. A frame takes as many strides in a row as it needs, so small frames
 /// lie close together and one WQE serves many.
+#[doc(alias("mlx5dv_striding_rq_init_attr", "MPRQ"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Strides {
     /// The bytes of a stride: a power of two from 64 to 8192.
+    #[doc(alias = "single_stride_log_num_of_bytes")]
     pub bytes: usize,
     /// The strides of a buffer: a power of two from 8 to 16,384, that together have 16 KiB or more.
+    #[doc(alias = "single_wqe_log_num_of_strides")]
     pub count: usize,
 }
 
@@ -65,6 +68,7 @@ impl Strides {
 }
 
 /// Makes a receive queue, safe or raw.
+#[doc(alias("ibv_wq_init_attr", "mlx5dv_wq_init_attr"))]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReceiveBuilder<'a> {
@@ -124,6 +128,7 @@ impl<'a> ReceiveBuilder<'a> {
     }
 
     /// Lets many frames share each buffer.
+    #[doc(alias = "MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ")]
     pub fn striding(self, strides: impl Into<Option<Strides>>) -> Self {
         Self { strides: strides.into(), ..self }
     }
@@ -134,16 +139,19 @@ impl<'a> ReceiveBuilder<'a> {
     }
 
     /// Moves a frame's VLAN tag to its [details](crate::ethernet::Details::vlan).
+    #[doc(alias = "IBV_WQ_FLAGS_CVLAN_STRIPPING")]
     pub fn strip_vlan(self, strip_vlan: bool) -> Self {
         Self { strip_vlan, ..self }
     }
 
     /// Leaves the 4-byte FCS at the end of each frame.
+    #[doc(alias = "IBV_WQ_FLAGS_SCATTER_FCS")]
     pub fn keep_fcs(self, keep_fcs: bool) -> Self {
         Self { keep_fcs, ..self }
     }
 
     /// Lets the adapter write on to the end of a frame's last cache line, which some hosts take faster.
+    #[doc(alias = "IBV_WQ_FLAGS_PCI_WRITE_END_PADDING")]
     pub fn pad_end(self, pad_end: bool) -> Self {
         Self { pad_end, ..self }
     }
@@ -154,6 +162,13 @@ impl<'a> ReceiveBuilder<'a> {
     }
 
     /// Creates a safe queue with its buffers, ready to receive.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: a size is out of range, striding is combined with scattering, or the counter is of another
+    ///   device.
+    /// - `Unsupported`: the adapter has no raw Ethernet, or lacks a feature that was asked for.
+    /// - `Exhausted`, `Command`: memory or the adapter's queues have run out, or firmware refuses.
+    #[doc(alias("ibv_create_wq", "mlx5dv_create_wq", "CREATE_RQ"))]
     pub fn create(&self) -> Result<ReceiveQueue> {
         let slots = 1 << self.check()?;
         let bytes = match (self.strides, self.buffer_bytes) {
@@ -173,6 +188,9 @@ impl<'a> ReceiveBuilder<'a> {
     }
 
     /// Creates a raw queue, ready but with no buffer posted.
+    ///
+    /// # Errors
+    /// As for [`create`](Self::create).
     pub fn create_raw(&self) -> Result<(WorkQueue, FrameRing)> {
         self.create_over(())
     }

@@ -24,6 +24,7 @@ pub struct ReceiveCounts {
 
 /// Receives frames into buffers of its own, which it keeps posted. Nothing arrives until a
 /// [flow](crate::ethernet::Flow) leads to it.
+#[doc(alias = "IBV_QPT_RAW_PACKET")]
 #[derive(Debug)]
 pub struct ReceiveQueue {
     ring: FrameRing,
@@ -36,6 +37,10 @@ pub struct ReceiveQueue {
 
 impl ReceiveQueue {
     /// A queue of 512 buffers for the port's longest frame.
+    ///
+    /// # Errors
+    /// As for [`ReceiveBuilder::create`].
+    #[doc(alias = "ibv_create_wq")]
     pub fn new(pd: &Pd) -> Result<Self> {
         Self::builder(pd).create()
     }
@@ -55,8 +60,9 @@ impl ReceiveQueue {
     ///
     /// If `visit` panics, the frames that it was given are consumed, and the next call brings the rest.
     ///
-    /// A frame whose completion is false, or follows a lost one, is dropped with an error, and the queue goes on.
-    /// After a [failure of the queue](Error::completion) it gives only errors until it is [recovered](Self::recover).
+    /// # Errors
+    /// `Completion` if a frame is dropped because its CQE is wrong or follows a lost one; the queue goes on. The same
+    /// kind after a [failure of the queue](Error::completion), until it is [recovered](Self::recover).
     #[inline]
     pub fn receive(&mut self, max: usize, mut visit: impl FnMut(Frame<'_>)) -> Result<usize> {
         if self.is_broken {
@@ -87,6 +93,9 @@ impl ReceiveQueue {
 
     /// Resets the queue and makes it ready again. Frames that were waiting are lost; tables, flows and packets
     /// stay as they are.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses a transition.
     pub fn recover(&mut self) -> Result<()> {
         self.is_broken = true;
         // SAFETY: the ring is reset while the queue is, and before that is made ready.

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::raw::Cq;
 
 /// The firmware's side of a receive queue (RQ), which tables and TIRs name. Clones share it.
+#[doc(alias("ibv_wq", "RQ"))]
 #[derive(Clone, Debug)]
 pub struct WorkQueue {
     pub(super) object: Arc<Object>,
@@ -20,6 +21,7 @@ pub struct WorkQueue {
 
 impl WorkQueue {
     /// The number by which contexts name it.
+    #[doc(alias("wq_num", "rqn"))]
     pub fn number(&self) -> Qpn {
         self.number
     }
@@ -35,16 +37,26 @@ impl WorkQueue {
     }
 
     /// Its context as firmware has it now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_RQ")]
     pub fn query(&self) -> Result<Rqc> {
         Ok(*self.object.query(*QueryRqIn::default().set_rqn(self.number.get())?)?.rq_context())
     }
 
     /// Whether it is reset, ready or in error. Only a ready queue receives.
+    ///
+    /// # Errors
+    /// As for [`query`](Self::query).
     pub fn state(&self) -> Result<WqState> {
         Ok(self.query()?.state())
     }
 
     /// Puts it in error, which flushes its buffers.
+    ///
+    /// # Errors
+    /// As for [`query`](Self::query).
     pub fn stop(&self) -> Result<()> {
         // SAFETY: a queue in error touches no buffer.
         unsafe { self.set_state(WqState::ERR) }
@@ -52,9 +64,13 @@ impl WorkQueue {
 
     /// Moves it to another state. The way back from an error is through reset.
     ///
+    /// # Errors
+    /// `InvalidInput` from the error state straight to ready, and `Command` if firmware or the kernel refuses.
+    ///
     /// # Safety
     /// A queue starts again from its first WQE after a reset, so its [ring](crate::ethernet::raw::FrameRing::reset)
     /// must be reset before it is made ready.
+    #[doc(alias("ibv_modify_wq", "MODIFY_RQ"))]
     pub unsafe fn set_state(&self, state: WqState) -> Result<()> {
         match self.state()? {
             present if present == state => Ok(()),
@@ -67,6 +83,10 @@ impl WorkQueue {
     }
 
     /// Turns the stripping of VLAN tags on or off, on a ready queue.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter cannot strip tags, and `Command` if firmware refuses, as on a queue that is not
+    /// ready.
     pub fn set_strip_vlan(&self, strip: bool) -> Result<()> {
         let device = self.object.device();
         device.require(strip, device.offloads()?.vlan_cap(), "VLAN stripping", "vlan_cap")?;
@@ -77,6 +97,10 @@ impl WorkQueue {
     }
 
     /// Chooses whether frames keep their FCS, on a ready queue.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter cannot keep the FCS, and `Command` if firmware refuses, as on a queue that is not
+    /// ready.
     pub fn set_keep_fcs(&self, keep: bool) -> Result<()> {
         let device = self.object.device();
         device.require(keep, device.offloads()?.scatter_fcs(), "keeping the FCS", "scatter_fcs")?;
@@ -111,6 +135,7 @@ impl AsRef<Self> for WorkQueue {
 /// Counts the frames that were dropped because their queue had no buffer. Clones share it.
 ///
 /// An adapter has 255 at most, so give one to many queues.
+#[doc(alias("out_of_buffer", "q_counter"))]
 #[derive(Clone, Debug)]
 pub struct DropCounter {
     pub(super) object: Arc<Object>,
@@ -119,6 +144,10 @@ pub struct DropCounter {
 
 impl DropCounter {
     /// Allocates a counter.
+    ///
+    /// # Errors
+    /// As for [`Object::create`]: `Exhausted` if the adapter has no counter left.
+    #[doc(alias = "ALLOC_Q_COUNTER")]
     pub fn new(device: &Device) -> Result<Self> {
         // SAFETY: a counter names no memory.
         let (object, reply) = unsafe { Object::create(device, AllocQCounterIn::default())? };
@@ -126,6 +155,10 @@ impl DropCounter {
     }
 
     /// The count so far, which wraps.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_Q_COUNTER")]
     pub fn read(&self) -> Result<u32> {
         Ok(self.object.query(*QueryQCounterIn::default().set_counter_set_id(self.id))?.out_of_buffer())
     }

@@ -28,6 +28,7 @@ pub struct Sq {
 
 impl Sq {
     /// The number that its WQEs carry.
+    #[doc(alias = "sqn")]
     pub fn number(&self) -> Qpn {
         self.number
     }
@@ -38,15 +39,23 @@ impl Sq {
     }
 
     /// Its context as firmware has it now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_SQ")]
     pub fn query(&self) -> Result<Sqc> {
         Ok(*self.object.query(*QuerySqIn::default().set_sqn(self.number.get())?)?.sq_context())
     }
 
     /// Moves it to another state. The way back from an error is through reset.
     ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses, as from the error state straight to ready.
+    ///
     /// # Safety
     /// A queue starts again from its first WQE after a reset, so its [ring](SendRing::reset) must be reset before
     /// it is made ready.
+    #[doc(alias = "MODIFY_SQ")]
     pub unsafe fn set_state(&self, state: WqState) -> Result<()> {
         let (present, mut command) = (self.query()?.state(), ModifySqIn::default());
         if present == state {
@@ -97,6 +106,7 @@ impl<'a> SendBuilder<'a> {
     }
 
     /// Lets the frames of a batch share WQEs (enhanced multi-packet send).
+    #[doc(alias("eMPW", "MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW"))]
     pub fn multi_packet(mut self, multi_packet: bool) -> Self {
         self.options.multi_packet = multi_packet;
         self
@@ -110,6 +120,13 @@ impl<'a> SendBuilder<'a> {
     }
 
     /// Creates a safe queue, ready to send.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: the blocks or the inline size are out of range.
+    /// - `Unsupported`: the adapter has no raw Ethernet, lacks a feature that was asked for, or is in switchdev mode.
+    /// - `Exhausted`, `Command`: memory or the adapter's queues have run out; or firmware refuses, as it does without
+    ///   CAP_NET_RAW.
+    #[doc(alias("CREATE_SQ", "CREATE_TIS"))]
     pub fn create(&self) -> Result<SendQueue> {
         let options = Options { header: self.pd.device().min_inline()?, ..self.options };
         let (sq, ring, completions) = self.create_raw()?;
@@ -117,6 +134,9 @@ impl<'a> SendBuilder<'a> {
     }
 
     /// Creates a raw queue, ready to send, with a completion queue that has a slot for each block.
+    ///
+    /// # Errors
+    /// As for [`create`](Self::create).
     pub fn create_raw(&self) -> Result<(Sq, SendRing, CompletionRing)> {
         let (device, mode) = (self.pd.device(), self.check()?);
         let caps = device.caps().general();

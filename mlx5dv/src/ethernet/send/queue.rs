@@ -32,6 +32,7 @@ pub(super) struct Options {
 ///
 /// It refuses a frame that is longer than [the port's MTU allows](crate::Device::max_frame_len). The adapter pads
 /// one of under 60 bytes. Dropping the queue [flushes](Self::flush) it, for a second at most.
+#[doc(alias("IBV_QPT_RAW_PACKET", "TIS"))]
 #[derive(Debug)]
 pub struct SendQueue {
     ring: SendRing,
@@ -46,6 +47,9 @@ pub struct SendQueue {
 
 impl SendQueue {
     /// A queue of 512 blocks that sends frames as they are.
+    ///
+    /// # Errors
+    /// As for [`SendBuilder::create`].
     pub fn new(pd: &Pd) -> Result<Self> {
         Self::builder(pd).create()
     }
@@ -68,6 +72,9 @@ impl SendQueue {
     }
 
     /// Sends one frame; or hands it back.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push`].
     #[inline]
     pub fn send<F: Outgoing>(&mut self, frame: F) -> Result<(), Refused<F>> {
         self.batch(|batch| batch.push(frame))
@@ -86,11 +93,14 @@ impl SendQueue {
 
     /// Frees the ring and drops the memory of the frames that have left. Call it as often as `batch`.
     ///
-    /// After a [failed frame](Error::completion) the queue sends nothing until it is [recovered](Self::recover). A
-    /// completion that names another queue, or another batch than the oldest, is an error too, but the queue goes on.
+    /// While frames of over 86 bytes are being sent, it reads the MTU with a firmware command, ten times a second at
+    /// most.
     ///
-    /// So is an MTU that has fallen below frames that were sent. While frames of over 86 bytes are being sent, it
-    /// reads the MTU with a firmware command, ten times a second at most.
+    /// # Errors
+    /// `Completion` in three cases:
+    /// - A [frame has failed](Error::completion). The queue sends nothing until it is [recovered](Self::recover).
+    /// - A CQE names another queue, or another batch than the oldest. The queue goes on.
+    /// - The MTU has fallen below frames that were sent. The queue goes on.
     #[inline]
     pub fn reclaim(&mut self) -> Result<()> {
         self.take_completions()?;
@@ -120,7 +130,11 @@ impl SendQueue {
         }
     }
 
-    /// Waits until all frames have left, and [reclaims](Self::reclaim) them. It fails if the adapter dies.
+    /// Waits until all frames have left, and [reclaims](Self::reclaim) them.
+    ///
+    /// # Errors
+    /// As for [`reclaim`](Self::reclaim); `TimedOut` also if frames are left after `timeout`, and `System` if the
+    /// adapter has died.
     pub fn flush(&mut self, timeout: Duration) -> Result<()> {
         let start = Instant::now();
         loop {
@@ -140,6 +154,9 @@ impl SendQueue {
     }
 
     /// Resets the queue and makes it ready again. Frames that had not left are dropped.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses a transition.
     pub fn recover(&mut self) -> Result<()> {
         // SAFETY: the ring is reset while the queue is, and before that is made ready.
         unsafe {
@@ -200,6 +217,11 @@ impl Drop for SendBatch<'_, '_, '_> {
 
 impl SendBatch<'_, '_, '_> {
     /// Writes a frame to the ring and takes its memory; or hands it back.
+    ///
+    /// # Errors
+    /// The frame comes back, with [`Full`](crate::PostError::Full), [`Runt`](crate::PostError::Runt),
+    /// [`FrameTooLong`](crate::PostError::FrameTooLong) or, if it is to be copied and does not fit a WQE,
+    /// [`WqeTooLarge`](crate::PostError::WqeTooLarge).
     #[inline(always)]
     pub fn push<F: Outgoing>(&mut self, frame: F) -> Result<(), Refused<F>> {
         match self.write(&frame) {

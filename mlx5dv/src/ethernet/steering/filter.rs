@@ -34,6 +34,7 @@ impl Protocol {
 /// let dns = Filter::any().vlan(7).protocol(Protocol::UDP).destination_port(53);
 /// let from_lab = Filter::any().source_network([192, 0, 2, 0], 24);
 /// ```
+#[doc(alias("ibv_flow_spec", "mlx5dv_flow_match_parameters"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Filter {

@@ -23,6 +23,9 @@ impl Priority {
     const LEVELS: u8 = 3;
 
     /// The priority of this number.
+    ///
+    /// # Errors
+    /// `InvalidInput` above 4.
     pub fn new(number: u8) -> Result<Self> {
         Some(Self(number))
             .filter(|&priority| priority <= Self::LAST)
@@ -31,6 +34,7 @@ impl Priority {
 }
 
 /// Takes the frames that match a filter away from the kernel, until it is dropped.
+#[doc(alias = "ibv_flow")]
 #[derive(Debug)]
 #[must_use = "a flow ends when it is dropped"]
 pub struct Flow {
@@ -39,6 +43,12 @@ pub struct Flow {
 
 impl Flow {
     /// Leads the frames that match `filter` to `tir`. Flows of the same filter and priority each get a copy.
+    ///
+    /// # Errors
+    /// - `InvalidInput`: the filter contradicts itself, or its VLAN id or a prefix is out of range.
+    /// - `PermissionDenied`: the process lacks CAP_NET_RAW.
+    /// - `NotFound`: a virtual function gets no frames for the [destination MAC](Filter::destination_mac).
+    #[doc(alias("ibv_create_flow", "mlx5dv_create_flow", "mlx5dv_create_flow_matcher"))]
     pub fn new(tir: &Tir, filter: &Filter, priority: Priority) -> Result<Self> {
         Self::of_rules([(tir, *filter, 0)], priority)
     }

@@ -11,6 +11,7 @@ use super::Protocol;
 use crate::error::{Error, Result};
 
 /// The 40 bytes of a Toeplitz key.
+#[doc(alias("rx_hash_key", "Toeplitz"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HashKey(pub [u8; 40]);
 
@@ -52,6 +53,7 @@ impl FromStr for HashKey {
 
 bitflags::bitflags! {
     /// The fields that are hashed where a frame has them. All are by default.
+    #[doc(alias("ibv_rx_hash_fields", "rx_hash_fields_mask"))]
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct HashFields: u8 {
         /// The source address of IPv4.
@@ -165,6 +167,9 @@ pub struct Tuple {
 
 impl Tuple {
     /// A packet of this protocol. The ports count only for TCP and UDP.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the addresses are of different IP versions.
     pub fn new(protocol: Protocol, source: SocketAddr, destination: SocketAddr) -> Result<Self> {
         let fits = |kind: &TrafficType| {
             [source, destination].iter().all(|end| kind.is_ipv6() == Some(end.is_ipv6()))
@@ -177,12 +182,16 @@ impl Tuple {
     }
 
     /// A packet without ports: a fragment, or neither TCP nor UDP.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
     pub fn of_addresses(source: IpAddr, destination: IpAddr) -> Result<Self> {
         Self::new(Protocol::ICMP, (source, 0).into(), (destination, 0).into())
     }
 }
 
 /// How frames are hashed: Toeplitz, with this key, over these fields.
+#[doc(alias = "ibv_rx_hash_conf")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct HashConfig {

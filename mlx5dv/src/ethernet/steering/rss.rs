@@ -17,6 +17,9 @@ pub struct Rss {
 impl Rss {
     /// Spreads evenly over `queues`, with a table of the [default size](IndirectionTable::DEFAULT_SIZE) where the
     /// adapter and the list allow that.
+    ///
+    /// # Errors
+    /// As for [`IndirectionTable::new`] and [`over`](Self::over).
     pub fn new(queues: &[impl AsRef<WorkQueue>], config: &HashConfig) -> Result<Self> {
         let size = IndirectionTable::DEFAULT_SIZE.max(queues.len().next_power_of_two());
         let limit = IndirectionTable::max_size(device_of(queues)?);
@@ -24,12 +27,18 @@ impl Rss {
     }
 
     /// Spreads as `table` says.
+    ///
+    /// # Errors
+    /// As for [`Tir::hashed`].
     pub fn over(table: &IndirectionTable, config: &HashConfig) -> Result<Self> {
         let tirs = TrafficType::ALL.into_iter().map(|kind| Ok((kind, Tir::hashed(table, config, kind)?)));
         Ok(Self { tirs: tirs.collect::<Result<_>>()?, table: table.clone() })
     }
 
     /// Spreads the frames that match `filter`, until the result is dropped.
+    ///
+    /// # Errors
+    /// As for [`Flow::new`].
     pub fn steer(&self, filter: &Filter, priority: Priority) -> Result<Flow> {
         let filter = filter.checked()?;
         let rules = self.tirs.iter().filter_map(|(kind, tir)| {
@@ -45,6 +54,9 @@ impl Rss {
     }
 
     /// The key and the fields, as firmware has them now.
+    ///
+    /// # Errors
+    /// As for [`Tir::query`].
     pub fn query_hash(&self) -> Result<HashConfig> {
         let mut config = HashConfig { fields: HashFields::empty(), ..HashConfig::default() };
         for (kind, tir) in self.tirs.iter().filter(|(kind, _)| kind.protocol().is_some()) {
@@ -56,6 +68,10 @@ impl Rss {
     }
 
     /// Changes the key and the fields, also under traffic: one kind of frame after another.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses. Some kinds of frame may then have the new hash, and others the old.
+    #[doc(alias = "MODIFY_TIR")]
     pub fn set_hash(&self, config: &HashConfig) -> Result<()> {
         self.tirs.iter().try_for_each(|(kind, tir)| tir.set_hash(config, *kind))
     }

@@ -10,7 +10,8 @@ use crate::device::{Device, Object};
 use crate::error::{Error, Result};
 use crate::ethernet::WorkQueue;
 
-/// Maps hashes to queues: a frame goes to entry `hash % size`. Clones share it.
+/// An RQT, which maps hashes to queues: a frame goes to entry `hash % size`. Clones share it.
+#[doc(alias("ibv_rwq_ind_table", "RQT", "RETA"))]
 #[derive(Clone, Debug)]
 pub struct IndirectionTable(Arc<Shared>);
 
@@ -28,6 +29,11 @@ impl IndirectionTable {
     pub const DEFAULT_SIZE: usize = 512;
 
     /// A table of `size` entries, which is a power of two. A shorter list of queues is repeated to fill it.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `size` is no power of two or above [`max_size`](Self::max_size), and otherwise as for
+    /// [`set`](Self::set).
+    #[doc(alias("ibv_create_rwq_ind_table", "CREATE_RQT"))]
     pub fn new(queues: &[impl AsRef<WorkQueue>], size: usize) -> Result<Self> {
         let device = device_of(queues)?;
         let limit = Self::max_size(device);
@@ -52,6 +58,11 @@ impl IndirectionTable {
     }
 
     /// Fills it anew, also under traffic. Frames that have reached a queue stay there.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the list is empty, is longer than the table or has a queue of another device, and `Command` if
+    /// firmware or the kernel refuses.
+    #[doc(alias = "MODIFY_RQT")]
     pub fn set(&self, queues: &[impl AsRef<WorkQueue>]) -> Result<()> {
         let Shared { object, number, size, .. } = &*self.0;
         let (queues, entries) = fill(object.device(), queues, *size)?;
@@ -66,6 +77,10 @@ impl IndirectionTable {
     }
 
     /// The queue of each entry, as firmware has them now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_RQT")]
     pub fn query(&self) -> Result<Vec<Qpn>> {
         let request =
             Request::new(*QueryRqtIn::default().set_rqtn(self.0.number)?).with_reply_list(self.size());

@@ -11,7 +11,8 @@ use crate::device::{Device, Object};
 use crate::error::Result;
 use crate::ethernet::WorkQueue;
 
-/// Where a [flow](super::Flow) leads: to one queue, or by hash to those of a table. Clones share it.
+/// A transport interface receive (TIR), where a [flow](super::Flow) leads: to one queue, or by hash to those of a
+/// table. Clones share it.
 ///
 /// It gets no frames that were sent through the same [`Device`].
 #[derive(Clone, Debug)]
@@ -22,6 +23,10 @@ pub struct Tir {
 
 impl Tir {
     /// Leads to one queue, with no hash.
+    ///
+    /// # Errors
+    /// As for [`Object::create`].
+    #[doc(alias = "CREATE_TIR")]
     pub fn direct(queue: &impl AsRef<WorkQueue>) -> Result<Self> {
         let (queue, mut context) = (queue.as_ref(), Tirc::default());
         context.set_disp_type(Dispatch::DIRECT)?.set_inline_rqn(queue.number().get())?;
@@ -29,6 +34,10 @@ impl Tir {
     }
 
     /// Hashes frames of one kind. [`Rss`](super::Rss) makes one for each.
+    ///
+    /// # Errors
+    /// As for [`Object::create`].
+    #[doc(alias = "CREATE_TIR")]
     pub fn hashed(table: &IndirectionTable, config: &HashConfig, kind: TrafficType) -> Result<Self> {
         let mut context = hash_context(config, kind)?;
         context.set_disp_type(Dispatch::INDIRECT)?.set_indirect_table(table.number())?;
@@ -54,6 +63,10 @@ impl Tir {
     }
 
     /// Its context as firmware has it now.
+    ///
+    /// # Errors
+    /// `Command` if firmware or the kernel refuses.
+    #[doc(alias = "QUERY_TIR")]
     pub fn query(&self) -> Result<Tirc> {
         Ok(*self.object.query(*QueryTirIn::default().set_tirn(self.number)?)?.tir_context())
     }

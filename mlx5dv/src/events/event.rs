@@ -7,42 +7,56 @@ use prm_layouts::ids::{Cqn, Qpn, Srqn};
 use prm_layouts::values::{CqErrorSyndrome, EventType, PortChange};
 
 /// Something that has happened to a watched object.
+#[doc(alias("ibv_async_event", "EQE"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Event {
     /// What the object was [watched](super::Events::watch) with; 0 for [`EventKind::Lost`].
+    #[doc(alias = "cookie")]
     pub tag: u64,
     /// What has happened, and to which object.
     pub kind: EventKind,
 }
 
 /// What has happened, and to which object.
+#[doc(alias = "ibv_event_type")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EventKind {
     /// A completion queue has overrun or cannot be written. It is of no further use.
+    #[doc(alias = "IBV_EVENT_CQ_ERR")]
     CqError(Cqn, CqErrorSyndrome),
     /// A queue pair has failed in a way that no completion reports.
+    #[doc(alias = "IBV_EVENT_QP_FATAL")]
     QpFatal(Qpn),
     /// The peer sent a request that makes no sense. The queue pair is in the error state.
+    #[doc(alias = "IBV_EVENT_QP_REQ_ERR")]
     InvalidRequest(Qpn),
     /// The peer broke a key's bounds or rights. The queue pair is in the error state.
+    #[doc(alias = "IBV_EVENT_QP_ACCESS_ERR")]
     AccessError(Qpn),
     /// The first packet has reached a queue pair that can receive and cannot yet send.
+    #[doc(alias = "IBV_EVENT_COMM_EST")]
     Established(Qpn),
     /// A queue pair in the error state will take no more receives from its shared queue.
+    #[doc(alias = "IBV_EVENT_QP_LAST_WQE_REACHED")]
     LastReceive(Qpn),
     /// A shared queue has fewer receives than its armed limit, which is now disarmed.
+    #[doc(alias = "IBV_EVENT_SRQ_LIMIT_REACHED")]
     SharedLimit(Srqn),
     /// A shared queue has failed.
+    #[doc(alias = "IBV_EVENT_SRQ_ERR")]
     SharedFatal(Srqn),
     /// An armed DC target got a request with a wrong key.
     KeyViolation(Qpn),
     /// This port has become active.
+    #[doc(alias = "IBV_EVENT_PORT_ACTIVE")]
     PortUp(u8),
     /// This port has gone down.
+    #[doc(alias = "IBV_EVENT_PORT_ERR")]
     PortDown(u8),
     /// Something else about this port has changed, such as its LID.
+    #[doc(alias("IBV_EVENT_LID_CHANGE", "IBV_EVENT_PKEY_CHANGE", "IBV_EVENT_GID_CHANGE"))]
     PortChanged(u8, PortChange),
     /// Events were not read in time, and some are lost.
     Lost,

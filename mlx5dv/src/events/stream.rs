@@ -34,6 +34,7 @@ use crate::transport::{DcTarget, QueuePair};
 /// assert_eq!(event.map(|it| (it.tag, it.kind)), Some((7, EventKind::LastReceive(qp.number()))));
 /// # Ok::<(), mlx5dv::Error>(())
 /// ```
+#[doc(alias("mlx5dv_devx_event_channel", "async_fd"))]
 #[derive(Debug)]
 pub struct Events {
     channel: Channel,
@@ -42,21 +43,38 @@ pub struct Events {
 
 impl Events {
     /// Watches nothing yet.
+    ///
+    /// # Errors
+    /// As for [`Device::check_devx`]; `Exhausted` also if the process has no descriptor left.
+    #[doc(alias = "mlx5dv_devx_create_event_channel")]
     pub fn new(device: &Device) -> Result<Self> {
         Ok(Self { channel: Channel::new(device)?, watchdog: Watchdog::default() })
     }
 
     /// Reports the events of `object`, with `tag`, from now until it is destroyed.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `object` is of another device or is a stopped DC target, and `Unsupported` if firmware reports
+    /// none of its events to programs.
+    #[doc(alias = "mlx5dv_devx_subscribe_devx_event")]
     pub fn watch(&self, object: &impl Watchable, tag: u64) -> Result<()> {
         object.subscribe(Subscription(&self.channel, tag))
     }
 
     /// Reports the changes of the adapter's ports, with `tag`.
+    ///
+    /// # Errors
+    /// `Unsupported` if firmware does not report them to programs.
     pub fn watch_ports(&self, tag: u64) -> Result<()> {
         self.channel.subscribe(None, &[EventType::PORT_CHANGE], tag)
     }
 
     /// The next event, if there is one.
+    ///
+    /// # Errors
+    /// `System` if the descriptor cannot be read. Events that were not read in time are no error: see
+    /// [`EventKind::Lost`].
+    #[doc(alias = "mlx5dv_devx_get_event")]
     pub fn try_next(&self) -> Result<Option<Event>> {
         Ok(self.channel.read()?.map(|reading| match reading {
             Reading::Event(tag, entry) => Event { tag, kind: (&entry).into() },
@@ -64,7 +82,11 @@ impl Events {
         }))
     }
 
-    /// Sleeps until the next event; `None` if the time runs out. It fails if the adapter dies.
+    /// Sleeps until the next event; `None` if the time runs out.
+    ///
+    /// # Errors
+    /// As for [`try_next`](Self::try_next); `System` also if the adapter has died.
+    #[doc(alias = "ibv_get_async_event")]
     pub fn wait(&self, timeout: Duration) -> Result<Option<Event>> {
         let deadline = Deadline::after(timeout);
         loop {

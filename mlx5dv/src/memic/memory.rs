@@ -112,21 +112,31 @@ impl Allocation {
     }
 }
 
-/// Zeroed memory on the adapter. It is freed when this and all its windows and regions are dropped.
+/// Zeroed memory on the adapter (MEMIC). It is freed when this and all its windows and regions are dropped.
 ///
 /// The adapter takes whole, aligned 4-byte words. So anything can be read, and whole words can be written, from
 /// any thread. To write less, the rest of the word is read and written back, which is refused if something else
 /// could change it meanwhile: a counter or flag there, a writable region, or another process.
+#[doc(alias("ibv_dm", "MEMIC", "dm"))]
 #[derive(Debug)]
 pub struct DeviceMemory(pub(super) Arc<Allocation>);
 
 impl DeviceMemory {
     /// Allocates `len` bytes.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter has no device memory, `InvalidInput` for 0 bytes or more than it has, and
+    /// `Exhausted` if too little is free.
+    #[doc(alias("ibv_alloc_dm", "mlx5dv_alloc_dm", "ALLOC_MEMIC"))]
     pub fn new(device: &Device, len: usize) -> Result<Self> {
         Self::with_alignment(device, len, 1)
     }
 
     /// Allocates `len` bytes at an address on the adapter that is a multiple of `alignment`, a power of two.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new); `InvalidInput` also if `alignment` is no power of two, or above the adapter's limit.
+    #[doc(alias = "log_align_req")]
     pub fn with_alignment(device: &Device, len: usize, alignment: usize) -> Result<Self> {
         let caps = Self::caps_of(device)?;
         if !(1..=caps.size).contains(&len) {
@@ -146,7 +156,11 @@ impl DeviceMemory {
         probe::allocate_probing_if_full(device, || Self::allocate(device, len, alignment, order))
     }
 
-    /// What the adapter's device memory offers, or an error that says that it has none.
+    /// What the adapter's device memory offers.
+    ///
+    /// # Errors
+    /// `Unsupported` if it has none.
+    #[doc(alias = "max_dm_size")]
     pub fn caps_of(device: &Device) -> Result<DeviceMemoryCaps> {
         device.caps().device_memory().ok_or_else(|| {
             Error::unsupported(format!("{} has no device memory", device.name())).with_advice(
@@ -216,6 +230,10 @@ impl DeviceMemory {
     }
 
     /// Copies out as many bytes as `into` holds, from any offset.
+    ///
+    /// # Errors
+    /// `InvalidInput` if they lie outside the memory.
+    #[doc(alias = "ibv_memcpy_from_dm")]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         check_range(WHAT, offset, into.len(), self.len())?;
         self.0.state().contents.read(offset, into);
@@ -223,6 +241,10 @@ impl DeviceMemory {
     }
 
     /// Copies in any bytes. If they are not whole words, the rest of those words must be [idle](Self).
+    ///
+    /// # Errors
+    /// `InvalidInput` if they lie outside the memory, or the rest of a word is not idle.
+    #[doc(alias = "ibv_memcpy_to_dm")]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         check_range(WHAT, offset, bytes.len(), self.len())?;
         let (place, mut state) = (offset..offset + bytes.len(), self.0.state_mut());
@@ -235,6 +257,10 @@ impl DeviceMemory {
     }
 
     /// Reads an aligned number with one load, so that it is whole even while the host or RDMA atomics add to it.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is misaligned or lies outside the memory, and `Unsupported` if it is wider than a byte and
+    /// the [byte order](Self::byte_order) is unknown.
     pub fn load<T: Word>(&self, offset: usize) -> Result<T> {
         let (place, state) = (self.0.place_of::<T>(offset)?, self.0.state());
         let swap = needs_swap::<T>(state.contents.order_at(&place))?;
@@ -242,6 +268,9 @@ impl DeviceMemory {
     }
 
     /// Like [`load`](Self::load), for bytes in the given order, such as those that a peer has written.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is misaligned or lies outside the memory.
     pub fn load_in<T: Word>(&self, order: ByteOrder, offset: usize) -> Result<T> {
         self.0.place_of::<T>(offset)?;
         Ok(self.0.state().contents.load::<T>(offset).swapped_if(order != ByteOrder::HOST))
@@ -249,6 +278,9 @@ impl DeviceMemory {
 
     /// Writes an aligned number with one store. It keeps its value if the memory's [order](Self::byte_order)
     /// changes. If it has 1 or 2 bytes, the rest of its word must be [idle](Self).
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load); `InvalidInput` also if the rest of its word is not idle.
     pub fn store<T: Word>(&self, offset: usize, value: T) -> Result<()> {
         let (place, mut state) = (self.0.place_of::<T>(offset)?, self.0.state_mut());
         let value = value.swapped_if(needs_swap::<T>(state.contents.order())?);
@@ -259,6 +291,9 @@ impl DeviceMemory {
     }
 
     /// Like [`store`](Self::store), for bytes that stay in the given order.
+    ///
+    /// # Errors
+    /// As for [`load_in`](Self::load_in); `InvalidInput` also if the rest of its word is not idle.
     pub fn store_in<T: Word>(&self, order: ByteOrder, offset: usize, value: T) -> Result<()> {
         let (place, mut state) = (self.0.place_of::<T>(offset)?, self.0.state_mut());
         state.check_rest_is_idle(&place)?;
@@ -268,11 +303,20 @@ impl DeviceMemory {
     }
 
     /// Maps the addresses at which a store adds its value.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter or the kernel lacks the operation, or the memory is registered for RDMA atomics
+    /// that use another byte order; `MissingLibrary` if rdma-core is too old.
+    #[doc(alias = "mlx5dv_dm_map_op_addr")]
     pub fn map_increment(&self) -> Result<IncrementWindow> {
         Window::map(&self.0, MemicOp::Increment).map(IncrementWindow)
     }
 
     /// Maps the addresses at which a load returns the old value and leaves 1.
+    ///
+    /// # Errors
+    /// As for [`map_increment`](Self::map_increment).
+    #[doc(alias = "mlx5dv_dm_map_op_addr")]
     pub fn map_test_and_set(&self) -> Result<TestAndSetWindow> {
         Window::map(&self.0, MemicOp::TestAndSet).map(TestAndSetWindow)
     }
@@ -283,6 +327,11 @@ impl DeviceMemory {
     /// For RDMA atomics the memory takes [their byte order](ByteOrder::of_rdma_atomics), and its numbers are
     /// converted. So they are allowed beside windows and other processes only where both count in one order. Whether
     /// they are atomic against each other is not known.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `pd` is of another device. For RDMA atomics, `Unsupported` if a window or another process uses
+    /// the memory in another byte order, and any error of [`ByteOrder::of_rdma_atomics`].
+    #[doc(alias = "ibv_reg_dm_mr")]
     pub fn register(&self, pd: &Pd, access: Access) -> Result<Mr> {
         let token =
             access.contains(Access::REMOTE_ATOMIC).then(|| self.0.begin(Use::RdmaAtomics)).transpose()?;

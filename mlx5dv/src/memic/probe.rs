@@ -75,6 +75,10 @@ pub(super) fn allocate_probing_if_full(
 impl ByteOrder {
     /// The order in which RDMA atomics count in the adapter's device memory; `None` if it fits neither. It is found
     /// once for each `Device`, by a fetch-add in loopback.
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter has no device memory, RDMA or atomics, and `Exhausted` if no device memory is free.
+    /// `Completion` or `TimedOut` if the fetch-add fails, and any error of [`RcQp::connect_loopback`].
     pub fn of_rdma_atomics(device: &Device) -> Result<Option<Self>> {
         let probes = device.extension::<Probes>();
         let mut known = probes.lock();

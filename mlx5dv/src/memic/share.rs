@@ -90,6 +90,10 @@ pub struct Server {
 
 impl Server {
     /// Makes the socket. One that nobody listens on is replaced; any other file is left alone.
+    ///
+    /// # Errors
+    /// `System` or `PermissionDenied` if the socket cannot be made, as when the path is taken. `Unsupported` if RDMA
+    /// atomics use the memory, or have left numbers in it, in another byte order.
     pub fn bind(path: impl AsRef<Path>, memory: &DeviceMemory) -> Result<Self> {
         let (path, allocation) = (path.as_ref(), &memory.0);
         // SAFETY: the handle is live.
@@ -120,6 +124,10 @@ impl Server {
     /// Sleeps until a client comes and lets it in. Returns its process id; `None` if the time runs out.
     ///
     /// The server keeps nothing for a client, so one that dies or stalls cannot disturb it.
+    ///
+    /// # Errors
+    /// `Exhausted` if the process has no descriptor left, and `System` if the socket fails. A client that is turned
+    /// away is no error.
     pub fn admit(&self, timeout: Duration) -> Result<Option<u32>> {
         let deadline = Deadline::after(timeout);
         loop {
@@ -237,6 +245,12 @@ impl DeviceMemory {
     ///
     /// The memory stays the server's. Once that has ended, windows that are mapped still work, but no new one can
     /// be.
+    ///
+    /// # Errors
+    /// - `System`, `ConnectionRefused`, `TimedOut`: there is no such socket, nobody listens on it, or no answer comes.
+    /// - `PermissionDenied`, `Protocol`: the server is another user's, or is not a [`Server`] of this version.
+    /// - `MissingLibrary`, `Unsupported`: rdma-core or the kernel is too old.
+    #[doc(alias("ibv_import_device", "ibv_import_dm"))]
     pub fn attach(path: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
         let path = path.as_ref();
         let failure = |error: io::Error| {

@@ -75,7 +75,11 @@ struct Place<'window, T> {
 pub struct IncrementWindow(pub(super) Window);
 
 impl IncrementWindow {
-    /// The counter at `offset`, if the adapter offers its width and it is aligned and in bounds.
+    /// The counter at `offset`.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is misaligned or lies outside the memory. `Unsupported` if the adapter lacks this width,
+    /// the byte order is unknown, or libmlx5 has not mapped this offset.
     pub fn at<T: Word>(&self, offset: usize) -> Result<Counter<'_, T>> {
         self.0.place(offset).map(Counter)
     }
@@ -105,7 +109,10 @@ impl<T: Word> Counter<'_, T> {
 pub struct TestAndSetWindow(pub(super) Window);
 
 impl TestAndSetWindow {
-    /// The flag at `offset`, if the adapter offers its width and it is aligned and in bounds.
+    /// The flag at `offset`.
+    ///
+    /// # Errors
+    /// As for [`IncrementWindow::at`].
     pub fn at<T: Word>(&self, offset: usize) -> Result<Flag<'_, T>> {
         self.0.place(offset).map(Flag)
     }

@@ -38,6 +38,10 @@ pub(super) fn check_context<'a>(
 /// A device on an `ibv_context` of an mlx5 adapter. libmlx5 asks for DevX on every context that it opens;
 /// [`Device::check_devx`] tells whether it was granted. Adopting queues does not need it.
 ///
+/// # Errors
+/// `InvalidInput` for a null pointer, `Unsupported` if it is not of an mlx5 adapter or the kernel has no DevX for that,
+/// and `MissingLibrary` if libmlx5 cannot be loaded.
+///
 /// # Safety
 /// The context is open, and stays so until the device and all that is made on it have been dropped. It is of
 /// the `libibverbs.so.1` that the dynamic linker finds, and not of a copy that is linked statically.
@@ -55,6 +59,10 @@ pub unsafe fn adopt_context(context: impl Pointer<Device>) -> Result<Device> {
 
 /// A protection domain on an `ibv_pd` of the device's context.
 ///
+/// # Errors
+/// `InvalidInput` for a null pointer or an object of another context, and `Unsupported` on the emulator in this
+/// process.
+///
 /// # Safety
 /// The `ibv_pd` lives until the result and all that is made on it have been dropped.
 pub unsafe fn adopt_pd(device: &Device, pd: impl Pointer<Pd>) -> Result<Pd> {
@@ -68,6 +76,9 @@ pub unsafe fn adopt_pd(device: &Device, pd: impl Pointer<Pd>) -> Result<Pd> {
 }
 
 /// A registration on an `ibv_mr` of that protection domain.
+///
+/// # Errors
+/// As for [`adopt_pd`]; `InvalidInput` also if it is of another protection domain.
 ///
 /// # Safety
 /// The `ibv_mr` lives until the result and all that is made on it have been dropped. Its key counts addresses as
@@ -92,16 +103,25 @@ pub unsafe fn adopt_mr(pd: &Pd, mr: impl Pointer<Mr>) -> Result<Mr> {
 }
 
 /// The device's `ibv_context`, which is valid for as long as the device and must not be closed.
+///
+/// # Errors
+/// `Unsupported` on the emulator in this process.
 pub fn context_of<P: Pointer<Device>>(device: &Device) -> Result<P> {
     Ok(P::typed(libmlx5(device)?.context.cast()))
 }
 
 /// The domain's `ibv_pd`, which is valid for as long as the domain and must not be deallocated.
+///
+/// # Errors
+/// As for [`context_of`].
 pub fn pd_of<P: Pointer<Pd>>(pd: &Pd) -> Result<P> {
     libmlx5(pd.device()).map(|_| P::typed(pd.handle().pointer()))
 }
 
 /// The registration's `ibv_mr`, which is valid for as long as the registration and must not be deregistered.
+///
+/// # Errors
+/// As for [`context_of`]; `Unsupported` also for a key that was made through DevX, as a pinned dma-buf's is.
 pub fn mr_of<P: Pointer<Mr>>(mr: &Mr) -> Result<P> {
     libmlx5(mr.pd().device())?;
     let handle = mr

@@ -26,6 +26,7 @@ pub enum Doorbell {
     #[default]
     Shared,
     /// The queue pair is the only one of its thread domain (`ibv_alloc_td`), so a lone WQE goes by BlueFlame.
+    #[doc(alias = "ibv_alloc_td")]
     ThreadDomain,
 }
 
@@ -46,9 +47,13 @@ unsafe fn count_at(record: NonNull<u8>, offset: usize) -> u32 {
 /// Its completion queues must be [adopted](adopt_cq) too. libmlx5 lets small messages arrive in their CQEs, and
 /// polling copies them to where they were asked for.
 ///
+/// # Errors
+/// As for [`adopt_pd`](super::adopt_pd); `InvalidInput` also if it has no send queue, or something has been posted.
+///
 /// # Safety
 /// The queue pair outlives the rings, and nothing is posted to it through verbs. It has no WQE signatures
 /// (`MLX5_QP_SIGNATURE`), and `doorbell` is true of it.
+#[doc(alias = "mlx5dv_init_obj")]
 pub unsafe fn adopt_qp(device: &Device, qp: impl Pointer<QpRings>, doorbell: Doorbell) -> Result<QpRings> {
     let qp = not_null::<sys::ibv_qp>(qp, "ibv_qp")?.as_ptr();
     // SAFETY: the caller vouches for the QP, and libmlx5 for what it tells of it.
@@ -86,9 +91,13 @@ pub unsafe fn adopt_qp(device: &Device, qp: impl Pointer<QpRings>, doorbell: Doo
 
 /// The ring of an `ibv_cq` on which nothing has completed. Verbs still destroys it.
 ///
+/// # Errors
+/// As for [`adopt_pd`](super::adopt_pd); `InvalidInput` also if something has completed on it.
+///
 /// # Safety
 /// The queue outlives the ring, and is not polled or resized through verbs. It neither compresses its CQEs nor
 /// ignores overruns, and nothing completes on it during this call.
+#[doc(alias = "mlx5dv_init_obj")]
 pub unsafe fn adopt_cq(device: &Device, cq: impl Pointer<CompletionRing>) -> Result<CompletionRing> {
     let cq = not_null::<sys::ibv_cq>(cq, "ibv_cq")?.as_ptr();
     // SAFETY: the caller vouches for the CQ, and libmlx5 for what it tells of it.

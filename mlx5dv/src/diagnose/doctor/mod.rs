@@ -62,9 +62,13 @@ pub struct Examination {
     blocked_by: Option<&'static str>,
 }
 
-/// Tries each thing that DevX needs on the adapter that `name` stands for, or else on the [preferred](Adapter::preferred) one.
+/// Tries each thing that DevX needs on the adapter that `name` stands for, or else on the
+/// [preferred](Adapter::preferred) one.
 ///
-/// It never chooses the emulator by itself. The only error is a name that is malformed.
+/// It never chooses the emulator by itself.
+///
+/// # Errors
+/// `InvalidInput` if the name is malformed. Any other failure is a finding.
 pub fn doctor(name: Option<&str>) -> Result<Examination> {
     let mut examination = Examination { found_adapter: true, ..Examination::default() };
     let located = match Adapter::named(name) {

@@ -40,6 +40,7 @@
 
 // These macros panic if the stream cannot be written.
 #![warn(clippy::print_stderr, clippy::print_stdout)]
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("mlx5dv needs Linux");

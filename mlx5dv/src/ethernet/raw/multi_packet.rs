@@ -19,6 +19,7 @@ const HEAD_UNITS: usize = 2;
 const UNROLLED: usize = 8;
 
 /// Frames that share as few WQEs as they can. See [`SendBatch::multi_packet`].
+#[doc(alias("eMPW", "ENHANCED_MPSW"))]
 #[derive(Debug)]
 pub struct MultiPacket<'batch, 'ring> {
     batch: &'batch mut SendBatch<'ring>,
@@ -99,6 +100,10 @@ impl Drop for Written<'_> {
 impl MultiPacket<'_, '_> {
     /// Adds a whole frame.
     ///
+    /// # Errors
+    /// [`Runt`](crate::PostError::Runt) if it is shorter than an Ethernet header, and [`Full`](crate::PostError::Full)
+    /// if the ring has no room.
+    ///
     /// # Safety
     /// See [lending memory](crate::raw::SendRing#lending-memory). The ring is that of an Ethernet send queue.
     #[inline(always)]
@@ -132,18 +137,18 @@ impl MultiPacket<'_, '_> {
             let mut written = Written { next: &mut self.next, frames: 0 };
             let mut put = |_| {
                 let frame = frame(taken + written.frames);
-                let is_sound = check_length(frame.len()).is_ok();
-                if is_sound {
+                let is_long_enough = check_length(frame.len()).is_ok();
+                if is_long_enough {
                     // SAFETY: the unit is one of the open WQE's free ones.
                     unsafe { first.add(written.frames).write(frame.segment()) };
                     written.frames += 1;
                 }
-                is_sound
+                is_long_enough
             };
-            let are_sound = (0..fitting / UNROLLED).all(|_| (0..UNROLLED).all(&mut put))
+            let took_all = (0..fitting / UNROLLED).all(|_| (0..UNROLLED).all(&mut put))
                 && (0..fitting % UNROLLED).all(put);
             taken += written.frames;
-            if !are_sound {
+            if !took_all {
                 break;
             }
         }
@@ -151,6 +156,9 @@ impl MultiPacket<'_, '_> {
     }
 
     /// Adds a copy of a whole frame, which saves the adapter a read and costs the processor a copy.
+    ///
+    /// # Errors
+    /// As for [`push`](Self::push); [`WqeTooLarge`](crate::PostError::WqeTooLarge) also if it does not fit one WQE.
     ///
     /// # Safety
     /// The ring is that of an Ethernet send queue.

@@ -31,7 +31,7 @@ impl Extent {
     pub(crate) fn host(memory: NonNull<[u8]>) -> Self {
         // Exposed for the raw rings, which copy a payload from its CQE to the address in the WQE.
         Self {
-            address: memory.cast::<u8>().expose_provenance().get() as u64,
+            address: memory.as_ptr().expose_provenance() as u64,
             len: memory.len(),
             host: Some(memory.cast()),
         }

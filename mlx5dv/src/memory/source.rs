@@ -141,21 +141,21 @@ impl<M> From<NotRegistered<M>> for std::io::Error {
 }
 
 /// The owner of registered memory, on the heap. It is no `Box`, as moving that would end the borrow of its bytes.
-struct Lent<M>(NonNull<M>);
+struct HeapOwner<M>(NonNull<M>);
 
 // SAFETY: it owns an `M`, as a `Box` does.
-unsafe impl<M: Send> Send for Lent<M> {}
+unsafe impl<M: Send> Send for HeapOwner<M> {}
 // SAFETY: a shared reference reaches the `M` only in `Mr::memory`, which needs `M: Sync`.
-unsafe impl<M> Sync for Lent<M> {}
+unsafe impl<M> Sync for HeapOwner<M> {}
 
-impl<M> Lent<M> {
+impl<M> HeapOwner<M> {
     fn into_inner(self) -> M {
         // SAFETY: the pointer is of a box, and `self` is not dropped.
         *unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
     }
 }
 
-impl<M> Drop for Lent<M> {
+impl<M> Drop for HeapOwner<M> {
     fn drop(&mut self) {
         // SAFETY: the pointer is of a box, and is not used again.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
@@ -165,19 +165,19 @@ impl<M> Drop for Lent<M> {
 impl Mr {
     /// Registers `memory`, and keeps it.
     pub(crate) fn on<M: Memory>(pd: &Pd, memory: M, access: Access) -> Result<Self, NotRegistered<M>> {
-        let mut lent = Lent(NonNull::from(Box::leak(Box::new(memory))));
+        let mut owner = HeapOwner(NonNull::from(Box::leak(Box::new(memory))));
         // SAFETY: the owner stays in its place. It goes to the registration, or back if there is none.
-        let registered = unsafe { lent.0.as_mut().register(pd, access) };
+        let registered = unsafe { owner.0.as_mut().register(pd, access) };
         match registered {
-            Ok(mr) => Ok(mr.keeping(lent)),
-            Err(error) => Err(NotRegistered { error, memory: lent.into_inner() }),
+            Ok(mr) => Ok(mr.keeping(owner)),
+            Err(error) => Err(NotRegistered { error, memory: owner.into_inner() }),
         }
     }
 
     /// Ends the registration and gives back the memory; `None`, and unchanged, while it has a clone or the kernel
     /// refuses. After a success the caller drops it.
     pub(super) fn take_memory<M: Memory>(&mut self) -> Option<M> {
-        self.resource_mut()?.release_and_take().map(Lent::into_inner)
+        self.resource_mut()?.release_and_take().map(HeapOwner::into_inner)
     }
 
     /// The memory that it keeps.
@@ -186,6 +186,6 @@ impl Mr {
     /// It was made by [`on`](Self::on), with an `M`.
     pub(super) unsafe fn memory<M: Memory<Buffer = DeviceBuffer> + Sync>(&self) -> &M {
         // SAFETY: the caller vouches that it is there. It has no host pointer, so the registration does not borrow it.
-        unsafe { self.resource().used::<Lent<M>>().unwrap_unchecked().0.as_ref() }
+        unsafe { self.resource().used::<HeapOwner<M>>().unwrap_unchecked().0.as_ref() }
     }
 }

@@ -127,7 +127,7 @@ impl Completions<'_> {
                 );
             }
         }
-        let mut pair = Pair { send, receive, srq_user, qp, drop_state, marker_end: None };
+        let mut pair = Pair { send, receive, srq_user, qp, drop_state, drain_nop_end: None };
         pair.open_if_connectionless();
         Ok(pair)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gaps::Before;
+use super::gaps::Preceding;
 use super::in_flight::InFlight;
 use super::members::Members;
 use super::shared_in_flight::SharedInFlight;
@@ -39,7 +39,7 @@ pub struct CompletionQueue {
     pub(super) members: Members,
     /// What the slow path has decided about the CQE at this place in the ring. The CQE stays there while the requests
     /// before it complete.
-    pub(super) verdict: Option<(u32, Before)>,
+    pub(super) classified: Option<(u32, Preceding)>,
     pub(super) watchdog: Watchdog,
     pub(super) atomics: Atomics,
     pub(crate) cq: Cq,
@@ -73,7 +73,7 @@ impl CompletionQueue {
         Ok(Self {
             ring,
             members: Members::default(),
-            verdict: None,
+            classified: None,
             watchdog: Watchdog::default(),
             atomics: device.atomics(),
             cq,

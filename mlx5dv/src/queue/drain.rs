@@ -31,7 +31,7 @@ impl Pair {
         self.qp.stop(timeout)?;
         if cq.ring.peek().is_none() {
             // The CQE of an earlier drain's NOP may have been lost.
-            self.marker_end = None;
+            self.drain_nop_end = None;
         }
         let (first, to_consume) =
             (cq.ring.consumed(), if sides.shared { self.cqes_through_own_receives(cq) } else { 0 });
@@ -94,8 +94,9 @@ impl Pair {
     /// Unsignalled requests that had already succeeded get no CQE. The flush of a NOP behind them covers them.
     fn cover_unsignalled(&mut self) {
         let head = |pair: &Self| Some(pair.send.in_flight().counts.outstanding().1);
-        if !self.send.in_flight().is_empty() && self.marker_end != head(self) && self.send.post_marker() {
-            self.marker_end = head(self);
+        if !self.send.in_flight().is_empty() && self.drain_nop_end != head(self) && self.send.post_drain_nop()
+        {
+            self.drain_nop_end = head(self);
         }
     }
 
@@ -104,12 +105,12 @@ impl Pair {
     /// # Safety
     /// The caller is the poller of these sides, and the adapter is done with all their requests.
     unsafe fn give_up_on_lost_cqes(&self, sides: Sides, visit: &mut impl FnMut(Result<Completion, CqError>)) {
-        for in_flight in self.in_flight_on(sides).filter(|in_flight| gaps::is_in_doubt(in_flight)) {
+        for in_flight in self.in_flight_on(sides).filter(|in_flight| gaps::has_discarded(in_flight)) {
             // All are taken first, so that a panic in `visit` leaves none behind.
             // SAFETY: the caller makes the same promises.
             let requests = Vec::from_iter(std::iter::from_fn(|| unsafe { in_flight.take_oldest() }));
             for (_, request) in
-                requests.into_iter().filter(|(_, request)| request.posted.signal != Signal::Marker)
+                requests.into_iter().filter(|(_, request)| request.posted.signal != Signal::DrainNop)
             {
                 visit(Err(CqError::unreported(self.qp.number(), request)));
             }

@@ -12,7 +12,7 @@ use super::slot::Signal;
 
 /// The outstanding requests that are older than the one that a CQE names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Before {
+pub(super) enum Preceding {
     /// Only requests that asked for no CQE, if any.
     Unsignalled,
     /// Requests that are over, though their CQEs were lost or discarded.
@@ -35,19 +35,19 @@ fn discarded(in_flight: &InFlight) -> Option<Discarded> {
 }
 
 /// Whether the work queue has discarded a CQE, and accepted none since.
-pub(super) fn is_in_doubt(in_flight: &InFlight) -> bool {
+pub(super) fn has_discarded(in_flight: &InFlight) -> bool {
     discarded(in_flight).is_some()
 }
 
 /// Classifies the requests before the one that `cqe` names; `None` if the CQE must be discarded.
-pub(super) fn judge(cqe: &Cqe, in_flight: &InFlight) -> Option<Before> {
+pub(super) fn classify(cqe: &Cqe, in_flight: &InFlight) -> Option<Preceding> {
     let (discarded, mut missing, mut last_missing) = (discarded(in_flight), 0, None);
     for (counter, is_reported) in outstanding(in_flight) {
         if counter == cqe.wqe_counter() {
             let explains = |it: Discarded| it.count >= missing || Some(it.last) == last_missing;
             return match missing {
-                0 => Some(Before::Unsignalled),
-                _ => discarded.is_some_and(explains).then_some(Before::Unreported),
+                0 => Some(Preceding::Unsignalled),
+                _ => discarded.is_some_and(explains).then_some(Preceding::Unreported),
             };
         }
         if is_reported {

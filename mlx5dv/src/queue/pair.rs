@@ -21,7 +21,7 @@ pub(crate) struct Pair {
     pub(crate) qp: Qp,
     pub(super) drop_state: Arc<DropState>,
     /// The send count after the NOP that a drain last posted for itself.
-    pub(super) marker_end: Option<u16>,
+    pub(super) drain_nop_end: Option<u16>,
 }
 
 impl Drop for Pair {
@@ -57,7 +57,7 @@ impl Pair {
             let message = format!("QP {} cannot be reset while requests are outstanding", self.qp.number());
             return Err(Error::invalid(message).with_advice("drain it first"));
         }
-        let Self { send, receive, srq_user, qp, marker_end, .. } = self;
+        let Self { send, receive, srq_user, qp, drain_nop_end, .. } = self;
         let mut reset = || {
             // SAFETY: all its requests have been polled, so no CQE of theirs is left, and the rings start anew.
             unsafe {
@@ -65,7 +65,7 @@ impl Pair {
                 send.reset();
                 receive.iter_mut().for_each(|queue| queue.reset());
             }
-            *marker_end = None;
+            *drain_nop_end = None;
             qp.start()
         };
         match srq_user {

@@ -118,11 +118,11 @@ impl SendQueue {
     }
 
     /// Posts a NOP whose completion is not reported, if there is room, and says whether there was.
-    pub(super) fn post_marker(&mut self) -> bool {
+    pub(super) fn post_drain_nop(&mut self) -> bool {
         self.batch(|batch| {
             let Ok(written) = batch.push_to(Request::nop(), ()) else { return false };
             // SAFETY: the slot has not been published, so it is ours alone.
-            unsafe { (*batch.slots.at_word(written.word)).posted.signal = Signal::Marker };
+            unsafe { (*batch.slots.at_word(written.word)).posted.signal = Signal::DrainNop };
             true
         })
     }

@@ -14,7 +14,7 @@ pub(super) enum Signal {
     No,
     Yes,
     /// Yes, and it is a drain's own NOP, which the user is not told of.
-    Marker,
+    DrainNop,
 }
 
 /// What polling needs to know of a request.

@@ -4,7 +4,7 @@
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
 
-use super::gaps::{self, Before};
+use super::gaps::{self, Preceding};
 use super::members::Side;
 use super::slot::{Finished, Signal};
 use super::{Completion, CompletionQueue, CqError};
@@ -31,27 +31,27 @@ impl CompletionQueue {
         let Some(in_flight) = side.and_then(|side| member.in_flight(side)) else {
             return Err(self.discard(cqe));
         };
-        let known = self.verdict.filter(|&(judged, _)| judged == place).map(|(_, before)| before);
-        let Some(before) = known.or_else(|| gaps::judge(&cqe, in_flight)) else {
+        let known = self.classified.filter(|&(at, _)| at == place).map(|(_, before)| before);
+        let Some(before) = known.or_else(|| gaps::classify(&cqe, in_flight)) else {
             return Err(self.discard(cqe));
         };
         // SAFETY: a CQE that is trusted covers the oldest request.
         let Some((oldest, request)) = (unsafe { in_flight.take_oldest() }) else {
             return Err(self.discard(cqe));
         };
-        self.verdict = Some((place, before));
+        self.classified = Some((place, before));
         let is_named = oldest == cqe.wqe_counter();
         if is_named {
             self.ring.consume_one();
         }
         match before {
-            _ if request.posted.signal == Signal::Marker => Ok(None),
+            _ if request.posted.signal == Signal::DrainNop => Ok(None),
             _ if is_named => Err(failure(cqe, request)),
             // A later success shows that a send has succeeded. It says nothing of a message, and nor does a flush.
-            Before::Unreported if cqe.opcode() != CqeOpcode::REQ => {
+            Preceding::Unreported if cqe.opcode() != CqeOpcode::REQ => {
                 Err(CqError::unreported(cqe.qpn(), request))
             }
-            Before::Unreported | Before::Unsignalled => {
+            Preceding::Unreported | Preceding::Unsignalled => {
                 let mut cqe = cqe;
                 cqe.set_op_own(cqe.op_own().with_opcode(CqeOpcode::REQ));
                 Ok(Some(Completion::new(request, &cqe, 0, self.atomics)))

@@ -21,7 +21,7 @@ use self::handover::{AnyOrder, InOrder};
 
 const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
 const MODELS: [fn(First); 4] =
-    [a_ring_wraps, a_ring_is_reset, two_pollers_free_slots, two_pollers_claim_one_slot];
+    [a_ring_wraps, a_ring_is_reset, two_pollers_claim_one_slot, two_pollers_free_slots];
 
 /// Who runs first. Loom looks for a race only with the last access to an atomic, which may be the thread's own load, so
 /// from one start alone it misses schedules.
@@ -161,13 +161,9 @@ fn two_pollers_claim_one_slot(first: First) {
 }
 
 #[test]
-fn each_slot_is_handed_over_whole() {
+fn each_slot_is_handed_over_whole_and_every_ordering_is_needed() {
     MODELS.into_iter().for_each(check);
-}
 
-#[test]
-fn every_ordering_is_needed() {
-    MODELS.into_iter().for_each(check);
     let is_ordered = |text: &str| {
         let code = text.trim_start();
         !code.starts_with("use ")

@@ -4,6 +4,7 @@ mod commands;
 mod ethernet;
 mod events;
 mod memic;
+mod memory;
 mod pair;
 mod questions;
 mod rc;
@@ -67,6 +68,7 @@ const GROUPS: &[&[Check]] = &[
     transports::CHECKS,
     events::CHECKS,
     memic::CHECKS,
+    memory::CHECKS,
     ethernet::CHECKS,
     questions::CHECKS,
 ];

@@ -26,6 +26,7 @@
 //! |---|---|
 //! | open an adapter, read its capabilities, send a query | [`Device`] |
 //! | move data safely | [`RcQp`], [`CompletionQueue`], [`Request`], [`Pool`], [`Region`] |
+//! | use your own memory, huge pages or a GPU's, with no copy | [`Memory`], [`RegionRange`] |
 //! | talk to many peers through one queue | [`UdQp`], [`DcInitiator`], [`DcTarget`], [`SharedQueue`] |
 //! | connect by IP address, also to programs on librdmacm | [`connection`] |
 //! | sleep until something happens | [`CompletionQueue::wait_asleep`], [`Events`], the feature `tokio` |

@@ -23,6 +23,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/library.md")]
     mod library {}
+    #[doc = include_str!("../../docs/memory.md")]
+    mod memory {}
     #[doc = include_str!("../../docs/architecture.md")]
     mod architecture {}
     #[doc = include_str!("../../docs/ethernet.md")]

@@ -116,5 +116,5 @@ fn only_the_back_end_knows_the_emulator() {
         code.any(|line| signs.iter().any(|sign| line.contains(sign)))
     };
     let files = sources().into_iter().filter(|(file, text)| !may_know(file) && knows(text));
-    assert_eq!(Vec::from_iter(files.map(|(file, _)| file)), [Path::new(""); 0]);
+    assert_eq!(Vec::from_iter(files.map(|(file, _)| file)), Vec::<PathBuf>::new());
 }

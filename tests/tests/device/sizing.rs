@@ -29,7 +29,7 @@ fn the_requests_that_were_asked_for_fit_on_every_transport(target: &Target) {
                 let builder = $Queue::builder(&pd).send_requests(count).max_entries(entries).max_inline(inline);
                 #[allow(unused_mut)]
                 let mut $qp = builder.create(&mut cq).unwrap();
-                $ready;
+                let () = $ready;
                 assert!((0..count).all(|_| $post.is_ok()), "{} {count} {entries} {inline}", stringify!($post));
                 drop($qp);
                 cq = CompletionQueue::new(&device, 1024).unwrap();

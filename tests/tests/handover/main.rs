@@ -3,7 +3,8 @@
 //! The slots are Loom's cells, which report any two accesses that are not ordered. No model leans on a CQE to order
 //! anything, but for the reset.
 
-#![allow(clippy::unwrap_used)]
+// Loom's threads are coroutines, which need no `Sync`.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::arc_with_non_send_sync)]
 
 mod atomic;
 #[path = "../../../mlx5dv/src/queue/handover.rs"]

@@ -129,7 +129,8 @@ fn memory_comes_back_only_when_nothing_uses_it(target: &Target) {
     let mut region = Region::from_memory(&link.pd, vec![5_u8; 64], Access::LOCAL_WRITE).unwrap();
     let key =
         |region: &Region<_>| IndirectKey::new(&link.pd, &[(region.mr(), 0..8)], Access::empty()).unwrap();
-    let users: [&dyn Fn(&Region<Vec<u8>>) -> Box<dyn std::any::Any>; 4] = [
+    type User<'a> = &'a dyn Fn(&Region<Vec<u8>>) -> Box<dyn std::any::Any>;
+    let users: [User<'_>; 4] = [
         &|region| Box::new(region.clone()),
         &|region| Box::new(region.mr().clone()),
         &|region| Box::new(region.range(..8).unwrap()),

@@ -47,6 +47,7 @@ const MODULES: &[&[Refusal]] = &[
     device::function::counters::REFUSALS,
     device::function::lifecycle::REFUSALS,
     device::function::registers::REFUSALS,
+    device::function::uctx::REFUSALS,
     device::function::vport::REFUSALS,
     device::function::xrc::REFUSALS,
     device::injected::REFUSALS,

@@ -11,6 +11,7 @@ use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
 
 use super::command::Command;
+use super::limits::*;
 use super::memory::memic;
 use super::objects::Kind;
 use super::{Device, bar, ethernet, function, port};
@@ -25,19 +26,6 @@ refusals! {
     READ_ONLY_PAGE = 0x0203, BAD_PARAM, "this capability page cannot be set";
     BEYOND_MAXIMUM = 0x0204, BAD_PARAM, "a capability was set beyond its maximum";
 }
-
-// Limits that a ConnectX-6 Dx reports.
-pub(crate) const LOG_MAX_RING: u8 = 15;
-pub(crate) const LOG_MAX_CQ_SIZE: u8 = 22;
-pub(crate) const LOG_MAX_EQ_SIZE: u8 = 22;
-pub(crate) const LOG_MAX_MESSAGE: u8 = 30;
-pub(crate) const LOG_MAX_READS: u8 = 4;
-pub(crate) const LOG_MAX_KLM_LIST: u8 = 16;
-pub(crate) const MAX_INDIRECTION: u8 = 4;
-pub(crate) const MAX_SEND_WQE: usize = 1024;
-pub(crate) const MAX_DC_WQE: usize = 256;
-pub(crate) const MAX_RECEIVE_WQE: usize = 512;
-pub(crate) const LOG_BLUEFLAME_REGISTER: u8 = 9;
 
 /// `atomic_req_8B_endianness_mode` for replies in the host's byte order.
 pub(crate) const HOST_ORDER_REPLIES: u8 = 1;

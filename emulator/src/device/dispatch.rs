@@ -4,11 +4,35 @@ use prm_layouts::values::Opcode;
 
 use super::Device;
 use super::command::{Command, NOT_MODELLED};
+use super::function::uctx;
+use super::injected;
 use super::objects::Kind;
 use crate::syndrome::Outcome;
 
 impl Device {
-    pub(super) fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
+    /// Runs one command. A refusal is in the output's status and syndrome.
+    pub(crate) fn execute(&mut self, input: &[u8], output: &mut [u8]) {
+        self.release_doorbell();
+        self.platform.read_clock();
+        let mut command = Command::new(input, output);
+        let outcome = self.try_execute(&mut command);
+        if let Err(refusal) = outcome {
+            command.refuse(refusal);
+        }
+        self.platform.history.record_command(&command, outcome);
+    }
+
+    fn try_execute(&mut self, command: &mut Command) -> Outcome {
+        command.check_lengths()?;
+        self.check_stage(command.opcode)?;
+        command.check_sender(&self.objects)?;
+        let effect = injected::before_command(&self.injector, &mut self.platform.clock, command.opcode)?;
+        self.dispatch(command)?;
+        injected::after_command(effect, command);
+        Ok(())
+    }
+
+    fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
         match cmd.opcode {
             Opcode::NOP => Ok(()),
             Opcode::QUERY_HCA_CAP => self.query_hca_cap(cmd),
@@ -16,12 +40,12 @@ impl Device {
             Opcode::QUERY_ROCE_ADDRESS => self.query_roce_address(cmd),
             Opcode::SET_ROCE_ADDRESS => self.set_roce_address(cmd),
 
-            Opcode::CREATE_UCTX => self.create_uctx(cmd),
-            Opcode::DESTROY_UCTX => self.destroy_plain(cmd, Kind::Uctx),
-            Opcode::ALLOC_PD => self.create_plain(cmd, Kind::Pd),
-            Opcode::DEALLOC_PD => self.destroy_plain(cmd, Kind::Pd),
-            Opcode::ALLOC_UAR => self.create_plain(cmd, Kind::Uar),
-            Opcode::DEALLOC_UAR => self.destroy_plain(cmd, Kind::Uar),
+            Opcode::CREATE_UCTX => uctx::create(cmd, &mut self.objects, self.config.devx),
+            Opcode::DESTROY_UCTX => cmd.destroy_stateless(&mut self.objects, Kind::Uctx),
+            Opcode::ALLOC_PD => cmd.create_stateless(&mut self.objects, Kind::Pd),
+            Opcode::DEALLOC_PD => cmd.destroy_stateless(&mut self.objects, Kind::Pd),
+            Opcode::ALLOC_UAR => cmd.create_stateless(&mut self.objects, Kind::Uar),
+            Opcode::DEALLOC_UAR => cmd.destroy_stateless(&mut self.objects, Kind::Uar),
 
             Opcode::CREATE_UMEM => self.create_umem(cmd),
             Opcode::DESTROY_UMEM => self.destroy_umem(cmd),
@@ -82,14 +106,16 @@ impl Device {
             Opcode::ALLOC_Q_COUNTER => self.alloc_q_counter(cmd),
             Opcode::QUERY_Q_COUNTER => self.query_q_counter(cmd),
             Opcode::DEALLOC_Q_COUNTER => self.dealloc_q_counter(cmd),
-            Opcode::ALLOC_XRCD => self.create_plain(cmd, Kind::XrcDomain),
-            Opcode::DEALLOC_XRCD => self.destroy_plain(cmd, Kind::XrcDomain),
+            Opcode::ALLOC_XRCD => cmd.create_stateless(&mut self.objects, Kind::XrcDomain),
+            Opcode::DEALLOC_XRCD => cmd.destroy_stateless(&mut self.objects, Kind::XrcDomain),
             Opcode::CREATE_XRC_SRQ => self.create_xrc_srq(cmd),
-            Opcode::DESTROY_XRC_SRQ => self.destroy_plain(cmd, Kind::XrcSrq),
+            Opcode::DESTROY_XRC_SRQ => cmd.destroy_stateless(&mut self.objects, Kind::XrcSrq),
 
             crate::replay::OPCODE => self.control_replay(cmd),
-            Opcode::ALLOC_TRANSPORT_DOMAIN => self.create_plain(cmd, Kind::TransportDomain),
-            Opcode::DEALLOC_TRANSPORT_DOMAIN => self.destroy_plain(cmd, Kind::TransportDomain),
+            Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(&mut self.objects, Kind::TransportDomain),
+            Opcode::DEALLOC_TRANSPORT_DOMAIN => {
+                cmd.destroy_stateless(&mut self.objects, Kind::TransportDomain)
+            }
             Opcode::CREATE_TIS => self.create_tis(cmd),
             Opcode::QUERY_TIS => self.query_tis(cmd),
             Opcode::DESTROY_TIS => self.destroy_tis(cmd),

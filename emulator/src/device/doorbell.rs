@@ -53,7 +53,7 @@ impl Device {
             (self.held_doorbell.page, self.held_doorbell.offset) = (page, offset);
         }
         self.held_doorbell.bytes.extend_from_slice(data);
-        self.held_doorbell.until = self.clock.now() + PATIENCE;
+        self.held_doorbell.until = self.platform.clock.now() + PATIENCE;
         if self.held_doorbell.is_whole_copy()
             || !self.config.blueflame && self.held_doorbell.doorbell().is_some()
         {
@@ -76,7 +76,10 @@ impl Device {
         match self.qps.get(queue) {
             Some(qp) if qp.context.uar_page().get() == page => self.qp_doorbell(queue, copy),
             None if self.is_sq_on_page(queue, page) => self.ring_sq(queue, copy),
-            _ => self.note_drop(queue, "a doorbell for a send queue that is not on that UAR page"),
+            _ => self
+                .platform
+                .history
+                .note_drop(queue, "a doorbell for a send queue that is not on that UAR page"),
         }
     }
 
@@ -100,9 +103,9 @@ impl Device {
     }
 
     fn for_each_on_page(&mut self, page: u32, each: impl Fn(&mut Self, Kind, u32)) {
-        let mut queues = std::mem::take(&mut self.schedule.on_page);
+        let mut queues = std::mem::take(&mut self.scratch.on_page);
         queues.extend(self.objects.users(Kind::Uar, page));
         queues.drain(..).for_each(|(kind, number)| each(self, kind, number));
-        self.schedule.on_page = queues;
+        self.scratch.on_page = queues;
     }
 }

@@ -6,7 +6,6 @@ use std::fmt;
 use prm_layouts::reflect;
 use prm_layouts::values::Opcode;
 
-use super::Device;
 use super::command::Command;
 use super::fault::Fault;
 use crate::syndrome::Outcome;
@@ -51,13 +50,8 @@ impl History {
         self.0.push_back(entry);
     }
 
-    pub(super) fn record_command(
-        &mut self,
-        command: &Command,
-        input: &[u8],
-        output: &[u8],
-        outcome: Outcome,
-    ) {
+    pub(super) fn record_command(&mut self, command: &Command, outcome: Outcome) {
+        let (input, output) = command.mailboxes();
         let entry =
             Entry::Command { opcode: command.opcode, op_mod: command.op_mod, uid: command.uid, outcome };
         tracing::debug!(
@@ -67,6 +61,26 @@ impl History {
             decoded(command.opcode, "out", output).unwrap_or_default()
         );
         self.push(entry);
+    }
+
+    /// The last commands, failed requests, and dropped packets and doorbells, oldest first.
+    pub(super) fn lines(&self) -> Vec<String> {
+        self.0.iter().map(Entry::to_string).collect()
+    }
+
+    pub(super) fn note_fault(&mut self, queue: u32, fault: Fault) {
+        let entry = Entry::Fault { queue, fault };
+        tracing::debug!(target: "devx_emulator::fault", "{entry}");
+        self.push(entry);
+    }
+
+    /// Notes what hardware would drop in silence. Repeats are left out, as they would crowd out the cause.
+    pub(super) fn note_drop(&mut self, queue: u32, reason: &'static str) {
+        let entry = Entry::Dropped { queue, reason };
+        tracing::debug!(target: "devx_emulator::fault", "{entry}");
+        if !matches!(self.0.back(), Some(Entry::Dropped { reason: last, .. }) if *last == reason) {
+            self.push(entry);
+        }
     }
 }
 
@@ -78,26 +92,4 @@ fn decoded(opcode: Opcode, side: &str, bytes: &[u8]) -> Option<String> {
     };
     let layout = reflect::find(&format!("{name}_{side}"))?;
     Some(format!("; {:?}", layout.display(bytes)))
-}
-
-impl Device {
-    /// The last commands, failed requests, and dropped packets and doorbells, oldest first.
-    pub(crate) fn history(&self) -> Vec<String> {
-        self.history.0.iter().map(Entry::to_string).collect()
-    }
-
-    pub(crate) fn note_fault(&mut self, queue: u32, fault: Fault) {
-        let entry = Entry::Fault { queue, fault };
-        tracing::debug!(target: "devx_emulator::fault", "{entry}");
-        self.history.push(entry);
-    }
-
-    /// Notes what hardware would drop in silence. Repeats are left out, as they would crowd out the cause.
-    pub(crate) fn note_drop(&mut self, queue: u32, reason: &'static str) {
-        let entry = Entry::Dropped { queue, reason };
-        tracing::debug!(target: "devx_emulator::fault", "{entry}");
-        if !matches!(self.history.0.back(), Some(Entry::Dropped { reason: last, .. }) if *last == reason) {
-            self.history.push(entry);
-        }
-    }
 }

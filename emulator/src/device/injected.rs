@@ -6,9 +6,9 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::values::Opcode;
 use zerocopy::IntoBytes;
 
-use super::Device;
+use super::clock::Clock;
 use super::command::Command;
-use crate::injection::{Effect, Event};
+use crate::injection::{Effect, Event, Injector};
 use crate::syndrome::{Outcome, Refusal, refusals};
 
 refusals! {
@@ -17,7 +17,7 @@ refusals! {
 }
 
 /// The bytes of a reply that hold its status and syndrome.
-const VERDICT_BYTES: usize = 8;
+const STATUS_BYTES: usize = 8;
 
 /// Linux answers such commands with success for a dead adapter, so that its users can let go of it.
 fn is_teardown(opcode: Opcode) -> bool {
@@ -26,49 +26,55 @@ fn is_teardown(opcode: Opcode) -> bool {
     by_name || matches!(opcode, Opcode::MODIFY_MEMIC | Opcode::MANAGE_PAGES)
 }
 
-impl Device {
-    pub(super) fn dispatch_with_faults(&mut self, command: &mut Command) -> Outcome {
-        let effect = self.injector.meet(Event::Command(command.opcode));
-        match effect {
-            Some(Effect::Fail(status)) => return Err(Refusal { status, ..INJECTED }),
-            Some(Effect::Delay(time)) => self.clock.wait(time),
-            Some(Effect::Lose) => self.lost = true,
-            _ => {}
-        }
-        if self.lost && !is_teardown(command.opcode) {
-            return Err(LOST);
-        }
-        self.dispatch(command)?;
-        if effect == Some(Effect::Invert) {
-            command.output_bytes().iter_mut().skip(VERDICT_BYTES).for_each(|byte| *byte = !*byte);
-        }
-        Ok(())
+/// Applies the faults that act before a command runs. Pass the result to [`after_command`].
+pub(super) fn before_command(
+    injector: &Injector,
+    clock: &mut Clock,
+    opcode: Opcode,
+) -> Outcome<Option<Effect>> {
+    let effect = injector.meet(Event::Command(opcode));
+    match effect {
+        Some(Effect::Fail(status)) => return Err(Refusal { status, ..INJECTED }),
+        Some(Effect::Delay(time)) => clock.wait(time),
+        Some(Effect::Lose) => injector.mark_lost(),
+        _ => {}
     }
+    if injector.is_lost() && !is_teardown(opcode) {
+        return Err(LOST);
+    }
+    Ok(effect)
+}
 
-    /// The completion that is written in place of `cqe`, if any is.
-    #[inline]
-    pub(super) fn completion_with_faults(&mut self, mut cqe: Cqe) -> Option<Cqe> {
-        match self.injector.meet(Event::Completion) {
-            Some(Effect::Set(place, value)) => place.set(cqe.as_mut_bytes(), value).ok()?,
-            Some(Effect::Drop) => return None,
-            Some(Effect::Lose) => self.lost = true,
-            _ => {}
-        }
-        (!self.lost).then_some(cqe)
+/// Applies a fault to the reply of a command that has succeeded.
+pub(super) fn after_command(effect: Option<Effect>, command: &mut Command) {
+    if effect == Some(Effect::Invert) {
+        command.output_bytes().iter_mut().skip(STATUS_BYTES).for_each(|byte| *byte = !*byte);
     }
+}
 
-    /// What reaches memory in place of `payload`.
-    #[inline]
-    pub(super) fn payload_with_faults<'a>(&self, payload: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut payload = Cow::Borrowed(payload);
-        if payload.is_empty() {
-            return payload;
-        }
-        match self.injector.meet(Event::Data) {
-            Some(Effect::Invert) => payload.to_mut().iter_mut().rev().take(1).for_each(|last| *last ^= 1),
-            Some(Effect::Drop) => payload = Cow::Borrowed(&[]),
-            _ => {}
-        }
-        payload
+/// The completion that is written in place of `cqe`, if any is.
+#[inline]
+pub(super) fn completion(injector: &Injector, mut cqe: Cqe) -> Option<Cqe> {
+    match injector.meet(Event::Completion) {
+        Some(Effect::Set(place, value)) => place.set(cqe.as_mut_bytes(), value).ok()?,
+        Some(Effect::Drop) => return None,
+        Some(Effect::Lose) => injector.mark_lost(),
+        _ => {}
     }
+    (!injector.is_lost()).then_some(cqe)
+}
+
+/// What reaches memory in place of `payload`.
+#[inline]
+pub(super) fn payload<'a>(injector: &Injector, payload: &'a [u8]) -> Cow<'a, [u8]> {
+    let mut payload = Cow::Borrowed(payload);
+    if payload.is_empty() {
+        return payload;
+    }
+    match injector.meet(Event::Data) {
+        Some(Effect::Invert) => payload.to_mut().iter_mut().rev().take(1).for_each(|last| *last ^= 1),
+        Some(Effect::Drop) => payload = Cow::Borrowed(&[]),
+        _ => {}
+    }
+    payload
 }

@@ -18,19 +18,22 @@ pub(crate) mod fault;
 pub(crate) mod function;
 mod history;
 pub(crate) mod injected;
+mod limits;
 pub(crate) mod memory;
 pub(crate) mod objects;
+mod platform;
 pub(crate) mod port;
 pub(crate) mod qp;
 pub(crate) mod queues;
 mod run;
-pub(crate) mod table;
+mod schedule;
+mod table;
 mod transport;
+mod wqe;
 
 use std::any::Any;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use bus::{Bus, BusError};
 pub(crate) use clock::Clock;
@@ -40,13 +43,14 @@ use self::caps::Caps;
 use self::doorbell::HeldDoorbell;
 use self::ethernet::{Ethernet, replay::Replay};
 use self::function::Function;
-use self::history::History;
 use self::memory::{memic::Memic, mkey::Mkey, region::Region};
 use self::objects::Objects;
+use self::platform::Platform;
 use self::port::Port;
 use self::qp::{Qp, dct::Dct};
 use self::queues::{cq::Cq, eq::EventQueues, rmp::Rmp};
-use self::run::Schedule;
+use self::run::Scratch;
+use self::schedule::Schedule;
 use self::table::Table;
 use crate::identity::Identity;
 use crate::injection::Injector;
@@ -56,18 +60,12 @@ use crate::{Config, StartError};
 pub(crate) struct Device {
     pub(crate) config: Config,
     pub(crate) identity: Identity,
-    pub(crate) bus: Box<dyn Bus>,
-    pub(crate) clock: Clock,
+    pub(crate) platform: Platform,
     pub(crate) wire: Wire,
     replay: Option<Replay>,
-    history: History,
-    /// The clock's reading as the present call began.
-    now: Duration,
 
     // What a reset forgets.
     pub(crate) injector: Arc<Injector>,
-    /// An injected fault has killed the adapter.
-    lost: bool,
     pub(crate) caps: Caps,
     pub(crate) port: Port,
     pub(crate) objects: Objects,
@@ -85,6 +83,7 @@ pub(crate) struct Device {
     gsi: Option<u32>,
     held_doorbell: HeldDoorbell,
     schedule: Schedule,
+    scratch: Scratch,
 }
 
 impl Device {
@@ -98,33 +97,31 @@ impl Device {
         let wire = Wire::open(config)?;
         let identity = Identity::new(config, wire.node());
         let caps = Caps::new(config, &identity).map_err(|error| StartError::Host(io::Error::other(error)))?;
-        Ok(Self { replay, ..Self::powered_on(config.clone(), identity, caps, bus, clock, wire) })
+        let platform = Platform::new(bus, clock, identity.clock_khz);
+        Ok(Self::powered_on(config.clone(), identity, caps, platform, wire, replay))
     }
 
     fn powered_on(
         config: Config,
         identity: Identity,
         caps: Caps,
-        bus: Box<dyn Bus>,
-        clock: Clock,
+        platform: Platform,
         wire: Wire,
+        replay: Option<Replay>,
     ) -> Self {
         let injector = Arc::<Injector>::default();
         injector.set(&config.faults);
         Self {
             identity,
-            bus,
-            clock,
+            platform,
             wire,
-            replay: None,
-            history: History::default(),
-            now: clock.now(),
+            replay,
             caps,
             port: Port::new(&config),
             objects: Objects::default(),
             memic: Memic::new(&config, Arc::clone(&injector)),
             injector,
-            lost: false,
+
             umems: Table::default(),
             mkeys: Table::default(),
             eqs: EventQueues::default(),
@@ -137,38 +134,31 @@ impl Device {
             gsi: None,
             held_doorbell: HeldDoorbell::default(),
             schedule: Schedule::default(),
+            scratch: Scratch::default(),
             config,
         }
     }
 
     /// Forgets all that a driver has done. The cable stays plugged in.
     pub(crate) fn reset(&mut self) {
-        let bus = std::mem::replace(&mut self.bus, Box::new(bus::Unplugged));
-        let wire = std::mem::take(&mut self.wire);
-        let fresh = Self::powered_on(
-            self.config.clone(),
-            self.identity,
-            self.caps.at_power_on(),
-            bus,
-            self.clock,
-            wire,
-        );
-        let old = std::mem::replace(self, fresh);
-        (self.history, self.replay) = (old.history, old.replay);
+        let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
+        let (caps, replay) = (self.caps.at_power_on(), self.replay.take());
+        *self = Self::powered_on(self.config.clone(), self.identity, caps, platform, wire, replay);
+        self.platform.read_clock();
     }
 
     /// The bus, as the type that the front gave.
     pub(crate) fn bus_mut<B: Bus>(&mut self) -> Option<&mut B> {
-        (&mut *self.bus as &mut dyn Any).downcast_mut()
+        (&mut *self.platform.bus as &mut dyn Any).downcast_mut()
     }
 
     /// The free-running timer.
     pub(crate) fn ticks(&self) -> u64 {
-        self.ticks_at(self.clock.now())
+        self.platform.ticks_at(self.platform.clock.now())
     }
 
-    fn ticks_at(&self, time: Duration) -> u64 {
-        let khz = u64::from(self.identity.clock_khz);
-        time.as_secs().wrapping_mul(khz * 1000).wrapping_add(u64::from(time.subsec_nanos()) * khz / 1_000_000)
+    /// The last commands, failed requests, and dropped packets and doorbells, oldest first.
+    pub(crate) fn history(&self) -> Vec<String> {
+        self.platform.history.lines()
     }
 }

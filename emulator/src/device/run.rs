@@ -1,14 +1,12 @@
 //! The adapter's own activity: whose turn it is, which timer is due, and where a packet goes.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use prm_layouts::ids::Cqn;
 
 use super::Device;
 use super::objects::{Kind, Reference};
-use super::queues::wqe::Wqe;
+use super::wqe::Wqe;
 use crate::wire::packet::{Packet, Service};
 
 /// How often a link is looked at while nothing happens.
@@ -26,11 +24,7 @@ pub(crate) struct Progress {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Schedule {
-    /// Queue pairs, DC targets and send queues with something to send.
-    pub(super) ready: VecDeque<u32>,
-    /// When to look at which queue pair or DC target. An entry may be out of date.
-    pub(super) timers: BinaryHeap<Reverse<(Duration, u32)>>,
+pub(super) struct Scratch {
     /// Completion queues whose users have yet to fail with them.
     pub(super) broken_cqs: Vec<Cqn>,
     /// Completion queues that hold completions back, to compress them.
@@ -46,28 +40,25 @@ pub(super) struct Schedule {
 impl Device {
     /// Gives every queue with work one turn.
     pub(crate) fn run(&mut self) -> Progress {
-        if self.lost {
+        if self.injector.is_lost() {
             return Progress { busy: false, wake_in: None };
         }
-        self.now = self.clock.now();
-        if self.held_doorbell.deadline().is_some_and(|deadline| deadline <= self.now) {
+        self.platform.read_clock();
+        if self.held_doorbell.deadline().is_some_and(|deadline| deadline <= self.platform.now()) {
             self.release_doorbell();
         }
         let mut busy = self.wire.exchange() | self.receive_all() | self.advance_replay();
-        for _ in 0..self.schedule.ready.len() {
-            let Some(number) = self.schedule.ready.pop_front() else { break };
+        for _ in 0..self.schedule.ready_count() {
+            let Some(number) = self.schedule.pop_ready() else { break };
             busy |=
                 self.serve_qp(number) | self.serve_dct(number) | self.serve_sq(number) | self.receive_all();
         }
         self.end_compression();
         // Timers come last, so that an answer that was on its way is not taken for silence.
-        while let Some(&Reverse((due, number))) = self.schedule.timers.peek()
-            && due <= self.now
-        {
-            self.schedule.timers.pop();
+        while let Some((due, number)) = self.schedule.pop_expired(self.platform.now()) {
             busy |= self.qp_timer(number, due) | self.dct_timer(number, due);
         }
-        while let Some(cqn) = self.schedule.broken_cqs.pop() {
+        while let Some(cqn) = self.scratch.broken_cqs.pop() {
             let users: Vec<_> = self.objects.users(Kind::Cq, cqn.get()).collect();
             for (kind, number) in users {
                 match kind {
@@ -80,14 +71,14 @@ impl Device {
             busy = true;
         }
         let deadlines = [
-            self.schedule.timers.peek().map(|&Reverse((due, _))| due),
+            self.schedule.next_deadline(),
             self.held_doorbell.deadline(),
-            self.replay_retry().map(|retry| self.now + retry),
-            self.wire.has_link().then_some(self.now + LINK_POLL),
+            self.replay_retry().map(|retry| self.platform.now() + retry),
+            self.wire.has_link().then_some(self.platform.now() + LINK_POLL),
         ];
         Progress {
             busy,
-            wake_in: deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(self.now)),
+            wake_in: deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(self.platform.now())),
         }
     }
 
@@ -95,7 +86,7 @@ impl Device {
         let mut any = false;
         while let Some(packet) = self.wire.next_packet() {
             if let Err(reason) = self.receive_packet(&packet) {
-                self.note_drop(packet.header.destination, reason);
+                self.platform.history.note_drop(packet.header.destination, reason);
             }
             self.wire.recycle(packet.payload);
             any = true;
@@ -129,11 +120,13 @@ impl Device {
             "a packet, as the port is down"
         } else {
             if !packet.route.is_loopback() && !self.wire.has_link() {
-                self.note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
+                self.platform
+                    .history
+                    .note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
             }
             return self.wire.send(packet);
         };
-        self.note_drop(queue, reason);
+        self.platform.history.note_drop(queue, reason);
         self.wire.recycle(packet.payload);
     }
 }

@@ -63,7 +63,7 @@ impl Adapter {
 
     /// Moves a stepped adapter's clock on. Timeouts that this ends take effect in the next step.
     pub fn advance(&self, time: Duration) {
-        self.lock().device.clock.advance(time);
+        self.lock().device.platform.clock.advance(time);
     }
 
     /// Opens a DevX context, as `mlx5dv_open_device` does.

@@ -164,7 +164,11 @@ impl Kernel {
         let ring = self.bus()?.allocate(RING_BYTES).ok_or(Errno::ENOMEM)?;
         let mut unused = Eqe::default();
         unused.set_owner(true);
-        self.device.bus.write(ring, &unused.as_bytes().repeat(1 << LOG_RING)).map_err(|_| Errno::EIO)?;
+        self.device
+            .platform
+            .bus
+            .write(ring, &unused.as_bytes().repeat(1 << LOG_RING))
+            .map_err(|_| Errno::EIO)?;
         let mut types = event_mask(OBJECT_EVENTS) | event_mask(ADAPTER_EVENTS);
         if self.device.config.events != UserEvents::All {
             types &= !event_mask(&[EventType::DCT_KEY_VIOLATION]);
@@ -189,7 +193,7 @@ impl Kernel {
     fn next_event(&mut self) -> Option<Eqe> {
         let (mut event, consumed) = (Eqe::default(), self.events.consumed);
         let offset = u64::from(consumed % (1 << LOG_RING)) * Eqe::SIZE as u64;
-        self.device.bus.read(self.events.ring + offset, event.as_mut_bytes()).ok()?;
+        self.device.platform.bus.read(self.events.ring + offset, event.as_mut_bytes()).ok()?;
         require(event.owner() == (consumed >> LOG_RING & 1 == 1), ()).ok()?;
         self.events.consumed = consumed.wrapping_add(1);
         Some(event)

@@ -13,6 +13,8 @@ pub(crate) struct Injector {
     /// Each fault, with the count of its events so far.
     faults: Mutex<Vec<(Injection, u64)>>,
     strikes: AtomicU64,
+    /// A fault has killed the adapter. Replacing the faults does not revive it.
+    lost: AtomicBool,
 }
 
 impl Injector {
@@ -26,6 +28,14 @@ impl Injector {
 
     pub(crate) fn strikes(&self) -> u64 {
         self.strikes.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_lost(&self) {
+        self.lost.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.lost.load(Ordering::Relaxed)
     }
 
     /// Counts an event. Of several faults that would strike it, the first does.

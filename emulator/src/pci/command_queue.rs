@@ -84,14 +84,14 @@ fn load<T: Layout>(bus: &dyn Bus, address: u64) -> Result<T, BusError> {
 }
 
 fn execute_slot(device: &mut Device, address: u64, observer: &mut Observer<'_>) -> Option<()> {
-    let mut slot = load::<CommandSlot>(&*device.bus, address).ok().filter(CommandSlot::owner)?;
+    let mut slot = load::<CommandSlot>(&*device.platform.bus, address).ok().filter(CommandSlot::owner)?;
     fence(Ordering::Acquire);
     let delivery = deliver(device, &mut slot, observer).err().unwrap_or(Delivery::OK);
     slot.set_owner(false).set_delivery(delivery).ok()?;
     let (body, ownership) = slot.as_bytes().split_at(CommandSlot::OWNER_OFFSET);
-    device.bus.write(address, body).ok()?;
+    device.platform.bus.write(address, body).ok()?;
     fence(Ordering::Release);
-    device.bus.write(address + CommandSlot::OWNER_OFFSET as u64, ownership).ok()
+    device.platform.bus.write(address + CommandSlot::OWNER_OFFSET as u64, ownership).ok()
 }
 
 fn deliver(device: &mut Device, slot: &mut CommandSlot, observer: &mut Observer<'_>) -> Result<(), Delivery> {
@@ -105,7 +105,7 @@ fn deliver(device: &mut Device, slot: &mut CommandSlot, observer: &mut Observer<
 
     let mut input = slot.input().to_vec();
     let inbox = Chain { first: slot.input_mailbox(), token: slot.token(), fault: Delivery::IN_POINTER_ERR };
-    inbox.walk(&*device.bus, input_length.saturating_sub(input.len()), |_, block| {
+    inbox.walk(&*device.platform.bus, input_length.saturating_sub(input.len()), |_, block| {
         input.extend(block.data())
     })?;
     input.truncate(input_length);
@@ -114,7 +114,7 @@ fn deliver(device: &mut Device, slot: &mut CommandSlot, observer: &mut Observer<
     let mut blocks = Vec::new();
     let outbox = Chain { first: slot.output_mailbox(), fault: Delivery::OUT_POINTER_ERR, ..inbox };
     let in_slot = output_length.min(slot.output().len());
-    outbox.walk(&*device.bus, output_length - in_slot, |address, _| blocks.push(address))?;
+    outbox.walk(&*device.platform.bus, output_length - in_slot, |address, _| blocks.push(address))?;
 
     let mut output = vec![0; output_length];
     device.execute(&input, &mut output);
@@ -132,7 +132,9 @@ fn deliver(device: &mut Device, slot: &mut CommandSlot, observer: &mut Observer<
     let (head, rest) = output.split_at(in_slot);
     slot.output_mut()[..in_slot].copy_from_slice(head);
     let mut pieces = blocks.into_iter().zip(rest.chunks(Mailbox::DATA_BYTES));
-    pieces.try_for_each(|(address, piece)| device.bus.write(address, piece)).map_err(|_| outbox.fault)
+    pieces
+        .try_for_each(|(address, piece)| device.platform.bus.write(address, piece))
+        .map_err(|_| outbox.fault)
 }
 
 /// The start of a message, filled up with zeros.

@@ -10,7 +10,7 @@ use prm_layouts::wqe::UNIT;
 use super::flow_tables::{self, LOG_MAX_DESTINATIONS, MAX_LEVEL};
 use super::interfaces::LOG_MAX_TABLE_SIZE;
 use crate::config::{Config, Profile};
-use crate::device::caps::MAX_RECEIVE_WQE;
+use crate::device::limits::MAX_RECEIVE_WQE;
 use crate::device::objects::Kind;
 
 pub(super) const LOG_MAX_SEGMENTED: u8 = 18;

@@ -83,14 +83,14 @@ impl Device {
     }
 
     pub(crate) fn query_tis(&mut self, cmd: &mut Command) -> Outcome {
-        let tisn = self.named_object(cmd, Kind::Tis)?;
+        let tisn = cmd.named_object(&self.objects, Kind::Tis)?;
         *cmd.output::<QueryTisOut>()?.tis_context_mut() =
             *self.ethernet.tises.get(tisn).ok_or(Kind::Tis.missing())?;
         Ok(())
     }
 
     pub(crate) fn destroy_tis(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::Tis).map(|tisn| self.ethernet.tises.remove(tisn))
+        cmd.destroy_object(&mut self.objects, Kind::Tis).map(|tisn| self.ethernet.tises.remove(tisn))
     }
 
     pub(crate) fn create_tir(&mut self, cmd: &mut Command) -> Outcome {
@@ -125,14 +125,14 @@ impl Device {
     }
 
     pub(crate) fn query_tir(&mut self, cmd: &mut Command) -> Outcome {
-        let tirn = self.named_object(cmd, Kind::Tir)?;
+        let tirn = cmd.named_object(&self.objects, Kind::Tir)?;
         *cmd.output::<QueryTirOut>()?.tir_context_mut() =
             *self.ethernet.tirs.get(tirn).ok_or(Kind::Tir.missing())?;
         Ok(())
     }
 
     pub(crate) fn destroy_tir(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::Tir).map(|tirn| self.ethernet.tirs.remove(tirn))
+        cmd.destroy_object(&mut self.objects, Kind::Tir).map(|tirn| self.ethernet.tirs.remove(tirn))
     }
 
     pub(crate) fn create_rqt(&mut self, cmd: &mut Command) -> Outcome {
@@ -158,7 +158,7 @@ impl Device {
     }
 
     pub(crate) fn query_rqt(&mut self, cmd: &mut Command) -> Outcome {
-        let rqtn = self.named_object(cmd, Kind::Rqt)?;
+        let rqtn = cmd.named_object(&self.objects, Kind::Rqt)?;
         let table = self.ethernet.indirection_tables.get(rqtn).ok_or(Kind::Rqt.missing())?;
         let context = cmd.output::<QueryRqtOut>()?.rqt_context_mut();
         context.set_rqt_max_size(table.capacity).set_rqt_actual_size(table.queues.len() as u16);
@@ -169,6 +169,7 @@ impl Device {
     }
 
     pub(crate) fn destroy_rqt(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::Rqt).map(|rqtn| self.ethernet.indirection_tables.remove(rqtn))
+        cmd.destroy_object(&mut self.objects, Kind::Rqt)
+            .map(|rqtn| self.ethernet.indirection_tables.remove(rqtn))
     }
 }

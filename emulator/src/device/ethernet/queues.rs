@@ -12,7 +12,7 @@ use crate::device::memory::access::Scope;
 use crate::device::objects::{KERNEL_UID, Kind, Reference};
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -31,7 +31,7 @@ fn check_wq(wq: &Wq, state: WqState, timestamps: TimestampFormat) -> Outcome {
     require(state == WqState::RST, NOT_RESET)?;
     require(!wq.wq_signature(), WQ_TYPE)?;
     require(!wq.shampo_enable() && timestamps != TimestampFormat::REAL_TIME, FEATURE)?;
-    require(wq.log_wq_sz() <= caps::LOG_MAX_RING, SIZE)
+    require(wq.log_wq_sz() <= limits::LOG_MAX_RING, SIZE)
 }
 
 /// The way back from an error is through reset.
@@ -48,7 +48,8 @@ fn receive_order(wq: &Wq) -> Outcome<Order> {
     let stride = 1 << wq.log_wq_stride();
     let order = match wq.wq_type() {
         WqType::CYCLIC => {
-            return require((UNIT..=caps::MAX_RECEIVE_WQE).contains(&stride), STRIDE).map(|()| Order::Cyclic);
+            return require((UNIT..=limits::MAX_RECEIVE_WQE).contains(&stride), STRIDE)
+                .map(|()| Order::Cyclic);
         }
         WqType::CYCLIC_STRIDING => Order::CyclicWithHeader,
         WqType::LINKED_LIST_STRIDING => Order::Linked,
@@ -102,7 +103,7 @@ impl Device {
     }
 
     pub(crate) fn modify_sq(&mut self, cmd: &mut Command) -> Outcome {
-        let (input, number) = (cmd.input::<ModifySqIn>()?, self.named_object(cmd, Kind::Sq)?);
+        let (input, number) = (cmd.input::<ModifySqIn>()?, cmd.named_object(&self.objects, Kind::Sq)?);
         let sq = self.ethernet.send_queues.get_mut(number).ok_or(Kind::Sq.missing())?;
         check_transition(sq.context.state(), input.sq_state(), input.ctx().state())?;
         require(input.modify_bitmask() == 0, FIELD)?;
@@ -116,8 +117,11 @@ impl Device {
     }
 
     pub(crate) fn query_sq(&mut self, cmd: &mut Command) -> Outcome {
-        let sq =
-            self.ethernet.send_queues.get(self.named_object(cmd, Kind::Sq)?).ok_or(Kind::Sq.missing())?;
+        let sq = self
+            .ethernet
+            .send_queues
+            .get(cmd.named_object(&self.objects, Kind::Sq)?)
+            .ok_or(Kind::Sq.missing())?;
         let context = cmd.output::<QuerySqOut>()?.sq_context_mut();
         *context = sq.context;
         context.wq_mut().set_hw_counter(sq.ring.next.into()).set_sw_counter(sq.ring.posted.into());
@@ -125,7 +129,7 @@ impl Device {
     }
 
     pub(crate) fn destroy_sq(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::Sq).map(|number| self.ethernet.send_queues.remove(number))
+        cmd.destroy_object(&mut self.objects, Kind::Sq).map(|number| self.ethernet.send_queues.remove(number))
     }
 
     pub(crate) fn create_rq(&mut self, cmd: &mut Command) -> Outcome {
@@ -154,7 +158,7 @@ impl Device {
     }
 
     pub(crate) fn modify_rq(&mut self, cmd: &mut Command) -> Outcome {
-        let (input, number) = (cmd.input::<ModifyRqIn>()?, self.named_object(cmd, Kind::Rq)?);
+        let (input, number) = (cmd.input::<ModifyRqIn>()?, cmd.named_object(&self.objects, Kind::Rq)?);
         let (new, select) = (input.ctx(), input.modify_bitmask());
         require(select & !(modify_rq::VSD | modify_rq::SCATTER_FCS | modify_rq::COUNTER_SET_ID) == 0, FIELD)?;
         if select & modify_rq::COUNTER_SET_ID != 0 {
@@ -181,16 +185,20 @@ impl Device {
     }
 
     pub(crate) fn query_rq(&mut self, cmd: &mut Command) -> Outcome {
-        let rq =
-            self.ethernet.receive_queues.get(self.named_object(cmd, Kind::Rq)?).ok_or(Kind::Rq.missing())?;
+        let rq = self
+            .ethernet
+            .receive_queues
+            .get(cmd.named_object(&self.objects, Kind::Rq)?)
+            .ok_or(Kind::Rq.missing())?;
         let context = cmd.output::<QueryRqOut>()?.rq_context_mut();
         *context = rq.context;
-        let posted = rq.ring.taken.wrapping_add(rq.ring.available(&*self.bus).unwrap_or(0));
+        let posted = rq.ring.taken.wrapping_add(rq.ring.available(&*self.platform.bus).unwrap_or(0));
         context.wq_mut().set_hw_counter(rq.ring.taken.into()).set_sw_counter(posted.into());
         Ok(())
     }
 
     pub(crate) fn destroy_rq(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::Rq).map(|number| self.ethernet.receive_queues.remove(number))
+        cmd.destroy_object(&mut self.objects, Kind::Rq)
+            .map(|number| self.ethernet.receive_queues.remove(number))
     }
 }

@@ -16,11 +16,10 @@ use super::hash::{Hash, hash};
 use super::headers::{Headers, VLAN_TAG, tcp};
 use super::offload;
 use crate::device::fault::Fault;
-use crate::device::memory::access::LIST_TOO_SHORT;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::eq::QueueType;
 use crate::device::queues::receive_ring::{Receive, ReceiveRing};
-use crate::device::queues::wqe::Pieces;
+use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
 use crate::device::{Bus, Device};
 
 /// What a frame may have beyond the port's MTU: its header and one VLAN tag.
@@ -156,7 +155,7 @@ impl Device {
                 return self.steer(frame, &headers, None, cut_from);
             }
         };
-        self.note_drop(0, dropped);
+        self.platform.history.note_drop(0, dropped);
     }
 
     /// Takes a frame that was sent from transport domain `sender`.
@@ -174,7 +173,7 @@ impl Device {
             Headers::parse(frame).map(|headers| self.deliveries(&headers, None)).unwrap_or_default();
         let mut queues =
             deliveries.iter().filter_map(|delivery| self.ethernet.receive_queues.get(delivery.rqn));
-        queues.any(|rq| rq.is_starved(&*self.bus, frame.len()))
+        queues.any(|rq| rq.is_starved(&*self.platform.bus, frame.len()))
     }
 
     fn deliveries(&self, headers: &Headers, sender: Option<u32>) -> Vec<Delivery> {
@@ -216,7 +215,7 @@ impl Device {
             };
             self.ethernet.receive_queues.put(delivery.rqn, rq);
             if let Err(fault) = outcome {
-                self.note_drop(delivery.rqn, fault.reason);
+                self.platform.history.note_drop(delivery.rqn, fault.reason);
                 self.fail_rq(delivery.rqn);
             }
         }
@@ -224,7 +223,7 @@ impl Device {
 
     /// Takes the queue's next WQE, and says whether there was one.
     fn next_buffer(&mut self, rq: &mut Rq) -> Result<bool, Fault> {
-        let taken = rq.ring.take(&*self.bus, &mut rq.wqe)?;
+        let taken = rq.ring.take(&*self.platform.bus, &mut rq.wqe)?;
         // Here the bit that marks inline data in a send allows padding before the frame, which Linux asks for.
         for unit in rq.wqe.list.chunks_mut(UNIT) {
             if let Ok((header, _)) = InlineHeader::mut_from_prefix(unit) {
@@ -273,7 +272,9 @@ impl Device {
         let (needed, all) = (rq.strides_for(length), 1 << rq.context.wq().log_strides());
         if needed > all {
             self.function.counters.port.too_long += 1;
-            self.note_drop(rq.number, "a frame that is longer than all the strides of a WQE");
+            self.platform
+                .history
+                .note_drop(rq.number, "a frame that is longer than all the strides of a WQE");
             return Ok(None);
         }
         let claim = |rq: &mut Rq, cqe: &mut Cqe, count: StridingCount| {
@@ -310,9 +311,10 @@ impl Device {
     pub(super) fn flush_rq(&mut self, number: u32) {
         let Some(mut rq) = self.ethernet.receive_queues.take(number) else { return };
         let mut begun = std::mem::take(&mut rq.free_strides) > 0;
-        let posted = rq.ring.available(&*self.bus).unwrap_or(0);
+        let posted = rq.ring.available(&*self.platform.bus).unwrap_or(0);
         for _ in 0..posted + u16::from(begun) {
-            let taken = std::mem::take(&mut begun) || rq.ring.take(&*self.bus, &mut rq.wqe) == Ok(true);
+            let taken =
+                std::mem::take(&mut begun) || rq.ring.take(&*self.platform.bus, &mut rq.wqe) == Ok(true);
             if taken && rq.context.flush_in_error_en() {
                 self.complete(rq.context.cqn(), rq.error(Fault::FLUSHED));
             }

@@ -103,7 +103,7 @@ impl Device {
         progress.too_short += u64::from(is_runt);
         progress.too_long += u64::from(!is_runt && !self.fits_port(wire_length));
         // Timestamps then tell the order of frames on different queues.
-        self.now = self.clock.now();
+        self.platform.read_clock();
         self.receive_frame(&bytes, wire_length);
     }
 

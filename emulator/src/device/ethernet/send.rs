@@ -16,7 +16,7 @@ use crate::device::memory::access::Scope;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::eq::QueueType;
 use crate::device::queues::send_ring::SendRing;
-use crate::device::queues::wqe::{Pieces, Segments, Wqe};
+use crate::device::wqe::{Pieces, Segments, Wqe};
 use crate::syndrome::require;
 
 const OPCODE: Fault =
@@ -84,11 +84,11 @@ impl Device {
         else {
             return;
         };
-        if let Err(fault) = sq.ring.doorbell(&*self.bus, copy) {
-            self.note_drop(number, fault.reason);
+        if let Err(fault) = sq.ring.doorbell(&*self.platform.bus, copy) {
+            self.platform.history.note_drop(number, fault.reason);
             self.fail_sq(number);
         } else if sq.ring.has_work() && !std::mem::replace(&mut sq.scheduled, true) {
-            self.schedule.ready.push_back(number);
+            self.schedule.push_ready(number);
         }
     }
 
@@ -109,7 +109,7 @@ impl Device {
             if !sq.ring.has_work() || !self.wire.has_room_for_frames() {
                 break;
             }
-            let fetched = sq.ring.fetch(&*self.bus, sq.ring.next, &mut wqe);
+            let fetched = sq.ring.fetch(&*self.platform.bus, sq.ring.next, &mut wqe);
             let flushing = sq.context.state() == WqState::ERR;
             let outcome = if flushing {
                 Err(Fault::FLUSHED)
@@ -123,7 +123,7 @@ impl Device {
                 Err(_) if flushing && !sq.context.flush_in_error_en() => {}
                 Err(fault) => {
                     if !flushing && sq.context.set_state(WqState::ERR).is_ok() {
-                        self.note_drop(number, fault.reason);
+                        self.platform.history.note_drop(number, fault.reason);
                     }
                     self.complete(cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
                 }
@@ -132,7 +132,7 @@ impl Device {
         }
         sq.scheduled = sq.ring.has_work();
         if sq.scheduled {
-            self.schedule.ready.push_back(number);
+            self.schedule.push_ready(number);
         }
         let moved = sq.ring.next != first;
         self.ethernet.send_queues.put(number, sq);
@@ -191,7 +191,7 @@ impl Device {
     fn emit(&mut self, domain: u32, mut frame: Vec<u8>, checksums: Checksums) {
         if !self.fits_port(frame.len()) {
             self.function.counters.vport.send_errors += 1;
-            return self.note_drop(domain, "a frame that is longer than the port's MTU");
+            return self.platform.history.note_drop(domain, "a frame that is longer than the port's MTU");
         }
         offload::insert(&mut frame, checksums);
         self.function.counters.vport.sent.count(&frame);
@@ -199,7 +199,10 @@ impl Device {
         // The switch forwards only what a rule names. Linux adds one for each verbs queue
         // (`create_flow_rule_vport_sq`), and DPDK for each of its own (`mlx5_flow_create_devx_sq_miss_flow`).
         if self.config.role == Role::Switchdev {
-            return self.note_drop(domain, "a frame of a send queue for which the switch has no rule");
+            return self
+                .platform
+                .history
+                .note_drop(domain, "a frame of a send queue for which the switch has no rule");
         }
         if self.port.up {
             frame.resize(frame.len().max(MIN_FRAME), 0);

@@ -161,7 +161,8 @@ impl Device {
     }
 
     pub(crate) fn dealloc_q_counter(&mut self, cmd: &mut Command) -> Outcome {
-        self.destroy_object(cmd, Kind::CounterSet).map(|set| self.function.counters.out_of_buffer.remove(set))
+        cmd.destroy_object(&mut self.objects, Kind::CounterSet)
+            .map(|set| self.function.counters.out_of_buffer.remove(set))
     }
 
     pub(crate) fn query_q_counter(&mut self, cmd: &mut Command) -> Outcome {

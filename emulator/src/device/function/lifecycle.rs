@@ -147,8 +147,8 @@ impl Device {
             GIVE => {
                 let mut pages = self.function.lifecycle.pages.clone();
                 for page in cmd.list::<ManagePagesIn>().get(..count).ok_or(SHORT_PAGE_LIST)? {
-                    let usable =
-                        page.get().is_multiple_of(PAGE_SIZE) && self.bus.read(page.get(), &mut [0]).is_ok();
+                    let usable = page.get().is_multiple_of(PAGE_SIZE)
+                        && self.platform.bus.read(page.get(), &mut [0]).is_ok();
                     require(usable && pages.len() < ALL_PAGES && pages.insert(page.get()), BAD_PAGE)?;
                 }
                 self.function.lifecycle.pages = pages;

@@ -3,6 +3,7 @@
 pub(crate) mod counters;
 pub(crate) mod lifecycle;
 pub(crate) mod registers;
+pub(crate) mod uctx;
 pub(crate) mod vport;
 pub(crate) mod xrc;
 

@@ -8,7 +8,7 @@ use prm_layouts::wqe::UNIT;
 use crate::device::command::Command;
 use crate::device::objects::Kind;
 use crate::device::queues::memory::RingSource;
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -20,7 +20,7 @@ impl Device {
         let input = cmd.input::<CreateXrcSrqIn>()?;
         let context = input.xrc_srq_context_entry();
         let stride = UNIT << context.log_rq_stride();
-        require(stride <= caps::MAX_RECEIVE_WQE && !input.xrc_srq_umem_valid(), SHAPE)?;
+        require(stride <= limits::MAX_RECEIVE_WQE && !input.xrc_srq_umem_valid(), SHAPE)?;
         let source = RingSource {
             umem: None,
             pages: cmd.tail::<CreateXrcSrqIn>(),

@@ -7,8 +7,9 @@ use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
 use super::mkey::{Mkey, Translation};
 use super::region::walk_pages;
 use crate::device::fault::Fault;
-use crate::device::queues::wqe::{Piece, Pieces};
-use crate::device::{BusError, Device, caps};
+use crate::device::injected;
+use crate::device::wqe::{Piece, Pieces};
+use crate::device::{BusError, Device, limits};
 use crate::syndrome::require;
 
 const UNKNOWN: Fault = Fault::protection("no memory key has that value");
@@ -23,7 +24,6 @@ const PERMANENT: Fault =
     Fault::protection("the memory key was not made to be invalidated by a peer (en_rinval)");
 const SPLIT_ATOMIC: Fault = Fault::protection("the word of an atomic operation is not aligned in memory");
 const INLINE_SCATTER: Fault = Fault::operation("a scatter list holds inline data");
-pub(crate) const LIST_TOO_SHORT: Fault = Fault::length("the message is longer than the buffers given for it");
 
 /// On whose behalf a key is used.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,7 +121,7 @@ impl Device {
             Translation::Physical => visit(Place::Host(at.address), span),
             Translation::Memic => visit(Place::Memic(start.checked_add(offset).ok_or(OUT_OF_RANGE)?), span),
             Translation::Indirect(entries) => {
-                require(depth < caps::MAX_INDIRECTION, TOO_DEEP)?;
+                require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
                 let (mut skip, mut rest) = (offset, span);
                 for entry in entries {
                     let size = u64::from(entry.byte_count());
@@ -149,18 +149,18 @@ impl Device {
 
     pub(crate) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.read(address, &mut into[piece])?),
+            Place::Host(address) => Ok(self.platform.bus.read(address, &mut into[piece])?),
             Place::Memic(offset) => Ok(self.memic.cells.read(offset, &mut into[piece])?),
         })
     }
 
     pub(crate) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
-        self.write_unspoilt(at, &self.payload_with_faults(from))
+        self.write_unspoilt(at, &injected::payload(&self.injector, from))
     }
 
     fn write_unspoilt(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.write(address, &from[piece])?),
+            Place::Host(address) => Ok(self.platform.bus.write(address, &from[piece])?),
             Place::Memic(offset) => Ok(self.memic.cells.write(offset, &from[piece])?),
         })
     }
@@ -189,9 +189,9 @@ impl Device {
 
     fn update_host(&self, address: u64, width: usize, change: impl Fn(u64) -> u64) -> Result<u64, BusError> {
         let mut bytes = [0; 8];
-        self.bus.read(address, &mut bytes[..width])?;
+        self.platform.bus.read(address, &mut bytes[..width])?;
         let old = u64::from_le_bytes(bytes);
-        self.bus.write(address, &change(old).to_le_bytes()[..width])?;
+        self.platform.bus.write(address, &change(old).to_le_bytes()[..width])?;
         Ok(old)
     }
 
@@ -222,7 +222,7 @@ impl Device {
 
     /// Writes a payload to the buffers that the data segments in `list` make up, from `offset` on.
     pub(crate) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
-        self.scatter_unspoilt(scope, list, offset, &self.payload_with_faults(from))
+        self.scatter_unspoilt(scope, list, offset, &injected::payload(&self.injector, from))
     }
 
     /// Likewise for a header or padding, which injected faults leave alone.

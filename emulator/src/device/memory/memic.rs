@@ -296,7 +296,7 @@ impl Device {
             });
         if outcome.is_err() {
             into.fill(u8::MAX);
-            self.note_drop(
+            self.platform.history.note_drop(
                 0,
                 "a load from device memory that is unallocated, misaligned or in the wrong window",
             );
@@ -311,7 +311,7 @@ impl Device {
                 None => self.memic.cells.write(address, from),
             });
         if outcome.is_err() {
-            self.note_drop(
+            self.platform.history.note_drop(
                 0,
                 "a store to device memory that is unallocated, misaligned or in the wrong window",
             );

@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_addresses};
 use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::objects::Kind;
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -102,7 +102,7 @@ impl Device {
             AccessMode::KLM => {
                 let room = context.translations_octword_size();
                 require(
-                    room.is_multiple_of(4) && (4..=1 << caps::LOG_MAX_KLM_LIST).contains(&room),
+                    room.is_multiple_of(4) && (4..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
                     KLM_LIST,
                 )?;
                 let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
@@ -115,13 +115,14 @@ impl Device {
     }
 
     pub(in crate::device) fn query_mkey(&mut self, command: &mut Command) -> Outcome {
-        let key = self.mkeys.get(self.named_object(command, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
+        let key =
+            self.mkeys.get(command.named_object(&self.objects, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
         *command.output::<QueryMkeyOut>()?.memory_key_mkey_entry_mut() = key.context;
         Ok(())
     }
 
     pub(in crate::device) fn destroy_mkey(&mut self, command: &mut Command) -> Outcome {
-        let index = self.destroy_object(command, Kind::Mkey)?;
+        let index = command.destroy_object(&mut self.objects, Kind::Mkey)?;
         self.mkeys.remove(index);
         Ok(())
     }

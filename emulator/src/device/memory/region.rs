@@ -121,7 +121,7 @@ impl Device {
     }
 
     pub(in crate::device) fn destroy_umem(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Umem)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Umem)?;
         self.umems.remove(number);
         Ok(())
     }

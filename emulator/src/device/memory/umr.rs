@@ -13,7 +13,7 @@ use super::region::{LOG_PAGE, page_addresses};
 use crate::device::Device;
 use crate::device::fault::Fault;
 use crate::device::objects::{KERNEL_UID, Kind};
-use crate::device::queues::wqe::Wqe;
+use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 
 const fn refused(reason: &'static str) -> Fault {

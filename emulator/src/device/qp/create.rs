@@ -16,7 +16,7 @@ use crate::device::queues::memory::RingSource;
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
 use crate::device::transport::{Peer, Receives, Requester, Responder, Target};
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -44,7 +44,7 @@ fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
     match context.rq_type() {
         RqType::SHARED | RqType::NONE => Ok((0, send)),
         RqType::REGULAR if context.st() != QpType::DCI => {
-            require(1 << log_receive_stride(context) <= caps::MAX_RECEIVE_WQE, RING_SIZE)?;
+            require(1 << log_receive_stride(context) <= limits::MAX_RECEIVE_WQE, RING_SIZE)?;
             let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
             require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
             Ok((receive, send))
@@ -158,20 +158,20 @@ impl Device {
     }
 
     pub(in crate::device) fn query_qp(&mut self, command: &mut Command) -> Outcome {
-        let qp = self.qps.get(self.named_object(command, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
+        let qp = self.qps.get(command.named_object(&self.objects, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
         let context = command.output::<QueryQpOut>()?.qpc_mut();
         *context = qp.context;
         context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected.get())?;
         qp.requester.report(context)?;
         if let Receives::Own(ring) = &qp.target.receives {
-            let posted = ring.taken.wrapping_add(ring.available(&*self.bus).unwrap_or(0));
+            let posted = ring.taken.wrapping_add(ring.available(&*self.platform.bus).unwrap_or(0));
             context.set_hw_rq_counter(ring.taken.into()).set_sw_rq_counter(posted.into());
         }
         Ok(())
     }
 
     pub(in crate::device) fn destroy_qp(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Qp)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Qp)?;
         self.qps.remove(number);
         self.gsi.take_if(|gsi| *gsi == number);
         Ok(())

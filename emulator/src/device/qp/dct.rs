@@ -1,6 +1,5 @@
 //! DC targets. A target keeps one responder for each initiator that has come to it.
 
-use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use crate::device::memory::access::Scope;
 use crate::device::objects::Kind;
 use crate::device::queues::eq::QueueType;
 use crate::device::transport::{LINK_PATIENCE, Peer, Receives, Responder, Target};
-use crate::device::{Device, caps, port};
+use crate::device::{Device, limits, port};
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{Packet, Service, Session, Station, Verdict};
 
@@ -85,7 +84,7 @@ impl Device {
         let blank = blank_cqe(number, context.user_index(), &receives)?;
         let mut target = Target::new(scope, context.cqn(), blank, context.cs_res(), receives);
         (target.rights, target.mtu, target.rnr_timer) = (rights, mtu, context.min_rnr_nak());
-        target.max_reads = 1 << caps::LOG_MAX_READS;
+        target.max_reads = 1 << limits::LOG_MAX_READS;
         let dct = Dct {
             context,
             target,
@@ -99,7 +98,7 @@ impl Device {
     }
 
     fn named_dct(&mut self, command: &Command) -> Outcome<&mut Dct> {
-        let number = self.named_object(command, Kind::Dct)?;
+        let number = command.named_object(&self.objects, Kind::Dct)?;
         self.dcts.get_mut(number).ok_or(Kind::Dct.missing())
     }
 
@@ -115,7 +114,7 @@ impl Device {
     }
 
     pub(in crate::device) fn drain_dct(&mut self, command: &mut Command) -> Outcome {
-        let number = self.named_object(command, Kind::Dct)?;
+        let number = command.named_object(&self.objects, Kind::Dct)?;
         self.named_dct(command)?.context.set_state(DRAINED)?;
         self.with_dct(number, |device, dct| {
             dct.target.failure = Some("the DC target was drained");
@@ -131,7 +130,7 @@ impl Device {
 
     pub(in crate::device) fn destroy_dct(&mut self, command: &mut Command) -> Outcome {
         require(self.named_dct(command)?.context.state() == DRAINED, NOT_DRAINED)?;
-        let number = self.destroy_object(command, Kind::Dct)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Dct)?;
         self.dcts.remove(number);
         Ok(())
     }
@@ -154,7 +153,7 @@ impl Device {
                 })
             });
             if !dct.owed.is_empty() {
-                device.schedule.ready.push_back(number);
+                device.schedule.push_ready(number);
             }
             sent
         });
@@ -206,7 +205,7 @@ impl Device {
             )?;
         }
         let is_loopback = packet.route.is_loopback();
-        let due = self.now + if is_loopback { PATIENCE } else { LINK_PATIENCE };
+        let due = self.platform.now() + if is_loopback { PATIENCE } else { LINK_PATIENCE };
         let fresh = || Responder::new(peer, session.first_psn);
         let first = || Connection { serial: session.serial, responder: fresh(), is_loopback, deadline: due };
         let Connection { serial, responder, deadline, .. } =
@@ -225,21 +224,14 @@ impl Device {
         }
         if responder.has_replies() && !was_owed {
             if dct.owed.is_empty() {
-                self.schedule.ready.push_back(number);
+                self.schedule.push_ready(number);
             }
             dct.owed.push_back(initiator);
         }
         if responder.is_in_send() {
-            self.set_dct_timer(number, dct, due);
+            self.schedule.set_timer(number, &mut dct.timer, due);
         }
         Ok(())
-    }
-
-    fn set_dct_timer(&mut self, number: u32, dct: &mut Dct, due: Duration) {
-        if dct.timer.is_none_or(|timer| due < timer) {
-            dct.timer = Some(due);
-            self.schedule.timers.push(Reverse((due, number)));
-        }
     }
 
     /// Aborts the SENDs of initiators that have fallen silent, and says whether there were any.
@@ -251,17 +243,17 @@ impl Device {
                 dct.sessions.iter_mut().filter(|(_, it)| it.responder.is_in_send())
             {
                 // One that waits for its turn was held up by this process, and not silent.
-                if connection.is_loopback && device.schedule.ready.contains(initiator) {
-                    connection.deadline = device.now + PATIENCE;
+                if connection.is_loopback && device.schedule.is_ready(*initiator) {
+                    connection.deadline = device.platform.now() + PATIENCE;
                 }
-                if connection.deadline <= device.now {
+                if connection.deadline <= device.platform.now() {
                     device.abort_send(&dct.target, &mut connection.responder);
                     aborted = true;
                 } else {
                     next = Some(connection.deadline.min(next.unwrap_or(Duration::MAX)));
                 }
             }
-            next.into_iter().for_each(|due| device.set_dct_timer(number, dct, due));
+            next.into_iter().for_each(|due| device.schedule.set_timer(number, &mut dct.timer, due));
             Some(aborted)
         });
         aborted.flatten().unwrap_or(false)

@@ -4,7 +4,6 @@ pub(crate) mod create;
 pub(crate) mod dct;
 pub(crate) mod modify;
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use prm_layouts::FieldError;
@@ -75,16 +74,17 @@ impl Device {
         let result = action(self, &mut qp);
         let has_work = qp.responder.has_replies() || qp.state == QpState::RTS && qp.requester.has_work();
         if has_work && !std::mem::replace(&mut qp.ready, true) {
-            self.schedule.ready.push_back(number);
+            self.schedule.push_ready(number);
         }
         let due = match qp.state {
             QpState::RTS => qp.requester.deadline(),
-            QpState::ERR if matches!(qp.target.receives, Receives::Own(_)) => Some(self.now + qp.flush_poll),
+            QpState::ERR if matches!(qp.target.receives, Receives::Own(_)) => {
+                Some(self.platform.now() + qp.flush_poll)
+            }
             _ => None,
         };
-        if let Some(due) = due.filter(|&due| qp.timer.is_none_or(|timer| due < timer)) {
-            qp.timer = Some(due);
-            self.schedule.timers.push(Reverse((due, number)));
+        if let Some(due) = due {
+            self.schedule.set_timer(number, &mut qp.timer, due);
         }
         self.qps.put(number, qp);
         Some(result)

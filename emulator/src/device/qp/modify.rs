@@ -11,7 +11,7 @@ use crate::config::LinkLayer;
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::objects::Kind;
 use crate::device::transport::{Peer, Receives, Responder, Rights};
-use crate::device::{Device, caps, port};
+use crate::device::{Device, limits, port};
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{Psn, Service};
 
@@ -68,7 +68,7 @@ fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
 
 impl Device {
     pub(in crate::device) fn modify_qp(&mut self, command: &mut Command) -> Outcome {
-        let number = self.named_object(command, Kind::Qp)?;
+        let number = command.named_object(&self.objects, Kind::Qp)?;
         require(command.op_mod == 0, BAD_OP_MOD)?;
         let outcome = self.with_qp(number, |device, qp| {
             match command.opcode {
@@ -126,7 +126,7 @@ impl Device {
             }
             Opcode::INIT2RTR_QP => peer = self.take_path(&mut context, wanted)?,
             Opcode::RTR2RTS_QP => {
-                require(wanted.log_sra_max() <= caps::LOG_MAX_READS, READS)?;
+                require(wanted.log_sra_max() <= limits::LOG_MAX_READS, READS)?;
                 context
                     .set_log_sra_max(wanted.log_sra_max())?
                     .set_log_ack_req_freq(wanted.log_ack_req_freq())?;
@@ -160,12 +160,12 @@ impl Device {
     /// Takes the parameters of INIT2RTR.
     fn take_path(&self, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
         require(wanted.mtu().bytes().is_some(), MTU)?;
-        require(wanted.log_msg_max() <= caps::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
+        require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
         context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
         if context.st() != QpType::RC {
             return Ok(Peer::default());
         }
-        require(wanted.log_rra_max() <= caps::LOG_MAX_READS, READS)?;
+        require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;
         context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
         let pkey_index = context.primary_address_path().pkey_index();
         *context.primary_address_path_mut() = *wanted.primary_address_path();

@@ -16,9 +16,10 @@ use super::eq::COUNTER;
 use super::memory::{Record, RingSource};
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::fault::Fault;
+use crate::device::injected;
 use crate::device::memory::region::Region;
 use crate::device::objects::Kind;
-use crate::device::{Bus, BusError, Device, caps};
+use crate::device::{Bus, BusError, Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -68,7 +69,7 @@ fn slot_size(context: &Cqc) -> usize {
 }
 
 fn ring_size(context: &Cqc) -> Outcome<usize> {
-    require(context.log_cq_size() <= caps::LOG_MAX_CQ_SIZE, SIZE)?;
+    require(context.log_cq_size() <= limits::LOG_MAX_CQ_SIZE, SIZE)?;
     require(matches!(context.cqe_sz(), CqeSize::B64 | CqeSize::B128), ENTRY_SIZE)?;
     Ok(slot_size(context) << context.log_cq_size())
 }
@@ -157,7 +158,7 @@ impl Device {
             armed: None,
             spent: None,
             held: Vec::new(),
-            last_request: memory.record.read(&*self.bus, record::CQ_ARM).unwrap_or(0),
+            last_request: memory.record.read(&*self.platform.bus, record::CQ_ARM).unwrap_or(0),
         };
         self.cqs.insert(number, cq);
         command.reply_number(number)
@@ -165,7 +166,7 @@ impl Device {
 
     pub(in crate::device) fn modify_cq(&mut self, command: &mut Command) -> Outcome {
         let input = command.input::<ModifyCqIn>()?;
-        let number = self.named_object(command, Kind::Cq)?;
+        let number = command.named_object(&self.objects, Kind::Cq)?;
         let wanted = input.cq_context();
         if command.op_mod == RESIZE {
             require(!input.cq_umem_valid(), RESIZE_UMEM)?;
@@ -199,27 +200,27 @@ impl Device {
         };
         let ring = self.ring_region(source, ring_size(wanted)?)?;
         let cq = self.cqs.get_mut(number).filter(|cq| cq.context.status() == 0).ok_or(BROKEN)?;
-        let consumed = cq.record.read(&*self.bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
+        let consumed = cq.record.read(&*self.platform.bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
         require(cq.unread_since(consumed) < 1 << wanted.log_cq_size(), TOO_SMALL)?;
         let mut marker = Cqe::default();
         marker.set_op_own(OpOwn::new().with_opcode(CqeOpcode::RESIZE_CQ));
-        cq.write(&*self.bus, marker, &[]).map_err(|_| BROKEN)?;
+        cq.write(&*self.platform.bus, marker, &[]).map_err(|_| BROKEN)?;
         cq.context.set_log_cq_size(wanted.log_cq_size())?.set_cqe_sz(wanted.cqe_sz())?;
         cq.ring = ring;
         Ok(())
     }
 
     pub(in crate::device) fn query_cq(&mut self, command: &mut Command) -> Outcome {
-        let cq = self.cqs.get(self.named_object(command, Kind::Cq)?).ok_or(Kind::Cq.missing())?;
+        let cq = self.cqs.get(command.named_object(&self.objects, Kind::Cq)?).ok_or(Kind::Cq.missing())?;
         let context = command.output::<QueryCqOut>()?.cq_context_mut();
         *context = cq.context;
-        let consumed = cq.record.read(&*self.bus, record::CQ_CONSUMED).unwrap_or(cq.consumed);
+        let consumed = cq.record.read(&*self.platform.bus, record::CQ_CONSUMED).unwrap_or(cq.consumed);
         context.set_producer_counter(cq.produced & COUNTER)?.set_consumer_counter(consumed & COUNTER)?;
         Ok(())
     }
 
     pub(in crate::device) fn destroy_cq(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Cq)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Cq)?;
         self.cqs.remove(number);
         Ok(())
     }
@@ -239,13 +240,13 @@ impl Device {
         self.release_held(cqn);
         let failed = cqe.as_error().is_some();
         if !failed {
-            cqe.set_timestamp(self.ticks_at(self.now));
+            cqe.set_timestamp(self.platform.timestamp());
         }
         let solicited = failed || cqe.solicited();
-        let Some(cqe) = self.completion_with_faults(cqe) else { return };
+        let Some(cqe) = injected::completion(&self.injector, cqe) else { return };
         tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe);
         let Some(cq) = self.cqs.get_mut(cqn.get()).filter(|cq| cq.context.status() == 0) else { return };
-        if let Err(syndrome) = cq.write(&*self.bus, cqe, data) {
+        if let Err(syndrome) = cq.write(&*self.platform.bus, cqe, data) {
             return self.break_cq(cqn, syndrome);
         }
         if solicited {
@@ -261,7 +262,7 @@ impl Device {
             CqErrorSyndrome::OVERRUN => (OVERFLOW, "a completion, as its queue has overrun"),
             _ => (WRITE_FAILED, "a completion, as its queue's memory cannot be reached"),
         };
-        self.note_drop(cqn.get(), reason);
+        self.platform.history.note_drop(cqn.get(), reason);
         if self.cqs.get_mut(cqn.get()).is_some_and(|cq| cq.context.set_status(status).is_ok()) {
             let mut event = Eqe::default();
             event
@@ -271,7 +272,7 @@ impl Device {
                 .set_cqn(cqn)
                 .set_syndrome(syndrome);
             self.post_event(event);
-            self.schedule.broken_cqs.push(cqn);
+            self.scratch.broken_cqs.push(cqn);
         }
     }
 
@@ -288,6 +289,8 @@ impl Device {
         let (cqn, mut request) = (doorbell.cqn(), doorbell.request());
         let Some(cq) = self.cqs.get_mut(cqn.get()).filter(|cq| cq.context.uar_page().get() == page) else {
             return self
+                .platform
+                .history
                 .note_drop(cqn.get(), "a doorbell for a completion queue that is not on that UAR page");
         };
         if cq.spent == Some(request.sequence()) {
@@ -309,7 +312,7 @@ impl Device {
     /// that shares a UAR page starts the record at another value, as Linux does.
     pub(in crate::device) fn recover_cq_doorbell(&mut self, page: u32, number: u32) {
         let (Some(cq), Ok(cqn)) = (self.cqs.get_mut(number), Cqn::new(number)) else { return };
-        if let Ok(word) = cq.record.read(&*self.bus, record::CQ_ARM)
+        if let Ok(word) = cq.record.read(&*self.platform.bus, record::CQ_ARM)
             && std::mem::replace(&mut cq.last_request, word) != word
         {
             self.cq_doorbell(page, CqDoorbell::new().with_cqn(cqn).with_request(ArmRequest::from_bits(word)));

@@ -13,7 +13,7 @@ use super::memory::RingSource;
 use crate::device::command::Command;
 use crate::device::memory::region::Region;
 use crate::device::objects::Kind;
-use crate::device::{Bus, Device, caps};
+use crate::device::{Bus, Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -89,7 +89,7 @@ impl Device {
         command.require_kernel()?;
         let input = command.input::<CreateEqIn>()?;
         let context = input.eq_context_entry();
-        require(context.log_eq_size() <= caps::LOG_MAX_EQ_SIZE, SIZE)?;
+        require(context.log_eq_size() <= limits::LOG_MAX_EQ_SIZE, SIZE)?;
         let source = RingSource {
             umem: None,
             pages: command.tail::<CreateEqIn>(),
@@ -111,7 +111,7 @@ impl Device {
     }
 
     pub(in crate::device) fn query_eq(&mut self, command: &mut Command) -> Outcome {
-        let eq = self.eqs.0.get(&self.named_object(command, Kind::Eq)?).ok_or(Kind::Eq.missing())?;
+        let eq = self.eqs.0.get(&command.named_object(&self.objects, Kind::Eq)?).ok_or(Kind::Eq.missing())?;
         let context = command.output::<QueryEqOut>()?.set_event_bitmask(eq.types[0]).eq_context_entry_mut();
         *context = eq.context;
         context.set_producer_counter(eq.produced & COUNTER)?.set_consumer_counter(eq.consumed)?;
@@ -119,7 +119,7 @@ impl Device {
     }
 
     pub(in crate::device) fn destroy_eq(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Eq)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Eq)?;
         self.eqs.0.remove(&number);
         Ok(())
     }
@@ -130,9 +130,12 @@ impl Device {
             Some(eq) => {
                 eq.consumed = doorbell.consumer_index();
                 eq.armed |= arm;
-                eq.deliver(&mut *self.bus);
+                eq.deliver(&mut *self.platform.bus);
             }
-            None => self.note_drop(number, "a doorbell for an event queue that is not on that UAR page"),
+            None => self
+                .platform
+                .history
+                .note_drop(number, "a doorbell for an event queue that is not on that UAR page"),
         }
     }
 
@@ -143,13 +146,13 @@ impl Device {
     /// Gives an event to every queue that asked for its type.
     pub(crate) fn post_event(&mut self, event: Eqe) {
         for eq in self.eqs.0.values_mut().filter(|eq| eq.wants(event.event_type())) {
-            eq.post(&mut *self.bus, event);
+            eq.post(&mut *self.platform.bus, event);
         }
     }
 
     pub(super) fn post_event_to(&mut self, number: u32, event: Eqe) {
         if let Some(eq) = self.eqs.0.get_mut(&number) {
-            eq.post(&mut *self.bus, event);
+            eq.post(&mut *self.platform.bus, event);
         }
     }
 

@@ -6,4 +6,3 @@ pub(crate) mod memory;
 pub(crate) mod receive_ring;
 pub(crate) mod rmp;
 pub(crate) mod send_ring;
-pub(crate) mod wqe;

@@ -6,11 +6,11 @@ use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::{DataSegment, NextSegment, UNIT};
 
 use super::memory::Record;
-use super::wqe::Segments;
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
 use crate::device::memory::region::Region;
+use crate::device::wqe::Segments;
 use crate::syndrome::require;
 
 const RECORD_AHEAD: Fault =

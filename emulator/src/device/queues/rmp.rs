@@ -10,7 +10,7 @@ use crate::device::command::Command;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
 use crate::device::objects::Kind;
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -45,9 +45,9 @@ impl Device {
             _ => return Err(WQ_TYPE),
         };
         let (log_size, log_stride) = (wq.log_wq_sz(), wq.log_wq_stride());
-        require(log_size <= caps::LOG_MAX_RING, SIZE)?;
+        require(log_size <= limits::LOG_MAX_RING, SIZE)?;
         let smallest = if order == Order::Cyclic { UNIT } else { 2 * UNIT };
-        require((smallest..=caps::MAX_RECEIVE_WQE).contains(&(1 << log_stride)), STRIDE)?;
+        require((smallest..=limits::MAX_RECEIVE_WQE).contains(&(1 << log_stride)), STRIDE)?;
         let memory = self.wq_memory(wq, command.tail::<CreateRmpIn>(), 1 << (log_size + log_stride))?;
         let number = self.objects.create(Kind::Rmp, command.uid, &memory.uses)?;
         let scope = Scope { pd: wq.pd(), queue: number };
@@ -58,7 +58,7 @@ impl Device {
 
     pub(in crate::device) fn modify_rmp(&mut self, command: &mut Command) -> Outcome {
         let input = command.input::<ModifyRmpIn>()?;
-        let number = self.named_object(command, Kind::Rmp)?;
+        let number = command.named_object(&self.objects, Kind::Rmp)?;
         let context = &mut self.rmps.get_mut(number).ok_or(Kind::Rmp.missing())?.context;
         let (from, to) = (input.rmp_state(), input.ctx().state());
         require(from == context.state() && matches!((from, to), (READY, READY | ERROR)), STATE)?;
@@ -72,16 +72,17 @@ impl Device {
     }
 
     pub(in crate::device) fn query_rmp(&mut self, command: &mut Command) -> Outcome {
-        let rmp = self.rmps.get(self.named_object(command, Kind::Rmp)?).ok_or(Kind::Rmp.missing())?;
+        let rmp =
+            self.rmps.get(command.named_object(&self.objects, Kind::Rmp)?).ok_or(Kind::Rmp.missing())?;
         let context = command.output::<QueryRmpOut>()?.rmp_context_mut();
         *context = rmp.context;
-        let posted = rmp.ring.taken.wrapping_add(rmp.ring.available(&*self.bus).unwrap_or(0));
+        let posted = rmp.ring.taken.wrapping_add(rmp.ring.available(&*self.platform.bus).unwrap_or(0));
         context.wq_mut().set_hw_counter(rmp.ring.taken.into()).set_sw_counter(posted.into());
         Ok(())
     }
 
     pub(in crate::device) fn destroy_rmp(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Rmp)?;
+        let number = command.destroy_object(&mut self.objects, Kind::Rmp)?;
         self.rmps.remove(number);
         Ok(())
     }
@@ -89,11 +90,11 @@ impl Device {
     /// Takes the next WQE of a shared queue, and says whether there was one.
     pub(crate) fn take_shared_receive(&mut self, number: u32, into: &mut Receive) -> Result<bool, Fault> {
         let rmp = self.rmps.get_mut(number).filter(|rmp| rmp.context.state() == READY).ok_or(IN_ERROR)?;
-        let taken = rmp.ring.take(&*self.bus, into);
+        let taken = rmp.ring.take(&*self.platform.bus, into);
         let limit = rmp.context.wq().lwm();
         if taken.is_err() && rmp.context.set_state(ERROR).is_ok() {
             self.post_queue_event(EventType::SRQ_CATAS_ERROR, QueueType::Receive, number);
-        } else if limit > 0 && rmp.ring.available(&*self.bus).is_ok_and(|left| left < limit) {
+        } else if limit > 0 && rmp.ring.available(&*self.platform.bus).is_ok_and(|left| left < limit) {
             rmp.context.wq_mut().set_lwm(0);
             self.post_queue_event(EventType::SRQ_RQ_LIMIT, QueueType::Receive, number);
         }

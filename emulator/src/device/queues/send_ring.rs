@@ -5,10 +5,10 @@ use prm_layouts::wqe::{BLOCK, ControlSegment};
 use zerocopy::FromBytes;
 
 use super::memory::Record;
-use super::wqe::Wqe;
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::memory::region::Region;
+use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 
 const RECORD_AHEAD: Fault =

@@ -152,7 +152,7 @@ impl Device {
                     transfer.rewind();
                     (transfer.rnr_naks, transfer.timeouts) = (transfer.rnr_naks.saturating_add(1), 0);
                     (transfer.paused_until, transfer.waiting_since) =
-                        (Some(self.now + rnr_delay(code)), None);
+                        (Some(self.platform.now() + rnr_delay(code)), None);
                     Ok(())
                 }
                 Verdict::InvalidRequest => Err(INVALID),
@@ -209,7 +209,7 @@ impl Device {
 
     /// Fails the oldest request, and with it the queue pair; on UD, only its sending half.
     pub(super) fn fail_oldest(&mut self, qp: &mut Qp, fault: Fault) {
-        self.note_fault(qp.number, fault);
+        self.platform.history.note_fault(qp.number, fault);
         qp.target.failure = Some(fault.reason);
         if let Some(work) = qp.requester.transfer.pop() {
             self.complete(qp.context.cqn_snd(), error_cqe(work.cqe(qp), CqeOpcode::REQ_ERR, fault));
@@ -227,8 +227,8 @@ impl Device {
         let (transfer, log_timeout) =
             (&mut qp.requester.transfer, qp.context.primary_address_path().ack_timeout());
         if transfer.sent != transfer.unacknowledged && log_timeout > 0 && transfer.paused_until.is_none() {
-            transfer.timeout.get_or_insert(self.now + TIMEOUT_UNIT * (1 << log_timeout));
-            transfer.waiting_since.get_or_insert(self.now);
+            transfer.timeout.get_or_insert(self.platform.now() + TIMEOUT_UNIT * (1 << log_timeout));
+            transfer.waiting_since.get_or_insert(self.platform.now());
         }
     }
 
@@ -236,13 +236,14 @@ impl Device {
     pub(in crate::device) fn requester_timer(&mut self, qp: &mut Qp) -> bool {
         let transfer = &mut qp.requester.transfer;
         if transfer.paused_until.is_some() {
-            return transfer.paused_until.take_if(|until| *until <= self.now).is_some();
+            return transfer.paused_until.take_if(|until| *until <= self.platform.now()).is_some();
         }
-        if transfer.timeout.is_none_or(|timeout| timeout > self.now) {
+        if transfer.timeout.is_none_or(|timeout| timeout > self.platform.now()) {
             return false;
         }
         let on_link = self.wire.has_link() && !qp.peer.route.is_loopback();
-        let patient = on_link && transfer.waiting_since.is_some_and(|since| self.now < since + LINK_PATIENCE);
+        let patient = on_link
+            && transfer.waiting_since.is_some_and(|since| self.platform.now() < since + LINK_PATIENCE);
         if transfer.timeouts < qp.context.retry_count() || patient {
             transfer.timeouts = transfer.timeouts.saturating_add(1);
             transfer.rewind();

@@ -72,7 +72,7 @@ impl Device {
     fn store_datagram(&mut self, qp: &Qp, packet: &Packet) -> Result<(), Fault> {
         let receive = &qp.responder.receive;
         if packet.route.network != Network::InfiniBand {
-            let grh = roce::received_grh(packet, &mut self.schedule.bytes);
+            let grh = roce::received_grh(packet, &mut self.scratch.bytes);
             self.scatter_unspoilt(receive.scope, &receive.list, 0, &grh)?;
         }
         self.scatter(receive.scope, &receive.list, GRH_SIZE, &packet.payload)

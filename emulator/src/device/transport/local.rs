@@ -6,7 +6,7 @@ use crate::device::Device;
 use crate::device::fault::Fault;
 use crate::device::objects::KERNEL_UID;
 use crate::device::qp::Qp;
-use crate::device::queues::wqe::Wqe;
+use crate::device::wqe::Wqe;
 
 impl Device {
     /// Runs once. For anything but a NOP, every earlier request has completed by then.

@@ -3,7 +3,7 @@
 use super::responder::{Responder, Target};
 use super::{BURST, packet_count, segment};
 use crate::device::memory::access::Access;
-use crate::device::{Device, caps};
+use crate::device::{Device, limits};
 use crate::wire::packet::{Operation, Packet, Psn, Remote, Verdict};
 
 /// How many replies may wait before requests that come out of turn go unanswered.
@@ -76,7 +76,7 @@ impl Responder {
             return;
         }
         let (reply, packets) = match packet.header.operation {
-            Operation::Read(remote) if remote.length <= 1 << caps::LOG_MAX_MESSAGE => {
+            Operation::Read(remote) if remote.length <= 1 << limits::LOG_MAX_MESSAGE => {
                 (Reply::Read { remote, sent: 0, repeated: true }, packet_count(remote.length as usize, mtu))
             }
             Operation::Atomic(..) => match self.results.iter().find(|(done, _)| *done == psn) {

@@ -6,9 +6,9 @@ use prm_layouts::wqe::{
     masked_atomic_opmod,
 };
 
-use crate::device::caps;
 use crate::device::fault::Fault;
-use crate::device::queues::wqe::{Pieces, Segments, Wqe};
+use crate::device::limits;
+use crate::device::wqe::{Pieces, Segments, Wqe};
 use crate::syndrome::require;
 use crate::wire::packet::{Atomic, Extra, Remote};
 
@@ -58,7 +58,7 @@ impl<'a> Request<'a> {
         let reliable = matches!(transport, QpType::RC | QpType::DCI);
         let datagram = matches!(transport, QpType::UD | QpType::QP1);
         require(reliable || datagram && matches!(opcode, WqeOpcode::SEND | WqeOpcode::SEND_IMM), OPCODE)?;
-        require(transport != QpType::DCI || wqe.size() <= caps::MAX_DC_WQE, DC_SIZE)?;
+        require(transport != QpType::DCI || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
         require(opcode != WqeOpcode::RDMA_READ || wqe.size() <= MAX_READ_UNITS * UNIT, READ_SIZE)?;
         let vector = if transport == QpType::RC { None } else { Some(segments.take::<AddressVector>()?) };
         require(vector.is_none_or(AddressVector::ext), COMPACT)?;

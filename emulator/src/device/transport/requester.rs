@@ -18,8 +18,8 @@ use crate::device::fault::Fault;
 use crate::device::qp::Qp;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::send_ring::SendRing;
-use crate::device::queues::wqe::Wqe;
 use crate::device::run::GSI_QPN;
+use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 use crate::wire::packet::{Extra, Operation, Psn, Remote, Service, Session};
 
@@ -137,14 +137,14 @@ impl Work {
 impl Device {
     /// Lends out the one buffer that WQEs are copied to.
     pub(crate) fn with_wqe<T>(&mut self, action: impl FnOnce(&mut Self, &mut Wqe) -> T) -> T {
-        let mut wqe = self.schedule.wqe.take().unwrap_or_default();
+        let mut wqe = self.scratch.wqe.take().unwrap_or_default();
         let result = action(self, &mut wqe);
-        self.schedule.wqe = Some(wqe);
+        self.scratch.wqe = Some(wqe);
         result
     }
 
     pub(in crate::device) fn ring_requester(&mut self, qp: &mut Qp, copy: &[u8]) {
-        if let Err(fault) = qp.requester.ring.doorbell(&*self.bus, copy) {
+        if let Err(fault) = qp.requester.ring.doorbell(&*self.platform.bus, copy) {
             let Requester { ring, transfer } = &mut qp.requester;
             if transfer.works.is_empty() {
                 transfer.works.push_back(Work::new(&Wqe::default(), ring.next, transfer.sent));
@@ -196,7 +196,7 @@ impl Device {
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
     pub(super) fn refetch(&self, qp: &Qp, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
-        qp.requester.ring.fetch(&*self.bus, work.index, wqe).map_err(|_| REWRITTEN)?;
+        qp.requester.ring.fetch(&*self.platform.bus, work.index, wqe).map_err(|_| REWRITTEN)?;
         let request = Request::parse(wqe, qp.context.st())?;
         require(request.action == work.action && request.length == work.length, REWRITTEN)?;
         Ok(wqe.segments().0.len() - request.list.len())
@@ -205,7 +205,7 @@ impl Device {
     /// Takes the next WQE from the ring and starts on it, unless it must wait for earlier ones.
     fn take_work(&mut self, qp: &mut Qp, wqe: &mut Wqe) -> Result<bool, Fault> {
         let index = qp.requester.ring.next;
-        qp.requester.ring.fetch(&*self.bus, index, wqe)?;
+        qp.requester.ring.fetch(&*self.platform.bus, index, wqe)?;
         let Request { action, vector, list, length } = Request::parse(wqe, qp.context.st())?;
         let mtu = qp.target.mtu;
         require(length <= 1 << qp.context.log_msg_max() && (length <= mtu || !qp.is_datagram()), TOO_LONG)?;
@@ -267,11 +267,11 @@ impl Device {
 
     /// Serial numbers start from the time of day, so that a target can tell a restarted peer's sessions as newer.
     fn next_session(&mut self) -> u64 {
-        if self.schedule.sessions == 0 {
-            self.schedule.sessions = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        if self.scratch.sessions == 0 {
+            self.scratch.sessions = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         }
-        self.schedule.sessions += 1;
-        self.schedule.sessions
+        self.scratch.sessions += 1;
+        self.scratch.sessions
     }
 
     /// Sends the packet of `work` whose turn it is. Its data segments start at `list` among those of `wqe`.
@@ -320,11 +320,11 @@ impl Device {
         let mut works = std::mem::take(&mut qp.requester.transfer.works);
         let Requester { ring, transfer } = &mut qp.requester;
         // A record that makes no sense adds nothing to flush.
-        let _ = ring.doorbell(&*self.bus, &[]);
+        let _ = ring.doorbell(&*self.platform.bus, &[]);
         self.with_wqe(|device, wqe| {
             while ring.has_work() {
                 // Whatever is wrong with it, it is flushed.
-                let _ = ring.fetch(&*device.bus, ring.next, wqe);
+                let _ = ring.fetch(&*device.platform.bus, ring.next, wqe);
                 works.push_back(Work::new(wqe, ring.next, transfer.sent));
                 ring.advance(wqe);
             }

@@ -9,11 +9,11 @@ use prm_layouts::values::{AtomicMode, CqeOpcode, CqeSyndrome, EventType, Respond
 use super::reply::Reply;
 use super::{Peer, packet_count};
 use crate::device::fault::Fault;
-use crate::device::memory::access::{Access, Keyed, LIST_TOO_SHORT, Scope};
+use crate::device::memory::access::{Access, Keyed, Scope};
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::receive_ring::{Receive, ReceiveRing};
-use crate::device::queues::wqe::Pieces;
-use crate::device::{Device, caps};
+use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
+use crate::device::{Device, limits};
 use crate::syndrome::require;
 use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service, Verdict};
 
@@ -205,7 +205,7 @@ impl Device {
         fault: Fault,
         event: EventType,
     ) -> Failure {
-        self.note_fault(target.scope.queue, fault);
+        self.platform.history.note_fault(target.scope.queue, fault);
         target.failure = Some(fault.reason);
         if !responder.holds_receive {
             return Some(event);
@@ -271,7 +271,7 @@ impl Device {
         responder: &mut Responder,
     ) -> Result<bool, Fault> {
         responder.holds_receive = match &mut target.receives {
-            Receives::Own(ring) => ring.take(&*self.bus, &mut responder.receive)?,
+            Receives::Own(ring) => ring.take(&*self.platform.bus, &mut responder.receive)?,
             Receives::Shared(number) => self.take_shared_receive(*number, &mut responder.receive)?,
             Receives::None => false,
         };
@@ -375,7 +375,7 @@ impl Device {
     ) -> Result<(), Rejection> {
         require(target.rights.read, Rejection::Denied("the responder does not allow reads (rre)"))?;
         require(
-            remote.length <= 1 << caps::LOG_MAX_MESSAGE,
+            remote.length <= 1 << limits::LOG_MAX_MESSAGE,
             Rejection::Invalid("the read is longer than any message"),
         )?;
         require_resources(target, responder)?;
@@ -414,7 +414,7 @@ impl Device {
         let at = target.keyed(Access::Atomic, remote, 0);
         let original =
             self.update_keyed(at, remote.length as usize, |old| atomic.apply(old)).map_err(denied)?;
-        if responder.results.len() >= 1 << caps::LOG_MAX_READS {
+        if responder.results.len() >= 1 << limits::LOG_MAX_READS {
             responder.results.pop_front();
         }
         responder.results.push_back((psn, original));
@@ -430,7 +430,7 @@ impl Device {
         );
         let Some(Incoming::Send { first, .. }) = responder.incoming else { return };
         (responder.incoming, responder.expected, responder.astray) = (None, first, None);
-        self.note_fault(target.scope.queue, SILENT);
+        self.platform.history.note_fault(target.scope.queue, SILENT);
         self.complete(target.cqn, error_cqe(target.release(responder), CqeOpcode::RESP_ERR, SILENT));
     }
 
@@ -439,7 +439,7 @@ impl Device {
         responder.incoming = None;
         let owns_ring = matches!(target.receives, Receives::Own(_));
         // The bound keeps a driver that posts as fast as we flush from holding us here.
-        for _ in 0..=1 << caps::LOG_MAX_RING {
+        for _ in 0..=1 << limits::LOG_MAX_RING {
             if !(responder.holds_receive || owns_ring && self.take_receive(target, responder) == Ok(true)) {
                 break;
             }

@@ -14,6 +14,7 @@ use zerocopy::IntoBytes;
 use super::Cq;
 use crate::config::Config;
 use crate::device::ethernet::caps::has_enhanced_compression;
+use crate::device::injected;
 use crate::device::{Bus, BusError, Device};
 
 pub(crate) const MAX_COMPRESSED: usize = 64;
@@ -109,7 +110,7 @@ impl Device {
         if !self.cqs.get(cqn.get()).is_some_and(|cq| cq.context.cqe_comp_en()) {
             return self.complete(cqn, cqe);
         }
-        let Some(mut cqe) = self.completion_with_faults(cqe) else { return };
+        let Some(mut cqe) = injected::completion(&self.injector, cqe) else { return };
         let Some(cq) = self.cqs.get(cqn.get()) else { return };
         // Queues that share a CQ and a user index look alike, but their counters do not follow each other.
         let follows =
@@ -117,11 +118,11 @@ impl Device {
         if cq.held.len() == MAX_COMPRESSED || !cq.held.last().is_none_or(follows) {
             self.release_held(cqn);
         }
-        cqe.set_timestamp(self.ticks_at(self.now));
+        cqe.set_timestamp(self.platform.timestamp());
         tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe);
         if let Some(cq) = self.cqs.get_mut(cqn.get()) {
             if cq.held.is_empty() {
-                self.schedule.holding_cqs.push(cqn);
+                self.scratch.holding_cqs.push(cqn);
             }
             cq.held.push(cqe);
         }
@@ -133,7 +134,7 @@ impl Device {
         if cq.context.status() != 0 {
             return;
         }
-        match cq.write_held(&*self.bus, &held) {
+        match cq.write_held(&*self.platform.bus, &held) {
             Err(syndrome) => self.break_cq(cqn, syndrome),
             Ok(()) if cq.armed.is_some_and(|request| !request.solicited_only()) => {
                 self.raise_completion_event(cqn)
@@ -144,7 +145,7 @@ impl Device {
 
     /// Writes all completions that are held.
     pub(in crate::device) fn end_compression(&mut self) {
-        while let Some(cqn) = self.schedule.holding_cqs.pop() {
+        while let Some(cqn) = self.scratch.holding_cqs.pop() {
             self.release_held(cqn);
         }
     }

@@ -6,11 +6,11 @@ use prm_layouts::Layout;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::{BLOCK, ControlSegment, DataSegment, InlineHeader, MAX_SEGMENT_BYTES, UNIT};
 
-use crate::device::caps;
-use crate::device::fault::Fault;
-use crate::device::memory::access::LIST_TOO_SHORT;
+use super::fault::Fault;
+use super::limits;
 use crate::syndrome::require;
 
+pub(crate) const LIST_TOO_SHORT: Fault = Fault::length("the message is longer than the buffers given for it");
 const TRUNCATED: Fault = Fault::operation("the WQE's ds leaves no room for a segment that its opcode needs");
 const INLINE_OVERRUN: Fault = Fault::operation("inline data reaches past the WQE's ds");
 
@@ -18,12 +18,12 @@ const INLINE_OVERRUN: Fault = Fault::operation("inline data reaches past the WQE
 #[derive(Clone, Debug)]
 pub(crate) struct Wqe {
     pub(crate) control: ControlSegment,
-    pub(super) bytes: [u8; caps::MAX_SEND_WQE],
+    pub(super) bytes: [u8; limits::MAX_SEND_WQE],
 }
 
 impl Default for Wqe {
     fn default() -> Self {
-        Self { control: ControlSegment::default(), bytes: [0; caps::MAX_SEND_WQE] }
+        Self { control: ControlSegment::default(), bytes: [0; limits::MAX_SEND_WQE] }
     }
 }
 

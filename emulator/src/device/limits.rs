@@ -1,0 +1,13 @@
+//! The limits that the adapter advertises and enforces. They are those that a ConnectX-6 Dx reports.
+
+pub(crate) const LOG_MAX_RING: u8 = 15;
+pub(crate) const LOG_MAX_CQ_SIZE: u8 = 22;
+pub(crate) const LOG_MAX_EQ_SIZE: u8 = 22;
+pub(crate) const LOG_MAX_MESSAGE: u8 = 30;
+pub(crate) const LOG_MAX_READS: u8 = 4;
+pub(crate) const LOG_MAX_KLM_LIST: u8 = 16;
+pub(crate) const MAX_INDIRECTION: u8 = 4;
+pub(crate) const MAX_SEND_WQE: usize = 1024;
+pub(crate) const MAX_DC_WQE: usize = 256;
+pub(crate) const MAX_RECEIVE_WQE: usize = 512;
+pub(crate) const LOG_BLUEFLAME_REGISTER: u8 = 9;

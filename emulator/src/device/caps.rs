@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use prm_layouts::ifc::{
-    AtomicCaps, CmdHcaCap, DeviceEventCap, DeviceMemCap, GeneralObjOutCmdHdr, QueryHcaCapIn, RoceCap,
-    SetHcaCapIn,
+    AtomicCaps, CmdHcaCap, DeviceEventCap, GeneralObjOutCmdHdr, QueryHcaCapIn, RoceCap, SetHcaCapIn,
 };
 use prm_layouts::values::{CapType, EventType, atomic_operation};
 use prm_layouts::{FieldError, Layout};
@@ -12,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::command::Command;
 use super::limits::*;
-use super::memory::memic;
+use super::memory::{self, memic};
 use super::objects::Kind;
 use super::{Device, bar, ethernet, function, port};
 use crate::config::{Config, Devx, LinkLayer, UserEvents};
@@ -46,7 +45,7 @@ impl Caps {
         let mut caps = Self { pages: BTreeMap::new(), current: BTreeMap::new(), host_order_atomics: false };
         caps.add(CapType::GENERAL, &general(config, identity)?);
         caps.add(CapType::ATOMIC, &atomic(config));
-        caps.add(CapType::DEVICE_MEM, &device_memory(config)?);
+        caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
         if config.events != UserEvents::Legacy {
             caps.add(CapType::DEVICE_EVENT, &events(config));
         }
@@ -87,14 +86,12 @@ fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError
     page.set_device_frequency_khz(identity.clock_khz).set_device_frequency_mhz(identity.clock_khz / 1000);
     // Contexts and doorbells
     if config.devx != Devx::Absent {
-        page.set_log_max_uctx(Kind::Uctx.log_max())?.set_log_max_umem(Kind::Umem.log_max())?;
+        page.set_log_max_uctx(Kind::Uctx.log_max())?;
     }
-    page.set_log_max_pd(Kind::Pd.log_max())?.set_log_pg_sz(bar::UAR_SIZE.ilog2() as u8);
+    page.set_log_pg_sz(bar::UAR_SIZE.ilog2() as u8);
     page.set_uar_sz((bar::MEMIC >> 20).ilog2() as u8)?;
     page.set_bf(config.blueflame).set_log_bf_reg_size(LOG_BLUEFLAME_REGISTER)?;
-    // Memory
-    page.set_log_max_mkey(Kind::Mkey.log_max())?.set_log_max_mrw_sz(64)?.set_device_memory(true);
-    page.set_log_max_klm_list_size(LOG_MAX_KLM_LIST)?.set_max_indirection(MAX_INDIRECTION);
+    memory::advertise(&mut page, config)?;
     // Events and completions
     page.set_log_max_eq(Kind::Eq.log_max())?.set_log_max_eq_sz(LOG_MAX_EQ_SIZE);
     page.set_event_cap(config.events != UserEvents::Legacy);
@@ -155,20 +152,6 @@ fn events(config: &Config) -> DeviceEventCap {
     }
     page.user_unaffiliated_events_mut()[0] = event_mask(ADAPTER_EVENTS).into();
     page
-}
-
-fn device_memory(config: &Config) -> Result<DeviceMemCap, FieldError> {
-    let mut page = DeviceMemCap::default();
-    page.set_memic(true).set_max_memic_size(memic::CAPACITY as u32);
-    page.set_memic_bar_start_addr(bar::MEMIC).set_memic_bar_size(bar::MEMIC_WINDOW as u32);
-    page.set_log_min_memic_alloc_size(memic::GRANULE.ilog2() as u8)?;
-    page.set_log_max_memic_addr_alignment(memic::LOG_MAX_ALIGNMENT);
-    let operations = memic::operations(config);
-    if operations != 0 {
-        page.set_memic_operations(operations);
-        page.set_memic_increment_sizes(memic::WIDTHS).set_memic_test_and_set_sizes(memic::WIDTHS);
-    }
-    Ok(page)
 }
 
 fn roce() -> Result<RoceCap, FieldError> {

@@ -43,7 +43,7 @@ use self::caps::Caps;
 use self::doorbell::HeldDoorbell;
 use self::ethernet::{Ethernet, replay::Replay};
 use self::function::Function;
-use self::memory::{memic::Memic, mkey::Mkey, region::Region};
+use self::memory::{Memory, memic::Memic};
 use self::objects::Objects;
 use self::platform::Platform;
 use self::port::Port;
@@ -70,8 +70,7 @@ pub(crate) struct Device {
     pub(crate) port: Port,
     pub(crate) objects: Objects,
     pub(crate) memic: Memic,
-    umems: Table<Region>,
-    mkeys: Table<Mkey>,
+    memory: Memory,
     eqs: EventQueues,
     cqs: Table<Cq>,
     rmps: Table<Rmp>,
@@ -111,6 +110,7 @@ impl Device {
     ) -> Self {
         let injector = Arc::<Injector>::default();
         injector.set(&config.faults);
+        let memic = Memic::new(&config, Arc::clone(&injector));
         Self {
             identity,
             platform,
@@ -119,11 +119,10 @@ impl Device {
             caps,
             port: Port::new(&config),
             objects: Objects::default(),
-            memic: Memic::new(&config, Arc::clone(&injector)),
+            memory: Memory::new(Arc::clone(&memic.cells), Arc::clone(&injector)),
+            memic,
             injector,
 
-            umems: Table::default(),
-            mkeys: Table::default(),
             eqs: EventQueues::default(),
             cqs: Table::default(),
             rmps: Table::default(),
@@ -150,6 +149,16 @@ impl Device {
     /// The bus, as the type that the front gave.
     pub(crate) fn bus_mut<B: Bus>(&mut self) -> Option<&mut B> {
         (&mut *self.platform.bus as &mut dyn Any).downcast_mut()
+    }
+
+    /// A load from the part of the BAR that holds device memory and its operations.
+    pub(crate) fn memic_read(&mut self, offset: u64, into: &mut [u8]) {
+        self.memic.read_bar(&mut self.platform.history, offset, into);
+    }
+
+    /// A store to that part.
+    pub(crate) fn memic_write(&mut self, offset: u64, from: &[u8]) {
+        self.memic.write_bar(&mut self.platform.history, offset, from);
     }
 
     /// The free-running timer.

@@ -10,6 +10,7 @@ use super::send::Sq;
 use crate::device::command::Command;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{KERNEL_UID, Kind, Reference};
+use crate::device::queues::memory::QueueMemory;
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
 use crate::device::{Device, limits};
@@ -76,7 +77,8 @@ impl Device {
         )?;
         require(context.min_wqe_inline_mode() <= InlineMode::L2, FEATURE)?;
 
-        let mut memory = self.wq_memory(wq, cmd.tail::<CreateSqIn>(), BLOCK << wq.log_wq_sz())?;
+        let mut memory =
+            QueueMemory::of_wq(&self.memory, wq, cmd.tail::<CreateSqIn>(), BLOCK << wq.log_wq_sz())?;
         excuse_missing_pd(&mut memory.uses, cmd.uid);
         memory.uses.extend([(Kind::Cq, context.cqn().get()), (Kind::Uar, wq.uar_page().get())]);
         let domain = match context.tis_lst_sz() {
@@ -139,8 +141,12 @@ impl Device {
         require(context.mem_rq_type() == 0 && !context.hairpin() && !context.delay_drop_en(), FEATURE)?;
         let order = receive_order(wq)?;
 
-        let mut memory =
-            self.wq_memory(wq, cmd.tail::<CreateRqIn>(), 1 << (wq.log_wq_sz() + wq.log_wq_stride()))?;
+        let mut memory = QueueMemory::of_wq(
+            &self.memory,
+            wq,
+            cmd.tail::<CreateRqIn>(),
+            1 << (wq.log_wq_sz() + wq.log_wq_stride()),
+        )?;
         excuse_missing_pd(&mut memory.uses, cmd.uid);
         memory.uses.push((Kind::Cq, context.cqn().get()));
         self.check_counter_set(context.counter_set_id())?;

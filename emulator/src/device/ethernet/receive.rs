@@ -251,10 +251,16 @@ impl Device {
         let padded =
             if wq.end_padding_mode() == 0 { 0 } else { bytes.len().next_multiple_of(CACHE_LINE).min(room) };
         let padding = &[0; CACHE_LINE][..padded.saturating_sub(bytes.len())];
-        let written = self.scatter(rq.wqe.scope, &rq.wqe.list, offset, bytes);
-        match written
-            .and_then(|()| self.scatter_unspoilt(rq.wqe.scope, &rq.wqe.list, offset + bytes.len(), padding))
-        {
+        let written = self.memory.scatter(&*self.platform.bus, rq.wqe.scope, &rq.wqe.list, offset, bytes);
+        match written.and_then(|()| {
+            self.memory.scatter_unspoilt(
+                &*self.platform.bus,
+                rq.wqe.scope,
+                &rq.wqe.list,
+                offset + bytes.len(),
+                padding,
+            )
+        }) {
             Ok(()) => self.complete_compressibly(cqn, cqe),
             Err(fault) => {
                 self.complete(cqn, rq.error(fault));

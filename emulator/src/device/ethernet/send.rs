@@ -145,7 +145,13 @@ impl Device {
         match opcode {
             WqeOpcode::NOP => return Ok(()),
             WqeOpcode::UMR if sq.context.reg_umr() => {
-                return self.execute_umr(sq.scope(), sq.privileged, wqe);
+                return self.memory.execute_umr(
+                    &*self.platform.bus,
+                    &mut self.objects,
+                    sq.scope(),
+                    sq.privileged,
+                    wqe,
+                );
             }
             WqeOpcode::SEND | WqeOpcode::TSO | WqeOpcode::ENHANCED_MPSW => {}
             _ => return Err(OPCODE),
@@ -163,7 +169,10 @@ impl Device {
             )?;
             let mut frame = header.to_vec();
             frame.resize(header.len() + length, 0);
-            device.gather(sq.scope(), list, offset, &mut frame[header.len()..]).map(|()| frame)
+            device
+                .memory
+                .gather(&*device.platform.bus, sq.scope(), list, offset, &mut frame[header.len()..])
+                .map(|()| frame)
         };
 
         match opcode {

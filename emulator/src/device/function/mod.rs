@@ -25,7 +25,6 @@ pub(crate) struct Function {
 pub(super) fn add_to_general(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     // mlx5_ib does not load without this bit, though there is no XRC transport.
     page.set_xrc(true).set_log_max_xrcd(Kind::XrcDomain.log_max())?;
-    page.set_imaicl(true).set_umr_ptr_rlky(true).set_umr_extended_translation_offset(true);
     page.set_log_max_transport_domain(Kind::TransportDomain.log_max())?.set_log_max_sq(Kind::Sq.log_max())?;
     page.set_max_qp_cnt(u8::MAX.into())?.set_vport_counters(true);
     page.set_log_max_current_uc_list(vport::LOG_MAX_LIST)?

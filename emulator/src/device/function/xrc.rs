@@ -28,7 +28,7 @@ impl Device {
             page_offset: context.page_offset(),
         };
         require(context.log_page_size() < u32::BITS as u8, SHAPE)?;
-        self.ring_region(source, stride << context.log_xrc_srq_size())?;
+        source.region(&self.memory, stride << context.log_xrc_srq_size())?;
         let uses = [
             (Kind::Pd, context.pd().get()),
             (Kind::Cq, context.cqn().get()),

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
 
+use super::Memory;
 use super::mkey::{Mkey, Translation};
 use super::region::walk_pages;
 use crate::device::fault::Fault;
 use crate::device::injected;
 use crate::device::wqe::{Piece, Pieces};
-use crate::device::{BusError, Device, limits};
+use crate::device::{Bus, BusError, limits};
 use crate::syndrome::require;
 
 const UNKNOWN: Fault = Fault::protection("no memory key has that value");
@@ -69,7 +70,7 @@ enum Place {
 
 type Visit<'a> = dyn FnMut(Place, Range<usize>) -> Result<(), Fault> + 'a;
 
-impl Device {
+impl Memory {
     fn usable_key(&self, scope: Scope, key: MemoryKey) -> Result<&Mkey, Fault> {
         let mkey = self
             .mkeys
@@ -85,8 +86,13 @@ impl Device {
         Ok(mkey)
     }
 
+    /// Checks that the key allows an access of `length` bytes, without making it.
+    pub(crate) fn check_key(&self, at: Keyed, length: u64) -> Result<(), Fault> {
+        self.locate(at, length).map(drop)
+    }
+
     /// Checks an access of `length` bytes, and gives the key and how far into it the access starts.
-    pub(crate) fn check_key(&self, at: Keyed, length: u64) -> Result<(&Mkey, u64), Fault> {
+    fn locate(&self, at: Keyed, length: u64) -> Result<(&Mkey, u64), Fault> {
         let mkey = self.usable_key(at.scope, at.key)?;
         let context = &mkey.context;
         let allowed = match at.access {
@@ -106,7 +112,7 @@ impl Device {
 
     /// Visits the places that hold the bytes `span` of a transfer, the first of which is `at`.
     fn walk_key(&self, at: Keyed, span: Range<usize>, depth: u8, visit: &mut Visit) -> Result<(), Fault> {
-        let (mkey, offset) = self.check_key(at, span.len() as u64)?;
+        let (mkey, offset) = self.locate(at, span.len() as u64)?;
         let start = mkey.context.start_addr();
         let host = |address, piece: Range<usize>| {
             visit(Place::Host(address), span.start + piece.start..span.start + piece.end)
@@ -147,21 +153,21 @@ impl Device {
         }
     }
 
-    pub(crate) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.platform.bus.read(address, &mut into[piece])?),
-            Place::Memic(offset) => Ok(self.memic.cells.read(offset, &mut into[piece])?),
+            Place::Host(address) => Ok(bus.read(address, &mut into[piece])?),
+            Place::Memic(offset) => Ok(self.device_memory.read(offset, &mut into[piece])?),
         })
     }
 
-    pub(crate) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
-        self.write_unspoilt(at, &injected::payload(&self.injector, from))
+    pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+        self.write_unspoilt(bus, at, &injected::payload(&self.injector, from))
     }
 
-    fn write_unspoilt(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+    fn write_unspoilt(&self, bus: &dyn Bus, at: Keyed, from: &[u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.platform.bus.write(address, &from[piece])?),
-            Place::Memic(offset) => Ok(self.memic.cells.write(offset, &from[piece])?),
+            Place::Host(address) => Ok(bus.write(address, &from[piece])?),
+            Place::Memic(offset) => Ok(self.device_memory.write(offset, &from[piece])?),
         })
     }
 
@@ -170,6 +176,7 @@ impl Device {
     /// In host memory this is atomic against the adapter's other operations only, as on hardware.
     pub(crate) fn update_keyed(
         &self,
+        bus: &dyn Bus,
         at: Keyed,
         width: usize,
         change: impl Fn(u64) -> u64,
@@ -179,19 +186,11 @@ impl Device {
             let (Place::Host(address) | Place::Memic(address)) = place;
             require(piece.len() == width && address % width as u64 == 0, SPLIT_ATOMIC)?;
             old = match place {
-                Place::Host(_) => self.update_host(address, width, &change)?,
-                Place::Memic(_) => self.memic.cells.update(address, width, &change)?,
+                Place::Host(_) => update_host(bus, address, width, &change)?,
+                Place::Memic(_) => self.device_memory.update(address, width, &change)?,
             };
             Ok(())
         })?;
-        Ok(old)
-    }
-
-    fn update_host(&self, address: u64, width: usize, change: impl Fn(u64) -> u64) -> Result<u64, BusError> {
-        let mut bytes = [0; 8];
-        self.platform.bus.read(address, &mut bytes[..width])?;
-        let old = u64::from_le_bytes(bytes);
-        self.platform.bus.write(address, &change(old).to_le_bytes()[..width])?;
         Ok(old)
     }
 
@@ -204,6 +203,7 @@ impl Device {
     /// Fills `into` from the message that the data segments in `list` make up, from `offset` on.
     pub(crate) fn gather(
         &self,
+        bus: &dyn Bus,
         scope: Scope,
         list: &[u8],
         offset: usize,
@@ -214,20 +214,30 @@ impl Device {
                 into[span].copy_from_slice(bytes);
                 Ok(())
             }
-            Piece::Pointer { key, address, .. } => {
-                self.read_keyed(Keyed { scope, access: Access::LocalRead, key, address }, &mut into[span])
-            }
+            Piece::Pointer { key, address, .. } => self.read_keyed(
+                bus,
+                Keyed { scope, access: Access::LocalRead, key, address },
+                &mut into[span],
+            ),
         })
     }
 
     /// Writes a payload to the buffers that the data segments in `list` make up, from `offset` on.
-    pub(crate) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
-        self.scatter_unspoilt(scope, list, offset, &injected::payload(&self.injector, from))
+    pub(crate) fn scatter(
+        &self,
+        bus: &dyn Bus,
+        scope: Scope,
+        list: &[u8],
+        offset: usize,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        self.scatter_unspoilt(bus, scope, list, offset, &injected::payload(&self.injector, from))
     }
 
     /// Likewise for a header or padding, which injected faults leave alone.
     pub(crate) fn scatter_unspoilt(
         &self,
+        bus: &dyn Bus,
         scope: Scope,
         list: &[u8],
         offset: usize,
@@ -235,9 +245,24 @@ impl Device {
     ) -> Result<(), Fault> {
         Pieces::new(list).cover(offset, from.len(), |piece, span| match piece {
             Piece::Inline(_) => Err(INLINE_SCATTER),
-            Piece::Pointer { key, address, .. } => {
-                self.write_unspoilt(Keyed { scope, access: Access::LocalWrite, key, address }, &from[span])
-            }
+            Piece::Pointer { key, address, .. } => self.write_unspoilt(
+                bus,
+                Keyed { scope, access: Access::LocalWrite, key, address },
+                &from[span],
+            ),
         })
     }
+}
+
+fn update_host(
+    bus: &dyn Bus,
+    address: u64,
+    width: usize,
+    change: impl Fn(u64) -> u64,
+) -> Result<u64, BusError> {
+    let mut bytes = [0; 8];
+    bus.read(address, &mut bytes[..width])?;
+    let old = u64::from_le_bytes(bytes);
+    bus.write(address, &change(old).to_le_bytes()[..width])?;
+    Ok(old)
 }

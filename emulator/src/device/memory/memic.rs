@@ -6,12 +6,16 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use prm_layouts::ifc::{AllocMemicIn, AllocMemicOut, DeallocMemicIn, ModifyMemicIn, ModifyMemicOut};
+use prm_layouts::FieldError;
+use prm_layouts::ifc::{
+    AllocMemicIn, AllocMemicOut, DeallocMemicIn, DeviceMemCap, ModifyMemicIn, ModifyMemicOut,
+};
 use prm_layouts::values::MemicOperation;
 
 use crate::config::{Config, Endian, Profile};
 use crate::device::command::{BAD_OP_MOD, Command};
-use crate::device::{BusError, Device, bar};
+use crate::device::history::History;
+use crate::device::{BusError, bar};
 use crate::injection::{Event, Injector};
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -47,6 +51,20 @@ pub(crate) fn operations(config: &Config) -> u32 {
         Profile::Cx7 => 1 << MemicOperation::INCREMENT.0 | 1 << MemicOperation::TEST_AND_SET.0,
         Profile::Cx5 | Profile::Cx6Dx => 0,
     }
+}
+
+pub(in crate::device) fn caps(config: &Config) -> Result<DeviceMemCap, FieldError> {
+    let mut page = DeviceMemCap::default();
+    page.set_memic(true).set_max_memic_size(CAPACITY as u32);
+    page.set_memic_bar_start_addr(bar::MEMIC).set_memic_bar_size(bar::MEMIC_WINDOW as u32);
+    page.set_log_min_memic_alloc_size(GRANULE.ilog2() as u8)?;
+    page.set_log_max_memic_addr_alignment(LOG_MAX_ALIGNMENT);
+    let operations = operations(config);
+    if operations != 0 {
+        page.set_memic_operations(operations);
+        page.set_memic_increment_sizes(WIDTHS).set_memic_test_and_set_sizes(WIDTHS);
+    }
+    Ok(page)
 }
 
 /// The words of a whole window.
@@ -284,19 +302,16 @@ impl Memic {
         require(operation.is_none_or(|operation| allocation.windows >> operation.0 & 1 == 1), BusError)?;
         Ok((operation, address))
     }
-}
 
-impl Device {
     /// A load from the BAR's device memory or operation windows. One that nothing answers reads as all ones.
-    pub(crate) fn memic_read(&mut self, offset: u64, into: &mut [u8]) {
-        let outcome =
-            self.memic.decode(offset, into.len()).and_then(|(operation, address)| match operation {
-                Some(operation) => self.memic.cells.load(operation, address, into),
-                None => self.memic.cells.read(address, into),
-            });
+    pub(in crate::device) fn read_bar(&self, history: &mut History, offset: u64, into: &mut [u8]) {
+        let outcome = self.decode(offset, into.len()).and_then(|(operation, address)| match operation {
+            Some(operation) => self.cells.load(operation, address, into),
+            None => self.cells.read(address, into),
+        });
         if outcome.is_err() {
             into.fill(u8::MAX);
-            self.platform.history.note_drop(
+            history.note_drop(
                 0,
                 "a load from device memory that is unallocated, misaligned or in the wrong window",
             );
@@ -304,14 +319,13 @@ impl Device {
     }
 
     /// A store to the BAR's device memory or operation windows.
-    pub(crate) fn memic_write(&mut self, offset: u64, from: &[u8]) {
-        let outcome =
-            self.memic.decode(offset, from.len()).and_then(|(operation, address)| match operation {
-                Some(operation) => self.memic.cells.store(operation, address, from),
-                None => self.memic.cells.write(address, from),
-            });
+    pub(in crate::device) fn write_bar(&self, history: &mut History, offset: u64, from: &[u8]) {
+        let outcome = self.decode(offset, from.len()).and_then(|(operation, address)| match operation {
+            Some(operation) => self.cells.store(operation, address, from),
+            None => self.cells.write(address, from),
+        });
         if outcome.is_err() {
-            self.platform.history.note_drop(
+            history.note_drop(
                 0,
                 "a store to device memory that is unallocated, misaligned or in the wrong window",
             );

@@ -5,10 +5,12 @@ use prm_layouts::ifc::{CreateMkeyIn, Klm, Mkc, QueryMkeyOut};
 use prm_layouts::values::AccessMode;
 use zerocopy::FromBytes;
 
+use super::Memory;
+use super::memic::Memic;
 use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_addresses};
 use crate::device::command::{Command, INPUT_TOO_SHORT};
-use crate::device::objects::Kind;
-use crate::device::{Device, limits};
+use crate::device::limits;
+use crate::device::objects::{Kind, Objects};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -31,13 +33,13 @@ pub(crate) const OCTWORD: usize = 16;
 
 /// Every check reads `context`, so whatever changes a key need only change that and its `translation`.
 #[derive(Debug)]
-pub(crate) struct Mkey {
-    pub(crate) context: Mkc,
-    pub(crate) translation: Translation,
+pub(super) struct Mkey {
+    pub(super) context: Mkc,
+    pub(super) translation: Translation,
 }
 
 #[derive(Debug)]
-pub(crate) enum Translation {
+pub(super) enum Translation {
     /// Addresses are bus addresses.
     Physical,
     /// Bus addresses of pages of the context's size. The key starts in the first, as far in as `start_addr` does.
@@ -53,8 +55,43 @@ pub(crate) fn access_mode(context: &Mkc) -> AccessMode {
     AccessMode(context.access_mode_4_2() << 2 | context.access_mode_1_0())
 }
 
-impl Device {
-    pub(in crate::device) fn create_mkey(&mut self, command: &mut Command) -> Outcome {
+/// A free key is filled in later, by a work request, so its list need not cover it yet.
+fn translation(context: &Mkc, list: &[u8], memic: &Memic) -> Outcome<Translation> {
+    match access_mode(context) {
+        AccessMode::PA => Ok(Translation::Physical),
+        AccessMode::MEMIC => {
+            require(memic.holds(context.start_addr(), context.len()), OUTSIDE_MEMIC)?;
+            Ok(Translation::Memic)
+        }
+        AccessMode::MTT => {
+            let pages: Vec<_> = page_addresses(list).collect();
+            if !context.free() {
+                require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+                let page_size = 1 << context.log_page_size();
+                let end = (context.start_addr() % page_size).saturating_add(context.len());
+                require(end.div_ceil(page_size) <= pages.len() as u64, TOO_FEW_PAGES)?;
+            }
+            Ok(Translation::Pages(pages))
+        }
+        AccessMode::KLM => {
+            let room = context.translations_octword_size();
+            require(room.is_multiple_of(4) && (4..=1 << limits::LOG_MAX_KLM_LIST).contains(&room), KLM_LIST)?;
+            let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
+            let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
+            require(context.free() || context.len() <= total, KLM_LENGTH)?;
+            Ok(Translation::Indirect(entries.to_vec()))
+        }
+        _ => Err(MODE),
+    }
+}
+
+impl Memory {
+    pub(crate) fn create_mkey(
+        &mut self,
+        command: &mut Command,
+        objects: &mut Objects,
+        memic: &Memic,
+    ) -> Outcome {
         let input = command.input::<CreateMkeyIn>()?;
         let context = input.memory_key_mkey_entry();
         require(context.qpn() == Qpn::MAX, BOUND)?;
@@ -74,55 +111,21 @@ impl Device {
             require(octwords <= context.translations_octword_size(), LIST_SIZE)?;
             let list =
                 command.tail::<CreateMkeyIn>().get(..octwords as usize * OCTWORD).ok_or(INPUT_TOO_SHORT)?;
-            self.translation(context, list)?
+            translation(context, list, memic)?
         };
-        let index = self.objects.create(Kind::Mkey, command.uid, &uses)?;
+        let index = objects.create(Kind::Mkey, command.uid, &uses)?;
         self.mkeys.insert(index, Mkey { context: *context, translation });
         command.reply_number(index)
     }
 
-    /// A free key is filled in later, by a work request, so its list need not cover it yet.
-    fn translation(&self, context: &Mkc, list: &[u8]) -> Outcome<Translation> {
-        match access_mode(context) {
-            AccessMode::PA => Ok(Translation::Physical),
-            AccessMode::MEMIC => {
-                require(self.memic.holds(context.start_addr(), context.len()), OUTSIDE_MEMIC)?;
-                Ok(Translation::Memic)
-            }
-            AccessMode::MTT => {
-                let pages: Vec<_> = page_addresses(list).collect();
-                if !context.free() {
-                    require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
-                    let page_size = 1 << context.log_page_size();
-                    let end = (context.start_addr() % page_size).saturating_add(context.len());
-                    require(end.div_ceil(page_size) <= pages.len() as u64, TOO_FEW_PAGES)?;
-                }
-                Ok(Translation::Pages(pages))
-            }
-            AccessMode::KLM => {
-                let room = context.translations_octword_size();
-                require(
-                    room.is_multiple_of(4) && (4..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
-                    KLM_LIST,
-                )?;
-                let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
-                let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
-                require(context.free() || context.len() <= total, KLM_LENGTH)?;
-                Ok(Translation::Indirect(entries.to_vec()))
-            }
-            _ => Err(MODE),
-        }
-    }
-
-    pub(in crate::device) fn query_mkey(&mut self, command: &mut Command) -> Outcome {
-        let key =
-            self.mkeys.get(command.named_object(&self.objects, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
+    pub(crate) fn query_mkey(&self, command: &mut Command, objects: &Objects) -> Outcome {
+        let key = self.mkeys.get(command.named_object(objects, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
         *command.output::<QueryMkeyOut>()?.memory_key_mkey_entry_mut() = key.context;
         Ok(())
     }
 
-    pub(in crate::device) fn destroy_mkey(&mut self, command: &mut Command) -> Outcome {
-        let index = command.destroy_object(&mut self.objects, Kind::Mkey)?;
+    pub(crate) fn destroy_mkey(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
+        let index = command.destroy_object(objects, Kind::Mkey)?;
         self.mkeys.remove(index);
         Ok(())
     }

@@ -4,4 +4,46 @@ pub(crate) mod access;
 pub(crate) mod memic;
 pub(crate) mod mkey;
 pub(crate) mod region;
+pub(crate) mod umem;
 mod umr;
+
+use std::sync::Arc;
+
+use prm_layouts::FieldError;
+use prm_layouts::ifc::CmdHcaCap;
+
+use self::memic::Cells;
+use self::mkey::Mkey;
+use self::region::Region;
+use super::limits;
+use super::objects::Kind;
+use super::table::Table;
+use crate::config::{Config, Devx};
+use crate::injection::Injector;
+
+/// UMEMs and memory keys.
+#[derive(Debug)]
+pub(super) struct Memory {
+    umems: Table<Region>,
+    mkeys: Table<Mkey>,
+    /// What MEMIC keys point into.
+    device_memory: Arc<Cells>,
+    injector: Arc<Injector>,
+}
+
+impl Memory {
+    pub(super) fn new(device_memory: Arc<Cells>, injector: Arc<Injector>) -> Self {
+        Self { umems: Table::default(), mkeys: Table::default(), device_memory, injector }
+    }
+}
+
+pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+    if config.devx != Devx::Absent {
+        page.set_log_max_umem(Kind::Umem.log_max())?;
+    }
+    page.set_log_max_pd(Kind::Pd.log_max())?.set_log_max_mkey(Kind::Mkey.log_max())?;
+    page.set_log_max_mrw_sz(u64::BITS as u8)?.set_device_memory(true);
+    page.set_log_max_klm_list_size(limits::LOG_MAX_KLM_LIST)?.set_max_indirection(limits::MAX_INDIRECTION);
+    page.set_imaicl(true).set_umr_ptr_rlky(true).set_umr_extended_translation_offset(true);
+    Ok(())
+}

@@ -1,20 +1,13 @@
-//! Host memory described by a list of pages, and UMEMs, which are such memory under a number.
+//! Host memory described by a list of pages.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use prm_layouts::ids::UmemId;
-use prm_layouts::ifc::{CreateUmemIn, Mtt};
-use zerocopy::FromBytes;
-
-use crate::device::command::{Command, INPUT_TOO_SHORT};
-use crate::device::objects::Kind;
-use crate::device::{Bus, BusError, Device};
+use crate::device::{Bus, BusError};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
     TOO_FEW_PAGES = 0x0401, BAD_INP_LEN, "the list of pages is too short for the memory that it describes";
-    EMPTY_UMEM = 0x0402, BAD_PARAM, "the UMEM has no pages, or its page_offset lies beyond the first";
     BEYOND_UMEM = 0x0403, BAD_PARAM, "the ring, doorbell record or key reaches past the end of its UMEM";
 }
 
@@ -101,32 +94,5 @@ impl Region {
         self.write(bus, offset, body)?;
         std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
         self.write(bus, offset + body.len(), last)
-    }
-}
-
-impl Device {
-    pub(in crate::device) fn create_umem(&mut self, command: &mut Command) -> Outcome {
-        let umem = command.input::<CreateUmemIn>()?.umem();
-        let list = command.tail::<CreateUmemIn>();
-        let (entries, _) = <[Mtt]>::ref_from_prefix_with_elems(list, umem.num_of_mtt() as usize)
-            .map_err(|_| INPUT_TOO_SHORT)?;
-        let (log_page_size, start) = (umem.log_page_size() + LOG_PAGE, u64::from(umem.page_offset()));
-        let size = (entries.len() as u64).checked_mul(1 << log_page_size).ok_or(EMPTY_UMEM)?;
-        require(size > 0 && start >> log_page_size == 0, EMPTY_UMEM)?;
-        let mut region = Region::of_pages(list, log_page_size, start, size - start)?;
-        region.writable = entries.iter().all(Mtt::wr_en);
-        let number = self.objects.create(Kind::Umem, command.uid, &[])?;
-        self.umems.insert(number, region);
-        command.reply_number(number)
-    }
-
-    pub(in crate::device) fn destroy_umem(&mut self, command: &mut Command) -> Outcome {
-        let number = command.destroy_object(&mut self.objects, Kind::Umem)?;
-        self.umems.remove(number);
-        Ok(())
-    }
-
-    pub(crate) fn umem_slice(&self, id: UmemId, offset: u64, length: u64) -> Outcome<Region> {
-        self.umems.get(id.get()).ok_or(Kind::Umem.missing())?.slice(offset, length)
     }
 }

@@ -7,12 +7,13 @@ use prm_layouts::values::CqeSyndrome;
 use prm_layouts::wqe::DataSegment;
 use zerocopy::FromBytes;
 
+use super::Memory;
 use super::access::Scope;
 use super::mkey::{OCTWORD, Translation};
 use super::region::{LOG_PAGE, page_addresses};
-use crate::device::Device;
+use crate::device::Bus;
 use crate::device::fault::Fault;
-use crate::device::objects::{KERNEL_UID, Kind};
+use crate::device::objects::{KERNEL_UID, Kind, Objects};
 use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 
@@ -68,9 +69,16 @@ fn overwrite<T: Clone + Default>(entries: &mut Vec<T>, first: usize, new: &[T]) 
     entries[first..][..new.len()].clone_from_slice(new);
 }
 
-impl Device {
+impl Memory {
     /// `privileged` says that the queue is the kernel's. A UMR that fails changes nothing.
-    pub(crate) fn execute_umr(&mut self, scope: Scope, privileged: bool, wqe: &Wqe) -> Result<(), Fault> {
+    pub(crate) fn execute_umr(
+        &mut self,
+        bus: &dyn Bus,
+        objects: &mut Objects,
+        scope: Scope,
+        privileged: bool,
+        wqe: &Wqe,
+    ) -> Result<(), Fault> {
         let mut segments = wqe.segments();
         let (request, new) = (segments.take::<UmrSegment>()?, segments.take::<Mkc>()?);
         let index = MemoryKey::new(wqe.control.imm()).index();
@@ -101,11 +109,17 @@ impl Device {
             let length = list.len();
             list.copy_from_slice(segments.0.get(..length).ok_or(SHORT_LIST)?);
         } else if count > 0 {
-            self.gather(scope, segments.0.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?, 0, &mut list)?;
+            self.gather(
+                bus,
+                scope,
+                segments.0.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?,
+                0,
+                &mut list,
+            )?;
         }
         if context.pd() != old.pd() {
             let uses = [(Kind::Pd, context.pd().get())];
-            self.objects.replace_uses(Kind::Mkey, index, KERNEL_UID, &uses).map_err(|_| BAD_CONTEXT)?;
+            objects.replace_uses(Kind::Mkey, index, KERNEL_UID, &uses).map_err(|_| BAD_CONTEXT)?;
         }
 
         let key = self.mkeys.get_mut(index).ok_or(NOT_CHANGEABLE)?;

@@ -12,7 +12,7 @@ use super::{Qp, blank_cqe};
 use crate::device::command::Command;
 use crate::device::memory::access::Scope;
 use crate::device::objects::Kind;
-use crate::device::queues::memory::RingSource;
+use crate::device::queues::memory::{QueueMemory, RingSource};
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
 use crate::device::transport::{Peer, Receives, Requester, Responder, Target};
@@ -99,8 +99,13 @@ impl Device {
             page_offset: context.page_offset(),
         };
         let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
-        let mut memory =
-            self.queue_memory(source, receive_size + send_size, record_umem, context.dbr_addr())?;
+        let mut memory = QueueMemory::new(
+            &self.memory,
+            source,
+            receive_size + send_size,
+            record_umem,
+            context.dbr_addr(),
+        )?;
         let receive_ring = memory.ring.slice(0, receive_size as u64)?;
         let send_ring = memory.ring.slice(receive_size as u64, send_size as u64)?;
 

@@ -13,7 +13,7 @@ use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, EventT
 use zerocopy::IntoBytes;
 
 use super::eq::COUNTER;
-use super::memory::{Record, RingSource};
+use super::memory::{QueueMemory, Record, RingSource};
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::fault::Fault;
 use crate::device::injected;
@@ -141,7 +141,8 @@ impl Device {
             page_offset: context.page_offset(),
         };
         let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
-        let mut memory = self.queue_memory(source, ring_size(&context)?, record_umem, context.dbr_addr())?;
+        let mut memory =
+            QueueMemory::new(&self.memory, source, ring_size(&context)?, record_umem, context.dbr_addr())?;
         require(memory.ring.writable, READ_ONLY)?;
         memory
             .uses
@@ -198,7 +199,7 @@ impl Device {
             log_page_size: wanted.log_page_size(),
             page_offset: wanted.page_offset(),
         };
-        let ring = self.ring_region(source, ring_size(wanted)?)?;
+        let ring = source.region(&self.memory, ring_size(wanted)?)?;
         let cq = self.cqs.get_mut(number).filter(|cq| cq.context.status() == 0).ok_or(BROKEN)?;
         let consumed = cq.record.read(&*self.platform.bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
         require(cq.unread_since(consumed) < 1 << wanted.log_cq_size(), TOO_SMALL)?;

@@ -98,7 +98,7 @@ impl Device {
         };
         let eq = Eq {
             context: *context,
-            ring: self.ring_region(source, Eqe::SIZE << context.log_eq_size())?,
+            ring: source.region(&self.memory, Eqe::SIZE << context.log_eq_size())?,
             types: input.event_bitmask().map(|word| word.get()),
             produced: 0,
             consumed: 0,

@@ -10,6 +10,7 @@ use crate::device::command::Command;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
 use crate::device::objects::Kind;
+use crate::device::queues::memory::QueueMemory;
 use crate::device::{Device, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -48,7 +49,12 @@ impl Device {
         require(log_size <= limits::LOG_MAX_RING, SIZE)?;
         let smallest = if order == Order::Cyclic { UNIT } else { 2 * UNIT };
         require((smallest..=limits::MAX_RECEIVE_WQE).contains(&(1 << log_stride)), STRIDE)?;
-        let memory = self.wq_memory(wq, command.tail::<CreateRmpIn>(), 1 << (log_size + log_stride))?;
+        let memory = QueueMemory::of_wq(
+            &self.memory,
+            wq,
+            command.tail::<CreateRmpIn>(),
+            1 << (log_size + log_stride),
+        )?;
         let number = self.objects.create(Kind::Rmp, command.uid, &memory.uses)?;
         let scope = Scope { pd: wq.pd(), queue: number };
         let ring = ReceiveRing::new(memory.ring, memory.record, log_size, log_stride, order, scope);

@@ -183,7 +183,13 @@ impl Device {
         } else {
             self.with_wqe(|device, wqe| {
                 let list = device.refetch(qp, work, wqe)?;
-                device.scatter(qp.scope(), &wqe.segments().0[list..], offset, data)
+                device.memory.scatter(
+                    &*device.platform.bus,
+                    qp.scope(),
+                    &wqe.segments().0[list..],
+                    offset,
+                    data,
+                )
             })?;
         }
         qp.requester.transfer.progress(1);

@@ -73,8 +73,8 @@ impl Device {
         let receive = &qp.responder.receive;
         if packet.route.network != Network::InfiniBand {
             let grh = roce::received_grh(packet, &mut self.scratch.bytes);
-            self.scatter_unspoilt(receive.scope, &receive.list, 0, &grh)?;
+            self.memory.scatter_unspoilt(&*self.platform.bus, receive.scope, &receive.list, 0, &grh)?;
         }
-        self.scatter(receive.scope, &receive.list, GRH_SIZE, &packet.payload)
+        self.memory.scatter(&*self.platform.bus, receive.scope, &receive.list, GRH_SIZE, &packet.payload)
     }
 }

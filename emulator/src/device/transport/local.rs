@@ -13,7 +13,13 @@ impl Device {
     pub(super) fn execute_local(&mut self, qp: &Qp, wqe: &Wqe) -> Result<(), Fault> {
         match wqe.control.opcode() {
             WqeOpcode::NOP => Ok(()),
-            _ => self.execute_umr(qp.scope(), qp.uid == KERNEL_UID, wqe),
+            _ => self.memory.execute_umr(
+                &*self.platform.bus,
+                &mut self.objects,
+                qp.scope(),
+                qp.uid == KERNEL_UID,
+                wqe,
+            ),
         }
     }
 }

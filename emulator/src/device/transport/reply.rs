@@ -117,7 +117,9 @@ impl Device {
                 (psn, *sent) = (psn + *sent, *sent + 1);
                 payload.resize(size, 0);
                 let at = target.keyed(Access::RemoteRead, *remote, offset);
-                if target.rights.read && (size == 0 || self.read_keyed(at, &mut payload).is_ok()) {
+                if target.rights.read
+                    && (size == 0 || self.memory.read_keyed(&*self.platform.bus, at, &mut payload).is_ok())
+                {
                     finished = part.last;
                     Operation::ReadResponse { part, messages }
                 } else {

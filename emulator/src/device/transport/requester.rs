@@ -293,7 +293,13 @@ impl Device {
         };
         if !work.action.fetches() {
             payload.resize(size, 0);
-            self.gather(qp.scope(), &wqe.segments().0[list..], offset, &mut payload)?;
+            self.memory.gather(
+                &*self.platform.bus,
+                qp.scope(),
+                &wqe.segments().0[list..],
+                offset,
+                &mut payload,
+            )?;
         }
         let finished = part.last || work.action.fetches();
         let mut packet = qp.peer.packet(psn, operation, payload);

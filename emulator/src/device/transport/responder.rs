@@ -321,13 +321,13 @@ impl Device {
         let stored = if in_cqe {
             Pieces::new(&receive.list).cover(0, data.len(), |_, _| Ok(()))
         } else {
-            self.scatter(receive.scope, &receive.list, offset, data)
+            self.memory.scatter(&*self.platform.bus, receive.scope, &receive.list, offset, data)
         };
         stored.map_err(Rejection::Receive)?;
         let received = offset + data.len();
         responder.incoming = Some(Incoming::Send { first, received });
         if let Extra::Invalidate(key) = extra {
-            self.invalidate_remotely(target.scope, MemoryKey::new(key)).map_err(Rejection::Receive)?;
+            self.memory.invalidate_remotely(target.scope, MemoryKey::new(key)).map_err(Rejection::Receive)?;
         }
         if part.last {
             self.complete_receive(target, responder, packet, received, if in_cqe { data } else { &[] });
@@ -350,13 +350,20 @@ impl Device {
         require(consistent, Rejection::Invalid("the write's packets do not add up to its length"))?;
         // A write of nothing touches no key.
         if part.first && length > 0 {
-            self.check_key(target.keyed(Access::RemoteWrite, remote, 0), length as u64).map_err(denied)?;
+            self.memory
+                .check_key(target.keyed(Access::RemoteWrite, remote, 0), length as u64)
+                .map_err(denied)?;
         }
         if extra != Extra::None {
             self.require_receive(target, responder)?;
         }
         if length > 0 {
-            self.write_keyed(target.keyed(Access::RemoteWrite, remote, offset), &packet.payload)
+            self.memory
+                .write_keyed(
+                    &*self.platform.bus,
+                    target.keyed(Access::RemoteWrite, remote, offset),
+                    &packet.payload,
+                )
                 .map_err(denied)?;
         }
         responder.incoming = Some(Incoming::Write { remote, received });
@@ -380,7 +387,8 @@ impl Device {
         )?;
         require_resources(target, responder)?;
         if remote.length > 0 {
-            self.check_key(target.keyed(Access::RemoteRead, remote, 0), remote.length.into())
+            self.memory
+                .check_key(target.keyed(Access::RemoteRead, remote, 0), remote.length.into())
                 .map_err(denied)?;
         }
         responder.replies.push_back((psn, Reply::Read { remote, sent: 0, repeated: false }));
@@ -412,8 +420,10 @@ impl Device {
         )?;
         require_resources(target, responder)?;
         let at = target.keyed(Access::Atomic, remote, 0);
-        let original =
-            self.update_keyed(at, remote.length as usize, |old| atomic.apply(old)).map_err(denied)?;
+        let original = self
+            .memory
+            .update_keyed(&*self.platform.bus, at, remote.length as usize, |old| atomic.apply(old))
+            .map_err(denied)?;
         if responder.results.len() >= 1 << limits::LOG_MAX_READS {
             responder.results.pop_front();
         }

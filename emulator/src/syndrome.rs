@@ -59,7 +59,7 @@ const MODULES: &[&[Refusal]] = &[
     device::qp::create::REFUSALS,
     device::qp::dct::REFUSALS,
     device::qp::modify::REFUSALS,
-    device::queues::cq::REFUSALS,
+    device::queues::cq::commands::REFUSALS,
     device::queues::eq::REFUSALS,
     device::queues::memory::REFUSALS,
     device::queues::rmp::REFUSALS,

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use prm_layouts::ifc::{
-    AtomicCaps, CmdHcaCap, DeviceEventCap, GeneralObjOutCmdHdr, QueryHcaCapIn, RoceCap, SetHcaCapIn,
-};
-use prm_layouts::values::{CapType, EventType, atomic_operation};
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, GeneralObjOutCmdHdr, QueryHcaCapIn, RoceCap, SetHcaCapIn};
+use prm_layouts::values::{CapType, atomic_operation};
 use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
 
@@ -13,6 +11,7 @@ use super::command::Command;
 use super::limits::*;
 use super::memory::{self, memic};
 use super::objects::Kind;
+use super::queues::{self, events};
 use super::{Device, bar, ethernet, function, port};
 use crate::config::{Config, Devx, LinkLayer, UserEvents};
 use crate::identity::Identity;
@@ -47,7 +46,7 @@ impl Caps {
         caps.add(CapType::ATOMIC, &atomic(config));
         caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
         if config.events != UserEvents::Legacy {
-            caps.add(CapType::DEVICE_EVENT, &events(config));
+            caps.add(CapType::DEVICE_EVENT, &events::caps(config));
         }
         if config.link_layer == LinkLayer::Ethernet {
             if config.roce {
@@ -92,11 +91,7 @@ fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError
     page.set_uar_sz((bar::MEMIC >> 20).ilog2() as u8)?;
     page.set_bf(config.blueflame).set_log_bf_reg_size(LOG_BLUEFLAME_REGISTER)?;
     memory::advertise(&mut page, config)?;
-    // Events and completions
-    page.set_log_max_eq(Kind::Eq.log_max())?.set_log_max_eq_sz(LOG_MAX_EQ_SIZE);
-    page.set_event_cap(config.events != UserEvents::Legacy);
-    page.set_log_max_cq(Kind::Cq.log_max())?.set_log_max_cq_sz(LOG_MAX_CQ_SIZE).set_cqe_version(1)?;
-    page.set_cq_oi(true).set_cq_resize(true).set_cq_moderation(true);
+    queues::advertise(&mut page, config)?;
     page.set_sctr_data_cqe(true).set_dc_req_scat_data_cqe(true);
     // Transports
     page.set_rc(true).set_ud(true).set_dct(true).set_atomic(true).set_log_max_msg(LOG_MAX_MESSAGE)?;
@@ -120,37 +115,6 @@ fn atomic(config: &Config) -> AtomicCaps {
     page.set_atomic_operations(COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD);
     page.set_atomic_size_qp(ATOMIC_SIZES).set_atomic_size_dc(ATOMIC_SIZES);
     page.set_supported_atomic_req_8B_endianness_mode_1(config.host_order_atomics);
-    page
-}
-
-/// The events of an object that programs can subscribe to, besides completions. Linux asks the adapter for a DC
-/// key violation only if it is listed.
-pub(crate) const OBJECT_EVENTS: &[EventType] = &[
-    EventType::COMM_EST,
-    EventType::CQ_ERROR,
-    EventType::WQ_CATAS_ERROR,
-    EventType::WQ_INVAL_REQ_ERROR,
-    EventType::WQ_ACCESS_ERROR,
-    EventType::SRQ_CATAS_ERROR,
-    EventType::SRQ_LAST_WQE,
-    EventType::SRQ_RQ_LIMIT,
-    EventType::DCT_DRAINED,
-    EventType::DCT_KEY_VIOLATION,
-];
-/// Those of the adapter as a whole.
-pub(crate) const ADAPTER_EVENTS: &[EventType] = &[EventType::PORT_CHANGE];
-
-/// The first word of a mask of event types, which holds all that are modelled.
-pub(crate) fn event_mask(types: &[EventType]) -> u64 {
-    types.iter().fold(0, |bits, kind| bits | 1 << kind.0)
-}
-
-fn events(config: &Config) -> DeviceEventCap {
-    let mut page = DeviceEventCap::default();
-    if config.events == UserEvents::All {
-        page.user_affiliated_events_mut()[0] = event_mask(OBJECT_EVENTS).into();
-    }
-    page.user_unaffiliated_events_mut()[0] = event_mask(ADAPTER_EVENTS).into();
     page
 }
 

@@ -43,9 +43,21 @@ impl Device {
         if !continues || offset.is_multiple_of(uar::SEND_STRIDE) {
             self.release_doorbell();
             match (offset, data.try_into().map(u64::from_be_bytes), data.try_into().map(u32::from_be_bytes)) {
-                (uar::CQ_ARM, Ok(word), _) => return self.cq_doorbell(page, CqDoorbell::from_bits(word)),
+                (uar::CQ_ARM, Ok(word), _) => {
+                    return self.cqs.doorbell(
+                        &mut self.platform,
+                        &mut self.eqs,
+                        page,
+                        CqDoorbell::from_bits(word),
+                    );
+                }
                 (uar::EQ_ARM | uar::EQ_UPDATE, _, Ok(word)) => {
-                    return self.eq_doorbell(page, EqDoorbell::from_bits(word), offset == uar::EQ_ARM);
+                    return self.eqs.doorbell(
+                        &mut self.platform,
+                        page,
+                        EqDoorbell::from_bits(word),
+                        offset == uar::EQ_ARM,
+                    );
                 }
                 (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
                 _ => return,
@@ -97,7 +109,7 @@ impl Device {
     pub(crate) fn recover_cq_doorbells(&mut self, page: u32) {
         self.for_each_on_page(page, |device, kind, number| {
             if kind == Kind::Cq {
-                device.recover_cq_doorbell(page, number);
+                device.cqs.recover_doorbell(&mut device.platform, &mut device.eqs, page, number);
             }
         });
     }

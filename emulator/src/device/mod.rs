@@ -11,6 +11,7 @@ mod bus;
 pub(crate) mod caps;
 mod clock;
 pub(crate) mod command;
+mod data_path;
 mod dispatch;
 mod doorbell;
 pub(crate) mod ethernet;
@@ -37,6 +38,8 @@ use std::sync::Arc;
 
 pub(crate) use bus::{Bus, BusError};
 pub(crate) use clock::Clock;
+use prm_layouts::eqe::Eqe;
+use prm_layouts::values::EventType;
 pub(crate) use run::Progress;
 
 use self::caps::Caps;
@@ -48,7 +51,7 @@ use self::objects::Objects;
 use self::platform::Platform;
 use self::port::Port;
 use self::qp::{Qp, dct::Dct};
-use self::queues::{cq::Cq, eq::EventQueues, rmp::Rmp};
+use self::queues::{cq::CompletionQueues, eq::EventQueues, rmp::Rmp};
 use self::run::Scratch;
 use self::schedule::Schedule;
 use self::table::Table;
@@ -72,7 +75,7 @@ pub(crate) struct Device {
     pub(crate) memic: Memic,
     memory: Memory,
     eqs: EventQueues,
-    cqs: Table<Cq>,
+    cqs: CompletionQueues,
     rmps: Table<Rmp>,
     qps: Table<Qp>,
     dcts: Table<Dct>,
@@ -121,10 +124,11 @@ impl Device {
             objects: Objects::default(),
             memory: Memory::new(Arc::clone(&memic.cells), Arc::clone(&injector)),
             memic,
+            cqs: CompletionQueues::new(&config, Arc::clone(&injector)),
             injector,
 
             eqs: EventQueues::default(),
-            cqs: Table::default(),
+
             rmps: Table::default(),
             qps: Table::default(),
             dcts: Table::default(),
@@ -159,6 +163,15 @@ impl Device {
     /// A store to that part.
     pub(crate) fn memic_write(&mut self, offset: u64, from: &[u8]) {
         self.memic.write_bar(&mut self.platform.history, offset, from);
+    }
+
+    pub(crate) fn has_event_queue_for(&self, event: EventType) -> bool {
+        self.eqs.has_queue_for(event)
+    }
+
+    /// Gives an event to every queue that asked for its type.
+    pub(crate) fn post_event(&mut self, event: Eqe) {
+        self.eqs.post(&mut *self.platform.bus, event);
     }
 
     /// The free-running timer.

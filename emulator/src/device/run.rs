@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use prm_layouts::ids::Cqn;
-
 use super::Device;
 use super::objects::{Kind, Reference};
 use super::wqe::Wqe;
@@ -25,10 +23,6 @@ pub(crate) struct Progress {
 
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
-    /// Completion queues whose users have yet to fail with them.
-    pub(super) broken_cqs: Vec<Cqn>,
-    /// Completion queues that hold completions back, to compress them.
-    pub(super) holding_cqs: Vec<Cqn>,
     /// The last serial number of a DC session.
     pub(super) sessions: u64,
     // Kept only for their storage.
@@ -53,12 +47,12 @@ impl Device {
             busy |=
                 self.serve_qp(number) | self.serve_dct(number) | self.serve_sq(number) | self.receive_all();
         }
-        self.end_compression();
+        self.cqs.flush_all_held(&mut self.platform, &mut self.eqs);
         // Timers come last, so that an answer that was on its way is not taken for silence.
         while let Some((due, number)) = self.schedule.pop_expired(self.platform.now()) {
             busy |= self.qp_timer(number, due) | self.dct_timer(number, due);
         }
-        while let Some(cqn) = self.scratch.broken_cqs.pop() {
+        while let Some(cqn) = self.cqs.pop_failed() {
             let users: Vec<_> = self.objects.users(Kind::Cq, cqn.get()).collect();
             for (kind, number) in users {
                 match kind {

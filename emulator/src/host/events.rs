@@ -18,10 +18,10 @@ use super::devx::DevxObject;
 use super::errno::{Errno, Result};
 use super::kernel::{Kernel, with_pages};
 use crate::config::UserEvents;
-use crate::device::caps::{ADAPTER_EVENTS, OBJECT_EVENTS, event_mask};
 use crate::device::memory::region::LOG_PAGE;
 use crate::device::objects::{KERNEL_UID, SHARED_UID};
 use crate::device::queues::eq::QueueType;
+use crate::device::queues::events::{ADAPTER_EVENTS, OBJECT_EVENTS, event_mask};
 use crate::syndrome::require;
 
 const LOG_RING: u8 = 6;

@@ -9,18 +9,14 @@ use prm_layouts::wqe::UNIT;
 
 use super::flow_tables::{self, LOG_MAX_DESTINATIONS, MAX_LEVEL};
 use super::interfaces::LOG_MAX_TABLE_SIZE;
-use crate::config::{Config, Profile};
+use crate::config::Config;
 use crate::device::limits::MAX_RECEIVE_WQE;
 use crate::device::objects::Kind;
+use crate::device::queues::cq::{MAX_COMPRESSED, has_enhanced_compression};
 
 pub(super) const LOG_MAX_SEGMENTED: u8 = 18;
 pub(super) const LOG_STRIDE_BYTES: RangeInclusive<u8> = 6..=13;
 pub(super) const MIN_LOG_STRIDES: u8 = 3;
-
-/// Of real adapters, only those since the ConnectX-6 Dx have the enhanced layout.
-pub(crate) fn has_enhanced_compression(config: &Config) -> bool {
-    config.profile != Profile::Cx5
-}
 
 pub(crate) fn add_to_general(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     page.set_eth_net_offloads(true).set_nic_flow_table(true).set_end_pad(true);
@@ -33,7 +29,7 @@ pub(crate) fn add_to_general(page: &mut CmdHcaCap, config: &Config) -> Result<()
     page.set_log_min_stride_sz_rq(UNIT.ilog2() as u8)?
         .set_log_max_stride_sz_rq(MAX_RECEIVE_WQE.ilog2() as u8)?;
     page.set_cqe_compression(true).set_mini_cqe_resp_stride_index(true);
-    page.set_cqe_compression_max_num(crate::device::queues::cq::MAX_COMPRESSED as u16);
+    page.set_cqe_compression_max_num(MAX_COMPRESSED as u16);
     page.set_enhanced_cqe_compression(has_enhanced_compression(config));
     Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use prm_layouts::ids::Cqn;
 use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
 use prm_layouts::values::{
-    CqeSize, PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType, TimestampFormat,
+    PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType, TimestampFormat,
 };
 use prm_layouts::wqe::{BLOCK, UNIT};
 
@@ -72,19 +73,15 @@ impl Device {
         )?;
         match context.cs_req() {
             RequesterScatter::DISABLE | RequesterScatter::UP_TO_32B => {}
-            RequesterScatter::UP_TO_64B if self.has_wide_entries(context.cqn_snd().get()) => {}
+            RequesterScatter::UP_TO_64B if self.cqs.has_128_byte_entries(context.cqn_snd()) => {}
             _ => return Err(SCATTER),
         }
-        self.check_responder_scatter(context.cs_res(), context.cqn_rcv().get())
+        self.check_responder_scatter(context.cs_res(), context.cqn_rcv())
     }
 
-    fn has_wide_entries(&self, cqn: u32) -> bool {
-        self.cqs.get(cqn).is_some_and(|cq| cq.context.cqe_sz() == CqeSize::B128)
-    }
-
-    pub(super) fn check_responder_scatter(&self, mode: ResponderScatter, cqn: u32) -> Outcome {
+    pub(super) fn check_responder_scatter(&self, mode: ResponderScatter, cqn: Cqn) -> Outcome {
         let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
-        require(narrow || mode == ResponderScatter::UP_TO_64B && self.has_wide_entries(cqn), SCATTER)
+        require(narrow || mode == ResponderScatter::UP_TO_64B && self.cqs.has_128_byte_entries(cqn), SCATTER)
     }
 
     pub(in crate::device) fn create_qp(&mut self, command: &mut Command) -> Outcome {

@@ -11,9 +11,11 @@ use zerocopy::IntoBytes;
 
 use super::memory::RingSource;
 use crate::device::command::Command;
+use crate::device::memory::Memory;
 use crate::device::memory::region::Region;
-use crate::device::objects::Kind;
-use crate::device::{Bus, Device, limits};
+use crate::device::objects::{Kind, Objects};
+use crate::device::platform::Platform;
+use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -46,7 +48,7 @@ struct Eq {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct EventQueues(BTreeMap<u32, Eq>);
+pub(in crate::device) struct EventQueues(BTreeMap<u32, Eq>);
 
 impl Eq {
     fn wants(&self, event: EventType) -> bool {
@@ -84,8 +86,13 @@ impl Eq {
     }
 }
 
-impl Device {
-    pub(in crate::device) fn create_eq(&mut self, command: &mut Command) -> Outcome {
+impl EventQueues {
+    pub(crate) fn create(
+        &mut self,
+        command: &mut Command,
+        objects: &mut Objects,
+        memory: &Memory,
+    ) -> Outcome {
         command.require_kernel()?;
         let input = command.input::<CreateEqIn>()?;
         let context = input.eq_context_entry();
@@ -98,70 +105,75 @@ impl Device {
         };
         let eq = Eq {
             context: *context,
-            ring: source.region(&self.memory, Eqe::SIZE << context.log_eq_size())?,
+            ring: source.region(memory, Eqe::SIZE << context.log_eq_size())?,
             types: input.event_bitmask().map(|word| word.get()),
             produced: 0,
             consumed: 0,
             armed: false,
             backlog: VecDeque::new(),
         };
-        let number = self.objects.create(Kind::Eq, command.uid, &[(Kind::Uar, context.uar_page().get())])?;
-        self.eqs.0.insert(number, eq);
+        let number = objects.create(Kind::Eq, command.uid, &[(Kind::Uar, context.uar_page().get())])?;
+        self.0.insert(number, eq);
         command.reply_number(number)
     }
 
-    pub(in crate::device) fn query_eq(&mut self, command: &mut Command) -> Outcome {
-        let eq = self.eqs.0.get(&command.named_object(&self.objects, Kind::Eq)?).ok_or(Kind::Eq.missing())?;
+    pub(crate) fn query(&self, command: &mut Command, objects: &Objects) -> Outcome {
+        let eq = self.0.get(&command.named_object(objects, Kind::Eq)?).ok_or(Kind::Eq.missing())?;
         let context = command.output::<QueryEqOut>()?.set_event_bitmask(eq.types[0]).eq_context_entry_mut();
         *context = eq.context;
         context.set_producer_counter(eq.produced & COUNTER)?.set_consumer_counter(eq.consumed)?;
         Ok(())
     }
 
-    pub(in crate::device) fn destroy_eq(&mut self, command: &mut Command) -> Outcome {
-        let number = command.destroy_object(&mut self.objects, Kind::Eq)?;
-        self.eqs.0.remove(&number);
+    pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
+        let number = command.destroy_object(objects, Kind::Eq)?;
+        self.0.remove(&number);
         Ok(())
     }
 
-    pub(in crate::device) fn eq_doorbell(&mut self, page: u32, doorbell: EqDoorbell, arm: bool) {
+    pub(crate) fn doorbell(&mut self, platform: &mut Platform, page: u32, doorbell: EqDoorbell, arm: bool) {
         let number = doorbell.eqn().get();
-        match self.eqs.0.get_mut(&number).filter(|eq| eq.context.uar_page().get() == page) {
+        match self.0.get_mut(&number).filter(|eq| eq.context.uar_page().get() == page) {
             Some(eq) => {
                 eq.consumed = doorbell.consumer_index();
                 eq.armed |= arm;
-                eq.deliver(&mut *self.platform.bus);
+                eq.deliver(&mut *platform.bus);
             }
-            None => self
-                .platform
+            None => platform
                 .history
                 .note_drop(number, "a doorbell for an event queue that is not on that UAR page"),
         }
     }
 
-    pub(crate) fn has_event_queue_for(&self, event: EventType) -> bool {
-        self.eqs.0.values().any(|eq| eq.wants(event))
+    pub(crate) fn has_queue_for(&self, event: EventType) -> bool {
+        self.0.values().any(|eq| eq.wants(event))
     }
 
     /// Gives an event to every queue that asked for its type.
-    pub(crate) fn post_event(&mut self, event: Eqe) {
-        for eq in self.eqs.0.values_mut().filter(|eq| eq.wants(event.event_type())) {
-            eq.post(&mut *self.platform.bus, event);
+    pub(crate) fn post(&mut self, bus: &mut dyn Bus, event: Eqe) {
+        for eq in self.0.values_mut().filter(|eq| eq.wants(event.event_type())) {
+            eq.post(bus, event);
         }
     }
 
-    pub(super) fn post_event_to(&mut self, number: u32, event: Eqe) {
-        if let Some(eq) = self.eqs.0.get_mut(&number) {
-            eq.post(&mut *self.platform.bus, event);
+    pub(super) fn post_to(&mut self, bus: &mut dyn Bus, number: u32, event: Eqe) {
+        if let Some(eq) = self.0.get_mut(&number) {
+            eq.post(bus, event);
         }
     }
 
     /// Reports on a work queue or a DC target, whose events have their number in the same place.
-    pub(crate) fn post_queue_event(&mut self, kind: EventType, queue: QueueType, number: u32) {
+    pub(crate) fn post_queue_event(
+        &mut self,
+        bus: &mut dyn Bus,
+        kind: EventType,
+        queue: QueueType,
+        number: u32,
+    ) {
         let mut event = Eqe::default();
         let about = event.set_event_type(kind).event_data_mut().qp_events_mut();
         if about.set_type(queue as u8).set_qpn_rqn_sqn(number).is_ok() {
-            self.post_event(event);
+            self.post(bus, event);
         }
     }
 }

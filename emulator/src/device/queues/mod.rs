@@ -1,8 +1,24 @@
-//! The rings that the adapter shares with a driver.
+//! Event queues, completion queues, and the rings that work queues are built from.
 
 pub(crate) mod cq;
 pub(crate) mod eq;
+pub(crate) mod events;
 pub(crate) mod memory;
 pub(crate) mod receive_ring;
 pub(crate) mod rmp;
 pub(crate) mod send_ring;
+
+use prm_layouts::FieldError;
+use prm_layouts::ifc::CmdHcaCap;
+
+use super::limits;
+use super::objects::Kind;
+use crate::config::{Config, UserEvents};
+
+pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+    page.set_log_max_eq(Kind::Eq.log_max())?.set_log_max_eq_sz(limits::LOG_MAX_EQ_SIZE);
+    page.set_event_cap(config.events != UserEvents::Legacy);
+    page.set_log_max_cq(Kind::Cq.log_max())?.set_log_max_cq_sz(limits::LOG_MAX_CQ_SIZE).set_cqe_version(1)?;
+    page.set_cq_oi(true).set_cq_resize(true).set_cq_moderation(true);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Compression of receive completions, in the basic and the enhanced layout.
 //!
-//! Alike completions that arise in one turn of the adapter are held until the turn ends, and written together.
+//! Similar completions that arise in one turn of the adapter are held until the turn ends, and written together.
 
 use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, MiniCqe, OpOwn};
@@ -11,18 +11,23 @@ use prm_layouts::striding::StridingCount;
 use prm_layouts::values::{CompressionLayout, CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, MiniCqeFormat};
 use zerocopy::IntoBytes;
 
-use super::Cq;
-use crate::config::Config;
-use crate::device::ethernet::caps::has_enhanced_compression;
+use super::{CompletionQueues, Cq, OK};
+use crate::config::{Config, Profile};
 use crate::device::injected;
-use crate::device::{Bus, BusError, Device};
+use crate::device::platform::Platform;
+use crate::device::queues::eq::EventQueues;
+use crate::device::{Bus, BusError};
 
 pub(crate) const MAX_COMPRESSED: usize = 64;
 
+/// Of real adapters, only those since the ConnectX-6 Dx have the enhanced layout.
+pub(crate) fn has_enhanced_compression(config: &Config) -> bool {
+    config.profile != Profile::Cx5
+}
+
 /// Whether the adapter can compress as a new queue's context asks.
-pub(super) fn is_supported(context: &Cqc, config: &Config) -> bool {
-    let layouts =
-        if has_enhanced_compression(config) { CompressionLayout::ENHANCED } else { CompressionLayout::BASIC };
+pub(super) fn is_supported(context: &Cqc, offers_enhanced: bool) -> bool {
+    let layouts = if offers_enhanced { CompressionLayout::ENHANCED } else { CompressionLayout::BASIC };
     context.cqe_sz() == CqeSize::B64
         && context.cqe_compression_layout() <= layouts
         && context.mini_cqe_res_format() != MiniCqeFormat::FLOW_TAG_STRIDE
@@ -104,49 +109,55 @@ impl Cq {
     }
 }
 
-impl Device {
+impl CompletionQueues {
     /// Adds the completion of a received frame, which the queue may compress with its neighbours.
-    pub(crate) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
-        if !self.cqs.get(cqn.get()).is_some_and(|cq| cq.context.cqe_comp_en()) {
-            return self.complete(cqn, cqe);
+    pub(crate) fn complete_compressibly(
+        &mut self,
+        platform: &mut Platform,
+        eqs: &mut EventQueues,
+        cqn: Cqn,
+        cqe: Cqe,
+    ) {
+        if !self.queues.get(cqn.get()).is_some_and(|cq| cq.context.cqe_comp_en()) {
+            return self.complete(platform, eqs, cqn, cqe, &[]);
         }
         let Some(mut cqe) = injected::completion(&self.injector, cqe) else { return };
-        let Some(cq) = self.cqs.get(cqn.get()) else { return };
+        let Some(cq) = self.queues.get(cqn.get()) else { return };
         // Queues that share a CQ and a user index look alike, but their counters do not follow each other.
         let follows =
             |last: &Cqe| common_part(*last) == common_part(cqe) && cqe.wqe_counter() == next_counter(last);
         if cq.held.len() == MAX_COMPRESSED || !cq.held.last().is_none_or(follows) {
-            self.release_held(cqn);
+            self.flush_held(platform, eqs, cqn);
         }
-        cqe.set_timestamp(self.platform.timestamp());
+        cqe.set_timestamp(platform.timestamp());
         tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe);
-        if let Some(cq) = self.cqs.get_mut(cqn.get()) {
+        if let Some(cq) = self.queues.get_mut(cqn.get()) {
             if cq.held.is_empty() {
-                self.scratch.holding_cqs.push(cqn);
+                self.compressing.push(cqn);
             }
             cq.held.push(cqe);
         }
     }
 
-    pub(super) fn release_held(&mut self, cqn: Cqn) {
-        let Some(cq) = self.cqs.get_mut(cqn.get()).filter(|cq| !cq.held.is_empty()) else { return };
+    pub(super) fn flush_held(&mut self, platform: &mut Platform, eqs: &mut EventQueues, cqn: Cqn) {
+        let Some(cq) = self.queues.get_mut(cqn.get()).filter(|cq| !cq.held.is_empty()) else { return };
         let held = std::mem::take(&mut cq.held);
-        if cq.context.status() != 0 {
+        if cq.context.status() != OK {
             return;
         }
-        match cq.write_held(&*self.platform.bus, &held) {
-            Err(syndrome) => self.break_cq(cqn, syndrome),
+        match cq.write_held(&*platform.bus, &held) {
+            Err(syndrome) => self.fail(platform, eqs, cqn, syndrome),
             Ok(()) if cq.armed.is_some_and(|request| !request.solicited_only()) => {
-                self.raise_completion_event(cqn)
+                self.raise_completion_event(platform, eqs, cqn)
             }
             Ok(()) => {}
         }
     }
 
     /// Writes all completions that are held.
-    pub(in crate::device) fn end_compression(&mut self) {
-        while let Some(cqn) = self.scratch.holding_cqs.pop() {
-            self.release_held(cqn);
+    pub(crate) fn flush_all_held(&mut self, platform: &mut Platform, eqs: &mut EventQueues) {
+        while let Some(cqn) = self.compressing.pop() {
+            self.flush_held(platform, eqs, cqn);
         }
     }
 }

@@ -49,7 +49,6 @@ const MODULES: &[&[Refusal]] = &[
     device::function::registers::REFUSALS,
     device::function::uctx::REFUSALS,
     device::function::vport::REFUSALS,
-    device::function::xrc::REFUSALS,
     device::injected::REFUSALS,
     device::memory::memic::REFUSALS,
     device::memory::mkey::REFUSALS,
@@ -63,6 +62,7 @@ const MODULES: &[&[Refusal]] = &[
     device::queues::eq::REFUSALS,
     device::queues::memory::REFUSALS,
     device::queues::rmp::REFUSALS,
+    device::transport::xrc::REFUSALS,
 ];
 
 impl From<FieldError> for Refusal {

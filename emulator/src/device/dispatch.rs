@@ -4,9 +4,10 @@ use prm_layouts::values::Opcode;
 
 use super::Device;
 use super::command::{Command, NOT_MODELLED};
-use super::function::uctx;
+use super::function::{lifecycle, uctx, vport};
 use super::injected;
 use super::objects::Kind;
+use super::transport::xrc;
 use crate::syndrome::Outcome;
 
 impl Device {
@@ -24,7 +25,7 @@ impl Device {
 
     fn try_execute(&mut self, command: &mut Command) -> Outcome {
         command.check_lengths()?;
-        self.check_stage(command.opcode)?;
+        self.function.lifecycle.check_stage(command.opcode)?;
         command.check_sender(&self.objects)?;
         let effect = injected::before_command(&self.injector, &mut self.platform.clock, command.opcode)?;
         self.dispatch(command)?;
@@ -35,10 +36,10 @@ impl Device {
     fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
         match cmd.opcode {
             Opcode::NOP => Ok(()),
-            Opcode::QUERY_HCA_CAP => self.query_hca_cap(cmd),
-            Opcode::SET_HCA_CAP => self.set_hca_cap(cmd),
-            Opcode::QUERY_ROCE_ADDRESS => self.query_roce_address(cmd),
-            Opcode::SET_ROCE_ADDRESS => self.set_roce_address(cmd),
+            Opcode::QUERY_HCA_CAP => self.caps.query(cmd),
+            Opcode::SET_HCA_CAP => self.caps.set(cmd),
+            Opcode::QUERY_ROCE_ADDRESS => self.port.query_roce_address(cmd),
+            Opcode::SET_ROCE_ADDRESS => self.port.set_roce_address(cmd),
 
             Opcode::CREATE_UCTX => uctx::create(cmd, &mut self.objects, self.config.devx),
             Opcode::DESTROY_UCTX => cmd.destroy_stateless(&mut self.objects, Kind::Uctx),
@@ -85,30 +86,42 @@ impl Device {
             Opcode::QUERY_DCT => self.query_dct(cmd),
             Opcode::DESTROY_DCT => self.destroy_dct(cmd),
 
-            Opcode::ENABLE_HCA => self.enable_hca(cmd),
-            Opcode::DISABLE_HCA => self.disable_hca(cmd),
-            Opcode::INIT_HCA => self.init_hca(cmd),
-            Opcode::TEARDOWN_HCA => self.teardown_hca(cmd),
-            Opcode::QUERY_ISSI => self.query_issi(cmd),
-            Opcode::SET_ISSI => self.set_issi(cmd),
-            Opcode::QUERY_PAGES => self.query_pages(cmd),
-            Opcode::MANAGE_PAGES => self.manage_pages(cmd),
-            Opcode::QUERY_ADAPTER => self.query_adapter(cmd),
-            Opcode::ACCESS_REG => self.access_register(cmd),
+            Opcode::ENABLE_HCA => {
+                self.function.lifecycle.enable_hca(cmd).map(|()| self.reset_but_lifecycle())
+            }
+            Opcode::DISABLE_HCA => {
+                self.function.lifecycle.disable_hca(cmd).map(|()| self.reset_but_lifecycle())
+            }
+            Opcode::INIT_HCA => self.function.lifecycle.init_hca(),
+            Opcode::TEARDOWN_HCA => {
+                self.function.lifecycle.teardown_hca(cmd).map(|()| self.reset_but_lifecycle())
+            }
+            Opcode::QUERY_ISSI => self.function.lifecycle.query_issi(cmd),
+            Opcode::SET_ISSI => self.function.lifecycle.set_issi(cmd),
+            Opcode::QUERY_PAGES => self.function.lifecycle.query_pages(cmd),
+            Opcode::MANAGE_PAGES => self.function.lifecycle.manage_pages(cmd, &*self.platform.bus),
+            Opcode::QUERY_ADAPTER => lifecycle::query_adapter(cmd),
+            Opcode::ACCESS_REG => self.function.registers.access(
+                cmd,
+                &mut self.port,
+                &mut self.function.counters,
+                &mut *self.platform.bus,
+                &mut self.eqs,
+            ),
 
-            Opcode::QUERY_VPORT_STATE => self.query_vport_state(cmd),
-            Opcode::QUERY_NIC_VPORT_CONTEXT => self.query_nic_vport_context(cmd),
-            Opcode::MODIFY_NIC_VPORT_CONTEXT => self.modify_nic_vport_context(cmd),
-            Opcode::QUERY_HCA_VPORT_CONTEXT => self.query_hca_vport_context(cmd),
-            Opcode::QUERY_HCA_VPORT_PKEY => self.query_hca_vport_pkey(cmd),
-            Opcode::QUERY_HCA_VPORT_GID => self.query_hca_vport_gid(cmd),
-            Opcode::QUERY_VPORT_COUNTER => self.query_vport_counter(cmd),
-            Opcode::ALLOC_Q_COUNTER => self.alloc_q_counter(cmd),
-            Opcode::QUERY_Q_COUNTER => self.query_q_counter(cmd),
-            Opcode::DEALLOC_Q_COUNTER => self.dealloc_q_counter(cmd),
+            Opcode::QUERY_VPORT_STATE => vport::query_state(cmd, &self.port),
+            Opcode::QUERY_NIC_VPORT_CONTEXT => self.function.vport.query_nic_context(cmd, &self.port),
+            Opcode::MODIFY_NIC_VPORT_CONTEXT => self.function.vport.modify_nic_context(cmd),
+            Opcode::QUERY_HCA_VPORT_CONTEXT => self.function.vport.query_hca_context(cmd, &self.port),
+            Opcode::QUERY_HCA_VPORT_PKEY => vport::query_pkey(cmd),
+            Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, &self.port),
+            Opcode::QUERY_VPORT_COUNTER => self.function.counters.query_vport_counter(cmd),
+            Opcode::ALLOC_Q_COUNTER => self.function.counters.alloc_q_counter(cmd, &mut self.objects),
+            Opcode::QUERY_Q_COUNTER => self.function.counters.query_q_counter(cmd, &self.objects),
+            Opcode::DEALLOC_Q_COUNTER => self.function.counters.dealloc_q_counter(cmd, &mut self.objects),
             Opcode::ALLOC_XRCD => cmd.create_stateless(&mut self.objects, Kind::XrcDomain),
             Opcode::DEALLOC_XRCD => cmd.destroy_stateless(&mut self.objects, Kind::XrcDomain),
-            Opcode::CREATE_XRC_SRQ => self.create_xrc_srq(cmd),
+            Opcode::CREATE_XRC_SRQ => xrc::create_srq(cmd, &mut self.objects, &self.memory),
             Opcode::DESTROY_XRC_SRQ => cmd.destroy_stateless(&mut self.objects, Kind::XrcSrq),
 
             crate::replay::OPCODE => self.control_replay(cmd),

@@ -2,14 +2,26 @@
 
 use std::time::Duration;
 
+use prm_layouts::FieldError;
 use prm_layouts::doorbell::{CqDoorbell, EqDoorbell, SendDoorbell, uar};
+use prm_layouts::ifc::CmdHcaCap;
 use prm_layouts::wqe::UNIT;
 
-use super::Device;
 use super::objects::Kind;
+use super::{Device, bar, limits};
+use crate::config::Config;
 
+/// The unit of `uar_sz`.
+const MIB: u64 = 1 << 20;
 /// How long the start of a BlueFlame copy waits for the rest, before it counts as a plain doorbell.
 const PATIENCE: Duration = Duration::from_micros(100);
+
+pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+    page.set_log_pg_sz(bar::UAR_SIZE.ilog2() as u8);
+    page.set_uar_sz((bar::MEMIC / MIB).ilog2() as u8)?;
+    page.set_bf(config.blueflame).set_log_bf_reg_size(limits::LOG_BLUEFLAME_REGISTER)?;
+    Ok(())
+}
 
 /// The bytes that have reached a send register so far.
 #[derive(Debug, Default)]

@@ -29,7 +29,7 @@ pub(crate) mod queues;
 mod run;
 mod schedule;
 mod table;
-mod transport;
+pub(crate) mod transport;
 mod wqe;
 
 use std::any::Any;
@@ -45,7 +45,7 @@ pub(crate) use run::Progress;
 use self::caps::Caps;
 use self::doorbell::HeldDoorbell;
 use self::ethernet::{Ethernet, replay::Replay};
-use self::function::Function;
+use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, memic::Memic};
 use self::objects::Objects;
 use self::platform::Platform;
@@ -69,7 +69,7 @@ pub(crate) struct Device {
 
     // What a reset forgets.
     pub(crate) injector: Arc<Injector>,
-    pub(crate) caps: Caps,
+    caps: Caps,
     pub(crate) port: Port,
     pub(crate) objects: Objects,
     pub(crate) memic: Memic,
@@ -120,7 +120,7 @@ impl Device {
             wire,
             replay,
             caps,
-            port: Port::new(&config),
+            port: Port::new(&config, &identity),
             objects: Objects::default(),
             memory: Memory::new(Arc::clone(&memic.cells), Arc::clone(&injector)),
             memic,
@@ -132,7 +132,7 @@ impl Device {
             rmps: Table::default(),
             qps: Table::default(),
             dcts: Table::default(),
-            function: Function::default(),
+            function: Function::new(&config, identity),
             ethernet: Ethernet::default(),
             gsi: None,
             held_doorbell: HeldDoorbell::default(),
@@ -148,6 +148,27 @@ impl Device {
         let (caps, replay) = (self.caps.at_power_on(), self.replay.take());
         *self = Self::powered_on(self.config.clone(), self.identity, caps, platform, wire, replay);
         self.platform.read_clock();
+    }
+
+    /// The reset that bring-up and teardown commands cause. The function's stage and pages stay.
+    fn reset_but_lifecycle(&mut self) {
+        let lifecycle = std::mem::take(&mut self.function.lifecycle);
+        self.reset();
+        self.function.lifecycle = lifecycle;
+    }
+
+    /// Leaves the function disabled, as a driver finds it after power-on.
+    pub(crate) fn await_driver(&mut self) {
+        self.function.lifecycle = Lifecycle::disabled();
+    }
+
+    /// Raises or lowers the port, and tells the driver.
+    pub(crate) fn set_port_up(&mut self, up: bool) {
+        self.port.set_up(&mut *self.platform.bus, &mut self.eqs, up);
+    }
+
+    pub(crate) fn set_local_loopback(&mut self, on: bool) {
+        self.function.vport.set_local_loopback(on);
     }
 
     /// The bus, as the type that the front gave.

@@ -1,15 +1,21 @@
 //! The one port: its state, its addresses, and the routes that lead from it.
 
+use prm_layouts::FieldError;
 use prm_layouts::eqe::Eqe;
-use prm_layouts::ifc::{Ads, QueryRoceAddressIn, QueryRoceAddressOut, RoceAddrLayout, SetRoceAddressIn};
+use prm_layouts::ifc::{
+    Ads, CmdHcaCap, QueryRoceAddressIn, QueryRoceAddressOut, RoceAddrLayout, RoceCap, SetRoceAddressIn,
+};
 use prm_layouts::values::{EventType, Mtu, PortChange};
 use prm_layouts::wqe::AddressVector;
 
-use super::Device;
+use super::bus::Bus;
 use super::command::Command;
+use super::queues::eq::EventQueues;
 use crate::config::{Config, LinkLayer};
+use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{Network, Route, Station};
+use crate::wire::roce;
 
 refusals! {
     NO_SUCH_PORT = 0x0301, BAD_PARAM, "the port number must be 1, in every command that carries a path";
@@ -20,10 +26,13 @@ refusals! {
     IB_FIELDS_ON_ROCE = 0x0306, BAD_PARAM, "on RoCE a path's grh, rlid and sl must be 0";
     UDP_SOURCE_PORT = 0x0307, BAD_PARAM, "the UDP source port must be 0xc000 or more on RoCE v2, and 0 on v1";
     MIXED_FAMILIES = 0x0308, BAD_PARAM, "one of the source and destination GIDs is IPv4 and the other is not";
+    PKEY = 0x0c03, BAD_PARAM, "pkey_index lies beyond the P_Key table, which on RoCE has one entry";
 }
 
 pub(crate) const NUMBER: u8 = 1;
 pub(crate) const GID_TABLE_SIZE: usize = 255;
+/// On InfiniBand. RoCE has one P_Key.
+pub(super) const PKEY_TABLE_SIZE: usize = 128;
 pub(crate) const MIN_UDP_SOURCE_PORT: u16 = 0xc000;
 /// The values of `roce_version` in an address.
 pub(crate) const ROCE_V1: u8 = 0;
@@ -31,20 +40,80 @@ pub(crate) const ROCE_V2: u8 = 2;
 
 /// The most that RoCE's headers add to a payload, as Linux reckons it.
 const ROCE_OVERHEAD: usize = 96;
+/// What a frame may have beyond the MTU: its header and one VLAN tag.
+const FRAME_OVERHEAD: usize = 18;
+
+pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+    const LOG_ACK_DELAY: u8 = 16;
+    let ethernet = config.link_layer == LinkLayer::Ethernet;
+    page.set_num_ports(1).set_port_type(ethernet.into())?.set_local_ca_ack_delay(LOG_ACK_DELAY)?;
+    page.set_roce(ethernet && config.roce);
+    Ok(())
+}
+
+pub(super) fn roce_caps() -> Result<RoceCap, FieldError> {
+    const V1_AND_V2: u8 = 0b101;
+    const GRH_IPV4_AND_IPV6: u8 = 0b111;
+    let mut page = RoceCap::default();
+    page.set_roce_version(V1_AND_V2).set_l3_type(GRH_IPV4_AND_IPV6)?;
+    page.set_roce_address_table_size(GID_TABLE_SIZE as u16).set_r_roce_dest_udp_port(roce::UDP_PORT);
+    page.set_sw_r_roce_src_udp_port(true);
+    page.set_r_roce_min_src_udp_port(MIN_UDP_SOURCE_PORT).set_r_roce_max_src_udp_port(u16::MAX);
+    page.set_fl_rc_qp_when_roce_enabled(true).set_fl_rc_qp_when_roce_disabled(true);
+    Ok(page)
+}
 
 #[derive(Debug)]
 pub(crate) struct Port {
-    pub(crate) up: bool,
+    up: bool,
     /// The largest IP packet on Ethernet.
-    pub(crate) mtu: u16,
+    mtu: u16,
     link_layer: LinkLayer,
+    roce: bool,
+    lid: u16,
+    guid: u64,
     /// As long as its last used entry needs.
     addresses: Vec<RoceAddrLayout>,
 }
 
 impl Port {
-    pub(super) fn new(config: &Config) -> Self {
-        Self { up: true, mtu: config.mtu, link_layer: config.link_layer, addresses: Vec::new() }
+    pub(super) fn new(config: &Config, identity: &Identity) -> Self {
+        Self {
+            up: true,
+            mtu: config.mtu,
+            link_layer: config.link_layer,
+            roce: config.roce,
+            lid: identity.lid,
+            guid: identity.node_guid,
+            addresses: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.up
+    }
+
+    pub(super) fn link_layer(&self) -> LinkLayer {
+        self.link_layer
+    }
+
+    /// The largest IP packet on Ethernet.
+    pub(super) fn mtu(&self) -> u16 {
+        self.mtu
+    }
+
+    pub(super) fn set_mtu(&mut self, mtu: u16) {
+        self.mtu = mtu;
+    }
+
+    /// Whether the MTU lets a frame of `wire_length` bytes pass.
+    pub(super) fn fits_frame(&self, wire_length: usize) -> bool {
+        wire_length <= usize::from(self.mtu) + FRAME_OVERHEAD
+    }
+
+    pub(super) fn check_pkey_index(&self, index: u16) -> Outcome {
+        let size = if self.link_layer == LinkLayer::Ethernet { 1 } else { PKEY_TABLE_SIZE };
+        require(usize::from(index) < size, PKEY)
     }
 
     /// The largest RDMA payload that passes.
@@ -63,22 +132,15 @@ impl Port {
         let mac = mac(entry.source_mac_47_32(), entry.source_mac_31_0());
         Some((network, Station { gid: *entry.source_l3_address(), mac, lid: 0 }))
     }
-}
 
-fn mac(high: u16, low: u32) -> [u8; 6] {
-    let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
-    mac
-}
-
-impl Device {
     /// Raises or lowers the port, and tells the driver.
-    pub(crate) fn set_port_up(&mut self, up: bool) {
-        if std::mem::replace(&mut self.port.up, up) != up {
+    pub(super) fn set_up(&mut self, bus: &mut dyn Bus, eqs: &mut EventQueues, up: bool) {
+        if std::mem::replace(&mut self.up, up) != up {
             let mut event = Eqe::default();
             let change = if up { PortChange::ACTIVE } else { PortChange::DOWN };
             event.set_event_type(EventType::PORT_CHANGE).set_event_sub_type(change.0);
             if event.event_data_mut().port_state_change_event_mut().set_port_num(NUMBER).is_ok() {
-                self.post_event(event);
+                eqs.post(bus, event);
             }
         }
     }
@@ -86,11 +148,11 @@ impl Device {
     /// The one GID of an InfiniBand port.
     pub(crate) fn infiniband_gid(&self) -> [u8; 16] {
         const DEFAULT_SUBNET: u128 = 0xfe80 << 112;
-        (DEFAULT_SUBNET | u128::from(self.identity.node_guid)).to_be_bytes()
+        (DEFAULT_SUBNET | u128::from(self.guid)).to_be_bytes()
     }
 
     fn roce_index(&self, index: u16, port: u8) -> Outcome<usize> {
-        require(self.config.link_layer == LinkLayer::Ethernet && self.config.roce, NOT_ROCE)?;
+        require(self.link_layer == LinkLayer::Ethernet && self.roce, NOT_ROCE)?;
         // Linux leaves the number 0 unless the function has several ports.
         require(port <= NUMBER, NO_SUCH_PORT)?;
         require(usize::from(index) < GID_TABLE_SIZE, GID_INDEX)?;
@@ -102,17 +164,17 @@ impl Device {
         let input = command.input::<SetRoceAddressIn>()?;
         let index = self.roce_index(input.roce_address_index(), input.vhca_port_num())?;
         require(matches!(input.roce_address().roce_version(), ROCE_V1 | ROCE_V2), ROCE_VERSION)?;
-        let addresses = &mut self.port.addresses;
+        let addresses = &mut self.addresses;
         addresses.resize_with(addresses.len().max(index + 1), RoceAddrLayout::default);
         addresses[index] = *input.roce_address();
         Ok(())
     }
 
-    pub(super) fn query_roce_address(&mut self, command: &mut Command) -> Outcome {
+    pub(super) fn query_roce_address(&self, command: &mut Command) -> Outcome {
         let input = command.input::<QueryRoceAddressIn>()?;
         let index = self.roce_index(input.roce_address_index(), input.vhca_port_num())?;
         *command.output::<QueryRoceAddressOut>()?.roce_address_mut() =
-            self.port.addresses.get(index).cloned().unwrap_or_default();
+            self.addresses.get(index).cloned().unwrap_or_default();
         Ok(())
     }
 
@@ -122,7 +184,7 @@ impl Device {
         if path.fl() {
             return Ok(Route::default());
         }
-        let ethernet = self.config.link_layer == LinkLayer::Ethernet;
+        let ethernet = self.link_layer == LinkLayer::Ethernet;
         require(!ethernet || !path.grh() && path.rlid() == 0 && path.sl() == 0, IB_FIELDS_ON_ROCE)?;
         let to = Station {
             gid: *path.rgid_rip(),
@@ -163,8 +225,8 @@ impl Device {
 
     /// Fills in the source, and clears the addresses that this network does not use.
     fn route_from(&self, gid_index: u8, global: bool, mut route: Route) -> Outcome<Route> {
-        if self.config.link_layer == LinkLayer::Ethernet {
-            (route.network, route.from) = self.port.address(gid_index.into()).ok_or(EMPTY_GID)?;
+        if self.link_layer == LinkLayer::Ethernet {
+            (route.network, route.from) = self.address(gid_index.into()).ok_or(EMPTY_GID)?;
             route.to.lid = 0;
             if route.network == Network::RoceV2 {
                 require(route.udp_source_port >= MIN_UDP_SOURCE_PORT, UDP_SOURCE_PORT)?;
@@ -172,7 +234,7 @@ impl Device {
             }
             return Ok(route);
         }
-        route.from.lid = self.identity.lid;
+        route.from.lid = self.lid;
         route.to.mac = [0; 6];
         if global {
             require(gid_index == 0, EMPTY_GID)?;
@@ -184,12 +246,18 @@ impl Device {
     }
 
     /// Whether a packet that has reached the port is addressed to it.
-    pub(super) fn is_for_this_port(&self, route: &Route) -> bool {
+    pub(super) fn is_destination_of(&self, route: &Route) -> bool {
         match route.network {
             Network::InfiniBand => true,
             Network::InfiniBandGlobal => route.to.gid == self.infiniband_gid(),
-            network => (0..self.port.addresses.len())
-                .any(|index| self.port.address(index) == Some((network, route.to))),
+            network => {
+                (0..self.addresses.len()).any(|index| self.address(index) == Some((network, route.to)))
+            }
         }
     }
+}
+
+fn mac(high: u16, low: u32) -> [u8; 6] {
+    let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
+    mac
 }

@@ -94,7 +94,7 @@ impl Device {
 
     /// Fails with what was dropped, and why.
     fn receive_packet(&mut self, packet: &Packet) -> Result<(), &'static str> {
-        if !self.is_for_this_port(&packet.route) {
+        if !self.port.is_destination_of(&packet.route) {
             return Err("a packet for a MAC or GID that is not the port's");
         }
         match (packet.header.service, packet.header.destination) {
@@ -110,7 +110,7 @@ impl Device {
     pub(super) fn transmit(&mut self, queue: u32, packet: Packet) {
         let reason = if self.port.active_mtu().bytes().is_some_and(|mtu| packet.payload.len() > mtu) {
             "a packet that is larger than the port's MTU"
-        } else if !self.port.up && packet.route != Default::default() {
+        } else if !self.port.is_up() && packet.route != Default::default() {
             "a packet, as the port is down"
         } else {
             if !packet.route.is_loopback() && !self.wire.has_link() {

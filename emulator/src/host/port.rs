@@ -165,7 +165,7 @@ impl Kernel {
     fn gid(&self, index: usize) -> Result<GidEntry> {
         if !self.is_ethernet() {
             require(index == 0, Errno::EINVAL)?;
-            return Ok(GidEntry { gid: self.device.infiniband_gid(), kind: GidKind::InfiniBand });
+            return Ok(GidEntry { gid: self.device.port.infiniband_gid(), kind: GidKind::InfiniBand });
         }
         require(index < self.gid_table_len(), Errno::EINVAL)?;
         let (network, station) = self.device.port.address(index).ok_or(Errno::ENODATA)?;
@@ -207,7 +207,7 @@ impl Context {
         require((1..=kernel.ports()).contains(&port), Errno::EINVAL)?;
         let ethernet = kernel.is_ethernet();
         Ok(PortInfo {
-            active: kernel.device.port.up && port == kernel.ports(),
+            active: kernel.device.port.is_up() && port == kernel.ports(),
             ethernet,
             lid: if ethernet { 0 } else { kernel.device.identity.lid },
             active_mtu: kernel.device.port.active_mtu(),

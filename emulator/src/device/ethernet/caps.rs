@@ -18,7 +18,7 @@ pub(super) const LOG_MAX_SEGMENTED: u8 = 18;
 pub(super) const LOG_STRIDE_BYTES: RangeInclusive<u8> = 6..=13;
 pub(super) const MIN_LOG_STRIDES: u8 = 3;
 
-pub(crate) fn add_to_general(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     page.set_eth_net_offloads(true).set_nic_flow_table(true).set_end_pad(true);
     page.set_disable_local_lb_uc(true).set_disable_local_lb_mc(true).set_modify_rq_counter_set_id(true);
     page.set_log_max_rq(Kind::Rq.log_max())?.set_log_max_tis(Kind::Tis.log_max())?;

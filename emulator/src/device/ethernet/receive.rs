@@ -22,8 +22,6 @@ use crate::device::queues::receive_ring::{Receive, ReceiveRing};
 use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
 use crate::device::{Bus, Device};
 
-/// What a frame may have beyond the port's MTU: its header and one VLAN tag.
-const FRAMING: usize = 18;
 const CACHE_LINE: usize = 64;
 /// The gap that puts an IP header on a 4-byte boundary.
 const SHIFT: usize = 2;
@@ -128,29 +126,26 @@ fn describe(frame: &[u8], headers: &Headers, delivery: Delivery, context: &Rqc) 
 }
 
 impl Device {
-    pub(super) fn fits_port(&self, wire_length: usize) -> bool {
-        wire_length <= usize::from(self.port.mtu) + FRAMING
-    }
-
     /// Takes a frame from the port. A replay may have only the start of its `wire_length` bytes.
     pub(crate) fn receive_frame(&mut self, frame: &[u8], wire_length: usize) {
-        let (fits, headers) = (self.fits_port(wire_length), Headers::parse(frame));
-        let is_foreign =
-            headers.as_ref().is_some_and(|it| !it.is_multicast() && !self.is_reached_at(it.destination));
-        let counters = &mut self.function.counters.port;
+        let (fits, headers) = (self.port.fits_frame(wire_length), Headers::parse(frame));
+        let is_foreign = headers
+            .as_ref()
+            .is_some_and(|it| !it.is_multicast() && !self.function.vport.accepts_unicast(it.destination));
+        let counters = &mut self.function.counters;
         let dropped = match headers {
-            _ if !self.port.up => "a frame, as the port is down",
+            _ if !self.port.is_up() => "a frame, as the port is down",
             None => {
-                counters.too_short += 1;
+                counters.count_too_short();
                 "a frame that is shorter than an Ethernet header"
             }
             Some(_) if !fits => {
-                counters.too_long += 1;
+                counters.count_too_long();
                 "a frame that is longer than the port's MTU"
             }
             Some(_) if is_foreign => "a frame for a MAC address that the virtual function has not listed",
             Some(headers) => {
-                counters.received.count(frame);
+                counters.count_port_received(frame);
                 let cut_from = u32::try_from(wire_length).ok().filter(|_| wire_length > frame.len());
                 return self.steer(frame, &headers, None, cut_from);
             }
@@ -201,7 +196,7 @@ impl Device {
     fn steer(&mut self, frame: &[u8], headers: &Headers, sender: Option<u32>, cut_from: Option<u32>) {
         let deliveries = self.deliveries(headers, sender);
         if sender.is_none() || !deliveries.is_empty() {
-            self.function.counters.vport.received.count(frame);
+            self.function.counters.count_vport_received(frame);
         }
         for delivery in deliveries {
             let Some(mut rq) = self.ethernet.receive_queues.take(delivery.rqn) else { continue };
@@ -277,7 +272,7 @@ impl Device {
     fn claim_strides(&mut self, rq: &mut Rq, length: usize, cqe: &mut Cqe) -> Result<Option<usize>, Fault> {
         let (needed, all) = (rq.strides_for(length), 1 << rq.context.wq().log_strides());
         if needed > all {
-            self.function.counters.port.too_long += 1;
+            self.function.counters.count_too_long();
             self.platform
                 .history
                 .note_drop(rq.number, "a frame that is longer than all the strides of a WQE");

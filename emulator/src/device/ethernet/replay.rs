@@ -101,7 +101,7 @@ impl Device {
         }
         let is_runt = bytes.len() < etherparse::Ethernet2Header::LEN;
         progress.too_short += u64::from(is_runt);
-        progress.too_long += u64::from(!is_runt && !self.fits_port(wire_length));
+        progress.too_long += u64::from(!is_runt && !self.port.fits_frame(wire_length));
         // Timestamps then tell the order of frames on different queues.
         self.platform.read_clock();
         self.receive_frame(&bytes, wire_length);

@@ -198,12 +198,12 @@ impl Device {
 
     /// Offers a frame to the function's own queues, then sends it out of the port.
     fn emit(&mut self, domain: u32, mut frame: Vec<u8>, checksums: Checksums) {
-        if !self.fits_port(frame.len()) {
-            self.function.counters.vport.send_errors += 1;
+        if !self.port.fits_frame(frame.len()) {
+            self.function.counters.count_send_error();
             return self.platform.history.note_drop(domain, "a frame that is longer than the port's MTU");
         }
         offload::insert(&mut frame, checksums);
-        self.function.counters.vport.sent.count(&frame);
+        self.function.counters.count_vport_sent(&frame);
         self.loop_back(domain, &frame);
         // The switch forwards only what a rule names. Linux adds one for each verbs queue
         // (`create_flow_rule_vport_sq`), and DPDK for each of its own (`mlx5_flow_create_devx_sq_miss_flow`).
@@ -213,9 +213,9 @@ impl Device {
                 .history
                 .note_drop(domain, "a frame of a send queue for which the switch has no rule");
         }
-        if self.port.up {
+        if self.port.is_up() {
             frame.resize(frame.len().max(MIN_FRAME), 0);
-            self.function.counters.port.sent.count(&frame);
+            self.function.counters.count_port_sent(&frame);
             self.wire.send_frame(&frame);
         }
     }

@@ -7,9 +7,8 @@ use prm_layouts::values::CounterGroup;
 use zerocopy::FromZeros;
 
 use super::vport::own_vport;
-use crate::device::Device;
 use crate::device::command::Command;
-use crate::device::objects::Kind;
+use crate::device::objects::{Kind, Objects};
 use crate::device::table::Table;
 use crate::syndrome::{Outcome, refusals};
 
@@ -19,14 +18,14 @@ refusals! {
 
 /// Frames and their bytes, by kind of destination.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traffic {
+struct Traffic {
     unicast: TrafficCounter,
     multicast: TrafficCounter,
     broadcast: TrafficCounter,
 }
 
 impl Traffic {
-    pub(crate) fn count(&mut self, frame: &[u8]) {
+    fn count(&mut self, frame: &[u8]) {
         let counter = match frame {
             [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => &mut self.broadcast,
             [first, ..] if first & 1 != 0 => &mut self.multicast,
@@ -47,26 +46,26 @@ impl Traffic {
 
 /// What has crossed the physical port.
 #[derive(Debug, Default)]
-pub(crate) struct PortCounters {
-    pub(crate) sent: Traffic,
-    pub(crate) received: Traffic,
-    pub(crate) too_short: u64,
-    pub(crate) too_long: u64,
-    pub(crate) link_downs: u32,
+struct PortCounters {
+    sent: Traffic,
+    received: Traffic,
+    too_short: u64,
+    too_long: u64,
+    link_downs: u32,
 }
 
 /// What the function has sent, and what has reached it from the port or by loopback.
 #[derive(Debug, Default)]
-pub(crate) struct VportCounters {
-    pub(crate) sent: Traffic,
-    pub(crate) received: Traffic,
-    pub(crate) send_errors: u64,
+struct VportCounters {
+    sent: Traffic,
+    received: Traffic,
+    send_errors: u64,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
-    pub(crate) port: PortCounters,
-    pub(crate) vport: VportCounters,
+    port: PortCounters,
+    vport: VportCounters,
     /// For each counter set, the frames that found no receive posted.
     out_of_buffer: Table<u32>,
 }
@@ -80,6 +79,38 @@ macro_rules! set_halves {
 }
 
 impl Counters {
+    pub(crate) fn count_port_sent(&mut self, frame: &[u8]) {
+        self.port.sent.count(frame);
+    }
+
+    pub(crate) fn count_port_received(&mut self, frame: &[u8]) {
+        self.port.received.count(frame);
+    }
+
+    pub(crate) fn count_too_short(&mut self) {
+        self.port.too_short += 1;
+    }
+
+    pub(crate) fn count_too_long(&mut self) {
+        self.port.too_long += 1;
+    }
+
+    pub(super) fn count_link_down(&mut self) {
+        self.port.link_downs += 1;
+    }
+
+    pub(crate) fn count_vport_sent(&mut self, frame: &[u8]) {
+        self.vport.sent.count(frame);
+    }
+
+    pub(crate) fn count_vport_received(&mut self, frame: &[u8]) {
+        self.vport.received.count(frame);
+    }
+
+    pub(crate) fn count_send_error(&mut self) {
+        self.vport.send_errors += 1;
+    }
+
     pub(crate) fn count_out_of_buffer(&mut self, set: u8) {
         if let Some(count) = self.out_of_buffer.get_mut(set.into()) {
             *count = count.wrapping_add(1);
@@ -133,13 +164,11 @@ impl Counters {
         }
         Ok(())
     }
-}
 
-impl Device {
     pub(crate) fn query_vport_counter(&mut self, cmd: &mut Command) -> Outcome {
         own_vport(cmd)?;
         let clear = cmd.input::<QueryVportCounterIn>()?.clear();
-        let VportCounters { sent, received, send_errors } = self.function.counters.vport;
+        let VportCounters { sent, received, send_errors } = self.vport;
         let output = cmd.output::<QueryVportCounterOut>()?;
         *output.received_eth_unicast_mut() = received.unicast;
         *output.received_eth_multicast_mut() = received.multicast;
@@ -149,28 +178,27 @@ impl Device {
         *output.transmitted_eth_broadcast_mut() = sent.broadcast;
         output.transmit_errors_mut().set_packets(send_errors);
         if clear {
-            self.function.counters.vport = VportCounters::default();
+            self.vport = VportCounters::default();
         }
         Ok(())
     }
 
-    pub(crate) fn alloc_q_counter(&mut self, cmd: &mut Command) -> Outcome {
-        let set = self.objects.create(Kind::CounterSet, cmd.uid, &[])?;
-        self.function.counters.out_of_buffer.insert(set, 0);
+    pub(crate) fn alloc_q_counter(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let set = objects.create(Kind::CounterSet, cmd.uid, &[])?;
+        self.out_of_buffer.insert(set, 0);
         cmd.reply_number(set)
     }
 
-    pub(crate) fn dealloc_q_counter(&mut self, cmd: &mut Command) -> Outcome {
-        cmd.destroy_object(&mut self.objects, Kind::CounterSet)
-            .map(|set| self.function.counters.out_of_buffer.remove(set))
+    pub(crate) fn dealloc_q_counter(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        cmd.destroy_object(objects, Kind::CounterSet).map(|set| self.out_of_buffer.remove(set))
     }
 
-    pub(crate) fn query_q_counter(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn query_q_counter(&mut self, cmd: &mut Command, objects: &Objects) -> Outcome {
         own_vport(cmd)?;
         let input = cmd.input::<QueryQCounterIn>()?;
         let (set, clear) = (input.counter_set_id().into(), input.clear());
-        self.objects.check(Kind::CounterSet, set, cmd.uid)?;
-        let count = self.function.counters.out_of_buffer.get_mut(set).ok_or(Kind::CounterSet.missing())?;
+        objects.check(Kind::CounterSet, set, cmd.uid)?;
+        let count = self.out_of_buffer.get_mut(set).ok_or(Kind::CounterSet.missing())?;
         cmd.output::<QueryQCounterOut>()?.set_out_of_buffer(*count);
         if clear {
             *count = 0;

@@ -10,7 +10,7 @@ use prm_layouts::ifc::{
 use prm_layouts::values::Opcode;
 
 use crate::BOARD_ID;
-use crate::device::Device;
+use crate::device::Bus;
 use crate::device::command::Command;
 use crate::identity::IEEE_VENDOR_ID;
 use crate::syndrome::{Outcome, refusals, require};
@@ -23,7 +23,7 @@ refusals! {
     ISSI = 0x8005, BAD_PARAM, "the only interface step (ISSI) is 1, and SET_ISSI must choose it";
     PAGES_OP_MOD = 0x8006, BAD_PARAM, "op_mod names no operation on pages";
     BAD_PAGE = 0x8007, BAD_PARAM, "a page is misaligned, outside memory, already given or not asked for";
-    PAGES_OWED = 0x8008, NO_RES, "firmware has not been given the pages that QUERY_PAGES asked for";
+    PAGES_MISSING = 0x8008, NO_RES, "firmware has not been given the pages that QUERY_PAGES asked for";
     SHORT_PAGE_LIST = 0x8009, BAD_INP_LEN, "the page list is shorter than input_num_entries";
     TEARDOWN_PROFILE = 0x800a, BAD_PARAM, "only a graceful teardown is modelled";
 }
@@ -51,21 +51,22 @@ enum Stage {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Lifecycle {
+pub(crate) struct Lifecycle {
     stage: Stage,
     issi: u16,
     pages: BTreeSet<u64>,
 }
 
-impl Device {
-    /// Leaves the function disabled, as a driver finds it after power-on.
-    pub(crate) fn await_driver(&mut self) {
-        self.function.lifecycle = Lifecycle { stage: Stage::Disabled, ..Lifecycle::default() };
+/// After ENABLE_HCA, DISABLE_HCA and TEARDOWN_HCA the caller resets the rest of the adapter.
+impl Lifecycle {
+    /// As a driver finds the function after power-on.
+    pub(crate) fn disabled() -> Self {
+        Self { stage: Stage::Disabled, ..Self::default() }
     }
 
     /// Refuses a command that comes too early or too late in the function's life.
     pub(crate) fn check_stage(&self, opcode: Opcode) -> Outcome {
-        let stage = self.function.lifecycle.stage;
+        let stage = self.stage;
         match opcode {
             Opcode::ENABLE_HCA => Ok(()),
             _ if stage == Stage::Disabled => Err(NOT_ENABLED),
@@ -86,77 +87,72 @@ impl Device {
     /// A driver that enables a running function has lost track of it, after a crash say: it starts afresh.
     pub(crate) fn enable_hca(&mut self, cmd: &mut Command) -> Outcome {
         self.disable_hca(cmd)?;
-        self.function.lifecycle.stage = Stage::Enabled;
+        self.stage = Stage::Enabled;
         Ok(())
     }
 
     pub(crate) fn disable_hca(&mut self, cmd: &mut Command) -> Outcome {
         let input = cmd.input::<EnableHcaIn>()?;
         require(input.function_id() == 0 && !input.embedded_cpu_function(), OTHER_FUNCTION)?;
-        self.reset();
-        self.await_driver();
+        *self = Self::disabled();
         Ok(())
     }
 
-    pub(crate) fn init_hca(&mut self, _: &mut Command) -> Outcome {
-        let lifecycle = &mut self.function.lifecycle;
-        require(lifecycle.issi == ISSI_1, ISSI)?;
-        require(lifecycle.pages.len() == ALL_PAGES, PAGES_OWED)?;
-        lifecycle.stage = Stage::Running;
+    pub(crate) fn init_hca(&mut self) -> Outcome {
+        require(self.issi == ISSI_1, ISSI)?;
+        require(self.pages.len() == ALL_PAGES, PAGES_MISSING)?;
+        self.stage = Stage::Running;
         Ok(())
     }
 
     pub(crate) fn teardown_hca(&mut self, cmd: &mut Command) -> Outcome {
         require(cmd.input::<TeardownHcaIn>()?.profile() == 0, TEARDOWN_PROFILE)?;
-        let lifecycle = std::mem::take(&mut self.function.lifecycle);
-        self.reset();
-        self.function.lifecycle = Lifecycle { stage: Stage::Enabled, ..lifecycle };
+        self.stage = Stage::Enabled;
         Ok(())
     }
 
-    pub(crate) fn query_issi(&mut self, cmd: &mut Command) -> Outcome {
-        let lifecycle = &self.function.lifecycle;
-        let current = if lifecycle.stage == Stage::Running { ISSI_1 } else { lifecycle.issi };
+    pub(crate) fn query_issi(&self, cmd: &mut Command) -> Outcome {
+        let current = if self.stage == Stage::Running { ISSI_1 } else { self.issi };
         cmd.output::<QueryIssiOut>()?.set_current_issi(current).set_supported_issi_dw0(1 << ISSI_1);
         Ok(())
     }
 
     pub(crate) fn set_issi(&mut self, cmd: &mut Command) -> Outcome {
         require(cmd.input::<SetIssiIn>()?.current_issi() == ISSI_1, ISSI)?;
-        self.function.lifecycle.issi = ISSI_1;
+        self.issi = ISSI_1;
         Ok(())
     }
 
-    pub(crate) fn query_pages(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn query_pages(&self, cmd: &mut Command) -> Outcome {
         let needed = match cmd.op_mod {
             QUERY_BOOT_PAGES => BOOT_PAGES,
             QUERY_INIT_PAGES | QUERY_REGULAR_PAGES => ALL_PAGES,
             _ => return Err(PAGES_OP_MOD),
         };
-        let owed = needed.saturating_sub(self.function.lifecycle.pages.len());
-        cmd.output::<QueryPagesOut>()?.set_num_pages(owed as u32);
+        let missing = needed.saturating_sub(self.pages.len());
+        cmd.output::<QueryPagesOut>()?.set_num_pages(missing as u32);
         Ok(())
     }
 
-    pub(crate) fn manage_pages(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn manage_pages(&mut self, cmd: &mut Command, bus: &dyn Bus) -> Outcome {
         let input = cmd.input::<ManagePagesIn>()?;
         require(input.function_id() == 0, OTHER_FUNCTION)?;
         let count = input.input_num_entries() as usize;
         match cmd.op_mod {
             CANNOT_GIVE => Ok(()),
             GIVE => {
-                let mut pages = self.function.lifecycle.pages.clone();
+                let mut pages = self.pages.clone();
                 for page in cmd.list::<ManagePagesIn>().get(..count).ok_or(SHORT_PAGE_LIST)? {
-                    let usable = page.get().is_multiple_of(PAGE_SIZE)
-                        && self.platform.bus.read(page.get(), &mut [0]).is_ok();
+                    let usable =
+                        page.get().is_multiple_of(PAGE_SIZE) && bus.read(page.get(), &mut [0]).is_ok();
                     require(usable && pages.len() < ALL_PAGES && pages.insert(page.get()), BAD_PAGE)?;
                 }
-                self.function.lifecycle.pages = pages;
+                self.pages = pages;
                 Ok(())
             }
             TAKE => {
                 cmd.output::<ManagePagesOut>()?;
-                let Lifecycle { stage, pages, .. } = &mut self.function.lifecycle;
+                let Self { stage, pages, .. } = self;
                 let spare = if *stage == Stage::Running { 0 } else { pages.len() };
                 let list = ManagePagesOut::list_mut(cmd.output_bytes());
                 let returned = count.min(spare).min(list.len());
@@ -167,11 +163,11 @@ impl Device {
             _ => Err(PAGES_OP_MOD),
         }
     }
+}
 
-    pub(crate) fn query_adapter(&mut self, cmd: &mut Command) -> Outcome {
-        let adapter = cmd.output::<QueryAdapterOut>()?.query_adapter_struct_mut();
-        adapter.set_ieee_vendor_id(IEEE_VENDOR_ID)?;
-        adapter.vsd_contd_psid_mut()[..BOARD_ID.len()].copy_from_slice(BOARD_ID.as_bytes());
-        Ok(())
-    }
+pub(crate) fn query_adapter(cmd: &mut Command) -> Outcome {
+    let adapter = cmd.output::<QueryAdapterOut>()?.query_adapter_struct_mut();
+    adapter.set_ieee_vendor_id(IEEE_VENDOR_ID)?;
+    adapter.vsd_contd_psid_mut()[..BOARD_ID.len()].copy_from_slice(BOARD_ID.as_bytes());
+    Ok(())
 }

@@ -1,30 +1,49 @@
-//! The adapter as its kernel driver manages it: bring-up, pages, the vport, port registers and counters.
+//! The adapter as its kernel driver manages it: bring-up, pages, user contexts, the vport, port registers and
+//! counters.
 
 pub(crate) mod counters;
 pub(crate) mod lifecycle;
 pub(crate) mod registers;
 pub(crate) mod uctx;
 pub(crate) mod vport;
-pub(crate) mod xrc;
 
 use prm_layouts::FieldError;
 use prm_layouts::ifc::CmdHcaCap;
 
 use super::objects::Kind;
-use crate::config::{Config, LinkLayer};
+use crate::config::{Config, Devx, LinkLayer};
+use crate::identity::Identity;
 
-#[derive(Debug, Default)]
-pub(crate) struct Function {
-    lifecycle: lifecycle::Lifecycle,
-    registers: registers::Registers,
+/// The function's parts. Each has its own commands.
+#[derive(Debug)]
+pub(super) struct Function {
+    pub(super) lifecycle: lifecycle::Lifecycle,
+    pub(super) registers: registers::Registers,
     pub(super) vport: vport::Vport,
-    pub(crate) counters: counters::Counters,
+    pub(super) counters: counters::Counters,
 }
 
-/// Advertises what the kernel builds on.
-pub(super) fn add_to_general(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
-    // mlx5_ib does not load without this bit, though there is no XRC transport.
-    page.set_xrc(true).set_log_max_xrcd(Kind::XrcDomain.log_max())?;
+impl Function {
+    pub(super) fn new(config: &Config, identity: Identity) -> Self {
+        Self {
+            lifecycle: lifecycle::Lifecycle::default(),
+            registers: registers::Registers::default(),
+            vport: vport::Vport::new(config.role, identity),
+            counters: counters::Counters::default(),
+        }
+    }
+}
+
+pub(super) fn advertise(
+    page: &mut CmdHcaCap,
+    config: &Config,
+    identity: &Identity,
+) -> Result<(), FieldError> {
+    page.set_device_frequency_khz(identity.clock_khz).set_device_frequency_mhz(identity.clock_khz / 1000);
+    if config.devx != Devx::Absent {
+        page.set_log_max_uctx(Kind::Uctx.log_max())?;
+    }
+    // Advertised on InfiniBand too, where Linux tests write-combining with an SQ.
     page.set_log_max_transport_domain(Kind::TransportDomain.log_max())?.set_log_max_sq(Kind::Sq.log_max())?;
     page.set_max_qp_cnt(u8::MAX.into())?.set_vport_counters(true);
     page.set_log_max_current_uc_list(vport::LOG_MAX_LIST)?

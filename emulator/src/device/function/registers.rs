@@ -7,9 +7,12 @@ use prm_layouts::ifc::{
 use prm_layouts::values::Register;
 use zerocopy::IntoBytes;
 
+use super::counters::Counters;
 use crate::config::LinkLayer;
-use crate::device::Device;
+use crate::device::Bus;
 use crate::device::command::Command;
+use crate::device::port::{self, Port};
+use crate::device::queues::eq::EventQueues;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -39,7 +42,7 @@ const ONE_VIRTUAL_LANE: u8 = 1;
 const BIG_ENDIAN_HOST: u8 = 0x80;
 
 #[derive(Debug)]
-pub(super) struct Registers {
+pub(crate) struct Registers {
     flow_control: PfccReg,
     node_description: [u8; 64],
 }
@@ -51,7 +54,7 @@ impl Default for Registers {
 }
 
 /// Runs `access` on the register that the command carries, and replies with what it leaves there.
-fn with<T: Layout>(cmd: &mut Command, access: impl FnOnce(&mut T) -> Outcome) -> Outcome {
+fn with_register<T: Layout>(cmd: &mut Command, access: impl FnOnce(&mut T) -> Outcome) -> Outcome {
     let (mut register, _) = T::read_from_prefix(cmd.tail::<AccessRegisterIn>()).map_err(|_| SHORT)?;
     let reply =
         cmd.output_bytes().get_mut(AccessRegisterOut::SIZE..).and_then(|rest| rest.get_mut(..T::SIZE));
@@ -59,22 +62,31 @@ fn with<T: Layout>(cmd: &mut Command, access: impl FnOnce(&mut T) -> Outcome) ->
     access(&mut register).map(|()| reply.copy_from_slice(register.as_bytes()))
 }
 
-impl Device {
-    pub(crate) fn access_register(&mut self, cmd: &mut Command) -> Outcome {
+impl Registers {
+    pub(in crate::device) fn access(
+        &mut self,
+        cmd: &mut Command,
+        port: &mut Port,
+        counters: &mut Counters,
+        bus: &mut dyn Bus,
+        eqs: &mut EventQueues,
+    ) -> Outcome {
         require(matches!(cmd.op_mod, READ | WRITE), OP_MOD)?;
         let write = cmd.op_mod == WRITE;
         match Register(cmd.input::<AccessRegisterIn>()?.register_id()) {
-            Register::PAOS => with(cmd, |register| self.port_status(register, write)),
-            Register::PMTU => with(cmd, |register| self.port_mtu(register, write)),
-            Register::PTYS => with(cmd, |register| self.port_speed(register, write)),
-            Register::PFCC => with(cmd, |register| self.port_flow_control(register, write)),
-            Register::PVLC => with(cmd, virtual_lanes),
-            Register::PPCNT => with(cmd, |register: &mut PpcntReg| {
-                require(register.local_port() == 1, PORT)?;
-                self.function.counters.read_port_group(register)
+            Register::PAOS => {
+                with_register(cmd, |register| port_status(register, write, port, counters, bus, eqs))
+            }
+            Register::PMTU => with_register(cmd, |register| port_mtu(register, write, port)),
+            Register::PTYS => with_register(cmd, |register| port_speed(register, write, port)),
+            Register::PFCC => with_register(cmd, |register| self.port_flow_control(register, write)),
+            Register::PVLC => with_register(cmd, virtual_lanes),
+            Register::PPCNT => with_register(cmd, |register: &mut PpcntReg| {
+                require(register.local_port() == port::NUMBER, PORT)?;
+                counters.read_port_group(register)
             }),
             Register::NODE_DESC => {
-                let description = &mut self.function.registers.node_description;
+                let description = &mut self.node_description;
                 if write {
                     *description = *cmd.tail::<AccessRegisterIn>().first_chunk().ok_or(SHORT)?;
                 }
@@ -89,67 +101,76 @@ impl Device {
         }
     }
 
-    fn port_status(&mut self, register: &mut PaosReg, write: bool) -> Outcome {
-        require(register.local_port() == 1, PORT)?;
-        if write && register.ase() {
-            require(matches!(register.admin_status(), PORT_UP | PORT_DOWN), VALUE)?;
-            let up = register.admin_status() == PORT_UP;
-            self.function.counters.port.link_downs += u32::from(self.port.up && !up);
-            self.set_port_up(up);
-        }
-        let status = if self.port.up { PORT_UP } else { PORT_DOWN };
-        register.set_admin_status(status)?.set_oper_status(status)?;
-        Ok(())
-    }
-
-    fn port_mtu(&mut self, register: &mut PmtuReg, write: bool) -> Outcome {
-        require(register.local_port() == 1, PORT)?;
-        if self.config.link_layer == LinkLayer::InfiniBand {
-            register.set_max_mtu(INFINIBAND_MTU).set_admin_mtu(INFINIBAND_MTU).set_oper_mtu(INFINIBAND_MTU);
-            return require(!write, VALUE);
-        }
-        if write {
-            require((MIN_MTU..=MAX_MTU).contains(&register.admin_mtu()), VALUE)?;
-            self.port.mtu = register.admin_mtu() - FRAMING;
-        }
-        let mtu = self.port.mtu.saturating_add(FRAMING);
-        register.set_max_mtu(MAX_MTU).set_admin_mtu(mtu).set_oper_mtu(mtu);
-        Ok(())
-    }
-
-    /// The port has one speed, 100 Gb/s, whatever it really achieves.
-    fn port_speed(&self, register: &mut PtysReg, write: bool) -> Outcome {
-        require(register.local_port() == 1, PORT)?;
-        match (self.config.link_layer, register.proto_mask()) {
-            (LinkLayer::Ethernet, PROTOCOL_ETHERNET) => {
-                require(!write || register.eth_proto_admin() == ETHERNET_100G_CR4, VALUE)?;
-                register.set_eth_proto_capability(ETHERNET_100G_CR4).set_eth_proto_admin(ETHERNET_100G_CR4);
-                register.set_eth_proto_oper(if self.port.up { ETHERNET_100G_CR4 } else { 0 });
-            }
-            (LinkLayer::InfiniBand, PROTOCOL_INFINIBAND) if !write => {
-                register.set_ib_proto_capability(INFINIBAND_EDR).set_ib_link_width_capability(INFINIBAND_4X);
-                register.set_ib_proto_admin(INFINIBAND_EDR).set_ib_link_width_admin(INFINIBAND_4X);
-                register.set_ib_proto_oper(INFINIBAND_EDR).set_ib_link_width_oper(INFINIBAND_4X);
-            }
-            _ => return Err(VALUE),
-        }
-        Ok(())
-    }
-
     /// Kept and read back; the wire has no pause frames.
     fn port_flow_control(&mut self, register: &mut PfccReg, write: bool) -> Outcome {
-        require(register.local_port() == 1, PORT)?;
-        let stored = &mut self.function.registers.flow_control;
+        require(register.local_port() == port::NUMBER, PORT)?;
+        let stored = &mut self.flow_control;
         if write {
             *stored = *register;
         }
-        *register = *stored.set_local_port(1);
+        *register = *stored.set_local_port(port::NUMBER);
         Ok(())
     }
 }
 
+fn port_status(
+    register: &mut PaosReg,
+    write: bool,
+    port: &mut Port,
+    counters: &mut Counters,
+    bus: &mut dyn Bus,
+    eqs: &mut EventQueues,
+) -> Outcome {
+    require(register.local_port() == port::NUMBER, PORT)?;
+    if write && register.ase() {
+        require(matches!(register.admin_status(), PORT_UP | PORT_DOWN), VALUE)?;
+        let up = register.admin_status() == PORT_UP;
+        if port.is_up() && !up {
+            counters.count_link_down();
+        }
+        port.set_up(bus, eqs, up);
+    }
+    let status = if port.is_up() { PORT_UP } else { PORT_DOWN };
+    register.set_admin_status(status)?.set_oper_status(status)?;
+    Ok(())
+}
+
+fn port_mtu(register: &mut PmtuReg, write: bool, port: &mut Port) -> Outcome {
+    require(register.local_port() == port::NUMBER, PORT)?;
+    if port.link_layer() == LinkLayer::InfiniBand {
+        register.set_max_mtu(INFINIBAND_MTU).set_admin_mtu(INFINIBAND_MTU).set_oper_mtu(INFINIBAND_MTU);
+        return require(!write, VALUE);
+    }
+    if write {
+        require((MIN_MTU..=MAX_MTU).contains(&register.admin_mtu()), VALUE)?;
+        port.set_mtu(register.admin_mtu() - FRAMING);
+    }
+    let mtu = port.mtu().saturating_add(FRAMING);
+    register.set_max_mtu(MAX_MTU).set_admin_mtu(mtu).set_oper_mtu(mtu);
+    Ok(())
+}
+
+/// The port has one speed, 100 Gb/s, whatever it really achieves.
+fn port_speed(register: &mut PtysReg, write: bool, port: &Port) -> Outcome {
+    require(register.local_port() == port::NUMBER, PORT)?;
+    match (port.link_layer(), register.proto_mask()) {
+        (LinkLayer::Ethernet, PROTOCOL_ETHERNET) => {
+            require(!write || register.eth_proto_admin() == ETHERNET_100G_CR4, VALUE)?;
+            register.set_eth_proto_capability(ETHERNET_100G_CR4).set_eth_proto_admin(ETHERNET_100G_CR4);
+            register.set_eth_proto_oper(if port.is_up() { ETHERNET_100G_CR4 } else { 0 });
+        }
+        (LinkLayer::InfiniBand, PROTOCOL_INFINIBAND) if !write => {
+            register.set_ib_proto_capability(INFINIBAND_EDR).set_ib_link_width_capability(INFINIBAND_4X);
+            register.set_ib_proto_admin(INFINIBAND_EDR).set_ib_link_width_admin(INFINIBAND_4X);
+            register.set_ib_proto_oper(INFINIBAND_EDR).set_ib_link_width_oper(INFINIBAND_4X);
+        }
+        _ => return Err(VALUE),
+    }
+    Ok(())
+}
+
 fn virtual_lanes(register: &mut PvlcReg) -> Outcome {
-    require(register.local_port() == 1, PORT)?;
+    require(register.local_port() == port::NUMBER, PORT)?;
     register
         .set_vl_hw_cap(ONE_VIRTUAL_LANE)?
         .set_vl_admin(ONE_VIRTUAL_LANE)?

@@ -10,8 +10,9 @@ use zerocopy::IntoBytes;
 
 use super::registers::{FRAMING, MAX_MTU};
 use crate::config::{LinkLayer, Role};
-use crate::device::Device;
 use crate::device::command::Command;
+use crate::device::port::{PKEY_TABLE_SIZE, Port};
+use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -29,7 +30,6 @@ pub(crate) const LOG_MAX_LIST: u8 = 10;
 const LIST_TYPES: usize = 3;
 const UNICAST_LIST: usize = 0;
 
-const PKEYS: usize = 128;
 const GIDS: usize = 8;
 const WHOLE_TABLE: u16 = 0xffff;
 const DEFAULT_PKEY: u16 = 0xffff;
@@ -41,18 +41,14 @@ const IB_LINK_UP: u8 = 5;
 /// The first of two linked adapters stands for the subnet manager.
 const SUBNET_MANAGER_LID: u16 = 1;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Vport {
+    role: Role,
+    identity: Identity,
+
     /// What a driver has set. Addresses and GUIDs come from the adapter's identity.
     context: NicVportContext,
     lists: [Vec<Be64>; LIST_TYPES],
-}
-
-impl Vport {
-    /// Whether frames that the function sends are offered to its own receive queues too.
-    pub(crate) fn loops_back(&self, multicast: bool) -> bool {
-        !if multicast { self.context.disable_mc_local_lb() } else { self.context.disable_uc_local_lb() }
-    }
 }
 
 /// Every command on a vport starts as QUERY_VPORT_STATE does.
@@ -69,36 +65,39 @@ fn entries(index: u16, size: usize) -> Outcome<std::ops::Range<usize>> {
     }
 }
 
-impl Device {
+impl Vport {
+    pub(super) fn new(role: Role, identity: Identity) -> Self {
+        Self { role, identity, context: NicVportContext::default(), lists: Default::default() }
+    }
+
+    /// Whether frames that the function sends are offered to its own receive queues too.
+    pub(crate) fn loops_back(&self, multicast: bool) -> bool {
+        !if multicast { self.context.disable_mc_local_lb() } else { self.context.disable_uc_local_lb() }
+    }
+
     pub(crate) fn set_local_loopback(&mut self, on: bool) {
-        self.function.vport.context.set_disable_uc_local_lb(!on).set_disable_mc_local_lb(!on);
+        self.context.set_disable_uc_local_lb(!on).set_disable_mc_local_lb(!on);
     }
 
     /// Whether the adapter's switch leads unicast frames for `mac` here. A VF gets those of its own list (Linux's
     /// `esw_update_vport_addr_list`). This one is trusted, so it may be promiscuous too.
-    pub(crate) fn is_reached_at(&self, mac: [u8; 6]) -> bool {
-        let (Vport { context, lists }, wanted) = (&self.function.vport, address_layout(mac));
-        self.config.role != Role::Virtual
-            || context.promisc_all()
-            || lists[UNICAST_LIST].iter().any(|listed| listed.as_bytes() == wanted.as_bytes())
+    pub(crate) fn accepts_unicast(&self, mac: [u8; 6]) -> bool {
+        let wanted = address_layout(mac);
+        self.role != Role::Virtual
+            || self.context.promisc_all()
+            || self.lists[UNICAST_LIST].iter().any(|listed| listed.as_bytes() == wanted.as_bytes())
     }
 
-    pub(crate) fn query_vport_state(&mut self, cmd: &mut Command) -> Outcome {
-        own_vport(cmd)?;
-        cmd.output::<QueryVportStateOut>()?.set_admin_state(1)?.set_state(self.port.up.into())?;
-        Ok(())
-    }
-
-    pub(crate) fn query_nic_vport_context(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn query_nic_context(&self, cmd: &mut Command, port: &Port) -> Outcome {
         own_vport(cmd)?;
         let list_type = cmd.input::<QueryNicVportContextIn>()?.allowed_list_type();
-        let vport = &self.function.vport;
-        let list = vport.lists.get(usize::from(list_type)).ok_or(LIST)?;
+
+        let list = self.lists.get(usize::from(list_type)).ok_or(LIST)?;
         let context = cmd.output::<QueryNicVportContextOut>()?.nic_vport_context_mut();
-        *context = vport.context;
+        *context = self.context;
         // Until a driver sets it, it is the port's. Both count the header, a VLAN tag and the FCS (`mlx5e_set_mtu`).
-        if vport.context.mtu() == 0 {
-            context.set_mtu(self.port.mtu.saturating_add(FRAMING));
+        if self.context.mtu() == 0 {
+            context.set_mtu(port.mtu().saturating_add(FRAMING));
         }
         let guid = self.identity.node_guid;
         context.set_system_image_guid(guid).set_node_guid(guid).set_port_guid(guid);
@@ -109,7 +108,7 @@ impl Device {
         Ok(())
     }
 
-    pub(crate) fn modify_nic_vport_context(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn modify_nic_context(&mut self, cmd: &mut Command) -> Outcome {
         own_vport(cmd)?;
         let input = cmd.input::<ModifyNicVportContextIn>()?;
         let (select, new) = (input.field_select(), input.nic_vport_context());
@@ -118,7 +117,7 @@ impl Device {
         require(!fixed.contains(&true) && !select.min_inline() && !select.change_event(), FIELD)?;
         require(!select.mtu() || new.mtu() <= MAX_MTU, MTU)?;
 
-        let Vport { context, lists } = &mut self.function.vport;
+        let Self { context, lists, .. } = self;
         if select.addresses_list() {
             let addresses = cmd.list::<ModifyNicVportContextIn>().get(..new.allowed_list_size().into());
             let addresses = addresses.filter(|addresses| addresses.len() <= 1 << LOG_MAX_LIST).ok_or(LIST)?;
@@ -143,42 +142,16 @@ impl Device {
         Ok(())
     }
 
-    pub(crate) fn query_hca_vport_context(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn query_hca_context(&self, cmd: &mut Command, port: &Port) -> Outcome {
         own_vport(cmd)?;
-        require(self.config.link_layer == LinkLayer::InfiniBand, NOT_INFINIBAND)?;
+        require(port.link_layer() == LinkLayer::InfiniBand, NOT_INFINIBAND)?;
         let (state, link) =
-            if self.port.up { (IB_PORT_ACTIVE, IB_LINK_UP) } else { (IB_PORT_DOWN, IB_LINK_DISABLED) };
+            if port.is_up() { (IB_PORT_ACTIVE, IB_LINK_UP) } else { (IB_PORT_DOWN, IB_LINK_DISABLED) };
         let context = cmd.output::<QueryHcaVportContextOut>()?.hca_vport_context_mut();
         context.set_port_state(state)?.set_vport_state(state)?.set_port_physical_state(link)?;
         let guid = self.identity.node_guid;
         context.set_system_image_guid(guid).set_node_guid(guid).set_port_guid(guid);
         context.set_lid(self.identity.lid).set_sm_lid(SUBNET_MANAGER_LID);
-        Ok(())
-    }
-
-    /// The table holds the default partition's key and nothing else.
-    pub(crate) fn query_hca_vport_pkey(&mut self, cmd: &mut Command) -> Outcome {
-        own_vport(cmd)?;
-        let wanted = entries(cmd.input::<QueryHcaVportPkeyIn>()?.pkey_index(), PKEYS)?;
-        let list =
-            QueryHcaVportPkeyOut::list_mut(cmd.output_bytes()).get_mut(..wanted.len()).ok_or(NO_ROOM)?;
-        if wanted.start == 0 {
-            list[0].set_pkey(DEFAULT_PKEY);
-        }
-        Ok(())
-    }
-
-    /// The table holds the port's GUID under the default prefix and nothing else.
-    pub(crate) fn query_hca_vport_gid(&mut self, cmd: &mut Command) -> Outcome {
-        own_vport(cmd)?;
-        require(self.config.link_layer == LinkLayer::InfiniBand, NOT_INFINIBAND)?;
-        let wanted = entries(cmd.input::<QueryHcaVportGidIn>()?.gid_index(), GIDS)?;
-        cmd.output::<QueryHcaVportGidOut>()?.set_gids_num(wanted.len() as u16);
-        let list =
-            QueryHcaVportGidOut::list_mut(cmd.output_bytes()).get_mut(..wanted.len()).ok_or(NO_ROOM)?;
-        if wanted.start == 0 {
-            *list[0].array128_auto_mut() = self.infiniband_gid();
-        }
         Ok(())
     }
 }
@@ -187,4 +160,34 @@ pub(crate) fn address_layout([a, b, low @ ..]: [u8; 6]) -> MacAddressLayout {
     let mut layout = MacAddressLayout::default();
     layout.set_mac_addr_47_32(u16::from_be_bytes([a, b])).set_mac_addr_31_0(u32::from_be_bytes(low));
     layout
+}
+
+pub(in crate::device) fn query_state(cmd: &mut Command, port: &Port) -> Outcome {
+    own_vport(cmd)?;
+    cmd.output::<QueryVportStateOut>()?.set_admin_state(1)?.set_state(port.is_up().into())?;
+    Ok(())
+}
+
+/// The table holds the default partition's key and nothing else.
+pub(in crate::device) fn query_pkey(cmd: &mut Command) -> Outcome {
+    own_vport(cmd)?;
+    let wanted = entries(cmd.input::<QueryHcaVportPkeyIn>()?.pkey_index(), PKEY_TABLE_SIZE)?;
+    let list = QueryHcaVportPkeyOut::list_mut(cmd.output_bytes()).get_mut(..wanted.len()).ok_or(NO_ROOM)?;
+    if wanted.start == 0 {
+        list[0].set_pkey(DEFAULT_PKEY);
+    }
+    Ok(())
+}
+
+/// The table holds the port's GUID under the default prefix and nothing else.
+pub(in crate::device) fn query_gid(cmd: &mut Command, port: &Port) -> Outcome {
+    own_vport(cmd)?;
+    require(port.link_layer() == LinkLayer::InfiniBand, NOT_INFINIBAND)?;
+    let wanted = entries(cmd.input::<QueryHcaVportGidIn>()?.gid_index(), GIDS)?;
+    cmd.output::<QueryHcaVportGidOut>()?.set_gids_num(wanted.len() as u16);
+    let list = QueryHcaVportGidOut::list_mut(cmd.output_bytes()).get_mut(..wanted.len()).ok_or(NO_ROOM)?;
+    if wanted.start == 0 {
+        *list[0].array128_auto_mut() = port.infiniband_gid();
+    }
+    Ok(())
 }

@@ -71,7 +71,7 @@ impl Device {
         require(context.port() == port::NUMBER, port::NO_SUCH_PORT)?;
         let ethernet = self.config.link_layer == LinkLayer::Ethernet;
         require(!ethernet || self.port.address(context.my_addr_index().into()).is_some(), port::EMPTY_GID)?;
-        self.check_pkey_index(context.pkey_index())?;
+        self.port.check_pkey_index(context.pkey_index())?;
         self.check_responder_scatter(context.cs_res(), context.cqn())?;
         let mtu = context.mtu().bytes().ok_or(MTU)?;
         let rights = rights(context.rre(), context.rwe(), context.rae(), context.atomic_mode())?;

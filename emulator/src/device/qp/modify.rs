@@ -7,7 +7,6 @@ use prm_layouts::values::{AtomicMode, Opcode, PathMigration, QpState, QpType};
 
 use super::Qp;
 use super::create::MIGRATION;
-use crate::config::LinkLayer;
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::objects::Kind;
 use crate::device::transport::{Peer, Receives, Responder, Rights};
@@ -18,7 +17,6 @@ use crate::wire::packet::{Psn, Service};
 refusals! {
     STATE = 0x0c01, BAD_QP_STATE, "the queue pair is not in the state that this transition starts from";
     OPTIONAL = 0x0c02, BAD_PARAM, "opt_param_mask names a parameter that this transition does not take";
-    PKEY = 0x0c03, BAD_PARAM, "pkey_index lies beyond the P_Key table, which on RoCE has one entry";
     MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
     MESSAGE_SIZE = 0x0c05, BAD_PARAM, "log_msg_max exceeds the capability log_max_msg";
     READS = 0x0c06, BAD_PARAM, "log_rra_max or log_sra_max exceeds the adapter's 16 outstanding reads";
@@ -26,7 +24,6 @@ refusals! {
 }
 
 const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
-const IB_PKEYS: u16 = 128;
 
 pub(super) fn rights(read: bool, write: bool, atomic: bool, mode: AtomicMode) -> Outcome<Rights> {
     require(!atomic || (AtomicMode::IB_SPEC..=AtomicMode::UP_TO_8B).contains(&mode), ATOMIC_MODE)?;
@@ -96,10 +93,6 @@ impl Device {
         }
     }
 
-    pub(super) fn check_pkey_index(&self, index: u16) -> Outcome {
-        require(index < if self.config.link_layer == LinkLayer::Ethernet { 1 } else { IB_PKEYS }, PKEY)
-    }
-
     fn advance_qp(&mut self, qp: &mut Qp, opcode: Opcode, input: &Rst2initQpIn) -> Outcome {
         use optional::{COUNTER_SET_ID, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT};
         let initial = RIGHTS | Q_KEY | PKEY_INDEX | PRI_PORT;
@@ -138,7 +131,7 @@ impl Device {
             _ => {}
         }
         take_optional(&mut context, wanted, always | input.opt_param_mask())?;
-        self.check_pkey_index(context.primary_address_path().pkey_index())?;
+        self.port.check_pkey_index(context.primary_address_path().pkey_index())?;
         // Only an RC queue pair answers requests; the rights of others do not matter.
         let answers = context.st() == QpType::RC;
         qp.target.rights =
@@ -170,7 +163,7 @@ impl Device {
         let pkey_index = context.primary_address_path().pkey_index();
         *context.primary_address_path_mut() = *wanted.primary_address_path();
         context.primary_address_path_mut().set_pkey_index(pkey_index);
-        let route = self.route_of_path(wanted.primary_address_path())?;
+        let route = self.port.route_of_path(wanted.primary_address_path())?;
         Ok(Peer { route, destination: wanted.remote_qpn().get(), service: Service::Connected })
     }
 }

@@ -134,7 +134,7 @@ impl Device {
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
                 let bytes = match work.length {
-                    8 if self.caps.host_order_atomics => original.to_le_bytes(),
+                    8 if self.caps.host_order_atomics() => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
                 self.take_data(qp, &work, 0, &bytes[bytes.len() - work.length..], true)

@@ -1,12 +1,14 @@
 //! The InfiniBand transports: requesters turn WQEs into packets, and responders act on them.
 
 mod acknowledge;
+pub(super) mod caps;
 mod datagram;
 mod local;
 mod reply;
 mod request;
 mod requester;
 mod responder;
+pub(crate) mod xrc;
 
 use std::time::Duration;
 

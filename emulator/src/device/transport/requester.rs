@@ -240,7 +240,7 @@ impl Device {
 
     /// Makes the destination of a UD or DC request the peer. A DC initiator first finishes with the last one.
     fn turn_to(&mut self, qp: &mut Qp, vector: &AddressVector) -> Result<bool, Fault> {
-        let route = self.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
+        let route = self.port.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
         let destination = vector.dqp_dct().get();
         let service = match (qp.context.st(), qp.peer.service) {
             (QpType::DCI, Service::Dynamic(session))

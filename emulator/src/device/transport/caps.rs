@@ -1,0 +1,37 @@
+//! What the adapter advertises of its transports.
+
+use prm_layouts::FieldError;
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap};
+use prm_layouts::values::atomic_operation;
+
+use super::xrc;
+use crate::config::Config;
+use crate::device::limits::{
+    LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_RECEIVE_WQE, MAX_SEND_WQE,
+};
+use crate::device::objects::Kind;
+
+/// Bit n stands for operands of 2^n bytes.
+const ATOMIC_SIZES: u16 = 1 << 2 | 1 << 3;
+
+pub(crate) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
+    page.set_sctr_data_cqe(true).set_dc_req_scat_data_cqe(true);
+    page.set_rc(true).set_ud(true).set_dct(true).set_atomic(true).set_log_max_msg(LOG_MAX_MESSAGE)?;
+    page.set_log_max_qp(Kind::Qp.log_max())?.set_log_max_qp_sz(LOG_MAX_RING);
+    page.set_log_max_ra_req_qp(LOG_MAX_READS)?.set_log_max_ra_res_qp(LOG_MAX_READS)?;
+    page.set_log_max_ra_req_dc(LOG_MAX_READS)?.set_log_max_ra_res_dc(LOG_MAX_READS)?;
+    page.set_max_wqe_sz_sq(MAX_SEND_WQE as u16).set_max_wqe_sz_sq_dc(MAX_DC_WQE as u16);
+    page.set_max_wqe_sz_rq(MAX_RECEIVE_WQE as u16);
+    page.set_log_max_srq(Kind::Rmp.log_max())?.set_log_max_rmp(Kind::Rmp.log_max())?;
+    page.set_log_max_srq_sz(LOG_MAX_RING).set_log_max_wq_sz(LOG_MAX_RING)?.set_basic_cyclic_rcv_wqe(true);
+    xrc::advertise(page)
+}
+
+pub(crate) fn atomics(config: &Config) -> AtomicCaps {
+    use atomic_operation::{COMPARE_SWAP, FETCH_ADD, MASKED_COMPARE_SWAP, MASKED_FETCH_ADD};
+    let mut page = AtomicCaps::default();
+    page.set_atomic_operations(COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD);
+    page.set_atomic_size_qp(ATOMIC_SIZES).set_atomic_size_dc(ATOMIC_SIZES);
+    page.set_supported_atomic_req_8B_endianness_mode_1(config.host_order_atomics);
+    page
+}

@@ -55,13 +55,14 @@ const MODULES: &[&[Refusal]] = &[
     device::memory::region::REFUSALS,
     device::memory::umem::REFUSALS,
     device::port::REFUSALS,
-    device::qp::create::REFUSALS,
-    device::qp::dct::REFUSALS,
-    device::qp::modify::REFUSALS,
     device::queues::cq::commands::REFUSALS,
     device::queues::eq::REFUSALS,
     device::queues::memory::REFUSALS,
-    device::queues::rmp::REFUSALS,
+    device::transport::dct::REFUSALS,
+    device::transport::qp::create::REFUSALS,
+    device::transport::qp::modify::REFUSALS,
+    device::transport::srq::REFUSALS,
+    device::transport::target::REFUSALS,
     device::transport::xrc::REFUSALS,
 ];
 

@@ -1,11 +1,139 @@
-//! How a work queue reports to the driver.
+//! What a work queue may do to the host: move data through keys, and report completions and events.
+
+use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
-use prm_layouts::ids::Cqn;
+use prm_layouts::ids::{Cqn, MemoryKey};
 use prm_layouts::values::EventType;
 
 use super::Device;
-use super::queues::eq::QueueType;
+use super::bus::Bus;
+use super::fault::Fault;
+use super::memory::Memory;
+use super::memory::access::{Keyed, Scope};
+use super::objects::Objects;
+use super::platform::Platform;
+use super::queues::cq::CompletionQueues;
+use super::queues::eq::{EventQueues, QueueType};
+use super::wqe::Wqe;
+
+/// The view of memory and the queues that the transports and Ethernet get. It leaves out their commands.
+///
+/// The methods are documented where they lead: at [`Memory`], [`CompletionQueues`] and [`EventQueues`].
+pub(super) struct DataPath<'a> {
+    platform: &'a mut Platform,
+    /// Mutable only because a UMR can move a key to another PD.
+    objects: &'a mut Objects,
+    memory: &'a mut Memory,
+    eqs: &'a mut EventQueues,
+    cqs: &'a mut CompletionQueues,
+}
+
+impl<'a> DataPath<'a> {
+    pub(super) fn new(
+        platform: &'a mut Platform,
+        objects: &'a mut Objects,
+        memory: &'a mut Memory,
+        eqs: &'a mut EventQueues,
+        cqs: &'a mut CompletionQueues,
+    ) -> Self {
+        Self { platform, objects, memory, eqs, cqs }
+    }
+
+    /// For rings and doorbell records, which no key guards.
+    pub(super) fn bus(&self) -> &dyn Bus {
+        &*self.platform.bus
+    }
+
+    pub(super) fn objects(&self) -> &Objects {
+        self.objects
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.platform.now()
+    }
+
+    pub(super) fn note_drop(&mut self, queue: u32, reason: &'static str) {
+        self.platform.history.note_drop(queue, reason);
+    }
+
+    pub(super) fn note_fault(&mut self, queue: u32, fault: Fault) {
+        self.platform.history.note_fault(queue, fault);
+    }
+
+    pub(super) fn check_key(&self, at: Keyed, length: u64) -> Result<(), Fault> {
+        self.memory.check_key(at, length)
+    }
+
+    pub(super) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+        self.memory.read_keyed(self.bus(), at, into)
+    }
+
+    pub(super) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+        self.memory.write_keyed(self.bus(), at, from)
+    }
+
+    pub(super) fn update_keyed(
+        &self,
+        at: Keyed,
+        width: usize,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        self.memory.update_keyed(self.bus(), at, width, change)
+    }
+
+    pub(super) fn gather(
+        &self,
+        scope: Scope,
+        list: &[u8],
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<(), Fault> {
+        self.memory.gather(self.bus(), scope, list, offset, into)
+    }
+
+    pub(super) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
+        self.memory.scatter(self.bus(), scope, list, offset, from)
+    }
+
+    pub(super) fn scatter_unspoilt(
+        &self,
+        scope: Scope,
+        list: &[u8],
+        offset: usize,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        self.memory.scatter_unspoilt(self.bus(), scope, list, offset, from)
+    }
+
+    pub(super) fn invalidate_remotely(&mut self, scope: Scope, key: MemoryKey) -> Result<(), Fault> {
+        self.memory.invalidate_remotely(scope, key)
+    }
+
+    pub(super) fn execute_umr(&mut self, scope: Scope, privileged: bool, wqe: &Wqe) -> Result<(), Fault> {
+        self.memory.execute_umr(&*self.platform.bus, self.objects, scope, privileged, wqe)
+    }
+
+    pub(super) fn cq_inline_room(&self, cqn: Cqn) -> usize {
+        self.cqs.inline_room(cqn)
+    }
+
+    pub(super) fn complete(&mut self, cqn: Cqn, cqe: Cqe) {
+        self.complete_with_data(cqn, cqe, &[]);
+    }
+
+    pub(super) fn complete_with_data(&mut self, cqn: Cqn, cqe: Cqe, data: &[u8]) {
+        self.cqs.complete(self.platform, self.eqs, cqn, cqe, data);
+    }
+
+    pub(super) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
+        self.cqs.complete_compressibly(self.platform, self.eqs, cqn, cqe);
+    }
+
+    pub(super) fn post_queue_event(&mut self, kind: EventType, queue: QueueType, number: u32) {
+        self.eqs.post_queue_event(&mut *self.platform.bus, kind, queue, number);
+    }
+}
 
 impl Device {
     pub(super) fn cq_inline_room(&self, cqn: Cqn) -> usize {

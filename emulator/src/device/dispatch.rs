@@ -64,12 +64,12 @@ impl Device {
             Opcode::MODIFY_CQ => self.cqs.modify(cmd, &self.objects, &self.memory, &*self.platform.bus),
             Opcode::QUERY_CQ => self.cqs.query(cmd, &self.objects, &*self.platform.bus),
             Opcode::DESTROY_CQ => self.cqs.destroy(cmd, &mut self.objects),
-            Opcode::CREATE_RMP => self.create_rmp(cmd),
-            Opcode::MODIFY_RMP => self.modify_rmp(cmd),
-            Opcode::QUERY_RMP => self.query_rmp(cmd),
-            Opcode::DESTROY_RMP => self.destroy_rmp(cmd),
+            Opcode::CREATE_RMP => self.transports.srqs.create(cmd, &mut self.objects, &self.memory),
+            Opcode::MODIFY_RMP => self.transports.srqs.modify(cmd, &self.objects),
+            Opcode::QUERY_RMP => self.transports.srqs.query(cmd, &self.objects, &*self.platform.bus),
+            Opcode::DESTROY_RMP => self.transports.srqs.destroy(cmd, &mut self.objects),
 
-            Opcode::CREATE_QP => self.create_qp(cmd),
+            Opcode::CREATE_QP => self.transports.qps.create(cmd, &mut self.objects, &self.memory, &self.cqs),
             Opcode::RST2INIT_QP
             | Opcode::INIT2INIT_QP
             | Opcode::INIT2RTR_QP
@@ -77,14 +77,14 @@ impl Device {
             | Opcode::RTS2RTS_QP
             | Opcode::SQERR2RTS_QP
             | Opcode::_2ERR_QP
-            | Opcode::_2RST_QP => self.modify_qp(cmd),
-            Opcode::QUERY_QP => self.query_qp(cmd),
-            Opcode::DESTROY_QP => self.destroy_qp(cmd),
-            Opcode::CREATE_DCT => self.create_dct(cmd),
-            Opcode::ARM_DCT_FOR_KEY_VIOLATION => self.arm_dct(cmd),
-            Opcode::DRAIN_DCT => self.drain_dct(cmd),
-            Opcode::QUERY_DCT => self.query_dct(cmd),
-            Opcode::DESTROY_DCT => self.destroy_dct(cmd),
+            | Opcode::_2RST_QP => self.transport_engine().modify_qp(cmd),
+            Opcode::QUERY_QP => self.transports.qps.query(cmd, &self.objects, &*self.platform.bus),
+            Opcode::DESTROY_QP => self.transports.qps.destroy(cmd, &mut self.objects),
+            Opcode::CREATE_DCT => self.transports.dcts.create(cmd, &mut self.objects, &self.cqs, &self.port),
+            Opcode::ARM_DCT_FOR_KEY_VIOLATION => self.transports.dcts.arm(cmd, &self.objects),
+            Opcode::DRAIN_DCT => self.transport_engine().drain_dct(cmd),
+            Opcode::QUERY_DCT => self.transports.dcts.query(cmd, &self.objects),
+            Opcode::DESTROY_DCT => self.transports.dcts.destroy(cmd, &mut self.objects),
 
             Opcode::ENABLE_HCA => {
                 self.function.lifecycle.enable_hca(cmd).map(|()| self.reset_but_lifecycle())

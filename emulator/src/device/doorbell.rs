@@ -97,8 +97,8 @@ impl Device {
     }
 
     fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {
-        match self.qps.get(queue) {
-            Some(qp) if qp.context.uar_page().get() == page => self.qp_doorbell(queue, copy),
+        match self.transports.qps.uar_page(queue) {
+            Some(own) if own == page => self.transport_engine().doorbell(queue, copy),
             None if self.is_sq_on_page(queue, page) => self.ring_sq(queue, copy),
             _ => self
                 .platform
@@ -127,9 +127,9 @@ impl Device {
     }
 
     fn for_each_on_page(&mut self, page: u32, each: impl Fn(&mut Self, Kind, u32)) {
-        let mut queues = std::mem::take(&mut self.scratch.on_page);
+        let mut queues = std::mem::take(&mut self.queues_on_page);
         queues.extend(self.objects.users(Kind::Uar, page));
         queues.drain(..).for_each(|(kind, number)| each(self, kind, number));
-        self.scratch.on_page = queues;
+        self.queues_on_page = queues;
     }
 }

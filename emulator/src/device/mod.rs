@@ -24,7 +24,7 @@ pub(crate) mod memory;
 pub(crate) mod objects;
 mod platform;
 pub(crate) mod port;
-pub(crate) mod qp;
+
 pub(crate) mod queues;
 mod run;
 mod schedule;
@@ -47,14 +47,14 @@ use self::doorbell::HeldDoorbell;
 use self::ethernet::{Ethernet, replay::Replay};
 use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, memic::Memic};
-use self::objects::Objects;
+use self::objects::{Objects, Reference};
 use self::platform::Platform;
 use self::port::Port;
-use self::qp::{Qp, dct::Dct};
-use self::queues::{cq::CompletionQueues, eq::EventQueues, rmp::Rmp};
-use self::run::Scratch;
+
+use self::data_path::DataPath;
+use self::queues::{cq::CompletionQueues, eq::EventQueues};
 use self::schedule::Schedule;
-use self::table::Table;
+use self::transport::Transports;
 use crate::identity::Identity;
 use crate::injection::Injector;
 use crate::wire::Wire;
@@ -76,16 +76,13 @@ pub(crate) struct Device {
     memory: Memory,
     eqs: EventQueues,
     cqs: CompletionQueues,
-    rmps: Table<Rmp>,
-    qps: Table<Qp>,
-    dcts: Table<Dct>,
+    transports: Transports,
     function: Function,
     ethernet: Ethernet,
-    /// The queue pair that receives what is sent to QP 1.
-    gsi: Option<u32>,
     held_doorbell: HeldDoorbell,
     schedule: Schedule,
-    scratch: Scratch,
+    /// Kept so that recovering doorbells allocates nothing.
+    queues_on_page: Vec<Reference>,
 }
 
 impl Device {
@@ -129,15 +126,13 @@ impl Device {
 
             eqs: EventQueues::default(),
 
-            rmps: Table::default(),
-            qps: Table::default(),
-            dcts: Table::default(),
+            transports: Transports::default(),
             function: Function::new(&config, identity),
             ethernet: Ethernet::default(),
-            gsi: None,
+
             held_doorbell: HeldDoorbell::default(),
             schedule: Schedule::default(),
-            scratch: Scratch::default(),
+            queues_on_page: Vec::new(),
             config,
         }
     }
@@ -169,6 +164,12 @@ impl Device {
 
     pub(crate) fn set_local_loopback(&mut self, on: bool) {
         self.function.vport.set_local_loopback(on);
+    }
+
+    fn transport_engine(&mut self) -> transport::Engine<'_> {
+        let Self { platform, objects, memory, eqs, cqs, transports, port, wire, schedule, caps, .. } = self;
+        let data = DataPath::new(platform, objects, memory, eqs, cqs);
+        transport::Engine::new(transports, data, port, wire, schedule, caps.host_order_atomics())
     }
 
     /// The bus, as the type that the front gave.

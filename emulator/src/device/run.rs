@@ -3,14 +3,10 @@
 use std::time::Duration;
 
 use super::Device;
-use super::objects::{Kind, Reference};
-use super::wqe::Wqe;
-use crate::wire::packet::{Packet, Service};
+use super::objects::Kind;
 
 /// How often a link is looked at while nothing happens.
 const LINK_POLL: Duration = Duration::from_millis(1);
-/// The number that management datagrams are sent to.
-pub(super) const GSI_QPN: u32 = 1;
 
 /// What is left to do after a call of [`Device::run`].
 #[derive(Clone, Copy, Debug)]
@@ -19,16 +15,6 @@ pub(crate) struct Progress {
     pub(crate) busy: bool,
     /// How soon to call it even if no doorbell comes.
     pub(crate) wake_in: Option<Duration>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Scratch {
-    /// The last serial number of a DC session.
-    pub(super) sessions: u64,
-    // Kept only for their storage.
-    pub(super) wqe: Option<Box<Wqe>>,
-    pub(super) on_page: Vec<Reference>,
-    pub(super) bytes: Vec<u8>,
 }
 
 impl Device {
@@ -44,13 +30,12 @@ impl Device {
         let mut busy = self.wire.exchange() | self.receive_all() | self.advance_replay();
         for _ in 0..self.schedule.ready_count() {
             let Some(number) = self.schedule.pop_ready() else { break };
-            busy |=
-                self.serve_qp(number) | self.serve_dct(number) | self.serve_sq(number) | self.receive_all();
+            busy |= self.transport_engine().serve(number) | self.serve_sq(number) | self.receive_all();
         }
         self.cqs.flush_all_held(&mut self.platform, &mut self.eqs);
         // Timers come last, so that an answer that was on its way is not taken for silence.
         while let Some((due, number)) = self.schedule.pop_expired(self.platform.now()) {
-            busy |= self.qp_timer(number, due) | self.dct_timer(number, due);
+            busy |= self.transport_engine().timer(number, due);
         }
         while let Some(cqn) = self.cqs.pop_failed() {
             let users: Vec<_> = self.objects.users(Kind::Cq, cqn.get()).collect();
@@ -58,7 +43,7 @@ impl Device {
                 match kind {
                     Kind::Sq => self.fail_sq(number),
                     Kind::Rq => self.fail_rq(number),
-                    Kind::Qp => self.fail_qp_of_broken_cq(number),
+                    Kind::Qp => self.transport_engine().fail_with_cq(number),
                     _ => {}
                 }
             }
@@ -79,7 +64,7 @@ impl Device {
     fn receive_all(&mut self) -> bool {
         let mut any = false;
         while let Some(packet) = self.wire.next_packet() {
-            if let Err(reason) = self.receive_packet(&packet) {
+            if let Err(reason) = self.transport_engine().receive(&packet) {
                 self.platform.history.note_drop(packet.header.destination, reason);
             }
             self.wire.recycle(packet.payload);
@@ -90,37 +75,5 @@ impl Device {
             any = true;
         }
         any
-    }
-
-    /// Fails with what was dropped, and why.
-    fn receive_packet(&mut self, packet: &Packet) -> Result<(), &'static str> {
-        if !self.port.is_destination_of(&packet.route) {
-            return Err("a packet for a MAC or GID that is not the port's");
-        }
-        match (packet.header.service, packet.header.destination) {
-            (Service::Dynamic(session), _) if packet.header.operation.is_request() => {
-                self.dct_receive(session, packet)
-            }
-            (Service::Datagram { .. }, GSI_QPN) => self.qp_receive(self.gsi.unwrap_or(GSI_QPN), packet),
-            (_, number) => self.qp_receive(number, packet),
-        }
-    }
-
-    /// Sends a packet, unless the port cannot carry it.
-    pub(super) fn transmit(&mut self, queue: u32, packet: Packet) {
-        let reason = if self.port.active_mtu().bytes().is_some_and(|mtu| packet.payload.len() > mtu) {
-            "a packet that is larger than the port's MTU"
-        } else if !self.port.is_up() && packet.route != Default::default() {
-            "a packet, as the port is down"
-        } else {
-            if !packet.route.is_loopback() && !self.wire.has_link() {
-                self.platform
-                    .history
-                    .note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
-            }
-            return self.wire.send(packet);
-        };
-        self.platform.history.note_drop(queue, reason);
-        self.wire.recycle(packet.payload);
     }
 }

@@ -5,7 +5,7 @@ pub(crate) mod eq;
 pub(crate) mod events;
 pub(crate) mod memory;
 pub(crate) mod receive_ring;
-pub(crate) mod rmp;
+
 pub(crate) mod send_ring;
 
 use prm_layouts::FieldError;

@@ -1,34 +1,106 @@
 //! The InfiniBand transports: requesters turn WQEs into packets, and responders act on them.
 
-mod acknowledge;
 pub(super) mod caps;
-mod datagram;
-mod local;
-mod reply;
-mod request;
-mod requester;
+pub(crate) mod dct;
+mod engine;
+pub(crate) mod qp;
 mod responder;
+pub(crate) mod srq;
+pub(crate) mod target;
 pub(crate) mod xrc;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-pub(super) use requester::Requester;
-pub(super) use responder::{Receives, Responder, Rights, Target};
-
+use self::dct::DcTargets;
+pub(super) use self::engine::Engine;
+use self::qp::QueuePairs;
+use self::srq::SharedReceiveQueues;
+use super::data_path::DataPath;
+use super::port::Port;
+use super::schedule::Schedule;
+use super::wqe::Wqe;
+use crate::wire::Wire;
 use crate::wire::packet::{Header, Operation, Packet, Part, Psn, Route, Service};
 
 /// How many packets a queue sends in one turn.
 const BURST: usize = 64;
 
 /// The least time before a peer on the link is given up. Unlike an adapter, a process may just not be running.
-pub(super) const LINK_PATIENCE: Duration = Duration::from_secs(2);
+const LINK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The transports' objects. Each kind has its own commands; what moves data goes through an [`Engine`].
+#[derive(Debug, Default)]
+pub(super) struct Transports {
+    pub(super) qps: QueuePairs,
+    pub(super) dcts: DcTargets,
+    pub(super) srqs: SharedReceiveQueues,
+    scratch: Scratch,
+    /// The serial number of the last DC session.
+    last_dc_session: u64,
+}
+
+/// Buffers that are kept so that the data path allocates nothing.
+#[derive(Debug, Default)]
+struct Scratch {
+    wqe: Option<Box<Wqe>>,
+    headers: Vec<u8>,
+}
+
+/// What a queue pair or a DC target uses beyond its own state.
+struct Context<'a> {
+    data: DataPath<'a>,
+    port: &'a Port,
+    wire: &'a mut Wire,
+    schedule: &'a mut Schedule,
+    srqs: &'a mut SharedReceiveQueues,
+    scratch: &'a mut Scratch,
+    last_dc_session: &'a mut u64,
+    /// Whether 8-byte atomic replies are stored in the host's byte order.
+    host_order_atomics: bool,
+}
+
+impl Context<'_> {
+    /// Runs `action` with the one buffer that WQEs are copied to.
+    fn with_wqe<T>(&mut self, action: impl FnOnce(&mut Self, &mut Wqe) -> T) -> T {
+        let mut wqe = self.scratch.wqe.take().unwrap_or_default();
+        let result = action(self, &mut wqe);
+        self.scratch.wqe = Some(wqe);
+        result
+    }
+
+    /// Serial numbers start from the time of day, so that a target can tell a restarted peer's sessions as newer.
+    fn next_dc_session(&mut self) -> u64 {
+        if *self.last_dc_session == 0 {
+            *self.last_dc_session = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        }
+        *self.last_dc_session += 1;
+        *self.last_dc_session
+    }
+
+    /// Sends a packet, unless the port cannot carry it.
+    fn transmit(&mut self, queue: u32, packet: Packet) {
+        let reason = if self.port.active_mtu().bytes().is_some_and(|mtu| packet.payload.len() > mtu) {
+            "a packet that is larger than the port's MTU"
+        } else if !self.port.is_up() && packet.route != Default::default() {
+            "a packet, as the port is down"
+        } else {
+            if !packet.route.is_loopback() && !self.wire.has_link() {
+                self.data
+                    .note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
+            }
+            return self.wire.send(packet);
+        };
+        self.data.note_drop(queue, reason);
+        self.wire.recycle(packet.payload);
+    }
+}
 
 /// Whom a requester or responder is talking to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Peer {
-    pub(super) route: Route,
-    pub(super) destination: u32,
-    pub(super) service: Service,
+struct Peer {
+    route: Route,
+    destination: u32,
+    service: Service,
 }
 
 impl Default for Peer {

@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use prm_layouts::ids::Cqn;
 use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
-use prm_layouts::values::{
-    PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType, TimestampFormat,
-};
+use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, TimestampFormat};
 use prm_layouts::wqe::{BLOCK, UNIT};
 
-use super::{Qp, blank_cqe};
+use super::requester::Requester;
+use super::{Qp, QueuePairs};
 use crate::device::command::Command;
+use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
-use crate::device::objects::Kind;
+use crate::device::objects::{Kind, Objects};
+use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::memory::{QueueMemory, RingSource};
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
-use crate::device::transport::{Peer, Receives, Requester, Responder, Target};
-use crate::device::{Device, limits};
+use crate::device::transport::Peer;
+use crate::device::transport::responder::Responder;
+use crate::device::transport::target::{Receives, SCATTER, Target, blank_cqe, check_scatter};
+use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -27,7 +29,6 @@ refusals! {
     RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
     SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
     FEATURE = 0x0b06, BAD_PARAM, "signatures, cross-channel, offloads, DCI streams and real-time stamps are not modelled";
-    SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
     SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
 }
 
@@ -54,8 +55,8 @@ fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
     }
 }
 
-impl Device {
-    fn check_new_qp(&self, command: &Command, context: &Qpc) -> Outcome {
+impl QueuePairs {
+    fn check_new(&self, cqs: &CompletionQueues, command: &Command, context: &Qpc) -> Outcome {
         match context.st() {
             QpType::RC | QpType::DCI => require(context.pm_state() == PathMigration::MIGRATED, MIGRATION)?,
             QpType::UD => {}
@@ -73,21 +74,22 @@ impl Device {
         )?;
         match context.cs_req() {
             RequesterScatter::DISABLE | RequesterScatter::UP_TO_32B => {}
-            RequesterScatter::UP_TO_64B if self.cqs.has_128_byte_entries(context.cqn_snd()) => {}
+            RequesterScatter::UP_TO_64B if cqs.has_128_byte_entries(context.cqn_snd()) => {}
             _ => return Err(SCATTER),
         }
-        self.check_responder_scatter(context.cs_res(), context.cqn_rcv())
+        check_scatter(cqs, context.cs_res(), context.cqn_rcv())
     }
 
-    pub(super) fn check_responder_scatter(&self, mode: ResponderScatter, cqn: Cqn) -> Outcome {
-        let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
-        require(narrow || mode == ResponderScatter::UP_TO_64B && self.cqs.has_128_byte_entries(cqn), SCATTER)
-    }
-
-    pub(in crate::device) fn create_qp(&mut self, command: &mut Command) -> Outcome {
+    pub(crate) fn create(
+        &mut self,
+        command: &mut Command,
+        objects: &mut Objects,
+        memory: &Memory,
+        cqs: &CompletionQueues,
+    ) -> Outcome {
         let input = command.input::<CreateQpIn>()?;
         let context = input.qpc();
-        self.check_new_qp(command, context)?;
+        self.check_new(cqs, command, context)?;
         let (receive_size, send_size) = ring_sizes(context)?;
         let source = RingSource {
             umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
@@ -96,23 +98,18 @@ impl Device {
             page_offset: context.page_offset(),
         };
         let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
-        let mut memory = QueueMemory::new(
-            &self.memory,
-            source,
-            receive_size + send_size,
-            record_umem,
-            context.dbr_addr(),
-        )?;
-        let receive_ring = memory.ring.slice(0, receive_size as u64)?;
-        let send_ring = memory.ring.slice(receive_size as u64, send_size as u64)?;
+        let mut queue =
+            QueueMemory::new(memory, source, receive_size + send_size, record_umem, context.dbr_addr())?;
+        let receive_ring = queue.ring.slice(0, receive_size as u64)?;
+        let send_ring = queue.ring.slice(receive_size as u64, send_size as u64)?;
 
         let shared = context.srqn_rmpn_xrqn().get();
-        memory.uses.push((Kind::Uar, context.uar_page().get()));
-        memory.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
-        memory.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
-        memory.uses.extend(has_receives(context).then_some((Kind::Cq, context.cqn_rcv().get())));
-        memory.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
-        let number = self.objects.create(Kind::Qp, command.uid, &memory.uses)?;
+        queue.uses.push((Kind::Uar, context.uar_page().get()));
+        queue.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
+        queue.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
+        queue.uses.extend(has_receives(context).then_some((Kind::Cq, context.cqn_rcv().get())));
+        queue.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
+        let number = objects.create(Kind::Qp, command.uid, &queue.uses)?;
 
         let scope = Scope { pd: context.pd(), queue: number };
         let receives = match context.rq_type() {
@@ -120,7 +117,7 @@ impl Device {
                 let (log_size, log_stride) = (context.log_rq_size(), log_receive_stride(context));
                 Receives::Own(ReceiveRing::new(
                     receive_ring,
-                    memory.record,
+                    queue.record,
                     log_size,
                     log_stride,
                     Order::Cyclic,
@@ -139,7 +136,7 @@ impl Device {
             peer: Peer::default(),
             requester: Requester::new(SendRing::new(
                 send_ring,
-                memory.record,
+                queue.record,
                 context.log_sq_size(),
                 number,
                 true,
@@ -152,29 +149,29 @@ impl Device {
             flush_poll: Duration::ZERO,
             established: false,
         };
-        self.qps.insert(number, qp);
+        self.pairs.insert(number, qp);
         if context.st() == QpType::QP1 {
             self.gsi = Some(number);
         }
         command.reply_number(number)
     }
 
-    pub(in crate::device) fn query_qp(&mut self, command: &mut Command) -> Outcome {
-        let qp = self.qps.get(command.named_object(&self.objects, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
+    pub(crate) fn query(&self, command: &mut Command, objects: &Objects, bus: &dyn Bus) -> Outcome {
+        let qp = self.pairs.get(command.named_object(objects, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
         let context = command.output::<QueryQpOut>()?.qpc_mut();
         *context = qp.context;
-        context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected.get())?;
+        context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected_psn().get())?;
         qp.requester.report(context)?;
         if let Receives::Own(ring) = &qp.target.receives {
-            let posted = ring.taken.wrapping_add(ring.available(&*self.platform.bus).unwrap_or(0));
+            let posted = ring.taken.wrapping_add(ring.available(bus).unwrap_or(0));
             context.set_hw_rq_counter(ring.taken.into()).set_sw_rq_counter(posted.into());
         }
         Ok(())
     }
 
-    pub(in crate::device) fn destroy_qp(&mut self, command: &mut Command) -> Outcome {
-        let number = command.destroy_object(&mut self.objects, Kind::Qp)?;
-        self.qps.remove(number);
+    pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
+        let number = command.destroy_object(objects, Kind::Qp)?;
+        self.pairs.remove(number);
         self.gsi.take_if(|gsi| *gsi == number);
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! What a responder sends back, in the order of the requests.
 
-use super::responder::{Responder, Target};
-use super::{BURST, packet_count, segment};
+use super::Responder;
+use crate::device::limits;
 use crate::device::memory::access::Access;
-use crate::device::{Device, limits};
+use crate::device::transport::target::Target;
+use crate::device::transport::{BURST, Context, packet_count, segment};
 use crate::wire::packet::{Operation, Packet, Psn, Remote, Verdict};
 
 /// How many replies may wait before requests that come out of turn go unanswered.
@@ -32,7 +33,7 @@ impl Reply {
 }
 
 impl Responder {
-    pub(crate) fn has_replies(&self) -> bool {
+    pub(in crate::device::transport) fn has_replies(&self) -> bool {
         !self.replies.is_empty()
     }
 
@@ -53,7 +54,7 @@ impl Responder {
     }
 
     /// Ends the stream at the expected PSN.
-    pub(crate) fn refuse(&mut self, verdict: Verdict) {
+    pub(in crate::device::transport) fn refuse(&mut self, verdict: Verdict) {
         self.refused = Some(verdict);
         self.replies.push_back((self.expected, Reply::Verdict(verdict)));
     }
@@ -95,20 +96,18 @@ impl Responder {
         let place = self.replies.iter().take_while(|(first, _)| first.is_before(psn)).count();
         self.replies.insert(place, (psn, reply));
     }
-}
 
-impl Device {
     /// Sends a burst of replies, and says whether it sent any.
-    pub(in crate::device) fn send_replies(&mut self, target: &Target, responder: &mut Responder) -> bool {
-        (0..BURST).take_while(|_| self.send_reply(target, responder)).count() > 0
+    pub(in crate::device::transport) fn send_replies(&mut self, cx: &mut Context, target: &Target) -> bool {
+        (0..BURST).take_while(|_| self.send_reply(cx, target)).count() > 0
     }
 
-    fn send_reply(&mut self, target: &Target, responder: &mut Responder) -> bool {
-        let has_room = self.wire.has_room(&responder.peer.route);
+    fn send_reply(&mut self, cx: &mut Context, target: &Target) -> bool {
+        let has_room = cx.wire.has_room(&self.peer.route);
         let may_go = |(_, reply): &&mut (Psn, Reply)| has_room || !matches!(reply, Reply::Read { .. });
-        let Some((first, reply)) = responder.replies.front_mut().filter(may_go) else { return false };
-        let (mut psn, messages) = (*first, responder.messages);
-        let (mut payload, mut finished) = (self.wire.buffer(), true);
+        let Some((first, reply)) = self.replies.front_mut().filter(may_go) else { return false };
+        let (mut psn, messages) = (*first, self.messages);
+        let (mut payload, mut finished) = (cx.wire.buffer(), true);
         let operation = match reply {
             &mut Reply::Verdict(verdict) => Operation::Acknowledge { verdict, messages },
             &mut Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
@@ -117,9 +116,7 @@ impl Device {
                 (psn, *sent) = (psn + *sent, *sent + 1);
                 payload.resize(size, 0);
                 let at = target.keyed(Access::RemoteRead, *remote, offset);
-                if target.rights.read
-                    && (size == 0 || self.memory.read_keyed(&*self.platform.bus, at, &mut payload).is_ok())
-                {
+                if target.rights.read && (size == 0 || cx.data.read_keyed(at, &mut payload).is_ok()) {
                     finished = part.last;
                     Operation::ReadResponse { part, messages }
                 } else {
@@ -129,9 +126,9 @@ impl Device {
             }
         };
         if finished {
-            responder.replies.pop_front();
+            self.replies.pop_front();
         }
-        self.transmit(target.scope.queue, responder.peer.packet(psn, operation, payload));
+        cx.transmit(target.scope.queue, self.peer.packet(psn, operation, payload));
         true
     }
 }

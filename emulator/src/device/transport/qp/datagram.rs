@@ -4,10 +4,10 @@ use prm_layouts::FieldError;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeOpcode, EventType, QpType};
 
-use super::responder::{Failure, describe};
-use crate::device::Device;
+use super::Qp;
 use crate::device::fault::Fault;
-use crate::device::qp::Qp;
+use crate::device::transport::Context;
+use crate::device::transport::responder::{Failure, describe};
 use crate::syndrome::require;
 use crate::wire::packet::{Extra, Network, Operation, Packet, Part, Route};
 use crate::wire::roce::{self, GRH_SIZE};
@@ -30,11 +30,11 @@ fn describe_route(cqe: &mut Cqe, route: &Route) -> Result<(), FieldError> {
     Ok(())
 }
 
-impl Device {
+impl Qp {
     /// Fails with what was dropped and why, or else says whether the queue pair has failed.
-    pub(in crate::device) fn receive_datagram(
+    pub(super) fn receive_datagram(
         &mut self,
-        qp: &mut Qp,
+        cx: &mut Context,
         packet: &Packet,
         source: u32,
     ) -> Result<Result<(), Failure>, &'static str> {
@@ -42,39 +42,39 @@ impl Device {
             matches!(packet.header.operation, Operation::Send(Part::ONLY, Extra::None | Extra::Immediate(_)));
         require(is_send, "a datagram that is not a whole send")?;
         require(
-            packet.payload.len() <= qp.target.mtu,
+            packet.payload.len() <= self.target.mtu,
             "a datagram that is larger than the queue pair's MTU",
         )?;
-        let stored = match self.take_receive(&mut qp.target, &mut qp.responder) {
+        let stored = match self.responder.take_receive(cx, &mut self.target) {
             Ok(false) => return Err("a datagram, as no receive is posted"),
-            Ok(true) => self.store_datagram(qp, packet),
+            Ok(true) => self.store_datagram(cx, packet),
             Err(fault) => Err(fault),
         };
         if let Err(fault) = stored {
-            return Ok(Err(self.fail_receive(
-                &mut qp.target,
-                &mut qp.responder,
+            return Ok(Err(self.responder.fail_receive(
+                cx,
+                &mut self.target,
                 fault,
                 EventType::WQ_CATAS_ERROR,
             )));
         }
-        let mut cqe = qp.target.release(&mut qp.responder);
+        let mut cqe = self.responder.release_receive(&self.target);
         describe(&mut cqe, packet, source, GRH_SIZE + packet.payload.len());
         describe_route(&mut cqe, &packet.route).map_err(|_| "a datagram with an impossible service level")?;
-        if qp.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {
+        if self.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {
             cqe.set_imm_inval_pkey(DEFAULT_PKEY);
         }
-        self.complete(qp.target.cqn, cqe);
+        cx.data.complete(self.target.cqn, cqe);
         Ok(Ok(()))
     }
 
     /// The payload follows room for a GRH, whether or not one came.
-    fn store_datagram(&mut self, qp: &Qp, packet: &Packet) -> Result<(), Fault> {
-        let receive = &qp.responder.receive;
+    fn store_datagram(&self, cx: &mut Context, packet: &Packet) -> Result<(), Fault> {
+        let receive = self.responder.receive();
         if packet.route.network != Network::InfiniBand {
-            let grh = roce::received_grh(packet, &mut self.scratch.bytes);
-            self.memory.scatter_unspoilt(&*self.platform.bus, receive.scope, &receive.list, 0, &grh)?;
+            let grh = roce::received_grh(packet, &mut cx.scratch.headers);
+            cx.data.scatter_unspoilt(receive.scope, &receive.list, 0, &grh)?;
         }
-        self.memory.scatter(&*self.platform.bus, receive.scope, &receive.list, GRH_SIZE, &packet.payload)
+        cx.data.scatter(receive.scope, &receive.list, GRH_SIZE, &packet.payload)
     }
 }

@@ -1,52 +1,24 @@
 //! A responder: it takes requests in order, exactly once, and queues their replies.
 
+mod reply;
+
 use std::collections::VecDeque;
 
 use prm_layouts::cqe::{Cqe, OpOwn};
-use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
+use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::values::{AtomicMode, CqeOpcode, CqeSyndrome, EventType, ResponderScatter};
 
-use super::reply::Reply;
-use super::{Peer, packet_count};
+use self::reply::Reply;
+use super::target::{Receives, Target};
+use super::{Context, Peer, packet_count};
 use crate::device::fault::Fault;
-use crate::device::memory::access::{Access, Keyed, Scope};
+use crate::device::limits;
+use crate::device::memory::access::Access;
 use crate::device::queues::cq::error_cqe;
-use crate::device::queues::receive_ring::{Receive, ReceiveRing};
+use crate::device::queues::receive_ring::Receive;
 use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
-use crate::device::{Device, limits};
 use crate::syndrome::require;
 use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service, Verdict};
-
-#[derive(Debug)]
-pub(crate) enum Receives {
-    Own(ReceiveRing),
-    Shared(u32),
-    None,
-}
-
-/// What peers may do, whatever the keys allow.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rights {
-    pub(crate) read: bool,
-    pub(crate) write: bool,
-    pub(crate) atomic: AtomicMode,
-}
-
-/// What requests act on: the receiving side of a queue pair, or a DC target.
-#[derive(Debug)]
-pub(crate) struct Target {
-    pub(super) scope: Scope,
-    pub(super) cqn: Cqn,
-    blank: Cqe,
-    scatter: ResponderScatter,
-    pub(crate) receives: Receives,
-    pub(crate) rights: Rights,
-    pub(crate) mtu: usize,
-    pub(crate) rnr_timer: u8,
-    pub(crate) max_reads: usize,
-    /// Why it has failed; of a DC target, why it last failed an initiator.
-    pub(crate) failure: Option<&'static str>,
-}
 
 /// The message whose first packet has come and whose last has not.
 #[derive(Clone, Copy, Debug)]
@@ -57,22 +29,22 @@ enum Incoming {
 
 /// The state of one stream of requests.
 #[derive(Debug, Default)]
-pub(crate) struct Responder {
-    pub(super) peer: Peer,
-    pub(crate) expected: Psn,
+pub(super) struct Responder {
+    peer: Peer,
+    expected: Psn,
     /// How many messages have completed.
-    pub(super) messages: u32,
+    messages: u32,
     incoming: Option<Incoming>,
-    pub(super) receive: Receive,
+    receive: Receive,
     /// Whether `receive` has been taken and not completed.
-    pub(super) holds_receive: bool,
+    holds_receive: bool,
     /// While the requester has been told to go back: the PSN that came last.
-    pub(super) astray: Option<Psn>,
+    astray: Option<Psn>,
     /// The NAK that ended the stream.
-    pub(super) refused: Option<Verdict>,
-    pub(super) replies: VecDeque<(Psn, Reply)>,
+    refused: Option<Verdict>,
+    replies: VecDeque<(Psn, Reply)>,
     /// The latest atomics' results, so that a repeated request is answered and not applied again.
-    pub(super) results: VecDeque<(Psn, u64)>,
+    results: VecDeque<(Psn, u64)>,
 }
 
 /// Why a request was not carried out.
@@ -87,62 +59,6 @@ enum Rejection {
 
 /// The stream has ended in error. The event is for a queue pair to raise, if no completion has told of it.
 pub(super) type Failure = Option<EventType>;
-
-impl Target {
-    pub(crate) fn new(
-        scope: Scope,
-        cqn: Cqn,
-        blank: Cqe,
-        scatter: ResponderScatter,
-        receives: Receives,
-    ) -> Self {
-        Self {
-            scope,
-            cqn,
-            blank,
-            scatter,
-            receives,
-            rights: Rights::default(),
-            mtu: 0,
-            rnr_timer: 0,
-            max_reads: 1,
-            failure: None,
-        }
-    }
-
-    /// What the requests of its queue pair are flushed with.
-    pub(super) fn flushed(&self) -> Fault {
-        self.failure.map_or(Fault::FLUSHED, |reason| Fault { reason, ..Fault::FLUSHED })
-    }
-
-    pub(super) fn keyed(&self, access: Access, remote: Remote, offset: usize) -> Keyed {
-        let address = remote.address.wrapping_add(offset as u64);
-        Keyed { scope: self.scope, access, key: MemoryKey::new(remote.key), address }
-    }
-
-    /// The completion of the receive that `responder` holds, which it holds no longer.
-    pub(super) fn release(&self, responder: &mut Responder) -> Cqe {
-        responder.holds_receive = false;
-        let mut cqe = self.blank;
-        cqe.set_wqe_counter(responder.receive.counter);
-        cqe
-    }
-}
-
-impl Responder {
-    pub(crate) fn new(peer: Peer, expected: Psn) -> Self {
-        Self { peer, expected, ..Self::default() }
-    }
-
-    /// Whether a SEND has taken a receive, and its last packet has not come.
-    pub(crate) fn is_in_send(&self) -> bool {
-        self.holds_receive
-    }
-
-    pub(crate) fn is_idle(&self) -> bool {
-        self.incoming.is_none() && !self.has_replies()
-    }
-}
 
 /// Fills in what a receive completion says of the message whose last packet this is.
 pub(super) fn describe(cqe: &mut Cqe, packet: &Packet, source: u32, length: usize) {
@@ -161,22 +77,53 @@ fn denied(fault: Fault) -> Rejection {
     Rejection::Denied(fault.reason)
 }
 
-impl Device {
-    pub(in crate::device) fn receive_request(
+impl Responder {
+    pub(super) fn new(peer: Peer, expected: Psn) -> Self {
+        Self { peer, expected, ..Self::default() }
+    }
+
+    /// Whether a SEND has taken a receive, and its last packet has not come.
+    pub(super) fn is_in_send(&self) -> bool {
+        self.holds_receive
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.incoming.is_none() && !self.has_replies()
+    }
+
+    /// The PSN that the next request must have.
+    pub(super) fn expected_psn(&self) -> Psn {
+        self.expected
+    }
+
+    /// The receive WQE that was taken last.
+    pub(super) fn receive(&self) -> &Receive {
+        &self.receive
+    }
+
+    /// Lets go of the receive that is held, and gives the start of its completion.
+    pub(super) fn release_receive(&mut self, target: &Target) -> Cqe {
+        self.holds_receive = false;
+        let mut cqe = target.blank;
+        cqe.set_wqe_counter(self.receive.counter);
+        cqe
+    }
+
+    pub(super) fn receive_request(
         &mut self,
+        cx: &mut Context,
         target: &mut Target,
-        responder: &mut Responder,
         packet: &Packet,
     ) -> Result<(), Failure> {
-        if packet.header.psn != responder.expected || responder.refused.is_some() {
-            responder.answer_out_of_turn(packet, target.mtu);
+        if packet.header.psn != self.expected || self.refused.is_some() {
+            self.answer_out_of_turn(packet, target.mtu);
             return Ok(());
         }
-        responder.astray = None;
-        let (verdict, fault, event) = match self.carry_out(target, responder, packet) {
+        self.astray = None;
+        let (verdict, fault, event) = match self.carry_out(cx, target, packet) {
             Ok(()) => return Ok(()),
             Err(Rejection::NoReceive) => {
-                responder.go_back(Verdict::NotReady(target.rnr_timer), packet.header.psn);
+                self.go_back(Verdict::NotReady(target.rnr_timer), packet.header.psn);
                 return Ok(());
             }
             Err(Rejection::Invalid(reason)) => {
@@ -193,33 +140,28 @@ impl Device {
             }
             Err(Rejection::Receive(fault)) => (Verdict::OperationError, fault, EventType::WQ_CATAS_ERROR),
         };
-        responder.refuse(verdict);
-        Err(self.fail_receive(target, responder, fault, event))
+        self.refuse(verdict);
+        Err(self.fail_receive(cx, target, fault, event))
     }
 
     /// Reports a fault in the completion of the receive at hand, or else leaves it to `event`.
     pub(super) fn fail_receive(
         &mut self,
+        cx: &mut Context,
         target: &mut Target,
-        responder: &mut Responder,
         fault: Fault,
         event: EventType,
     ) -> Failure {
-        self.platform.history.note_fault(target.scope.queue, fault);
+        cx.data.note_fault(target.scope.queue, fault);
         target.failure = Some(fault.reason);
-        if !responder.holds_receive {
+        if !self.holds_receive {
             return Some(event);
         }
-        self.complete(target.cqn, error_cqe(target.release(responder), CqeOpcode::RESP_ERR, fault));
+        cx.data.complete(target.cqn, error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, fault));
         None
     }
 
-    fn carry_out(
-        &mut self,
-        target: &mut Target,
-        responder: &mut Responder,
-        packet: &Packet,
-    ) -> Result<(), Rejection> {
+    fn carry_out(&mut self, cx: &mut Context, target: &mut Target, packet: &Packet) -> Result<(), Rejection> {
         let psn = packet.header.psn;
         let (part, packets) = match packet.header.operation {
             Operation::Send(part, _) | Operation::Write(part, ..) => (part, 1),
@@ -232,113 +174,107 @@ impl Device {
             fits,
             Rejection::Invalid("the packet's size does not fit the MTU; do both ends have the same?"),
         )?;
-        match (packet.header.operation, responder.incoming) {
+        match (packet.header.operation, self.incoming) {
             (Operation::Send(Part { first: true, .. }, _), None) => {
-                self.take_send(target, responder, packet, psn, 0)?
+                self.take_send(cx, target, packet, psn, 0)?
             }
             (Operation::Send(Part { first: false, .. }, _), Some(Incoming::Send { first, received })) => {
-                self.take_send(target, responder, packet, first, received)?;
+                self.take_send(cx, target, packet, first, received)?;
             }
             (Operation::Write(Part { first: true, .. }, remote, _), None) => {
-                self.take_write(target, responder, packet, remote, 0)?;
+                self.take_write(cx, target, packet, remote, 0)?;
             }
             (Operation::Write(Part { first: false, .. }, ..), Some(Incoming::Write { remote, received })) => {
-                self.take_write(target, responder, packet, remote, received)?;
+                self.take_write(cx, target, packet, remote, received)?;
             }
-            (Operation::Read(remote), None) => self.take_read(target, responder, psn, remote)?,
-            (Operation::Atomic(remote, atomic), None) => {
-                self.take_atomic(target, responder, psn, remote, atomic)?
-            }
+            (Operation::Read(remote), None) => self.take_read(cx, target, psn, remote)?,
+            (Operation::Atomic(remote, atomic), None) => self.take_atomic(cx, target, psn, remote, atomic)?,
             _ => return Err(Rejection::Invalid("the packet does not follow from the one before it")),
         }
-        responder.expected = psn + packets;
+        self.expected = psn + packets;
         if part.last {
-            responder.incoming = None;
-            responder.messages = responder.messages.wrapping_add(1);
+            self.incoming = None;
+            self.messages = self.messages.wrapping_add(1);
         }
         if packet.header.ack_request
             && matches!(packet.header.operation, Operation::Send(..) | Operation::Write(..))
         {
-            responder.acknowledge();
+            self.acknowledge();
         }
         Ok(())
     }
 
-    /// Takes the next receive WQE for `responder`, and says whether there was one.
-    pub(super) fn take_receive(
-        &mut self,
-        target: &mut Target,
-        responder: &mut Responder,
-    ) -> Result<bool, Fault> {
-        responder.holds_receive = match &mut target.receives {
-            Receives::Own(ring) => ring.take(&*self.platform.bus, &mut responder.receive)?,
-            Receives::Shared(number) => self.take_shared_receive(*number, &mut responder.receive)?,
+    /// Takes the next receive WQE , and says whether there was one.
+    pub(super) fn take_receive(&mut self, cx: &mut Context, target: &mut Target) -> Result<bool, Fault> {
+        self.holds_receive = match &mut target.receives {
+            Receives::Own(ring) => ring.take(cx.data.bus(), &mut self.receive)?,
+            Receives::Shared(number) => cx.srqs.take(&mut cx.data, *number, &mut self.receive)?,
             Receives::None => false,
         };
-        Ok(responder.holds_receive)
+        Ok(self.holds_receive)
     }
 
-    fn require_receive(&mut self, target: &mut Target, responder: &mut Responder) -> Result<(), Rejection> {
-        require(self.take_receive(target, responder).map_err(Rejection::Receive)?, Rejection::NoReceive)
+    fn require_receive(&mut self, cx: &mut Context, target: &mut Target) -> Result<(), Rejection> {
+        require(self.take_receive(cx, target).map_err(Rejection::Receive)?, Rejection::NoReceive)
     }
 
     fn complete_receive(
         &mut self,
+        cx: &mut Context,
         target: &Target,
-        responder: &mut Responder,
         packet: &Packet,
         length: usize,
         data: &[u8],
     ) {
         let source = match packet.header.service {
             Service::Dynamic(session) => session.initiator,
-            _ => responder.peer.destination,
+            _ => self.peer.destination,
         };
-        let mut cqe = target.release(responder);
+        let mut cqe = self.release_receive(target);
         describe(&mut cqe, packet, source, length);
-        self.complete_with_data(target.cqn, cqe, data);
+        cx.data.complete_with_data(target.cqn, cqe, data);
     }
 
     fn take_send(
         &mut self,
+        cx: &mut Context,
         target: &mut Target,
-        responder: &mut Responder,
         packet: &Packet,
         first: Psn,
         offset: usize,
     ) -> Result<(), Rejection> {
         let Operation::Send(part, extra) = packet.header.operation else { return Ok(()) };
         if part.first {
-            self.require_receive(target, responder)?;
+            self.require_receive(cx, target)?;
         }
-        let (data, receive) = (&packet.payload[..], &responder.receive);
+        let (data, receive) = (&packet.payload[..], &self.receive);
         let room = match target.scatter {
             ResponderScatter::UP_TO_32B => Cqe::INLINE_BYTES,
-            ResponderScatter::UP_TO_64B => self.cq_inline_room(target.cqn),
+            ResponderScatter::UP_TO_64B => cx.data.cq_inline_room(target.cqn),
             _ => 0,
         };
         let in_cqe = part == Part::ONLY && data.len() <= room;
         let stored = if in_cqe {
             Pieces::new(&receive.list).cover(0, data.len(), |_, _| Ok(()))
         } else {
-            self.memory.scatter(&*self.platform.bus, receive.scope, &receive.list, offset, data)
+            cx.data.scatter(receive.scope, &receive.list, offset, data)
         };
         stored.map_err(Rejection::Receive)?;
         let received = offset + data.len();
-        responder.incoming = Some(Incoming::Send { first, received });
+        self.incoming = Some(Incoming::Send { first, received });
         if let Extra::Invalidate(key) = extra {
-            self.memory.invalidate_remotely(target.scope, MemoryKey::new(key)).map_err(Rejection::Receive)?;
+            cx.data.invalidate_remotely(target.scope, MemoryKey::new(key)).map_err(Rejection::Receive)?;
         }
         if part.last {
-            self.complete_receive(target, responder, packet, received, if in_cqe { data } else { &[] });
+            self.complete_receive(cx, target, packet, received, if in_cqe { data } else { &[] });
         }
         Ok(())
     }
 
     fn take_write(
         &mut self,
+        cx: &mut Context,
         target: &mut Target,
-        responder: &mut Responder,
         packet: &Packet,
         remote: Remote,
         offset: usize,
@@ -350,33 +286,27 @@ impl Device {
         require(consistent, Rejection::Invalid("the write's packets do not add up to its length"))?;
         // A write of nothing touches no key.
         if part.first && length > 0 {
-            self.memory
-                .check_key(target.keyed(Access::RemoteWrite, remote, 0), length as u64)
-                .map_err(denied)?;
+            cx.data.check_key(target.keyed(Access::RemoteWrite, remote, 0), length as u64).map_err(denied)?;
         }
         if extra != Extra::None {
-            self.require_receive(target, responder)?;
+            self.require_receive(cx, target)?;
         }
         if length > 0 {
-            self.memory
-                .write_keyed(
-                    &*self.platform.bus,
-                    target.keyed(Access::RemoteWrite, remote, offset),
-                    &packet.payload,
-                )
+            cx.data
+                .write_keyed(target.keyed(Access::RemoteWrite, remote, offset), &packet.payload)
                 .map_err(denied)?;
         }
-        responder.incoming = Some(Incoming::Write { remote, received });
+        self.incoming = Some(Incoming::Write { remote, received });
         if extra != Extra::None {
-            self.complete_receive(target, responder, packet, length, &[]);
+            self.complete_receive(cx, target, packet, length, &[]);
         }
         Ok(())
     }
 
     fn take_read(
         &mut self,
+        cx: &mut Context,
         target: &Target,
-        responder: &mut Responder,
         psn: Psn,
         remote: Remote,
     ) -> Result<(), Rejection> {
@@ -385,20 +315,20 @@ impl Device {
             remote.length <= 1 << limits::LOG_MAX_MESSAGE,
             Rejection::Invalid("the read is longer than any message"),
         )?;
-        require_resources(target, responder)?;
+        self.require_resources(target)?;
         if remote.length > 0 {
-            self.memory
+            cx.data
                 .check_key(target.keyed(Access::RemoteRead, remote, 0), remote.length.into())
                 .map_err(denied)?;
         }
-        responder.replies.push_back((psn, Reply::Read { remote, sent: 0, repeated: false }));
+        self.replies.push_back((psn, Reply::Read { remote, sent: 0, repeated: false }));
         Ok(())
     }
 
     fn take_atomic(
         &mut self,
+        cx: &mut Context,
         target: &Target,
-        responder: &mut Responder,
         psn: Psn,
         remote: Remote,
         atomic: Atomic,
@@ -418,53 +348,51 @@ impl Device {
             aligned,
             Rejection::Invalid("the address of an atomic operation is not a multiple of its width"),
         )?;
-        require_resources(target, responder)?;
+        self.require_resources(target)?;
         let at = target.keyed(Access::Atomic, remote, 0);
-        let original = self
-            .memory
-            .update_keyed(&*self.platform.bus, at, remote.length as usize, |old| atomic.apply(old))
-            .map_err(denied)?;
-        if responder.results.len() >= 1 << limits::LOG_MAX_READS {
-            responder.results.pop_front();
+        let original =
+            cx.data.update_keyed(at, remote.length as usize, |old| atomic.apply(old)).map_err(denied)?;
+        if self.results.len() >= 1 << limits::LOG_MAX_READS {
+            self.results.pop_front();
         }
-        responder.results.push_back((psn, original));
-        responder.replies.push_back((psn, Reply::Atomic { original, repeated: false }));
+        self.results.push_back((psn, original));
+        self.replies.push_back((psn, Reply::Atomic { original, repeated: false }));
         Ok(())
     }
 
+    fn require_resources(&self, target: &Target) -> Result<(), Rejection> {
+        let busy = self.replies.iter().filter(|(_, reply)| reply.holds_resource()).count();
+        require(
+            busy < target.max_reads,
+            Rejection::Invalid("more reads and atomics are outstanding than log_rra_max allows"),
+        )
+    }
+
     /// Gives up the SEND that is under way, and expects it again from its first packet.
-    pub(in crate::device) fn abort_send(&mut self, target: &Target, responder: &mut Responder) {
+    pub(super) fn abort_send(&mut self, cx: &mut Context, target: &Target) {
         const SILENT: Fault = Fault::new(
             CqeSyndrome::REMOTE_ABORTED_ERR,
             "the DC initiator fell silent in the middle of a SEND",
         );
-        let Some(Incoming::Send { first, .. }) = responder.incoming else { return };
-        (responder.incoming, responder.expected, responder.astray) = (None, first, None);
-        self.platform.history.note_fault(target.scope.queue, SILENT);
-        self.complete(target.cqn, error_cqe(target.release(responder), CqeOpcode::RESP_ERR, SILENT));
+        let Some(Incoming::Send { first, .. }) = self.incoming else { return };
+        (self.incoming, self.expected, self.astray) = (None, first, None);
+        cx.data.note_fault(target.scope.queue, SILENT);
+        cx.data.complete(target.cqn, error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, SILENT));
     }
 
     /// Completes as flushed the receive at hand, and all that are posted to a ring of the target's own.
-    pub(in crate::device) fn flush_receives(&mut self, target: &mut Target, responder: &mut Responder) {
-        responder.incoming = None;
+    pub(super) fn flush_receives(&mut self, cx: &mut Context, target: &mut Target) {
+        self.incoming = None;
         let owns_ring = matches!(target.receives, Receives::Own(_));
         // The bound keeps a driver that posts as fast as we flush from holding us here.
         for _ in 0..=1 << limits::LOG_MAX_RING {
-            if !(responder.holds_receive || owns_ring && self.take_receive(target, responder) == Ok(true)) {
+            if !(self.holds_receive || owns_ring && self.take_receive(cx, target) == Ok(true)) {
                 break;
             }
-            self.complete(
+            cx.data.complete(
                 target.cqn,
-                error_cqe(target.release(responder), CqeOpcode::RESP_ERR, target.flushed()),
+                error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, target.flushed()),
             );
         }
     }
-}
-
-fn require_resources(target: &Target, responder: &Responder) -> Result<(), Rejection> {
-    let busy = responder.replies.iter().filter(|(_, reply)| reply.holds_resource()).count();
-    require(
-        busy < target.max_reads,
-        Rejection::Invalid("more reads and atomics are outstanding than log_rra_max allows"),
-    )
 }

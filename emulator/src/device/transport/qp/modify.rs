@@ -3,32 +3,28 @@
 
 use prm_layouts::ifc::{Qpc, Rst2initQpIn};
 use prm_layouts::values::optional_param as optional;
-use prm_layouts::values::{AtomicMode, Opcode, PathMigration, QpState, QpType};
+use prm_layouts::values::{Opcode, PathMigration, QpState, QpType};
 
-use super::Qp;
 use super::create::MIGRATION;
+use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
+use crate::device::limits;
 use crate::device::objects::Kind;
-use crate::device::transport::{Peer, Receives, Responder, Rights};
-use crate::device::{Device, limits, port};
+use crate::device::port::{self, Port};
+use crate::device::transport::responder::Responder;
+use crate::device::transport::target::{MTU, Receives, Rights};
+use crate::device::transport::{Context, Peer};
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{Psn, Service};
 
 refusals! {
     STATE = 0x0c01, BAD_QP_STATE, "the queue pair is not in the state that this transition starts from";
     OPTIONAL = 0x0c02, BAD_PARAM, "opt_param_mask names a parameter that this transition does not take";
-    MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
     MESSAGE_SIZE = 0x0c05, BAD_PARAM, "log_msg_max exceeds the capability log_max_msg";
     READS = 0x0c06, BAD_PARAM, "log_rra_max or log_sra_max exceeds the adapter's 16 outstanding reads";
-    ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to 3 (masked, up to 8 bytes)";
 }
 
 const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
-
-pub(super) fn rights(read: bool, write: bool, atomic: bool, mode: AtomicMode) -> Outcome<Rights> {
-    require(!atomic || (AtomicMode::IB_SPEC..=AtomicMode::UP_TO_8B).contains(&mode), ATOMIC_MODE)?;
-    Ok(Rights { read, write, atomic: if atomic { mode } else { AtomicMode::NONE } })
-}
 
 /// Copies the optional parameters that `mask` names.
 fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
@@ -63,37 +59,43 @@ fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
     require(!migrates || wanted.pm_state() == PathMigration::MIGRATED, MIGRATION)
 }
 
-impl Device {
-    pub(in crate::device) fn modify_qp(&mut self, command: &mut Command) -> Outcome {
-        let number = command.named_object(&self.objects, Kind::Qp)?;
+impl QueuePairs {
+    pub(in crate::device::transport) fn modify(
+        &mut self,
+        command: &mut Command,
+        cx: &mut Context,
+    ) -> Outcome {
+        let number = command.named_object(cx.data.objects(), Kind::Qp)?;
         require(command.op_mod == 0, BAD_OP_MOD)?;
-        let outcome = self.with_qp(number, |device, qp| {
+        let outcome = self.with_qp(cx, number, |qp, cx| {
             match command.opcode {
                 Opcode::_2ERR_QP => {
                     qp.target
                         .failure
                         .get_or_insert("the queue pair was moved to the error state by a command");
-                    device.fail_qp(qp, None);
+                    qp.fail(cx, None);
                 }
-                Opcode::_2RST_QP => device.reset_qp(qp),
+                Opcode::_2RST_QP => qp.reset(),
                 // The other transitions share one layout.
-                opcode => device.advance_qp(qp, opcode, command.input()?)?,
+                opcode => qp.transition(cx, opcode, command.input()?)?,
             }
             Ok(())
         });
         outcome.unwrap_or(Err(Kind::Qp.missing()))
     }
+}
 
-    fn reset_qp(&mut self, qp: &mut Qp) {
-        (qp.state, qp.established, qp.target.failure) = (QpState::RST, false, None);
-        (qp.peer, qp.responder) = (Peer::default(), Responder::default());
-        qp.requester.reset();
-        if let Receives::Own(ring) = &mut qp.target.receives {
+impl Qp {
+    fn reset(&mut self) {
+        (self.state, self.established, self.target.failure) = (QpState::RST, false, None);
+        (self.peer, self.responder) = (Peer::default(), Responder::default());
+        self.requester.reset();
+        if let Receives::Own(ring) = &mut self.target.receives {
             ring.reset();
         }
     }
 
-    fn advance_qp(&mut self, qp: &mut Qp, opcode: Opcode, input: &Rst2initQpIn) -> Outcome {
+    fn transition(&mut self, cx: &mut Context, opcode: Opcode, input: &Rst2initQpIn) -> Outcome {
         use optional::{COUNTER_SET_ID, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT};
         let initial = RIGHTS | Q_KEY | PKEY_INDEX | PRI_PORT;
         let later = RIGHTS | Q_KEY | RNR_TIMEOUT | PM_STATE;
@@ -106,18 +108,18 @@ impl Device {
             Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | COUNTER_SET_ID),
             _ => (QpState::SQER, QpState::RTS, 0, later),
         };
-        require(qp.state == from, STATE)?;
+        require(self.state == from, STATE)?;
         require(input.opt_param_mask() & !allowed == 0, OPTIONAL)?;
 
         // Nothing changes until all is known to be right.
-        let (wanted, mut context, mut peer) = (input.qpc(), qp.context, qp.peer);
+        let (wanted, mut context, mut peer) = (input.qpc(), self.context, self.peer);
         match opcode {
             // Linux names the PD of its UMR queue only now.
             Opcode::RST2INIT_QP if context.st() == QpType::REG_UMR => {
-                self.objects.check(Kind::Pd, wanted.pd().get(), qp.uid)?;
+                cx.data.objects().check(Kind::Pd, wanted.pd().get(), self.uid)?;
                 context.set_pd(wanted.pd());
             }
-            Opcode::INIT2RTR_QP => peer = self.take_path(&mut context, wanted)?,
+            Opcode::INIT2RTR_QP => peer = take_path(cx.port, &mut context, wanted)?,
             Opcode::RTR2RTS_QP => {
                 require(wanted.log_sra_max() <= limits::LOG_MAX_READS, READS)?;
                 context
@@ -131,39 +133,39 @@ impl Device {
             _ => {}
         }
         take_optional(&mut context, wanted, always | input.opt_param_mask())?;
-        self.port.check_pkey_index(context.primary_address_path().pkey_index())?;
+        cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
         // Only an RC queue pair answers requests; the rights of others do not matter.
         let answers = context.st() == QpType::RC;
-        qp.target.rights =
-            rights(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
+        self.target.rights =
+            Rights::new(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
 
-        qp.target.failure = None;
-        qp.target.mtu = context.mtu().bytes().unwrap_or_default();
-        qp.target.rnr_timer = context.min_rnr_nak();
-        qp.target.max_reads = 1 << context.log_rra_max();
-        (qp.state, qp.context, qp.peer) = (to, context, peer);
+        self.target.failure = None;
+        self.target.mtu = context.mtu().bytes().unwrap_or_default();
+        self.target.rnr_timer = context.min_rnr_nak();
+        self.target.max_reads = 1 << context.log_rra_max();
+        (self.state, self.context, self.peer) = (to, context, peer);
         match opcode {
-            Opcode::INIT2RTR_QP => qp.responder = Responder::new(peer, Psn::new(wanted.next_rcv_psn())),
-            Opcode::RTR2RTS_QP => qp.requester.start(Psn::new(wanted.next_send_psn())),
+            Opcode::INIT2RTR_QP => self.responder = Responder::new(peer, Psn::new(wanted.next_rcv_psn())),
+            Opcode::RTR2RTS_QP => self.requester.start(Psn::new(wanted.next_send_psn())),
             _ => {}
         }
         Ok(())
     }
+}
 
-    /// Takes the parameters of INIT2RTR.
-    fn take_path(&self, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
-        require(wanted.mtu().bytes().is_some(), MTU)?;
-        require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
-        context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
-        if context.st() != QpType::RC {
-            return Ok(Peer::default());
-        }
-        require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;
-        context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
-        let pkey_index = context.primary_address_path().pkey_index();
-        *context.primary_address_path_mut() = *wanted.primary_address_path();
-        context.primary_address_path_mut().set_pkey_index(pkey_index);
-        let route = self.port.route_of_path(wanted.primary_address_path())?;
-        Ok(Peer { route, destination: wanted.remote_qpn().get(), service: Service::Connected })
+/// Takes the parameters of INIT2RTR.
+fn take_path(port: &Port, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
+    require(wanted.mtu().bytes().is_some(), MTU)?;
+    require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
+    context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
+    if context.st() != QpType::RC {
+        return Ok(Peer::default());
     }
+    require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;
+    context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
+    let pkey_index = context.primary_address_path().pkey_index();
+    *context.primary_address_path_mut() = *wanted.primary_address_path();
+    context.primary_address_path_mut().set_pkey_index(pkey_index);
+    let route = port.route_of_path(wanted.primary_address_path())?;
+    Ok(Peer { route, destination: wanted.remote_qpn().get(), service: Service::Connected })
 }

@@ -4,7 +4,7 @@
 //! before its completion fails.
 
 use std::collections::VecDeque;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use prm_layouts::FieldError;
 use prm_layouts::ifc::Qpc;
@@ -12,13 +12,12 @@ use prm_layouts::values::{CompletionMode, CqeOpcode, FenceMode, QpType, WqeOpcod
 use prm_layouts::wqe::AddressVector;
 
 use super::request::{Action, Request};
-use super::{BURST, Peer, packet_count, segment};
-use crate::device::Device;
+use super::{GSI_QPN, Qp};
 use crate::device::fault::Fault;
-use crate::device::qp::Qp;
+use crate::device::objects::KERNEL_UID;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::send_ring::SendRing;
-use crate::device::run::GSI_QPN;
+use crate::device::transport::{BURST, Context, Peer, packet_count, segment};
 use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 use crate::wire::packet::{Extra, Operation, Psn, Remote, Service, Session};
@@ -78,38 +77,38 @@ pub(super) struct Transfer {
 }
 
 #[derive(Debug)]
-pub(crate) struct Requester {
+pub(super) struct Requester {
     pub(super) ring: SendRing,
     pub(super) transfer: Transfer,
 }
 
 impl Requester {
-    pub(crate) fn new(ring: SendRing) -> Self {
+    pub(super) fn new(ring: SendRing) -> Self {
         Self { ring, transfer: Transfer::default() }
     }
 
-    pub(crate) fn reset(&mut self) {
+    pub(super) fn reset(&mut self) {
         self.ring.reset();
         self.transfer = Transfer::default();
     }
 
-    pub(crate) fn start(&mut self, psn: Psn) {
+    pub(super) fn start(&mut self, psn: Psn) {
         self.transfer = Transfer { unacknowledged: psn, sending: psn, sent: psn, ..Transfer::default() };
     }
 
-    pub(crate) fn has_work(&self) -> bool {
+    pub(super) fn has_work(&self) -> bool {
         let transfer = &self.transfer;
         !transfer.blocked
             && transfer.paused_until.is_none()
             && (transfer.cursor < transfer.works.len() || self.ring.has_work())
     }
 
-    pub(crate) fn deadline(&self) -> Option<Duration> {
+    pub(super) fn deadline(&self) -> Option<Duration> {
         self.transfer.paused_until.or(self.transfer.timeout)
     }
 
     /// Fills in the fields of a queried context that traffic changes.
-    pub(crate) fn report(&self, context: &mut Qpc) -> Result<(), FieldError> {
+    pub(super) fn report(&self, context: &mut Qpc) -> Result<(), FieldError> {
         let completed = self.transfer.works.front().map_or(self.ring.next, |work| work.index);
         context.set_hw_sq_wqebb_counter(completed).set_sw_sq_wqebb_counter(self.ring.posted);
         context.set_next_send_psn(self.transfer.sent.get())?;
@@ -134,55 +133,46 @@ impl Work {
     }
 }
 
-impl Device {
-    /// Lends out the one buffer that WQEs are copied to.
-    pub(crate) fn with_wqe<T>(&mut self, action: impl FnOnce(&mut Self, &mut Wqe) -> T) -> T {
-        let mut wqe = self.scratch.wqe.take().unwrap_or_default();
-        let result = action(self, &mut wqe);
-        self.scratch.wqe = Some(wqe);
-        result
-    }
-
-    pub(in crate::device) fn ring_requester(&mut self, qp: &mut Qp, copy: &[u8]) {
-        if let Err(fault) = qp.requester.ring.doorbell(&*self.platform.bus, copy) {
-            let Requester { ring, transfer } = &mut qp.requester;
+impl Qp {
+    pub(super) fn ring_requester(&mut self, cx: &mut Context, copy: &[u8]) {
+        if let Err(fault) = self.requester.ring.doorbell(cx.data.bus(), copy) {
+            let Requester { ring, transfer } = &mut self.requester;
             if transfer.works.is_empty() {
                 transfer.works.push_back(Work::new(&Wqe::default(), ring.next, transfer.sent));
             }
-            self.fail_oldest(qp, fault);
+            self.fail_oldest(cx, fault);
         }
     }
 
     /// Sends a burst of packets, and says whether it got anywhere.
-    pub(in crate::device) fn send_requests(&mut self, qp: &mut Qp) -> bool {
-        let steps =
-            self.with_wqe(|device, wqe| (0..BURST).take_while(|_| device.step_requester(qp, wqe)).count());
-        self.retire(qp);
-        self.start_timeout(qp);
+    pub(super) fn send_requests(&mut self, cx: &mut Context) -> bool {
+        let steps = cx.with_wqe(|cx, wqe| (0..BURST).take_while(|_| self.step_requester(cx, wqe)).count());
+        self.retire(cx);
+        self.start_timeout(cx);
         steps > 0
     }
 
     /// Sends one packet or passes one local request, if it can.
-    fn step_requester(&mut self, qp: &mut Qp, wqe: &mut Wqe) -> bool {
-        if !qp.requester.has_work() || !self.wire.has_room(&qp.peer.route) {
+    fn step_requester(&mut self, cx: &mut Context, wqe: &mut Wqe) -> bool {
+        if !self.requester.has_work() || !cx.wire.has_room(&self.peer.route) {
             return false;
         }
-        let transfer = &mut qp.requester.transfer;
+        let transfer = &mut self.requester.transfer;
         let cursor = transfer.cursor;
         let outcome = match transfer.works.get(cursor).copied() {
             _ if transfer.sending.since(transfer.unacknowledged) >= WINDOW => Ok(false),
-            None => self.take_work(qp, wqe),
+            None => self.take_work(cx, wqe),
             Some(Work { fault: Some(_), .. }) => Ok(false),
             Some(Work { action: Action::Local, .. }) => {
                 transfer.cursor += 1;
                 Ok(true)
             }
             Some(work) => self
-                .refetch(qp, &work, wqe)
-                .and_then(|list| self.send_packet(qp, &work, wqe, list))
+                .refetch(cx, &work, wqe)
+                .and_then(|list| self.send_packet(cx, &work, wqe, list))
                 .map(|()| true),
         };
-        let Requester { ring, transfer } = &mut qp.requester;
+        let Requester { ring, transfer } = &mut self.requester;
         if let Err(fault) = outcome {
             if cursor == transfer.works.len() {
                 transfer.works.push_back(Work::new(wqe, ring.next, transfer.sending));
@@ -195,92 +185,93 @@ impl Device {
     }
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
-    pub(super) fn refetch(&self, qp: &Qp, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
-        qp.requester.ring.fetch(&*self.platform.bus, work.index, wqe).map_err(|_| REWRITTEN)?;
-        let request = Request::parse(wqe, qp.context.st())?;
+    pub(super) fn refetch(&self, cx: &Context, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
+        self.requester.ring.fetch(cx.data.bus(), work.index, wqe).map_err(|_| REWRITTEN)?;
+        let request = Request::parse(wqe, self.context.st())?;
         require(request.action == work.action && request.length == work.length, REWRITTEN)?;
         Ok(wqe.segments().0.len() - request.list.len())
     }
 
     /// Takes the next WQE from the ring and starts on it, unless it must wait for earlier ones.
-    fn take_work(&mut self, qp: &mut Qp, wqe: &mut Wqe) -> Result<bool, Fault> {
-        let index = qp.requester.ring.next;
-        qp.requester.ring.fetch(&*self.platform.bus, index, wqe)?;
-        let Request { action, vector, list, length } = Request::parse(wqe, qp.context.st())?;
-        let mtu = qp.target.mtu;
-        require(length <= 1 << qp.context.log_msg_max() && (length <= mtu || !qp.is_datagram()), TOO_LONG)?;
+    fn take_work(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
+        let index = self.requester.ring.next;
+        self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
+        let Request { action, vector, list, length } = Request::parse(wqe, self.context.st())?;
+        let mtu = self.target.mtu;
+        require(
+            length <= 1 << self.context.log_msg_max() && (length <= mtu || !self.is_datagram()),
+            TOO_LONG,
+        )?;
 
-        let transfer = &qp.requester.transfer;
+        let transfer = &self.requester.transfer;
         let fenced = wqe.control.fence_mode() != FenceMode::NONE && transfer.fetches > 0;
-        let too_many_fetches = action.fetches() && transfer.fetches >= 1 << qp.context.log_sra_max();
+        let too_many_fetches = action.fetches() && transfer.fetches >= 1 << self.context.log_sra_max();
         let changes_keys = wqe.control.opcode() == WqeOpcode::UMR && !transfer.works.is_empty();
         if fenced
             || too_many_fetches
             || changes_keys
-            || !vector.map_or(Ok(true), |vector| self.turn_to(qp, vector))?
+            || !vector.map_or(Ok(true), |vector| self.turn_to(cx, vector))?
         {
             return Ok(false);
         }
 
         tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control, ?action, length);
-        let Requester { ring, transfer } = &mut qp.requester;
+        let Requester { ring, transfer } = &mut self.requester;
         let packets = if action == Action::Local { 0 } else { packet_count(length, mtu) };
         let work = Work { action, length, packets, ..Work::new(wqe, index, transfer.sending) };
         transfer.works.push_back(work);
         transfer.fetches += usize::from(action.fetches());
         ring.advance(wqe);
         if action == Action::Local {
-            self.execute_local(qp, wqe)?;
-            qp.requester.transfer.cursor += 1;
+            // Every earlier request has completed by now, unless this is a NOP.
+            if wqe.control.opcode() != WqeOpcode::NOP {
+                cx.data.execute_umr(self.scope(), self.uid == KERNEL_UID, wqe)?;
+            }
+            self.requester.transfer.cursor += 1;
         } else {
-            self.send_packet(qp, &work, wqe, wqe.segments().0.len() - list.len())?;
+            self.send_packet(cx, &work, wqe, wqe.segments().0.len() - list.len())?;
         }
         Ok(true)
     }
 
     /// Makes the destination of a UD or DC request the peer. A DC initiator first finishes with the last one.
-    fn turn_to(&mut self, qp: &mut Qp, vector: &AddressVector) -> Result<bool, Fault> {
-        let route = self.port.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
+    fn turn_to(&mut self, cx: &mut Context, vector: &AddressVector) -> Result<bool, Fault> {
+        let route = cx.port.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
         let destination = vector.dqp_dct().get();
-        let service = match (qp.context.st(), qp.peer.service) {
+        let service = match (self.context.st(), self.peer.service) {
             (QpType::DCI, Service::Dynamic(session))
                 if (route, destination, vector.dc_key())
-                    == (qp.peer.route, qp.peer.destination, session.access_key) =>
+                    == (self.peer.route, self.peer.destination, session.access_key) =>
             {
                 Service::Dynamic(session)
             }
-            (QpType::DCI, _) if !qp.requester.transfer.works.is_empty() => return Ok(false),
+            (QpType::DCI, _) if !self.requester.transfer.works.is_empty() => return Ok(false),
             (QpType::DCI, _) => Service::Dynamic(Session {
                 access_key: vector.dc_key(),
-                serial: self.next_session(),
-                initiator: qp.number,
-                first_psn: qp.requester.transfer.sending,
+                serial: cx.next_dc_session(),
+                initiator: self.number,
+                first_psn: self.requester.transfer.sending,
             }),
             (transport, _) => Service::Datagram {
-                q_key: if vector.qkey() & CONTROLLED_Q_KEY == 0 { vector.qkey() } else { qp.context.q_key() },
-                source: if transport == QpType::QP1 { GSI_QPN } else { qp.number },
+                q_key: if vector.qkey() & CONTROLLED_Q_KEY == 0 {
+                    vector.qkey()
+                } else {
+                    self.context.q_key()
+                },
+                source: if transport == QpType::QP1 { GSI_QPN } else { self.number },
             },
         };
-        qp.peer = Peer { route, destination, service };
+        self.peer = Peer { route, destination, service };
         Ok(true)
     }
 
-    /// Serial numbers start from the time of day, so that a target can tell a restarted peer's sessions as newer.
-    fn next_session(&mut self) -> u64 {
-        if self.scratch.sessions == 0 {
-            self.scratch.sessions = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        }
-        self.scratch.sessions += 1;
-        self.scratch.sessions
-    }
-
     /// Sends the packet of `work` whose turn it is. Its data segments start at `list` among those of `wqe`.
-    fn send_packet(&mut self, qp: &mut Qp, work: &Work, wqe: &Wqe, list: usize) -> Result<(), Fault> {
-        let psn = qp.requester.transfer.sending;
+    fn send_packet(&mut self, cx: &mut Context, work: &Work, wqe: &Wqe, list: usize) -> Result<(), Fault> {
+        let psn = self.requester.transfer.sending;
         let index = psn.since(work.first_psn);
-        let (part, offset, size) = segment(work.length, qp.target.mtu, index);
+        let (part, offset, size) = segment(work.length, self.target.mtu, index);
         let last_only = |extra| if part.last { extra } else { Extra::None };
-        let mut payload = self.wire.buffer();
+        let mut payload = cx.wire.buffer();
         let operation = match work.action {
             Action::Send(extra) => Operation::Send(part, last_only(extra)),
             Action::Write(remote, extra) => Operation::Write(part, remote, last_only(extra)),
@@ -293,23 +284,17 @@ impl Device {
         };
         if !work.action.fetches() {
             payload.resize(size, 0);
-            self.memory.gather(
-                &*self.platform.bus,
-                qp.scope(),
-                &wqe.segments().0[list..],
-                offset,
-                &mut payload,
-            )?;
+            cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload)?;
         }
         let finished = part.last || work.action.fetches();
-        let mut packet = qp.peer.packet(psn, operation, payload);
+        let mut packet = self.peer.packet(psn, operation, payload);
         packet.header.ack_request =
-            !qp.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
+            !self.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
         packet.header.solicited = part.last && wqe.control.solicited();
-        self.transmit(qp.number, packet);
+        cx.transmit(self.number, packet);
 
-        let is_datagram = qp.is_datagram();
-        let transfer = &mut qp.requester.transfer;
+        let is_datagram = self.is_datagram();
+        let transfer = &mut self.requester.transfer;
         transfer.sending = if finished { work.first_psn + work.packets } else { psn + 1 };
         transfer.cursor += usize::from(finished);
         if transfer.sent.is_before(transfer.sending) {
@@ -322,26 +307,26 @@ impl Device {
     }
 
     /// Completes as flushed every request that is under way or posted.
-    pub(in crate::device) fn flush_requests(&mut self, qp: &mut Qp) {
-        let mut works = std::mem::take(&mut qp.requester.transfer.works);
-        let Requester { ring, transfer } = &mut qp.requester;
+    pub(super) fn flush_requests(&mut self, cx: &mut Context) {
+        let mut works = std::mem::take(&mut self.requester.transfer.works);
+        let Requester { ring, transfer } = &mut self.requester;
         // A record that makes no sense adds nothing to flush.
-        let _ = ring.doorbell(&*self.platform.bus, &[]);
-        self.with_wqe(|device, wqe| {
+        let _ = ring.doorbell(cx.data.bus(), &[]);
+        cx.with_wqe(|cx, wqe| {
             while ring.has_work() {
                 // Whatever is wrong with it, it is flushed.
-                let _ = ring.fetch(&*device.platform.bus, ring.next, wqe);
+                let _ = ring.fetch(cx.data.bus(), ring.next, wqe);
                 works.push_back(Work::new(wqe, ring.next, transfer.sent));
                 ring.advance(wqe);
             }
         });
         for work in works {
-            self.complete(
-                qp.context.cqn_snd(),
-                error_cqe(work.cqe(qp), CqeOpcode::REQ_ERR, qp.target.flushed()),
+            cx.data.complete(
+                self.context.cqn_snd(),
+                error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, self.target.flushed()),
             );
         }
-        let psn = qp.requester.transfer.sent;
-        qp.requester.start(psn);
+        let psn = self.requester.transfer.sent;
+        self.requester.start(psn);
     }
 }

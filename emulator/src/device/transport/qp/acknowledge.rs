@@ -5,13 +5,12 @@ use std::time::Duration;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, QpType, RequesterScatter};
 
+use super::Qp;
 use super::request::Action;
 use super::requester::{Transfer, Work};
-use super::{LINK_PATIENCE, segment};
-use crate::device::Device;
 use crate::device::fault::Fault;
-use crate::device::qp::Qp;
 use crate::device::queues::cq::error_cqe;
+use crate::device::transport::{Context, LINK_PATIENCE, segment};
 use crate::syndrome::require;
 use crate::wire::packet::{Operation, Packet, Psn, Verdict};
 
@@ -69,14 +68,21 @@ impl Transfer {
     }
 }
 
-impl Device {
-    pub(in crate::device) fn receive_response(&mut self, qp: &mut Qp, packet: &Packet) {
-        let (psn, transfer) = (packet.header.psn, &mut qp.requester.transfer);
+impl Qp {
+    /// `peer_failure` gives the reason why a responder on this adapter, by number, has refused a request.
+    pub(super) fn receive_response(
+        &mut self,
+        cx: &mut Context,
+        packet: &Packet,
+        peer_failure: impl FnOnce(u32) -> Option<&'static str>,
+    ) {
+        let (psn, transfer) = (packet.header.psn, &mut self.requester.transfer);
         // A DC target that has given up a SEND asks for all of it again, though it has acknowledged a part.
         let is_nak =
             matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::OutOfSequence, .. });
         let is_start_of_send = |work: &Work| work.first_psn == psn && matches!(work.action, Action::Send(_));
-        if is_nak && qp.context.st() == QpType::DCI && transfer.works.front().is_some_and(is_start_of_send) {
+        if is_nak && self.context.st() == QpType::DCI && transfer.works.front().is_some_and(is_start_of_send)
+        {
             transfer.unacknowledged = psn;
         }
         if psn.since(transfer.unacknowledged) >= transfer.sent.since(transfer.unacknowledged) {
@@ -84,60 +90,62 @@ impl Device {
         }
         // Every answer acknowledges all that came before it.
         let is_ack = matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::Ack, .. });
-        if !self.acknowledge_until(qp, psn + u32::from(is_ack)) {
+        if !self.acknowledge_until(cx, psn + u32::from(is_ack)) {
             // A response was lost. Ask again once, or once more when a fresh round shows the same gap.
-            let transfer = &mut qp.requester.transfer;
+            let transfer = &mut self.requester.transfer;
             if !transfer.retrying || psn.since(transfer.unacknowledged) == 1 {
                 transfer.rewind();
             }
-        } else if let Err(fault) = self.take_answer(qp, packet) {
-            let fault = self.with_peers_reason(qp, fault);
-            self.fail_oldest(qp, fault);
+        } else if let Err(fault) = self.take_answer(cx, packet) {
+            let fault = self.with_peer_reason(fault, peer_failure);
+            self.fail_oldest(cx, fault);
         }
-        self.start_timeout(qp);
+        self.start_timeout(cx);
     }
 
-    /// A NAK has no words, but a responder on this adapter knows why it sent one.
-    fn with_peers_reason(&mut self, qp: &Qp, fault: Fault) -> Fault {
-        if !qp.peer.route.is_loopback() || ![INVALID, DENIED, PEER_FAILED].contains(&fault) {
+    /// A NAK carries no reason, but a responder on this adapter can be asked for one.
+    fn with_peer_reason(
+        &self,
+        fault: Fault,
+        peer_failure: impl FnOnce(u32) -> Option<&'static str>,
+    ) -> Fault {
+        if !self.peer.route.is_loopback() || ![INVALID, DENIED, PEER_FAILED].contains(&fault) {
             return fault;
         }
-        let of_pair = self.qps.get(qp.peer.destination).and_then(|peer| peer.target.failure);
-        let reason = of_pair.or_else(|| self.dcts.get_mut(qp.peer.destination)?.take_failure());
-        reason.map_or(fault, |reason| Fault { reason, ..fault })
+        peer_failure(self.peer.destination).map_or(fault, |reason| Fault { reason, ..fault })
     }
 
     /// Says whether it got there, which it cannot past a read or an atomic that still awaits its response.
-    fn acknowledge_until(&mut self, qp: &mut Qp, end: Psn) -> bool {
-        while qp.state == QpState::RTS && qp.requester.transfer.unacknowledged != end {
-            let transfer = &mut qp.requester.transfer;
+    fn acknowledge_until(&mut self, cx: &mut Context, end: Psn) -> bool {
+        while self.state == QpState::RTS && self.requester.transfer.unacknowledged != end {
+            let transfer = &mut self.requester.transfer;
             let Some(work) = transfer.works.front().filter(|work| !work.action.fetches()) else {
                 return false;
             };
             let left = work.packets.saturating_sub(transfer.unacknowledged.since(work.first_psn));
             transfer.progress(left.min(end.since(transfer.unacknowledged)));
-            self.retire(qp);
+            self.retire(cx);
         }
         true
     }
 
     /// Acts on an answer to the oldest request.
-    fn take_answer(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Fault> {
-        let transfer = &mut qp.requester.transfer;
+    fn take_answer(&mut self, cx: &mut Context, packet: &Packet) -> Result<(), Fault> {
+        let transfer = &mut self.requester.transfer;
         let Some(&work) = transfer.works.front() else { return Ok(()) };
         match (packet.header.operation, work.action) {
             (Operation::ReadResponse { .. }, Action::Read(_)) => {
                 let (part, offset, size) =
-                    segment(work.length, qp.target.mtu, packet.header.psn.since(work.first_psn));
+                    segment(work.length, self.target.mtu, packet.header.psn.since(work.first_psn));
                 require(packet.payload.len() == size, BAD_RESPONSE)?;
-                self.take_data(qp, &work, offset, &packet.payload, part.first && part.last)
+                self.take_data(cx, &work, offset, &packet.payload, part.first && part.last)
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
                 let bytes = match work.length {
-                    8 if self.caps.host_order_atomics() => original.to_le_bytes(),
+                    8 if cx.host_order_atomics => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
-                self.take_data(qp, &work, 0, &bytes[bytes.len() - work.length..], true)
+                self.take_data(cx, &work, 0, &bytes[bytes.len() - work.length..], true)
             }
             (Operation::Acknowledge { verdict, .. }, _) => match verdict {
                 Verdict::Ack => Ok(()),
@@ -147,12 +155,12 @@ impl Device {
                 }
                 Verdict::NotReady(_) if transfer.paused_until.is_some() => Ok(()),
                 Verdict::NotReady(code) => {
-                    let allowed = qp.context.rnr_retry();
+                    let allowed = self.context.rnr_retry();
                     require(allowed == FOR_EVER || transfer.rnr_naks < allowed, NOT_READY)?;
                     transfer.rewind();
                     (transfer.rnr_naks, transfer.timeouts) = (transfer.rnr_naks.saturating_add(1), 0);
                     (transfer.paused_until, transfer.waiting_since) =
-                        (Some(self.platform.now() + rnr_delay(code)), None);
+                        (Some(cx.data.now() + rnr_delay(code)), None);
                     Ok(())
                 }
                 Verdict::InvalidRequest => Err(INVALID),
@@ -166,95 +174,89 @@ impl Device {
     /// Stores one packet's worth of what the oldest request fetched.
     fn take_data(
         &mut self,
-        qp: &mut Qp,
+        cx: &mut Context,
         work: &Work,
         offset: usize,
         data: &[u8],
         whole: bool,
     ) -> Result<(), Fault> {
-        let room = match qp.context.cs_req() {
+        let room = match self.context.cs_req() {
             RequesterScatter::UP_TO_32B => Cqe::INLINE_BYTES,
-            RequesterScatter::UP_TO_64B => self.cq_inline_room(qp.context.cqn_snd()),
+            RequesterScatter::UP_TO_64B => cx.data.cq_inline_room(self.context.cqn_snd()),
             _ => 0,
         };
         if whole && work.signalled && (1..=room).contains(&data.len()) {
-            qp.requester.transfer.pop();
-            self.complete_with_data(qp.context.cqn_snd(), work.cqe(qp), data);
+            self.requester.transfer.pop();
+            cx.data.complete_with_data(self.context.cqn_snd(), work.cqe(self), data);
         } else {
-            self.with_wqe(|device, wqe| {
-                let list = device.refetch(qp, work, wqe)?;
-                device.memory.scatter(
-                    &*device.platform.bus,
-                    qp.scope(),
-                    &wqe.segments().0[list..],
-                    offset,
-                    data,
-                )
+            cx.with_wqe(|cx, wqe| {
+                let list = self.refetch(cx, work, wqe)?;
+                cx.data.scatter(self.scope(), &wqe.segments().0[list..], offset, data)
             })?;
         }
-        qp.requester.transfer.progress(1);
-        self.retire(qp);
+        self.requester.transfer.progress(1);
+        self.retire(cx);
         Ok(())
     }
 
     /// Completes, in order, the requests that are wholly acknowledged, or whose turn it is to fail.
-    pub(super) fn retire(&mut self, qp: &mut Qp) {
-        while let Some(&work) = qp.requester.transfer.works.front() {
+    pub(super) fn retire(&mut self, cx: &mut Context) {
+        while let Some(&work) = self.requester.transfer.works.front() {
             if let Some(fault) = work.fault {
-                return self.fail_oldest(qp, fault);
+                return self.fail_oldest(cx, fault);
             }
-            if qp.requester.transfer.unacknowledged.since(work.first_psn) < work.packets {
+            if self.requester.transfer.unacknowledged.since(work.first_psn) < work.packets {
                 return;
             }
-            qp.requester.transfer.pop();
+            self.requester.transfer.pop();
             if work.signalled {
-                self.complete(qp.context.cqn_snd(), work.cqe(qp));
+                cx.data.complete(self.context.cqn_snd(), work.cqe(self));
             }
         }
     }
 
     /// Fails the oldest request, and with it the queue pair; on UD, only its sending half.
-    pub(super) fn fail_oldest(&mut self, qp: &mut Qp, fault: Fault) {
-        self.platform.history.note_fault(qp.number, fault);
-        qp.target.failure = Some(fault.reason);
-        if let Some(work) = qp.requester.transfer.pop() {
-            self.complete(qp.context.cqn_snd(), error_cqe(work.cqe(qp), CqeOpcode::REQ_ERR, fault));
+    pub(super) fn fail_oldest(&mut self, cx: &mut Context, fault: Fault) {
+        cx.data.note_fault(self.number, fault);
+        self.target.failure = Some(fault.reason);
+        if let Some(work) = self.requester.transfer.pop() {
+            cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
         }
-        if qp.is_datagram() {
-            qp.state = QpState::SQER;
-            self.flush(qp);
+        if self.is_datagram() {
+            self.state = QpState::SQER;
+            self.flush(cx);
         } else {
-            self.fail_qp(qp, None);
+            self.fail(cx, None);
         }
     }
 
     /// Starts the wait for an answer, if one is owed. An `ack_timeout` of 0 waits for ever.
-    pub(super) fn start_timeout(&mut self, qp: &mut Qp) {
+    pub(super) fn start_timeout(&mut self, cx: &mut Context) {
         let (transfer, log_timeout) =
-            (&mut qp.requester.transfer, qp.context.primary_address_path().ack_timeout());
+            (&mut self.requester.transfer, self.context.primary_address_path().ack_timeout());
         if transfer.sent != transfer.unacknowledged && log_timeout > 0 && transfer.paused_until.is_none() {
-            transfer.timeout.get_or_insert(self.platform.now() + TIMEOUT_UNIT * (1 << log_timeout));
-            transfer.waiting_since.get_or_insert(self.platform.now());
+            transfer.timeout.get_or_insert(cx.data.now() + TIMEOUT_UNIT * (1 << log_timeout));
+            transfer.waiting_since.get_or_insert(cx.data.now());
         }
     }
 
     /// Says whether a pause or a timeout has ended.
-    pub(in crate::device) fn requester_timer(&mut self, qp: &mut Qp) -> bool {
-        let transfer = &mut qp.requester.transfer;
+    pub(super) fn requester_timer(&mut self, cx: &mut Context) -> bool {
+        let transfer = &mut self.requester.transfer;
         if transfer.paused_until.is_some() {
-            return transfer.paused_until.take_if(|until| *until <= self.platform.now()).is_some();
+            return transfer.paused_until.take_if(|until| *until <= cx.data.now()).is_some();
         }
-        if transfer.timeout.is_none_or(|timeout| timeout > self.platform.now()) {
+        if transfer.timeout.is_none_or(|timeout| timeout > cx.data.now()) {
             return false;
         }
-        let on_link = self.wire.has_link() && !qp.peer.route.is_loopback();
-        let patient = on_link
-            && transfer.waiting_since.is_some_and(|since| self.platform.now() < since + LINK_PATIENCE);
-        if transfer.timeouts < qp.context.retry_count() || patient {
+        let on_link = cx.wire.has_link() && !self.peer.route.is_loopback();
+        let patient =
+            on_link && transfer.waiting_since.is_some_and(|since| cx.data.now() < since + LINK_PATIENCE);
+        if transfer.timeouts < self.context.retry_count() || patient {
             transfer.timeouts = transfer.timeouts.saturating_add(1);
             transfer.rewind();
         } else {
-            self.fail_oldest(qp, NO_ANSWER);
+            self.fail_oldest(cx, NO_ANSWER);
         }
         true
     }

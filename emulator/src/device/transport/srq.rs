@@ -1,17 +1,20 @@
-//! Shared receive queues, which the adapter calls receive memory pools.
+//! Shared receive queues, which the adapter calls receive memory pools (RMPs).
 
 use prm_layouts::ifc::{CreateRmpIn, ModifyRmpIn, QueryRmpOut, Rmpc};
 use prm_layouts::values::{EventType, WqType};
 use prm_layouts::wqe::UNIT;
 
-use super::eq::QueueType;
-use super::receive_ring::{Order, Receive, ReceiveRing};
 use crate::device::command::Command;
+use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
+use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
-use crate::device::objects::Kind;
+use crate::device::objects::{Kind, Objects};
+use crate::device::queues::eq::QueueType;
 use crate::device::queues::memory::QueueMemory;
-use crate::device::{Device, limits};
+use crate::device::queues::receive_ring::{Order, Receive, ReceiveRing};
+use crate::device::table::Table;
+use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -27,14 +30,24 @@ const READY: u8 = 1;
 const ERROR: u8 = 3;
 const IN_ERROR: Fault = Fault::operation("the shared receive queue is in error");
 
+#[derive(Debug, Default)]
+pub(in crate::device) struct SharedReceiveQueues {
+    queues: Table<Rmp>,
+}
+
 #[derive(Debug)]
-pub(crate) struct Rmp {
+struct Rmp {
     context: Rmpc,
     ring: ReceiveRing,
 }
 
-impl Device {
-    pub(in crate::device) fn create_rmp(&mut self, command: &mut Command) -> Outcome {
+impl SharedReceiveQueues {
+    pub(crate) fn create(
+        &mut self,
+        command: &mut Command,
+        objects: &mut Objects,
+        memory: &Memory,
+    ) -> Outcome {
         let context = command.input::<CreateRmpIn>()?.ctx();
         let wq = context.wq();
         require(context.state() == READY, NOT_READY)?;
@@ -49,23 +62,19 @@ impl Device {
         require(log_size <= limits::LOG_MAX_RING, SIZE)?;
         let smallest = if order == Order::Cyclic { UNIT } else { 2 * UNIT };
         require((smallest..=limits::MAX_RECEIVE_WQE).contains(&(1 << log_stride)), STRIDE)?;
-        let memory = QueueMemory::of_wq(
-            &self.memory,
-            wq,
-            command.tail::<CreateRmpIn>(),
-            1 << (log_size + log_stride),
-        )?;
-        let number = self.objects.create(Kind::Rmp, command.uid, &memory.uses)?;
+        let queue =
+            QueueMemory::of_wq(memory, wq, command.tail::<CreateRmpIn>(), 1 << (log_size + log_stride))?;
+        let number = objects.create(Kind::Rmp, command.uid, &queue.uses)?;
         let scope = Scope { pd: wq.pd(), queue: number };
-        let ring = ReceiveRing::new(memory.ring, memory.record, log_size, log_stride, order, scope);
-        self.rmps.insert(number, Rmp { context: *context, ring });
+        let ring = ReceiveRing::new(queue.ring, queue.record, log_size, log_stride, order, scope);
+        self.queues.insert(number, Rmp { context: *context, ring });
         command.reply_number(number)
     }
 
-    pub(in crate::device) fn modify_rmp(&mut self, command: &mut Command) -> Outcome {
+    pub(crate) fn modify(&mut self, command: &mut Command, objects: &Objects) -> Outcome {
         let input = command.input::<ModifyRmpIn>()?;
-        let number = command.named_object(&self.objects, Kind::Rmp)?;
-        let context = &mut self.rmps.get_mut(number).ok_or(Kind::Rmp.missing())?.context;
+        let number = command.named_object(objects, Kind::Rmp)?;
+        let context = &mut self.queues.get_mut(number).ok_or(Kind::Rmp.missing())?.context;
         let (from, to) = (input.rmp_state(), input.ctx().state());
         require(from == context.state() && matches!((from, to), (READY, READY | ERROR)), STATE)?;
         if input.bitmask().lwm() {
@@ -77,32 +86,36 @@ impl Device {
         Ok(())
     }
 
-    pub(in crate::device) fn query_rmp(&mut self, command: &mut Command) -> Outcome {
-        let rmp =
-            self.rmps.get(command.named_object(&self.objects, Kind::Rmp)?).ok_or(Kind::Rmp.missing())?;
+    pub(crate) fn query(&self, command: &mut Command, objects: &Objects, bus: &dyn Bus) -> Outcome {
+        let rmp = self.queues.get(command.named_object(objects, Kind::Rmp)?).ok_or(Kind::Rmp.missing())?;
         let context = command.output::<QueryRmpOut>()?.rmp_context_mut();
         *context = rmp.context;
-        let posted = rmp.ring.taken.wrapping_add(rmp.ring.available(&*self.platform.bus).unwrap_or(0));
+        let posted = rmp.ring.taken.wrapping_add(rmp.ring.available(bus).unwrap_or(0));
         context.wq_mut().set_hw_counter(rmp.ring.taken.into()).set_sw_counter(posted.into());
         Ok(())
     }
 
-    pub(in crate::device) fn destroy_rmp(&mut self, command: &mut Command) -> Outcome {
-        let number = command.destroy_object(&mut self.objects, Kind::Rmp)?;
-        self.rmps.remove(number);
+    pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
+        let number = command.destroy_object(objects, Kind::Rmp)?;
+        self.queues.remove(number);
         Ok(())
     }
 
     /// Takes the next WQE of a shared queue, and says whether there was one.
-    pub(crate) fn take_shared_receive(&mut self, number: u32, into: &mut Receive) -> Result<bool, Fault> {
-        let rmp = self.rmps.get_mut(number).filter(|rmp| rmp.context.state() == READY).ok_or(IN_ERROR)?;
-        let taken = rmp.ring.take(&*self.platform.bus, into);
+    pub(super) fn take(
+        &mut self,
+        data: &mut DataPath,
+        number: u32,
+        into: &mut Receive,
+    ) -> Result<bool, Fault> {
+        let rmp = self.queues.get_mut(number).filter(|rmp| rmp.context.state() == READY).ok_or(IN_ERROR)?;
+        let taken = rmp.ring.take(data.bus(), into);
         let limit = rmp.context.wq().lwm();
         if taken.is_err() && rmp.context.set_state(ERROR).is_ok() {
-            self.post_queue_event(EventType::SRQ_CATAS_ERROR, QueueType::Receive, number);
-        } else if limit > 0 && rmp.ring.available(&*self.platform.bus).is_ok_and(|left| left < limit) {
+            data.post_queue_event(EventType::SRQ_CATAS_ERROR, QueueType::Receive, number);
+        } else if limit > 0 && rmp.ring.available(data.bus()).is_ok_and(|left| left < limit) {
             rmp.context.wq_mut().set_lwm(0);
-            self.post_queue_event(EventType::SRQ_RQ_LIMIT, QueueType::Receive, number);
+            data.post_queue_event(EventType::SRQ_RQ_LIMIT, QueueType::Receive, number);
         }
         taken
     }

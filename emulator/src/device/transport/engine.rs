@@ -1,0 +1,78 @@
+//! Which queue pair or DC target a doorbell, a turn, a timer or a packet goes to.
+
+use std::time::Duration;
+
+use super::dct::DcTargets;
+use super::qp::QueuePairs;
+use super::{Context, Transports};
+use crate::device::command::Command;
+use crate::device::data_path::DataPath;
+use crate::device::port::Port;
+use crate::device::schedule::Schedule;
+use crate::syndrome::{Outcome, require};
+use crate::wire::Wire;
+use crate::wire::packet::{Packet, Service};
+
+/// The transports, together with what they borrow to move data.
+pub(in crate::device) struct Engine<'a> {
+    qps: &'a mut QueuePairs,
+    dcts: &'a mut DcTargets,
+    cx: Context<'a>,
+}
+
+impl<'a> Engine<'a> {
+    pub(crate) fn new(
+        transports: &'a mut Transports,
+        data: DataPath<'a>,
+        port: &'a Port,
+        wire: &'a mut Wire,
+        schedule: &'a mut Schedule,
+        host_order_atomics: bool,
+    ) -> Self {
+        let Transports { qps, dcts, srqs, scratch, last_dc_session } = transports;
+        let cx = Context { data, port, wire, schedule, srqs, scratch, last_dc_session, host_order_atomics };
+        Self { qps, dcts, cx }
+    }
+
+    pub(crate) fn modify_qp(&mut self, command: &mut Command) -> Outcome {
+        self.qps.modify(command, &mut self.cx)
+    }
+
+    pub(crate) fn drain_dct(&mut self, command: &mut Command) -> Outcome {
+        self.dcts.drain(command, &mut self.cx)
+    }
+
+    /// `copy` is a whole BlueFlame copy, or empty.
+    pub(crate) fn doorbell(&mut self, number: u32, copy: &[u8]) {
+        self.qps.doorbell(&mut self.cx, number, copy);
+    }
+
+    /// Gives a queue its turn if it is a transport's, and says whether it sent anything.
+    pub(crate) fn serve(&mut self, number: u32) -> bool {
+        self.qps.serve(&mut self.cx, number) | self.dcts.serve(&mut self.cx, number)
+    }
+
+    /// Says whether the timer that was due at `due` had any effect.
+    pub(crate) fn timer(&mut self, number: u32, due: Duration) -> bool {
+        self.qps.timer(&mut self.cx, number, due) | self.dcts.timer(&mut self.cx, number, due)
+    }
+
+    /// Fails with what was dropped, and why.
+    pub(crate) fn receive(&mut self, packet: &Packet) -> Result<(), &'static str> {
+        require(
+            self.cx.port.is_destination_of(&packet.route),
+            "a packet for a MAC or GID that is not the port's",
+        )?;
+        match packet.header.service {
+            Service::Dynamic(session) if packet.header.operation.is_request() => {
+                self.dcts.receive(&mut self.cx, session, packet)
+            }
+            _ => self.qps.receive(&mut self.cx, packet, |dct| self.dcts.take_failure(dct)),
+        }
+    }
+
+    /// Fails a queue pair because one of its completion queues has failed.
+    pub(crate) fn fail_with_cq(&mut self, number: u32) {
+        self.qps.fail_with_cq(&mut self.cx, number);
+    }
+}

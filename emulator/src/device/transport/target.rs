@@ -1,0 +1,109 @@
+//! The receiving side of a queue pair or a DC target: its receives, its rights and its completion queue.
+
+use prm_layouts::FieldError;
+use prm_layouts::cqe::Cqe;
+use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
+use prm_layouts::values::{AtomicMode, ResponderScatter};
+
+use crate::device::fault::Fault;
+use crate::device::memory::access::{Access, Keyed, Scope};
+use crate::device::queues::cq::CompletionQueues;
+use crate::device::queues::receive_ring::ReceiveRing;
+use crate::syndrome::{Outcome, refusals, require};
+use crate::wire::packet::Remote;
+
+refusals! {
+    SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
+    MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
+    ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to 3 (masked, up to 8 bytes)";
+}
+
+#[derive(Debug)]
+pub(super) enum Receives {
+    Own(ReceiveRing),
+    Shared(u32),
+    None,
+}
+
+/// What peers may do, whatever the keys allow.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Rights {
+    pub(super) read: bool,
+    pub(super) write: bool,
+    pub(super) atomic: AtomicMode,
+}
+
+/// What requests act on: the receiving side of a queue pair, or a DC target.
+#[derive(Debug)]
+pub(super) struct Target {
+    pub(super) scope: Scope,
+    pub(super) cqn: Cqn,
+    /// What each receive completion starts as.
+    pub(super) blank: Cqe,
+    pub(super) scatter: ResponderScatter,
+    pub(super) receives: Receives,
+    pub(super) rights: Rights,
+    pub(super) mtu: usize,
+    pub(super) rnr_timer: u8,
+    pub(super) max_reads: usize,
+    /// Why it has failed; of a DC target, why it last failed an initiator.
+    pub(super) failure: Option<&'static str>,
+}
+
+impl Target {
+    pub(super) fn new(
+        scope: Scope,
+        cqn: Cqn,
+        blank: Cqe,
+        scatter: ResponderScatter,
+        receives: Receives,
+    ) -> Self {
+        Self {
+            scope,
+            cqn,
+            blank,
+            scatter,
+            receives,
+            rights: Rights::default(),
+            mtu: 0,
+            rnr_timer: 0,
+            max_reads: 1,
+            failure: None,
+        }
+    }
+
+    /// What the requests of its queue pair are flushed with.
+    pub(super) fn flushed(&self) -> Fault {
+        self.failure.map_or(Fault::FLUSHED, |reason| Fault { reason, ..Fault::FLUSHED })
+    }
+
+    pub(super) fn keyed(&self, access: Access, remote: Remote, offset: usize) -> Keyed {
+        let address = remote.address.wrapping_add(offset as u64);
+        Keyed { scope: self.scope, access, key: MemoryKey::new(remote.key), address }
+    }
+}
+
+impl Rights {
+    pub(super) fn new(read: bool, write: bool, atomic: bool, mode: AtomicMode) -> Outcome<Self> {
+        require(!atomic || (AtomicMode::IB_SPEC..=AtomicMode::UP_TO_8B).contains(&mode), ATOMIC_MODE)?;
+        Ok(Self { read, write, atomic: if atomic { mode } else { AtomicMode::NONE } })
+    }
+}
+
+pub(super) fn check_scatter(cqs: &CompletionQueues, mode: ResponderScatter, cqn: Cqn) -> Outcome {
+    let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
+    require(narrow || mode == ResponderScatter::UP_TO_64B && cqs.has_128_byte_entries(cqn), SCATTER)
+}
+
+/// A completion that has only its queue's number and user index filled in.
+pub(super) fn blank_cqe(number: u32, user_index: u32, receives: &Receives) -> Result<Cqe, FieldError> {
+    const NO_USER_INDEX: u32 = 0xff_ffff;
+    let index = match (user_index, receives) {
+        (NO_USER_INDEX, Receives::Shared(queue)) => *queue,
+        (NO_USER_INDEX, _) => 0,
+        _ => user_index,
+    };
+    let mut cqe = Cqe::default();
+    cqe.set_qpn(Qpn::new(number)?).set_srqn_uidx(index)?;
+    Ok(cqe)
+}

@@ -43,7 +43,7 @@ const MODULES: &[&[Refusal]] = &[
     device::command::REFUSALS,
     device::ethernet::flow_tables::REFUSALS,
     device::ethernet::interfaces::REFUSALS,
-    device::ethernet::queues::REFUSALS,
+    device::ethernet::wq::REFUSALS,
     device::function::counters::REFUSALS,
     device::function::lifecycle::REFUSALS,
     device::function::registers::REFUSALS,

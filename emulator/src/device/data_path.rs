@@ -6,7 +6,6 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::{Cqn, MemoryKey};
 use prm_layouts::values::EventType;
 
-use super::Device;
 use super::bus::Bus;
 use super::fault::Fault;
 use super::memory::Memory;
@@ -51,6 +50,10 @@ impl<'a> DataPath<'a> {
 
     pub(super) fn now(&self) -> Duration {
         self.platform.now()
+    }
+
+    pub(super) fn read_clock(&mut self) {
+        self.platform.read_clock();
     }
 
     pub(super) fn note_drop(&mut self, queue: u32, reason: &'static str) {
@@ -128,28 +131,6 @@ impl<'a> DataPath<'a> {
 
     pub(super) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
         self.cqs.complete_compressibly(self.platform, self.eqs, cqn, cqe);
-    }
-
-    pub(super) fn post_queue_event(&mut self, kind: EventType, queue: QueueType, number: u32) {
-        self.eqs.post_queue_event(&mut *self.platform.bus, kind, queue, number);
-    }
-}
-
-impl Device {
-    pub(super) fn cq_inline_room(&self, cqn: Cqn) -> usize {
-        self.cqs.inline_room(cqn)
-    }
-
-    pub(super) fn complete(&mut self, cqn: Cqn, cqe: Cqe) {
-        self.complete_with_data(cqn, cqe, &[]);
-    }
-
-    pub(super) fn complete_with_data(&mut self, cqn: Cqn, cqe: Cqe, data: &[u8]) {
-        self.cqs.complete(&mut self.platform, &mut self.eqs, cqn, cqe, data);
-    }
-
-    pub(super) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
-        self.cqs.complete_compressibly(&mut self.platform, &mut self.eqs, cqn, cqe);
     }
 
     pub(super) fn post_queue_event(&mut self, kind: EventType, queue: QueueType, number: u32) {

@@ -4,10 +4,11 @@ use prm_layouts::values::Opcode;
 
 use super::Device;
 use super::command::{Command, NOT_MODELLED};
-use super::function::{lifecycle, uctx, vport};
+use super::ethernet::Ethernet;
+use super::function::{Function, lifecycle, uctx, vport};
 use super::injected;
 use super::objects::Kind;
-use super::transport::xrc;
+use super::transport::{Transports, xrc};
 use crate::syndrome::Outcome;
 
 impl Device {
@@ -33,43 +34,49 @@ impl Device {
         Ok(())
     }
 
+    /// The table of commands. A handler can reach only what its row passes to it.
     fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
+        let Self { caps, port, objects, memory, memic, eqs, cqs, .. } = self;
+        let Transports { qps, dcts, srqs, .. } = &mut self.transports;
+        let Ethernet { sqs, rqs, interfaces, flows, .. } = &mut self.ethernet;
+        let Function { lifecycle, registers, vport, counters } = &mut self.function;
+        let bus = &mut *self.platform.bus;
         match cmd.opcode {
             Opcode::NOP => Ok(()),
-            Opcode::QUERY_HCA_CAP => self.caps.query(cmd),
-            Opcode::SET_HCA_CAP => self.caps.set(cmd),
-            Opcode::QUERY_ROCE_ADDRESS => self.port.query_roce_address(cmd),
-            Opcode::SET_ROCE_ADDRESS => self.port.set_roce_address(cmd),
+            Opcode::QUERY_HCA_CAP => caps.query(cmd),
+            Opcode::SET_HCA_CAP => caps.set(cmd),
+            Opcode::QUERY_ROCE_ADDRESS => port.query_roce_address(cmd),
+            Opcode::SET_ROCE_ADDRESS => port.set_roce_address(cmd),
 
-            Opcode::CREATE_UCTX => uctx::create(cmd, &mut self.objects, self.config.devx),
-            Opcode::DESTROY_UCTX => cmd.destroy_stateless(&mut self.objects, Kind::Uctx),
-            Opcode::ALLOC_PD => cmd.create_stateless(&mut self.objects, Kind::Pd),
-            Opcode::DEALLOC_PD => cmd.destroy_stateless(&mut self.objects, Kind::Pd),
-            Opcode::ALLOC_UAR => cmd.create_stateless(&mut self.objects, Kind::Uar),
-            Opcode::DEALLOC_UAR => cmd.destroy_stateless(&mut self.objects, Kind::Uar),
+            Opcode::CREATE_UCTX => uctx::create(cmd, objects, self.config.devx),
+            Opcode::DESTROY_UCTX => cmd.destroy_stateless(objects, Kind::Uctx),
+            Opcode::ALLOC_PD => cmd.create_stateless(objects, Kind::Pd),
+            Opcode::DEALLOC_PD => cmd.destroy_stateless(objects, Kind::Pd),
+            Opcode::ALLOC_UAR => cmd.create_stateless(objects, Kind::Uar),
+            Opcode::DEALLOC_UAR => cmd.destroy_stateless(objects, Kind::Uar),
 
-            Opcode::CREATE_UMEM => self.memory.create_umem(cmd, &mut self.objects),
-            Opcode::DESTROY_UMEM => self.memory.destroy_umem(cmd, &mut self.objects),
-            Opcode::CREATE_MKEY => self.memory.create_mkey(cmd, &mut self.objects, &self.memic),
-            Opcode::QUERY_MKEY => self.memory.query_mkey(cmd, &self.objects),
-            Opcode::DESTROY_MKEY => self.memory.destroy_mkey(cmd, &mut self.objects),
-            Opcode::ALLOC_MEMIC => self.memic.allocate(cmd),
-            Opcode::MODIFY_MEMIC => self.memic.modify(cmd),
-            Opcode::DEALLOC_MEMIC => self.memic.deallocate(cmd),
+            Opcode::CREATE_UMEM => memory.create_umem(cmd, objects),
+            Opcode::DESTROY_UMEM => memory.destroy_umem(cmd, objects),
+            Opcode::CREATE_MKEY => memory.create_mkey(cmd, objects, memic),
+            Opcode::QUERY_MKEY => memory.query_mkey(cmd, objects),
+            Opcode::DESTROY_MKEY => memory.destroy_mkey(cmd, objects),
+            Opcode::ALLOC_MEMIC => memic.allocate(cmd),
+            Opcode::MODIFY_MEMIC => memic.modify(cmd),
+            Opcode::DEALLOC_MEMIC => memic.deallocate(cmd),
 
-            Opcode::CREATE_EQ => self.eqs.create(cmd, &mut self.objects, &self.memory),
-            Opcode::QUERY_EQ => self.eqs.query(cmd, &self.objects),
-            Opcode::DESTROY_EQ => self.eqs.destroy(cmd, &mut self.objects),
-            Opcode::CREATE_CQ => self.cqs.create(cmd, &mut self.objects, &self.memory, &*self.platform.bus),
-            Opcode::MODIFY_CQ => self.cqs.modify(cmd, &self.objects, &self.memory, &*self.platform.bus),
-            Opcode::QUERY_CQ => self.cqs.query(cmd, &self.objects, &*self.platform.bus),
-            Opcode::DESTROY_CQ => self.cqs.destroy(cmd, &mut self.objects),
-            Opcode::CREATE_RMP => self.transports.srqs.create(cmd, &mut self.objects, &self.memory),
-            Opcode::MODIFY_RMP => self.transports.srqs.modify(cmd, &self.objects),
-            Opcode::QUERY_RMP => self.transports.srqs.query(cmd, &self.objects, &*self.platform.bus),
-            Opcode::DESTROY_RMP => self.transports.srqs.destroy(cmd, &mut self.objects),
+            Opcode::CREATE_EQ => eqs.create(cmd, objects, memory),
+            Opcode::QUERY_EQ => eqs.query(cmd, objects),
+            Opcode::DESTROY_EQ => eqs.destroy(cmd, objects),
+            Opcode::CREATE_CQ => cqs.create(cmd, objects, memory, bus),
+            Opcode::MODIFY_CQ => cqs.modify(cmd, objects, memory, bus),
+            Opcode::QUERY_CQ => cqs.query(cmd, objects, bus),
+            Opcode::DESTROY_CQ => cqs.destroy(cmd, objects),
+            Opcode::CREATE_RMP => srqs.create(cmd, objects, memory),
+            Opcode::MODIFY_RMP => srqs.modify(cmd, objects),
+            Opcode::QUERY_RMP => srqs.query(cmd, objects, bus),
+            Opcode::DESTROY_RMP => srqs.destroy(cmd, objects),
 
-            Opcode::CREATE_QP => self.transports.qps.create(cmd, &mut self.objects, &self.memory, &self.cqs),
+            Opcode::CREATE_QP => qps.create(cmd, objects, memory, cqs),
             Opcode::RST2INIT_QP
             | Opcode::INIT2INIT_QP
             | Opcode::INIT2RTR_QP
@@ -78,85 +85,71 @@ impl Device {
             | Opcode::SQERR2RTS_QP
             | Opcode::_2ERR_QP
             | Opcode::_2RST_QP => self.transport_engine().modify_qp(cmd),
-            Opcode::QUERY_QP => self.transports.qps.query(cmd, &self.objects, &*self.platform.bus),
-            Opcode::DESTROY_QP => self.transports.qps.destroy(cmd, &mut self.objects),
-            Opcode::CREATE_DCT => self.transports.dcts.create(cmd, &mut self.objects, &self.cqs, &self.port),
-            Opcode::ARM_DCT_FOR_KEY_VIOLATION => self.transports.dcts.arm(cmd, &self.objects),
+            Opcode::QUERY_QP => qps.query(cmd, objects, bus),
+            Opcode::DESTROY_QP => qps.destroy(cmd, objects),
+            Opcode::CREATE_DCT => dcts.create(cmd, objects, cqs, port),
+            Opcode::ARM_DCT_FOR_KEY_VIOLATION => dcts.arm(cmd, objects),
             Opcode::DRAIN_DCT => self.transport_engine().drain_dct(cmd),
-            Opcode::QUERY_DCT => self.transports.dcts.query(cmd, &self.objects),
-            Opcode::DESTROY_DCT => self.transports.dcts.destroy(cmd, &mut self.objects),
+            Opcode::QUERY_DCT => dcts.query(cmd, objects),
+            Opcode::DESTROY_DCT => dcts.destroy(cmd, objects),
 
-            Opcode::ENABLE_HCA => {
-                self.function.lifecycle.enable_hca(cmd).map(|()| self.reset_but_lifecycle())
-            }
-            Opcode::DISABLE_HCA => {
-                self.function.lifecycle.disable_hca(cmd).map(|()| self.reset_but_lifecycle())
-            }
-            Opcode::INIT_HCA => self.function.lifecycle.init_hca(),
-            Opcode::TEARDOWN_HCA => {
-                self.function.lifecycle.teardown_hca(cmd).map(|()| self.reset_but_lifecycle())
-            }
-            Opcode::QUERY_ISSI => self.function.lifecycle.query_issi(cmd),
-            Opcode::SET_ISSI => self.function.lifecycle.set_issi(cmd),
-            Opcode::QUERY_PAGES => self.function.lifecycle.query_pages(cmd),
-            Opcode::MANAGE_PAGES => self.function.lifecycle.manage_pages(cmd, &*self.platform.bus),
+            Opcode::ENABLE_HCA => lifecycle.enable_hca(cmd).map(|()| self.reset_but_lifecycle()),
+            Opcode::DISABLE_HCA => lifecycle.disable_hca(cmd).map(|()| self.reset_but_lifecycle()),
+            Opcode::INIT_HCA => lifecycle.init_hca(),
+            Opcode::TEARDOWN_HCA => lifecycle.teardown_hca(cmd).map(|()| self.reset_but_lifecycle()),
+            Opcode::QUERY_ISSI => lifecycle.query_issi(cmd),
+            Opcode::SET_ISSI => lifecycle.set_issi(cmd),
+            Opcode::QUERY_PAGES => lifecycle.query_pages(cmd),
+            Opcode::MANAGE_PAGES => lifecycle.manage_pages(cmd, bus),
             Opcode::QUERY_ADAPTER => lifecycle::query_adapter(cmd),
-            Opcode::ACCESS_REG => self.function.registers.access(
-                cmd,
-                &mut self.port,
-                &mut self.function.counters,
-                &mut *self.platform.bus,
-                &mut self.eqs,
-            ),
+            Opcode::ACCESS_REG => registers.access(cmd, port, counters, bus, eqs),
 
-            Opcode::QUERY_VPORT_STATE => vport::query_state(cmd, &self.port),
-            Opcode::QUERY_NIC_VPORT_CONTEXT => self.function.vport.query_nic_context(cmd, &self.port),
-            Opcode::MODIFY_NIC_VPORT_CONTEXT => self.function.vport.modify_nic_context(cmd),
-            Opcode::QUERY_HCA_VPORT_CONTEXT => self.function.vport.query_hca_context(cmd, &self.port),
+            Opcode::QUERY_VPORT_STATE => vport::query_state(cmd, port),
+            Opcode::QUERY_NIC_VPORT_CONTEXT => vport.query_nic_context(cmd, port),
+            Opcode::MODIFY_NIC_VPORT_CONTEXT => vport.modify_nic_context(cmd),
+            Opcode::QUERY_HCA_VPORT_CONTEXT => vport.query_hca_context(cmd, port),
             Opcode::QUERY_HCA_VPORT_PKEY => vport::query_pkey(cmd),
-            Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, &self.port),
-            Opcode::QUERY_VPORT_COUNTER => self.function.counters.query_vport_counter(cmd),
-            Opcode::ALLOC_Q_COUNTER => self.function.counters.alloc_q_counter(cmd, &mut self.objects),
-            Opcode::QUERY_Q_COUNTER => self.function.counters.query_q_counter(cmd, &self.objects),
-            Opcode::DEALLOC_Q_COUNTER => self.function.counters.dealloc_q_counter(cmd, &mut self.objects),
-            Opcode::ALLOC_XRCD => cmd.create_stateless(&mut self.objects, Kind::XrcDomain),
-            Opcode::DEALLOC_XRCD => cmd.destroy_stateless(&mut self.objects, Kind::XrcDomain),
-            Opcode::CREATE_XRC_SRQ => xrc::create_srq(cmd, &mut self.objects, &self.memory),
-            Opcode::DESTROY_XRC_SRQ => cmd.destroy_stateless(&mut self.objects, Kind::XrcSrq),
+            Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, port),
+            Opcode::QUERY_VPORT_COUNTER => counters.query_vport_counter(cmd),
+            Opcode::ALLOC_Q_COUNTER => counters.alloc_q_counter(cmd, objects),
+            Opcode::QUERY_Q_COUNTER => counters.query_q_counter(cmd, objects),
+            Opcode::DEALLOC_Q_COUNTER => counters.dealloc_q_counter(cmd, objects),
+            Opcode::ALLOC_XRCD => cmd.create_stateless(objects, Kind::XrcDomain),
+            Opcode::DEALLOC_XRCD => cmd.destroy_stateless(objects, Kind::XrcDomain),
+            Opcode::CREATE_XRC_SRQ => xrc::create_srq(cmd, objects, memory),
+            Opcode::DESTROY_XRC_SRQ => cmd.destroy_stateless(objects, Kind::XrcSrq),
 
-            crate::replay::OPCODE => self.control_replay(cmd),
-            Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(&mut self.objects, Kind::TransportDomain),
-            Opcode::DEALLOC_TRANSPORT_DOMAIN => {
-                cmd.destroy_stateless(&mut self.objects, Kind::TransportDomain)
-            }
-            Opcode::CREATE_TIS => self.create_tis(cmd),
-            Opcode::QUERY_TIS => self.query_tis(cmd),
-            Opcode::DESTROY_TIS => self.destroy_tis(cmd),
-            Opcode::CREATE_SQ => self.create_sq(cmd),
-            Opcode::MODIFY_SQ => self.modify_sq(cmd),
-            Opcode::QUERY_SQ => self.query_sq(cmd),
-            Opcode::DESTROY_SQ => self.destroy_sq(cmd),
-            Opcode::CREATE_RQ => self.create_rq(cmd),
-            Opcode::MODIFY_RQ => self.modify_rq(cmd),
-            Opcode::QUERY_RQ => self.query_rq(cmd),
-            Opcode::DESTROY_RQ => self.destroy_rq(cmd),
-            Opcode::CREATE_RQT => self.create_rqt(cmd),
-            Opcode::MODIFY_RQT => self.modify_rqt(cmd),
-            Opcode::QUERY_RQT => self.query_rqt(cmd),
-            Opcode::DESTROY_RQT => self.destroy_rqt(cmd),
-            Opcode::CREATE_TIR => self.create_tir(cmd),
-            Opcode::MODIFY_TIR => self.modify_tir(cmd),
-            Opcode::QUERY_TIR => self.query_tir(cmd),
-            Opcode::DESTROY_TIR => self.destroy_tir(cmd),
-            Opcode::CREATE_FLOW_TABLE => self.create_flow_table(cmd),
-            Opcode::MODIFY_FLOW_TABLE => self.modify_flow_table(cmd),
-            Opcode::QUERY_FLOW_TABLE => self.query_flow_table(cmd),
-            Opcode::DESTROY_FLOW_TABLE => self.destroy_flow_table(cmd),
-            Opcode::SET_FLOW_TABLE_ROOT => self.set_flow_table_root(cmd),
-            Opcode::CREATE_FLOW_GROUP => self.create_flow_group(cmd),
-            Opcode::DESTROY_FLOW_GROUP => self.destroy_flow_group(cmd),
-            Opcode::SET_FLOW_TABLE_ENTRY => self.set_flow_table_entry(cmd),
-            Opcode::DELETE_FLOW_TABLE_ENTRY => self.delete_flow_table_entry(cmd),
+            crate::replay::OPCODE => self.ethernet.control_replay(cmd),
+            Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(objects, Kind::TransportDomain),
+            Opcode::DEALLOC_TRANSPORT_DOMAIN => cmd.destroy_stateless(objects, Kind::TransportDomain),
+            Opcode::CREATE_TIS => interfaces.create_tis(cmd, objects),
+            Opcode::QUERY_TIS => interfaces.query_tis(cmd, objects),
+            Opcode::DESTROY_TIS => interfaces.destroy_tis(cmd, objects),
+            Opcode::CREATE_SQ => sqs.create(cmd, objects, memory, interfaces),
+            Opcode::MODIFY_SQ => self.ethernet_engine().modify_sq(cmd),
+            Opcode::QUERY_SQ => sqs.query(cmd, objects),
+            Opcode::DESTROY_SQ => sqs.destroy(cmd, objects),
+            Opcode::CREATE_RQ => rqs.create(cmd, objects, memory),
+            Opcode::MODIFY_RQ => self.ethernet_engine().modify_rq(cmd),
+            Opcode::QUERY_RQ => rqs.query(cmd, objects, bus),
+            Opcode::DESTROY_RQ => rqs.destroy(cmd, objects),
+            Opcode::CREATE_RQT => interfaces.create_rqt(cmd, objects),
+            Opcode::MODIFY_RQT => interfaces.modify_rqt(cmd, objects),
+            Opcode::QUERY_RQT => interfaces.query_rqt(cmd, objects),
+            Opcode::DESTROY_RQT => interfaces.destroy_rqt(cmd, objects),
+            Opcode::CREATE_TIR => interfaces.create_tir(cmd, objects),
+            Opcode::MODIFY_TIR => interfaces.modify_tir(cmd, objects),
+            Opcode::QUERY_TIR => interfaces.query_tir(cmd, objects),
+            Opcode::DESTROY_TIR => interfaces.destroy_tir(cmd, objects),
+            Opcode::CREATE_FLOW_TABLE => flows.create_table(cmd, objects),
+            Opcode::MODIFY_FLOW_TABLE => flows.modify_table(cmd, objects),
+            Opcode::QUERY_FLOW_TABLE => flows.query_table(cmd, objects),
+            Opcode::DESTROY_FLOW_TABLE => flows.destroy_table(cmd, objects),
+            Opcode::SET_FLOW_TABLE_ROOT => flows.set_root(cmd, objects),
+            Opcode::CREATE_FLOW_GROUP => flows.create_group(cmd, objects),
+            Opcode::DESTROY_FLOW_GROUP => flows.destroy_group(cmd, objects),
+            Opcode::SET_FLOW_TABLE_ENTRY => flows.set_entry(cmd, objects),
+            Opcode::DELETE_FLOW_TABLE_ENTRY => flows.delete_entry(cmd, objects),
 
             _ => Err(NOT_MODELLED),
         }

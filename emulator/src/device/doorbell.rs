@@ -99,7 +99,9 @@ impl Device {
     fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {
         match self.transports.qps.uar_page(queue) {
             Some(own) if own == page => self.transport_engine().doorbell(queue, copy),
-            None if self.is_sq_on_page(queue, page) => self.ring_sq(queue, copy),
+            None if self.ethernet.sqs.uar_page(queue) == Some(page) => {
+                self.ethernet_engine().doorbell(queue, copy)
+            }
             _ => self
                 .platform
                 .history

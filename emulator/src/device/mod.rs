@@ -44,7 +44,7 @@ pub(crate) use run::Progress;
 
 use self::caps::Caps;
 use self::doorbell::HeldDoorbell;
-use self::ethernet::{Ethernet, replay::Replay};
+use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, memic::Memic};
 use self::objects::{Objects, Reference};
@@ -65,7 +65,6 @@ pub(crate) struct Device {
     pub(crate) identity: Identity,
     pub(crate) platform: Platform,
     pub(crate) wire: Wire,
-    replay: Option<Replay>,
 
     // What a reset forgets.
     pub(crate) injector: Arc<Injector>,
@@ -115,7 +114,6 @@ impl Device {
             identity,
             platform,
             wire,
-            replay,
             caps,
             port: Port::new(&config, &identity),
             objects: Objects::default(),
@@ -128,7 +126,7 @@ impl Device {
 
             transports: Transports::default(),
             function: Function::new(&config, identity),
-            ethernet: Ethernet::default(),
+            ethernet: Ethernet::new(&config, replay),
 
             held_doorbell: HeldDoorbell::default(),
             schedule: Schedule::default(),
@@ -140,7 +138,7 @@ impl Device {
     /// Forgets all that a driver has done. The cable stays plugged in.
     pub(crate) fn reset(&mut self) {
         let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
-        let (caps, replay) = (self.caps.at_power_on(), self.replay.take());
+        let (caps, replay) = (self.caps.at_power_on(), self.ethernet.take_replay());
         *self = Self::powered_on(self.config.clone(), self.identity, caps, platform, wire, replay);
         self.platform.read_clock();
     }
@@ -170,6 +168,12 @@ impl Device {
         let Self { platform, objects, memory, eqs, cqs, transports, port, wire, schedule, caps, .. } = self;
         let data = DataPath::new(platform, objects, memory, eqs, cqs);
         transport::Engine::new(transports, data, port, wire, schedule, caps.host_order_atomics())
+    }
+
+    fn ethernet_engine(&mut self) -> ethernet::Engine<'_> {
+        let Self { platform, objects, memory, eqs, cqs, ethernet, port, wire, schedule, function, .. } = self;
+        let data = DataPath::new(platform, objects, memory, eqs, cqs);
+        ethernet::Engine::new(ethernet, data, port, wire, schedule, &function.vport, &mut function.counters)
     }
 
     /// The bus, as the type that the front gave.

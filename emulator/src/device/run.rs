@@ -27,10 +27,12 @@ impl Device {
         if self.held_doorbell.deadline().is_some_and(|deadline| deadline <= self.platform.now()) {
             self.release_doorbell();
         }
-        let mut busy = self.wire.exchange() | self.receive_all() | self.advance_replay();
+        let mut busy = self.wire.exchange() | self.receive_all() | self.ethernet_engine().advance_replay();
         for _ in 0..self.schedule.ready_count() {
             let Some(number) = self.schedule.pop_ready() else { break };
-            busy |= self.transport_engine().serve(number) | self.serve_sq(number) | self.receive_all();
+            busy |= self.transport_engine().serve(number)
+                | self.ethernet_engine().serve(number)
+                | self.receive_all();
         }
         self.cqs.flush_all_held(&mut self.platform, &mut self.eqs);
         // Timers come last, so that an answer that was on its way is not taken for silence.
@@ -41,8 +43,8 @@ impl Device {
             let users: Vec<_> = self.objects.users(Kind::Cq, cqn.get()).collect();
             for (kind, number) in users {
                 match kind {
-                    Kind::Sq => self.fail_sq(number),
-                    Kind::Rq => self.fail_rq(number),
+                    Kind::Sq => self.ethernet_engine().fail_sq(number),
+                    Kind::Rq => self.ethernet_engine().fail_rq(number),
                     Kind::Qp => self.transport_engine().fail_with_cq(number),
                     _ => {}
                 }
@@ -52,7 +54,7 @@ impl Device {
         let deadlines = [
             self.schedule.next_deadline(),
             self.held_doorbell.deadline(),
-            self.replay_retry().map(|retry| self.platform.now() + retry),
+            self.ethernet.replay_retry().map(|retry| self.platform.now() + retry),
             self.wire.has_link().then_some(self.platform.now() + LINK_POLL),
         ];
         Progress {
@@ -71,7 +73,7 @@ impl Device {
             any = true;
         }
         while let Some(frame) = self.wire.next_frame() {
-            self.receive_frame(&frame, frame.len());
+            self.ethernet_engine().receive(&frame);
             any = true;
         }
         any

@@ -3,13 +3,15 @@
 use prm_layouts::WithList;
 use prm_layouts::ifc::{
     CreateRqtIn, CreateTirIn, CreateTisIn, ModifyRqtIn, ModifyTirIn, QueryRqtOut, QueryTirOut, QueryTisOut,
-    RqNum, Tirc,
+    RqNum, Tirc, Tisc,
 };
-use prm_layouts::values::{Dispatch, HashFunction, hash_field};
+use prm_layouts::values::{Dispatch, HashFunction, hash_field, self_loopback};
 
-use crate::device::Device;
+use super::hash::{Hash, hash};
+use super::headers::Headers;
 use crate::device::command::Command;
-use crate::device::objects::{Kind, Reference};
+use crate::device::objects::{Kind, Objects, Reference};
+use crate::device::table::Table;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -24,10 +26,17 @@ refusals! {
 
 pub(super) const LOG_MAX_TABLE_SIZE: u8 = 11;
 
+#[derive(Debug, Default)]
+pub(in crate::device) struct Interfaces {
+    tises: Table<Tisc>,
+    tirs: Table<Tirc>,
+    indirection_tables: Table<IndirectionTable>,
+}
+
 #[derive(Debug)]
-pub(super) struct IndirectionTable {
+struct IndirectionTable {
     capacity: u16,
-    pub(super) queues: Vec<u32>,
+    queues: Vec<u32>,
 }
 
 impl IndirectionTable {
@@ -66,49 +75,69 @@ fn check_tir(context: &Tirc) -> Outcome<Reference> {
     }
 }
 
-impl Device {
-    pub(crate) fn create_tis(&mut self, cmd: &mut Command) -> Outcome {
+impl Interfaces {
+    /// The transport domain of a TIS.
+    pub(super) fn domain_of(&self, tisn: u32) -> Outcome<u32> {
+        Ok(self.tises.get(tisn).ok_or(Kind::Tis.missing())?.transport_domain())
+    }
+
+    /// The RQ that a TIR picks for a frame, and the frame's hash. `sender` is the transport domain of a frame that
+    /// is looped back.
+    pub(super) fn pick_rq(&self, tirn: u32, headers: &Headers, sender: Option<u32>) -> Option<(u32, Hash)> {
+        let tir = self.tirs.get(tirn)?;
+        let kind = if headers.is_multicast() { self_loopback::MULTICAST } else { self_loopback::UNICAST };
+        // Despite its name, a bit of this field lets such frames in: Linux and DPDK set it for loopback.
+        if tir.self_lb_block() & kind == 0 && sender == Some(tir.transport_domain()) {
+            return None;
+        }
+        let hash = hash(tir, headers);
+        let rqn = if tir.disp_type() == Dispatch::DIRECT {
+            tir.inline_rqn()
+        } else {
+            let queues = &self.indirection_tables.get(tir.indirect_table())?.queues;
+            queues[hash.value as usize % queues.len()]
+        };
+        Some((rqn, hash))
+    }
+
+    pub(crate) fn create_tis(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
         let context = *cmd.input::<CreateTisIn>()?.ctx();
         require(
             !context.tls_en() && context.underlay_qpn() == 0 && context.lag_tx_port_affinity() == 0,
             TIS_FEATURE,
         )?;
-        let tisn = self.objects.create(
-            Kind::Tis,
-            cmd.uid,
-            &[(Kind::TransportDomain, context.transport_domain())],
-        )?;
-        self.ethernet.tises.insert(tisn, context);
+        let tisn =
+            objects.create(Kind::Tis, cmd.uid, &[(Kind::TransportDomain, context.transport_domain())])?;
+        self.tises.insert(tisn, context);
         cmd.reply_number(tisn)
     }
 
-    pub(crate) fn query_tis(&mut self, cmd: &mut Command) -> Outcome {
-        let tisn = cmd.named_object(&self.objects, Kind::Tis)?;
-        *cmd.output::<QueryTisOut>()?.tis_context_mut() =
-            *self.ethernet.tises.get(tisn).ok_or(Kind::Tis.missing())?;
+    pub(crate) fn query_tis(&self, cmd: &mut Command, objects: &Objects) -> Outcome {
+        let tisn = cmd.named_object(objects, Kind::Tis)?;
+        *cmd.output::<QueryTisOut>()?.tis_context_mut() = *self.tises.get(tisn).ok_or(Kind::Tis.missing())?;
         Ok(())
     }
 
-    pub(crate) fn destroy_tis(&mut self, cmd: &mut Command) -> Outcome {
-        cmd.destroy_object(&mut self.objects, Kind::Tis).map(|tisn| self.ethernet.tises.remove(tisn))
+    pub(crate) fn destroy_tis(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        cmd.destroy_object(objects, Kind::Tis).map(|tisn| self.tises.remove(tisn))
     }
 
-    pub(crate) fn create_tir(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn create_tir(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
         let context = *cmd.input::<CreateTirIn>()?.ctx();
         let mut uses = vec![check_tir(&context)?];
         // rdma-core's tests leave the domain 0 on real firmware.
         uses.extend(
             Some((Kind::TransportDomain, context.transport_domain())).filter(|&(_, domain)| domain != 0),
         );
-        let tirn = self.objects.create(Kind::Tir, cmd.uid, &uses)?;
-        self.ethernet.tirs.insert(tirn, context);
+        let tirn = objects.create(Kind::Tir, cmd.uid, &uses)?;
+        self.tirs.insert(tirn, context);
         cmd.reply_number(tirn)
     }
 
-    pub(crate) fn modify_tir(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn modify_tir(&mut self, cmd: &mut Command, objects: &Objects) -> Outcome {
         let input = cmd.input::<ModifyTirIn>()?;
-        self.objects.check(Kind::Tir, input.tirn(), cmd.uid)?;
-        let stored = self.ethernet.tirs.get_mut(input.tirn()).ok_or(Kind::Tir.missing())?;
+        objects.check(Kind::Tir, input.tirn(), cmd.uid)?;
+        let stored = self.tirs.get_mut(input.tirn()).ok_or(Kind::Tir.missing())?;
         let (mut context, select, new) = (*stored, input.bitmask(), input.ctx());
         if select.self_lb_en() {
             context.set_self_lb_block(new.self_lb_block())?;
@@ -124,42 +153,41 @@ impl Device {
         check_tir(&context).map(|_| *stored = context)
     }
 
-    pub(crate) fn query_tir(&mut self, cmd: &mut Command) -> Outcome {
-        let tirn = cmd.named_object(&self.objects, Kind::Tir)?;
-        *cmd.output::<QueryTirOut>()?.tir_context_mut() =
-            *self.ethernet.tirs.get(tirn).ok_or(Kind::Tir.missing())?;
+    pub(crate) fn query_tir(&self, cmd: &mut Command, objects: &Objects) -> Outcome {
+        let tirn = cmd.named_object(objects, Kind::Tir)?;
+        *cmd.output::<QueryTirOut>()?.tir_context_mut() = *self.tirs.get(tirn).ok_or(Kind::Tir.missing())?;
         Ok(())
     }
 
-    pub(crate) fn destroy_tir(&mut self, cmd: &mut Command) -> Outcome {
-        cmd.destroy_object(&mut self.objects, Kind::Tir).map(|tirn| self.ethernet.tirs.remove(tirn))
+    pub(crate) fn destroy_tir(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        cmd.destroy_object(objects, Kind::Tir).map(|tirn| self.tirs.remove(tirn))
     }
 
-    pub(crate) fn create_rqt(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn create_rqt(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
         let context = cmd.input::<CreateRqtIn>()?.rqt_context();
         let table = IndirectionTable::new(
             context.rqt_max_size(),
             context.rqt_actual_size(),
             cmd.list::<CreateRqtIn>(),
         )?;
-        let rqtn = self.objects.create(Kind::Rqt, cmd.uid, &table.uses())?;
-        self.ethernet.indirection_tables.insert(rqtn, table);
+        let rqtn = objects.create(Kind::Rqt, cmd.uid, &table.uses())?;
+        self.indirection_tables.insert(rqtn, table);
         cmd.reply_number(rqtn)
     }
 
-    pub(crate) fn modify_rqt(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn modify_rqt(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
         let input = cmd.input::<ModifyRqtIn>()?;
-        self.objects.check(Kind::Rqt, input.rqtn(), cmd.uid)?;
+        objects.check(Kind::Rqt, input.rqtn(), cmd.uid)?;
         require(input.bitmask().rqn_list(), NOTHING_SELECTED)?;
-        let stored = self.ethernet.indirection_tables.get_mut(input.rqtn()).ok_or(Kind::Rqt.missing())?;
+        let stored = self.indirection_tables.get_mut(input.rqtn()).ok_or(Kind::Rqt.missing())?;
         let table =
             IndirectionTable::new(stored.capacity, input.ctx().rqt_actual_size(), cmd.list::<ModifyRqtIn>())?;
-        self.objects.replace_uses(Kind::Rqt, input.rqtn(), cmd.uid, &table.uses()).map(|()| *stored = table)
+        objects.replace_uses(Kind::Rqt, input.rqtn(), cmd.uid, &table.uses()).map(|()| *stored = table)
     }
 
-    pub(crate) fn query_rqt(&mut self, cmd: &mut Command) -> Outcome {
-        let rqtn = cmd.named_object(&self.objects, Kind::Rqt)?;
-        let table = self.ethernet.indirection_tables.get(rqtn).ok_or(Kind::Rqt.missing())?;
+    pub(crate) fn query_rqt(&self, cmd: &mut Command, objects: &Objects) -> Outcome {
+        let rqtn = cmd.named_object(objects, Kind::Rqt)?;
+        let table = self.indirection_tables.get(rqtn).ok_or(Kind::Rqt.missing())?;
         let context = cmd.output::<QueryRqtOut>()?.rqt_context_mut();
         context.set_rqt_max_size(table.capacity).set_rqt_actual_size(table.queues.len() as u16);
         for (slot, &rqn) in QueryRqtOut::list_mut(cmd.output_bytes()).iter_mut().zip(&table.queues) {
@@ -168,8 +196,7 @@ impl Device {
         Ok(())
     }
 
-    pub(crate) fn destroy_rqt(&mut self, cmd: &mut Command) -> Outcome {
-        cmd.destroy_object(&mut self.objects, Kind::Rqt)
-            .map(|rqtn| self.ethernet.indirection_tables.remove(rqtn))
+    pub(crate) fn destroy_rqt(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        cmd.destroy_object(objects, Kind::Rqt).map(|rqtn| self.indirection_tables.remove(rqtn))
     }
 }

@@ -4,27 +4,68 @@
 //! Flow tables pick TIRs, a TIR picks a receive queue by hash, and the queue takes it into its buffers.
 
 pub(crate) mod caps;
+mod egress;
+mod engine;
 pub(crate) mod flow_tables;
 mod hash;
 mod headers;
+mod ingress;
 pub(crate) mod interfaces;
 mod offload;
-pub(crate) mod queues;
-mod receive;
-pub(crate) mod replay;
-mod send;
-mod steering;
+mod replay;
+mod rq;
+mod sq;
+pub(crate) mod wq;
 
-use prm_layouts::ifc::{Tirc, Tisc};
+use std::time::Duration;
 
-use super::table::Table;
+pub(super) use self::engine::Engine;
+use self::flow_tables::FlowTables;
+use self::interfaces::Interfaces;
+pub(super) use self::replay::Replay;
+use self::rq::ReceiveQueues;
+use self::sq::SendQueues;
+use super::command::{BAD_OP_MOD, Command};
+use crate::config::{Config, Role};
+use crate::replay::{QUERY, START};
+use crate::syndrome::{Outcome, require};
 
-#[derive(Debug, Default)]
-pub(crate) struct Ethernet {
-    send_queues: Table<send::Sq>,
-    receive_queues: Table<receive::Rq>,
-    tises: Table<Tisc>,
-    tirs: Table<Tirc>,
-    indirection_tables: Table<interfaces::IndirectionTable>,
-    flows: flow_tables::FlowTables,
+/// Ethernet's objects. Each kind has its own commands; what moves frames goes through an [`Engine`].
+pub(super) struct Ethernet {
+    pub(super) sqs: SendQueues,
+    pub(super) rqs: ReceiveQueues,
+    pub(super) interfaces: Interfaces,
+    pub(super) flows: FlowTables,
+    replay: Option<Replay>,
+    demands_l2_inline: bool,
+    is_switchdev: bool,
+}
+
+impl Ethernet {
+    pub(super) fn new(config: &Config, replay: Option<Replay>) -> Self {
+        Self {
+            sqs: SendQueues::default(),
+            rqs: ReceiveQueues::default(),
+            interfaces: Interfaces::default(),
+            flows: FlowTables::default(),
+            replay,
+            demands_l2_inline: config.inline_l2,
+            is_switchdev: config.role == Role::Switchdev,
+        }
+    }
+
+    /// Removes the replay, which outlasts a reset.
+    pub(super) fn take_replay(&mut self) -> Option<Replay> {
+        self.replay.take()
+    }
+
+    pub(super) fn control_replay(&mut self, cmd: &mut Command) -> Outcome {
+        require(matches!(cmd.op_mod, QUERY | START), BAD_OP_MOD)?;
+        self.replay.as_mut().map_or(Ok(()), |replay| replay.control(cmd))
+    }
+
+    /// How soon a replay wants to try again.
+    pub(super) fn replay_retry(&self) -> Option<Duration> {
+        self.replay.as_ref()?.retry_in()
+    }
 }

@@ -8,10 +8,10 @@ use pcap_parser::Linktype;
 use zerocopy::IntoBytes;
 
 use super::headers::Headers;
-use crate::device::Device;
-use crate::device::command::{BAD_OP_MOD, Command, OUTPUT_TOO_SHORT};
-use crate::replay::{QUERY, ReplayProgress, START};
-use crate::syndrome::{Outcome, require};
+use super::ingress::Ingress;
+use crate::device::command::{Command, OUTPUT_TOO_SHORT};
+use crate::replay::{ReplayProgress, START};
+use crate::syndrome::Outcome;
 use crate::wire::pcap::{Frame, Reader, Record, Step};
 
 const STEPS_PER_TURN: usize = 128;
@@ -30,7 +30,7 @@ pub(crate) struct Replay {
 
 impl Replay {
     /// Reads as far as the first frame if that takes no waiting, so that a file of the wrong kind is refused at once.
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+    pub(in crate::device) fn open(path: &Path) -> io::Result<Self> {
         let (reader, progress) = (Reader::open(path)?, ReplayProgress::default());
         let steps = if reader.is_regular_file() { usize::MAX } else { STEPS_PER_TURN };
         let mut replay = Self { reader, waiting: None, started: false, other_link: None, progress };
@@ -62,37 +62,32 @@ impl Replay {
         }
         Ok(true)
     }
-}
 
-impl Device {
-    pub(crate) fn control_replay(&mut self, cmd: &mut Command) -> Outcome {
-        require(matches!(cmd.op_mod, QUERY | START), BAD_OP_MOD)?;
-        let Some(replay) = &mut self.replay else { return Ok(()) };
-        replay.progress.to_reply().write_to_prefix(cmd.output_bytes()).map_err(|_| OUTPUT_TOO_SHORT)?;
-        replay.started |= cmd.op_mod == START;
+    /// Reports the progress, and starts the replay if asked to.
+    pub(super) fn control(&mut self, cmd: &mut Command) -> Outcome {
+        self.progress.to_reply().write_to_prefix(cmd.output_bytes()).map_err(|_| OUTPUT_TOO_SHORT)?;
+        self.started |= cmd.op_mod == START;
         Ok(())
     }
 
     /// Reads on and lets some frames arrive. Says whether it got any further.
-    pub(crate) fn advance_replay(&mut self) -> bool {
-        let Some(mut replay) = self.replay.take_if(|replay| replay.started) else { return false };
-        let steps = (0..STEPS_PER_TURN).take_while(|_| self.step_replay(&mut replay)).count();
-        self.replay = Some(replay);
-        steps > 0
+    pub(super) fn advance(&mut self, ingress: &mut Ingress) -> bool {
+        self.started && (0..STEPS_PER_TURN).take_while(|_| self.step(ingress)).count() > 0
     }
 
-    fn step_replay(&mut self, replay: &mut Replay) -> bool {
-        let frame = replay.waiting.take_if(|frame| !self.would_starve(&frame.bytes));
-        let has_arrived = frame.map(|frame| self.replay_frame(frame, &mut replay.progress)).is_some();
-        let has_read = replay.read().unwrap_or_else(|error| {
-            tracing::warn!("the replay ends after {} frames: {error}", replay.progress.frames);
-            (replay.progress.finished, replay.progress.error) = (true, Some(error.to_string()));
+    fn step(&mut self, ingress: &mut Ingress) -> bool {
+        let frame = self.waiting.take_if(|frame| !ingress.lacks_buffer_for(&frame.bytes));
+        let has_arrived = frame.map(|frame| self.deliver(ingress, frame)).is_some();
+        let has_read = self.read().unwrap_or_else(|error| {
+            tracing::warn!("the replay ends after {} frames: {error}", self.progress.frames);
+            (self.progress.finished, self.progress.error) = (true, Some(error.to_string()));
             true
         });
         has_arrived || has_read
     }
 
-    fn replay_frame(&mut self, Frame { bytes, wire_length }: Frame, progress: &mut ReplayProgress) {
+    fn deliver(&mut self, ingress: &mut Ingress, Frame { bytes, wire_length }: Frame) {
+        let progress = &mut self.progress;
         progress.frames += 1;
         if bytes.len() < wire_length {
             progress.cut_short += 1;
@@ -101,14 +96,14 @@ impl Device {
         }
         let is_runt = bytes.len() < etherparse::Ethernet2Header::LEN;
         progress.too_short += u64::from(is_runt);
-        progress.too_long += u64::from(!is_runt && !self.port.fits_frame(wire_length));
+        progress.too_long += u64::from(!is_runt && !ingress.port.fits_frame(wire_length));
         // Timestamps then tell the order of frames on different queues.
-        self.platform.read_clock();
-        self.receive_frame(&bytes, wire_length);
+        ingress.data.read_clock();
+        ingress.receive_frame(&bytes, wire_length);
     }
 
-    /// How soon a replay wants to try again.
-    pub(crate) fn replay_retry(&self) -> Option<Duration> {
-        self.replay.as_ref().filter(|replay| replay.started && !replay.progress.finished).map(|_| RETRY)
+    /// How soon it wants to try again.
+    pub(super) fn retry_in(&self) -> Option<Duration> {
+        (self.started && !self.progress.finished).then_some(RETRY)
     }
 }

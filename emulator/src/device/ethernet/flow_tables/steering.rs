@@ -1,4 +1,4 @@
-//! A received frame's way through the flow tables.
+//! Matching a received frame against the flow tables.
 
 use std::net::IpAddr;
 
@@ -6,8 +6,8 @@ use prm_layouts::FieldError;
 use prm_layouts::ifc::{FteMatchSetLyr24, Ipv6LayoutIpv4LayoutAuto};
 use zerocopy::IntoBytes;
 
-use super::flow_tables::FlowTables;
-use super::headers::Headers;
+use super::FlowTables;
+use crate::device::ethernet::headers::Headers;
 
 /// An entry with neither TIRs nor a next table drops what it matches.
 #[derive(Debug)]
@@ -23,9 +23,9 @@ pub(super) struct Entry {
 
 /// One copy of a frame on its way to a queue.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Target {
-    pub(super) tir: u32,
-    pub(super) flow_tag: u32,
+pub(in crate::device::ethernet) struct Target {
+    pub(in crate::device::ethernet) tir: u32,
+    pub(in crate::device::ethernet) flow_tag: u32,
 }
 
 impl Entry {
@@ -36,7 +36,7 @@ impl Entry {
 }
 
 impl FlowTables {
-    pub(super) fn targets(&self, headers: &Headers) -> Vec<Target> {
+    pub(in crate::device::ethernet) fn targets(&self, headers: &Headers) -> Vec<Target> {
         let mut targets = Vec::new();
         let Ok(fields) = fields_of(headers) else { return targets };
         let mut next = self.root;

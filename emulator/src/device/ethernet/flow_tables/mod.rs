@@ -1,5 +1,7 @@
 //! The commands that build the receive side's flow tables, their groups and their entries.
 
+mod steering;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -11,10 +13,9 @@ use prm_layouts::ifc::{
 use prm_layouts::values::{FlowDestination, flow_action, match_criteria};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::steering::{Entry, matchable};
-use crate::device::Device;
+use self::steering::{Entry, matchable};
 use crate::device::command::Command;
-use crate::device::objects::{Kind, Reference};
+use crate::device::objects::{Kind, Objects, Reference};
 use crate::device::table::Table;
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -46,17 +47,17 @@ const MODIFY_ENTRY: u16 = 1;
 const DISCONNECT_ROOT: u16 = 1;
 
 #[derive(Debug, Default)]
-pub(super) struct FlowTables {
-    pub(super) root: Option<u32>,
-    pub(super) tables: Table<FlowTable>,
+pub(in crate::device) struct FlowTables {
+    root: Option<u32>,
+    tables: Table<FlowTable>,
 }
 
 #[derive(Debug)]
-pub(super) struct FlowTable {
+struct FlowTable {
     context: FlowTableContext,
     groups: BTreeMap<u32, Group>,
     /// By index, which is the order in which they are tried.
-    pub(super) entries: BTreeMap<u32, Entry>,
+    entries: BTreeMap<u32, Entry>,
 }
 
 #[derive(Debug)]
@@ -67,7 +68,7 @@ struct Group {
 
 impl FlowTable {
     /// Where a packet goes that matches no entry.
-    pub(super) fn next(&self) -> Option<u32> {
+    fn next(&self) -> Option<u32> {
         (self.context.table_miss_action() == MISS_FORWARDS).then(|| self.context.table_miss_id())
     }
 }
@@ -102,15 +103,15 @@ fn outer_within(parameters: &FteMatchParam, mask: &FteMatchSetLyr24) -> Option<F
     within.then(|| *parameters.outer_headers())
 }
 
-impl Device {
-    /// The table that a command names. All such commands start as DESTROY_FLOW_TABLE does.
-    fn named_table(&self, cmd: &Command) -> Outcome<u32> {
-        let input = cmd.input::<DestroyFlowTableIn>()?;
-        require(input.table_type() == NIC_RECEIVE && !input.other_vport(), TABLE_TYPE)?;
-        self.objects.check(Kind::FlowTable, input.table_id(), cmd.uid).map(|()| input.table_id())
-    }
+/// The table that a command names. All such commands start as DESTROY_FLOW_TABLE does.
+fn named_table(cmd: &Command, objects: &Objects) -> Outcome<u32> {
+    let input = cmd.input::<DestroyFlowTableIn>()?;
+    require(input.table_type() == NIC_RECEIVE && !input.other_vport(), TABLE_TYPE)?;
+    objects.check(Kind::FlowTable, input.table_id(), cmd.uid).map(|()| input.table_id())
+}
 
-    pub(crate) fn create_flow_table(&mut self, cmd: &mut Command) -> Outcome {
+impl FlowTables {
+    pub(crate) fn create_table(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
         let input = cmd.input::<CreateFlowTableIn>()?;
         let context = *input.flow_table_context();
         require(input.table_type() == NIC_RECEIVE && !input.other_vport() && cmd.op_mod == SET, TABLE_TYPE)?;
@@ -118,52 +119,49 @@ impl Device {
         let features =
             [context.reformat_en(), context.decap_en(), context.sw_owner(), context.termination_table()];
         require(!features.contains(&true), TABLE_FEATURE)?;
-        let uses = self.ethernet.flows.miss_uses(&context)?;
-        let id = self.objects.create(Kind::FlowTable, cmd.uid, &uses)?;
-        self.ethernet
-            .flows
-            .tables
-            .insert(id, FlowTable { context, groups: BTreeMap::new(), entries: BTreeMap::new() });
+        let uses = self.miss_uses(&context)?;
+        let id = objects.create(Kind::FlowTable, cmd.uid, &uses)?;
+        self.tables.insert(id, FlowTable { context, groups: BTreeMap::new(), entries: BTreeMap::new() });
         cmd.reply_number(id)
     }
 
-    pub(crate) fn modify_flow_table(&mut self, cmd: &mut Command) -> Outcome {
-        let id = self.named_table(cmd)?;
+    pub(crate) fn modify_table(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let id = named_table(cmd, objects)?;
         let input = cmd.input::<ModifyFlowTableIn>()?;
         require(input.modify_field_select() == SELECT_MISS_TABLE, OP_MOD)?;
-        let (mut context, new) = (self.ethernet.flows.get(id)?.context, input.flow_table_context());
+        let (mut context, new) = (self.get(id)?.context, input.flow_table_context());
         context.set_table_miss_action(new.table_miss_action())?.set_table_miss_id(new.table_miss_id())?;
-        self.objects.replace_uses(Kind::FlowTable, id, cmd.uid, &self.ethernet.flows.miss_uses(&context)?)?;
-        self.ethernet.flows.get_mut(id)?.context = context;
+        objects.replace_uses(Kind::FlowTable, id, cmd.uid, &self.miss_uses(&context)?)?;
+        self.get_mut(id)?.context = context;
         Ok(())
     }
 
-    pub(crate) fn query_flow_table(&mut self, cmd: &mut Command) -> Outcome {
-        let context = self.ethernet.flows.get(self.named_table(cmd)?)?.context;
+    pub(crate) fn query_table(&self, cmd: &mut Command, objects: &Objects) -> Outcome {
+        let context = self.get(named_table(cmd, objects)?)?.context;
         *cmd.output::<QueryFlowTableOut>()?.flow_table_context_mut() = context;
         Ok(())
     }
 
-    pub(crate) fn destroy_flow_table(&mut self, cmd: &mut Command) -> Outcome {
-        let id = self.named_table(cmd)?;
-        self.objects.destroy(Kind::FlowTable, id, cmd.uid)?;
-        self.ethernet.flows.tables.remove(id);
-        self.ethernet.flows.root.take_if(|root| *root == id);
+    pub(crate) fn destroy_table(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let id = named_table(cmd, objects)?;
+        objects.destroy(Kind::FlowTable, id, cmd.uid)?;
+        self.tables.remove(id);
+        self.root.take_if(|root| *root == id);
         Ok(())
     }
 
-    pub(crate) fn set_flow_table_root(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn set_root(&mut self, cmd: &mut Command, objects: &Objects) -> Outcome {
         require(cmd.input::<SetFlowTableRootIn>()?.table_type() == NIC_RECEIVE, TABLE_TYPE)?;
-        self.ethernet.flows.root = match cmd.op_mod {
-            SET => Some(self.named_table(cmd)?),
+        self.root = match cmd.op_mod {
+            SET => Some(named_table(cmd, objects)?),
             DISCONNECT_ROOT => None,
             _ => return Err(OP_MOD),
         };
         Ok(())
     }
 
-    pub(crate) fn create_flow_group(&mut self, cmd: &mut Command) -> Outcome {
-        let table_id = self.named_table(cmd)?;
+    pub(crate) fn create_group(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let table_id = named_table(cmd, objects)?;
         let input = cmd.input::<CreateFlowGroupIn>()?;
         let enabled = input.match_criteria_enable() & match_criteria::OUTER_HEADERS != 0;
         let allowed = if enabled { matchable()? } else { FteMatchSetLyr24::default() };
@@ -171,30 +169,30 @@ impl Device {
             .filter(|_| input.group_type() == 0)
             .ok_or(CRITERIA)?;
 
-        let table = self.ethernet.flows.get_mut(table_id)?;
+        let table = self.get_mut(table_id)?;
         let (first, last) = (input.start_flow_index(), input.end_flow_index());
         let apart = |other: &Group| last < *other.indices.start() || first > *other.indices.end();
         let inside = first <= last && last >> table.context.log_size() == 0;
         require(inside && table.groups.values().all(apart), GROUP_RANGE)?;
-        let id = self.objects.create(Kind::FlowGroup, cmd.uid, &[(Kind::FlowTable, table_id)])?;
+        let id = objects.create(Kind::FlowGroup, cmd.uid, &[(Kind::FlowTable, table_id)])?;
         table.groups.insert(id, Group { indices: first..=last, mask });
         cmd.reply_number(id)
     }
 
-    pub(crate) fn destroy_flow_group(&mut self, cmd: &mut Command) -> Outcome {
-        let table = self.ethernet.flows.get_mut(self.named_table(cmd)?)?;
+    pub(crate) fn destroy_group(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let table = self.get_mut(named_table(cmd, objects)?)?;
         let id = cmd.input::<DestroyFlowGroupIn>()?.group_id();
         require(table.groups.contains_key(&id), Kind::FlowGroup.missing())?;
-        self.objects.destroy(Kind::FlowGroup, id, cmd.uid)?;
+        objects.destroy(Kind::FlowGroup, id, cmd.uid)?;
         table.groups.remove(&id);
         Ok(())
     }
 
-    pub(crate) fn set_flow_table_entry(&mut self, cmd: &mut Command) -> Outcome {
-        let table_id = self.named_table(cmd)?;
+    pub(crate) fn set_entry(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let table_id = named_table(cmd, objects)?;
         let input = cmd.input::<SetFteIn>()?;
         let (index, context) = (input.flow_index(), input.flow_context());
-        let table = self.ethernet.flows.get(table_id)?;
+        let table = self.get(table_id)?;
         let group = table.groups.get(&context.group_id()).ok_or(Kind::FlowGroup.missing())?;
         require(group.indices.contains(&index), INDEX)?;
         let value = outer_within(context.match_value(), &group.mask).ok_or(OUTSIDE_MASK)?;
@@ -227,30 +225,30 @@ impl Device {
                     entry.tirs.push(id);
                 }
                 FlowDestination::FLOW_TABLE if entry.next.is_none() => {
-                    uses.push(self.ethernet.flows.below(table.context.level(), id)?);
+                    uses.push(self.below(table.context.level(), id)?);
                     entry.next = Some(id);
                 }
                 _ => return Err(DESTINATIONS),
             }
         }
         entry.object = match (cmd.op_mod, table.entries.get(&index)) {
-            (SET, None) => self.objects.create(Kind::FlowEntry, cmd.uid, &uses)?,
+            (SET, None) => objects.create(Kind::FlowEntry, cmd.uid, &uses)?,
             (SET, Some(_)) => return Err(ENTRY_EXISTS),
             (MODIFY_ENTRY, old) => {
                 let object = old.ok_or(Kind::FlowEntry.missing())?.object;
-                self.objects.replace_uses(Kind::FlowEntry, object, cmd.uid, &uses).map(|()| object)?
+                objects.replace_uses(Kind::FlowEntry, object, cmd.uid, &uses).map(|()| object)?
             }
             _ => return Err(OP_MOD),
         };
-        self.ethernet.flows.get_mut(table_id)?.entries.insert(index, entry);
+        self.get_mut(table_id)?.entries.insert(index, entry);
         Ok(())
     }
 
-    pub(crate) fn delete_flow_table_entry(&mut self, cmd: &mut Command) -> Outcome {
-        let entries = &mut self.ethernet.flows.get_mut(self.named_table(cmd)?)?.entries;
+    pub(crate) fn delete_entry(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+        let entries = &mut self.get_mut(named_table(cmd, objects)?)?.entries;
         let index = cmd.input::<DeleteFteIn>()?.flow_index();
         let object = entries.get(&index).ok_or(Kind::FlowEntry.missing())?.object;
-        self.objects.destroy(Kind::FlowEntry, object, cmd.uid)?;
+        objects.destroy(Kind::FlowEntry, object, cmd.uid)?;
         entries.remove(&index);
         Ok(())
     }

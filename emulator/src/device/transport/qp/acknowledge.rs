@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
-use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, QpType, RequesterScatter};
+use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, RequesterScatter};
 
 use super::Qp;
 use super::request::Action;
@@ -81,7 +81,9 @@ impl Qp {
         let is_nak =
             matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::OutOfSequence, .. });
         let is_start_of_send = |work: &Work| work.first_psn == psn && matches!(work.action, Action::Send(_));
-        if is_nak && self.context.st() == QpType::DCI && transfer.works.front().is_some_and(is_start_of_send)
+        if is_nak
+            && self.service_type.is_dc_initiator()
+            && transfer.works.front().is_some_and(is_start_of_send)
         {
             transfer.unacknowledged = psn;
         }
@@ -222,7 +224,7 @@ impl Qp {
         if let Some(work) = self.requester.transfer.pop() {
             cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
         }
-        if self.is_datagram() {
+        if self.service_type.is_datagram() {
             self.state = QpState::SQER;
             self.flush(cx);
         } else {

@@ -7,6 +7,7 @@ use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqTy
 use prm_layouts::wqe::{BLOCK, UNIT};
 
 use super::requester::Requester;
+use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::Command;
 use crate::device::memory::Memory;
@@ -32,20 +33,16 @@ refusals! {
     SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
 }
 
-fn has_receives(context: &Qpc) -> bool {
-    context.rq_type() != RqType::NONE && context.st() != QpType::DCI
-}
-
 fn log_receive_stride(context: &Qpc) -> u8 {
     context.log_rq_stride() + UNIT.ilog2() as u8
 }
 
 /// The sizes of the receive ring and of the send ring that follows it.
-fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
+fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize)> {
     let send = if context.no_sq() { 0 } else { BLOCK << context.log_sq_size() };
     match context.rq_type() {
         RqType::SHARED | RqType::NONE => Ok((0, send)),
-        RqType::REGULAR if context.st() != QpType::DCI => {
+        RqType::REGULAR if !service_type.is_dc_initiator() => {
             require(1 << log_receive_stride(context) <= limits::MAX_RECEIVE_WQE, RING_SIZE)?;
             let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
             require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
@@ -56,14 +53,10 @@ fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
 }
 
 impl QueuePairs {
-    fn check_new(&self, cqs: &CompletionQueues, command: &Command, context: &Qpc) -> Outcome {
-        match context.st() {
-            QpType::RC | QpType::DCI => require(context.pm_state() == PathMigration::MIGRATED, MIGRATION)?,
-            QpType::UD => {}
-            // Linux opens QP 0 on InfiniBand, though no subnet manager will ever write to it.
-            QpType::QP0 | QpType::QP1 | QpType::REG_UMR => command.require_kernel().map_err(|_| TYPE)?,
-            _ => return Err(TYPE),
-        }
+    fn check_new(&self, cqs: &CompletionQueues, command: &Command, context: &Qpc) -> Outcome<ServiceType> {
+        let service_type = ServiceType::of(context.st()).ok_or(TYPE)?;
+        require(!service_type.is_kernel_only() || command.require_kernel().is_ok(), TYPE)?;
+        require(!service_type.is_reliable() || context.pm_state() == PathMigration::MIGRATED, MIGRATION)?;
         require(context.st() != QpType::QP1 || self.gsi.is_none(), SECOND_GSI)?;
         let cross_channel = context.cd_master() || context.cd_slave_send() || context.cd_slave_receive();
         let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
@@ -77,7 +70,8 @@ impl QueuePairs {
             RequesterScatter::UP_TO_64B if cqs.has_128_byte_entries(context.cqn_snd()) => {}
             _ => return Err(SCATTER),
         }
-        check_scatter(cqs, context.cs_res(), context.cqn_rcv())
+        check_scatter(cqs, context.cs_res(), context.cqn_rcv())?;
+        Ok(service_type)
     }
 
     pub(crate) fn create(
@@ -89,8 +83,8 @@ impl QueuePairs {
     ) -> Outcome {
         let input = command.input::<CreateQpIn>()?;
         let context = input.qpc();
-        self.check_new(cqs, command, context)?;
-        let (receive_size, send_size) = ring_sizes(context)?;
+        let service_type = self.check_new(cqs, command, context)?;
+        let (receive_size, send_size) = ring_sizes(context, service_type)?;
         let source = RingSource {
             umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
             pages: command.tail::<CreateQpIn>(),
@@ -103,11 +97,12 @@ impl QueuePairs {
         let receive_ring = queue.ring.slice(0, receive_size as u64)?;
         let send_ring = queue.ring.slice(receive_size as u64, send_size as u64)?;
 
+        let has_receives = context.rq_type() != RqType::NONE && !service_type.is_dc_initiator();
         let shared = context.srqn_rmpn_xrqn().get();
         queue.uses.push((Kind::Uar, context.uar_page().get()));
         queue.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
         queue.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
-        queue.uses.extend(has_receives(context).then_some((Kind::Cq, context.cqn_rcv().get())));
+        queue.uses.extend(has_receives.then_some((Kind::Cq, context.cqn_rcv().get())));
         queue.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
         let number = objects.create(Kind::Qp, command.uid, &queue.uses)?;
 
@@ -132,6 +127,7 @@ impl QueuePairs {
             number,
             uid: command.uid,
             context: *context,
+            service_type,
             state: QpState::RST,
             peer: Peer::default(),
             requester: Requester::new(SendRing::new(

@@ -6,6 +6,7 @@ mod datagram;
 pub(crate) mod modify;
 mod request;
 mod requester;
+mod service_type;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use prm_layouts::ifc::Qpc;
 use prm_layouts::values::{EventType, QpState, QpType};
 
 use self::requester::Requester;
+use self::service_type::ServiceType;
 use super::responder::Responder;
 use super::target::{Receives, Target};
 use super::{Context, Peer};
@@ -43,6 +45,7 @@ struct Qp {
     /// The user context that made it.
     uid: u16,
     context: Qpc,
+    service_type: ServiceType,
     state: QpState,
     /// What each of its completions starts as.
     blank: Cqe,
@@ -148,10 +151,6 @@ impl Qp {
         Scope { pd: self.context.pd(), queue: self.number }
     }
 
-    fn is_datagram(&self) -> bool {
-        matches!(self.context.st(), QpType::UD | QpType::QP1)
-    }
-
     /// Asks for a turn if there is something to send, and for a timer if there is something to wait for.
     fn reschedule(&mut self, cx: &mut Context) {
         let has_work =
@@ -181,13 +180,13 @@ impl Qp {
         let receives = matches!(self.state, QpState::RTR | QpState::RTS | QpState::SQER);
         require(receives, "a packet for a queue pair that is not in RTR or RTS")?;
         let outcome = match header.service {
-            Service::Datagram { q_key, source } if self.is_datagram() => {
+            Service::Datagram { q_key, source } if self.service_type.is_datagram() => {
                 require(q_key == self.context.q_key(), "a datagram with the wrong Q_Key")?;
                 self.receive_datagram(cx, packet, source)?
             }
             service
                 if service == self.peer.service
-                    && !self.is_datagram()
+                    && !self.service_type.is_datagram()
                     && self.context.st() != QpType::REG_UMR =>
             {
                 let expected = route.from == self.peer.route.to && route.network == self.peer.route.network;
@@ -197,7 +196,7 @@ impl Qp {
                     self.receive_response(cx, packet, peer_failure);
                     return Ok(());
                 }
-                require(self.context.st() == QpType::RC, "a request for a DC initiator")?;
+                require(self.service_type.is_connected(), "a request for a DC initiator")?;
                 if self.state == QpState::RTR && !std::mem::replace(&mut self.established, true) {
                     cx.data.post_queue_event(EventType::COMM_EST, QueueType::Pair, self.number);
                 }
@@ -216,7 +215,8 @@ impl Qp {
         let was_failed = std::mem::replace(&mut self.state, QpState::ERR) == QpState::ERR;
         self.flush_poll = MIN_FLUSH_POLL;
         self.flush(cx);
-        let shares = matches!(self.target.receives, Receives::Shared(_)) && self.context.st() != QpType::DCI;
+        let shares =
+            matches!(self.target.receives, Receives::Shared(_)) && !self.service_type.is_dc_initiator();
         for event in event.into_iter().chain((shares && !was_failed).then_some(EventType::SRQ_LAST_WQE)) {
             cx.data.post_queue_event(event, QueueType::Pair, self.number);
         }

@@ -6,6 +6,7 @@ use prm_layouts::values::optional_param as optional;
 use prm_layouts::values::{Opcode, PathMigration, QpState, QpType};
 
 use super::create::MIGRATION;
+use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::limits;
@@ -27,7 +28,7 @@ refusals! {
 const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
 
 /// Copies the optional parameters that `mask` names.
-fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
+fn take_optional(service_type: ServiceType, context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
     let path = wanted.primary_address_path();
     let has = |bit: u32| mask & bit != 0;
     if has(optional::RRE) {
@@ -55,7 +56,7 @@ fn take_optional(context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
     if has(optional::COUNTER_SET_ID) {
         context.set_counter_set_id(wanted.counter_set_id());
     }
-    let migrates = matches!(context.st(), QpType::RC | QpType::DCI) && has(optional::PM_STATE);
+    let migrates = service_type.is_reliable() && has(optional::PM_STATE);
     require(!migrates || wanted.pm_state() == PathMigration::MIGRATED, MIGRATION)
 }
 
@@ -119,7 +120,7 @@ impl Qp {
                 cx.data.objects().check(Kind::Pd, wanted.pd().get(), self.uid)?;
                 context.set_pd(wanted.pd());
             }
-            Opcode::INIT2RTR_QP => peer = take_path(cx.port, &mut context, wanted)?,
+            Opcode::INIT2RTR_QP => peer = take_path(cx.port, self.service_type, &mut context, wanted)?,
             Opcode::RTR2RTS_QP => {
                 require(wanted.log_sra_max() <= limits::LOG_MAX_READS, READS)?;
                 context
@@ -132,10 +133,10 @@ impl Qp {
             }
             _ => {}
         }
-        take_optional(&mut context, wanted, always | input.opt_param_mask())?;
+        take_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
         cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
-        // Only an RC queue pair answers requests; the rights of others do not matter.
-        let answers = context.st() == QpType::RC;
+        // Only a connected queue pair answers requests; the rights of others do not matter.
+        let answers = self.service_type.is_connected();
         self.target.rights =
             Rights::new(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
 
@@ -154,11 +155,11 @@ impl Qp {
 }
 
 /// Takes the parameters of INIT2RTR.
-fn take_path(port: &Port, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
+fn take_path(port: &Port, service_type: ServiceType, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
     require(wanted.mtu().bytes().is_some(), MTU)?;
     require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
     context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
-    if context.st() != QpType::RC {
+    if !service_type.is_connected() {
         return Ok(Peer::default());
     }
     require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;

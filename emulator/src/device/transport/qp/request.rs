@@ -1,11 +1,12 @@
 //! What a send WQE asks for.
 
-use prm_layouts::values::{QpType, WqeOpcode};
+use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{
     AddressVector, AtomicSegment, MAX_READ_UNITS, MaskedAtomic32Segment, RemoteSegment, UNIT,
     masked_atomic_opmod,
 };
 
+use super::service_type::ServiceType;
 use crate::device::fault::Fault;
 use crate::device::limits;
 use crate::device::wqe::{Pieces, Segments, Wqe};
@@ -49,18 +50,17 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn parse(wqe: &'a Wqe, transport: QpType) -> Result<Self, Fault> {
+    pub(super) fn parse(wqe: &'a Wqe, service_type: ServiceType) -> Result<Self, Fault> {
         let (control, mut segments) = (&wqe.control, wqe.segments());
         let opcode = control.opcode();
         if matches!(opcode, WqeOpcode::NOP | WqeOpcode::UMR) {
             return Ok(Self { action: Action::Local, vector: None, list: &[], length: 0 });
         }
-        let reliable = matches!(transport, QpType::RC | QpType::DCI);
-        let datagram = matches!(transport, QpType::UD | QpType::QP1);
-        require(reliable || datagram && matches!(opcode, WqeOpcode::SEND | WqeOpcode::SEND_IMM), OPCODE)?;
-        require(transport != QpType::DCI || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
+        let is_plain_send = matches!(opcode, WqeOpcode::SEND | WqeOpcode::SEND_IMM);
+        require(service_type.is_reliable() || service_type.is_datagram() && is_plain_send, OPCODE)?;
+        require(!service_type.is_dc_initiator() || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
         require(opcode != WqeOpcode::RDMA_READ || wqe.size() <= MAX_READ_UNITS * UNIT, READ_SIZE)?;
-        let vector = if transport == QpType::RC { None } else { Some(segments.take::<AddressVector>()?) };
+        let vector = if service_type.is_connected() { None } else { Some(segments.take::<AddressVector>()?) };
         require(vector.is_none_or(AddressVector::ext), COMPACT)?;
 
         let immediate = Extra::Immediate(control.imm());

@@ -187,7 +187,7 @@ impl Qp {
     /// Reads a WQE again, and gives where its data segments start among its segments.
     pub(super) fn refetch(&self, cx: &Context, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
         self.requester.ring.fetch(cx.data.bus(), work.index, wqe).map_err(|_| REWRITTEN)?;
-        let request = Request::parse(wqe, self.context.st())?;
+        let request = Request::parse(wqe, self.service_type)?;
         require(request.action == work.action && request.length == work.length, REWRITTEN)?;
         Ok(wqe.segments().0.len() - request.list.len())
     }
@@ -196,10 +196,10 @@ impl Qp {
     fn take_work(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
         let index = self.requester.ring.next;
         self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
-        let Request { action, vector, list, length } = Request::parse(wqe, self.context.st())?;
+        let Request { action, vector, list, length } = Request::parse(wqe, self.service_type)?;
         let mtu = self.target.mtu;
         require(
-            length <= 1 << self.context.log_msg_max() && (length <= mtu || !self.is_datagram()),
+            length <= 1 << self.context.log_msg_max() && (length <= mtu || !self.service_type.is_datagram()),
             TOO_LONG,
         )?;
 
@@ -238,28 +238,28 @@ impl Qp {
     fn turn_to(&mut self, cx: &mut Context, vector: &AddressVector) -> Result<bool, Fault> {
         let route = cx.port.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
         let destination = vector.dqp_dct().get();
-        let service = match (self.context.st(), self.peer.service) {
-            (QpType::DCI, Service::Dynamic(session))
+        let service = match self.peer.service {
+            _ if self.service_type.is_datagram() => {
+                let is_controlled = vector.qkey() & CONTROLLED_Q_KEY != 0;
+                Service::Datagram {
+                    q_key: if is_controlled { self.context.q_key() } else { vector.qkey() },
+                    source: if self.context.st() == QpType::QP1 { GSI_QPN } else { self.number },
+                }
+            }
+
+            Service::Dynamic(session)
                 if (route, destination, vector.dc_key())
                     == (self.peer.route, self.peer.destination, session.access_key) =>
             {
                 Service::Dynamic(session)
             }
-            (QpType::DCI, _) if !self.requester.transfer.works.is_empty() => return Ok(false),
-            (QpType::DCI, _) => Service::Dynamic(Session {
+            _ if !self.requester.transfer.works.is_empty() => return Ok(false),
+            _ => Service::Dynamic(Session {
                 access_key: vector.dc_key(),
                 serial: cx.next_dc_session(),
                 initiator: self.number,
                 first_psn: self.requester.transfer.sending,
             }),
-            (transport, _) => Service::Datagram {
-                q_key: if vector.qkey() & CONTROLLED_Q_KEY == 0 {
-                    vector.qkey()
-                } else {
-                    self.context.q_key()
-                },
-                source: if transport == QpType::QP1 { GSI_QPN } else { self.number },
-            },
         };
         self.peer = Peer { route, destination, service };
         Ok(true)
@@ -289,11 +289,11 @@ impl Qp {
         let finished = part.last || work.action.fetches();
         let mut packet = self.peer.packet(psn, operation, payload);
         packet.header.ack_request =
-            !self.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
+            !self.service_type.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
         packet.header.solicited = part.last && wqe.control.solicited();
         cx.transmit(self.number, packet);
 
-        let is_datagram = self.is_datagram();
+        let is_datagram = self.service_type.is_datagram();
         let transfer = &mut self.requester.transfer;
         transfer.sending = if finished { work.first_psn + work.packets } else { psn + 1 };
         transfer.cursor += usize::from(finished);

@@ -8,7 +8,6 @@ use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
 
 use super::command::Command;
-
 use super::memory::{self, memic};
 use super::queues::{self, events};
 use super::{doorbell, ethernet, function, port, transport};
@@ -102,14 +101,11 @@ impl Caps {
             }
             CapType::ATOMIC => {
                 let mode = input.capability().atomic_caps().atomic_req_8B_endianness_mode();
-                require(
-                    mode == 0
-                        || mode == HOST_ORDER_REPLIES
-                            && self.maximum::<AtomicCaps>(kind)?.supported_atomic_req_8B_endianness_mode_1(),
-                    BEYOND_MAXIMUM,
-                )?;
+                let mut page = self.maximum::<AtomicCaps>(kind)?;
+                let offered = page.supported_atomic_req_8B_endianness_mode_1();
+                require(mode == 0 || mode == HOST_ORDER_REPLIES && offered, BEYOND_MAXIMUM)?;
                 self.host_order_atomics = mode == HOST_ORDER_REPLIES;
-                self.maximum::<AtomicCaps>(kind)?.set_atomic_req_8B_endianness_mode(mode)?.as_bytes().to_vec()
+                page.set_atomic_req_8B_endianness_mode(mode)?.as_bytes().to_vec()
             }
             _ => return Err(READ_ONLY_PAGE),
         };

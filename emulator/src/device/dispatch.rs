@@ -93,10 +93,10 @@ impl Device {
             Opcode::QUERY_DCT => dcts.query(cmd, objects),
             Opcode::DESTROY_DCT => dcts.destroy(cmd, objects),
 
-            Opcode::ENABLE_HCA => lifecycle.enable_hca(cmd).map(|()| self.reset_but_lifecycle()),
-            Opcode::DISABLE_HCA => lifecycle.disable_hca(cmd).map(|()| self.reset_but_lifecycle()),
+            Opcode::ENABLE_HCA => lifecycle.enable_hca(cmd).map(|()| self.reset_keeping_lifecycle()),
+            Opcode::DISABLE_HCA => lifecycle.disable_hca(cmd).map(|()| self.reset_keeping_lifecycle()),
             Opcode::INIT_HCA => lifecycle.init_hca(),
-            Opcode::TEARDOWN_HCA => lifecycle.teardown_hca(cmd).map(|()| self.reset_but_lifecycle()),
+            Opcode::TEARDOWN_HCA => lifecycle.teardown_hca(cmd).map(|()| self.reset_keeping_lifecycle()),
             Opcode::QUERY_ISSI => lifecycle.query_issi(cmd),
             Opcode::SET_ISSI => lifecycle.set_issi(cmd),
             Opcode::QUERY_PAGES => lifecycle.query_pages(cmd),

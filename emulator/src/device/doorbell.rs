@@ -14,7 +14,7 @@ use crate::config::Config;
 /// The unit of `uar_sz`.
 const MIB: u64 = 1 << 20;
 /// How long the start of a BlueFlame copy waits for the rest, before it counts as a plain doorbell.
-const PATIENCE: Duration = Duration::from_micros(100);
+const COPY_TIMEOUT: Duration = Duration::from_micros(100);
 
 pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     page.set_log_pg_sz(bar::UAR_SIZE.ilog2() as u8);
@@ -49,27 +49,20 @@ impl HeldDoorbell {
 impl Device {
     /// One store to a UAR page. One that is no doorbell, or names a queue on another page, does nothing.
     pub(crate) fn uar_write(&mut self, page: u32, offset: usize, data: &[u8]) {
-        let held = &self.held_doorbell;
-        let continues =
-            !held.bytes.is_empty() && held.page == page && offset == held.offset + held.bytes.len();
+        let pending = &self.held_doorbell;
+        let continues = !pending.bytes.is_empty()
+            && pending.page == page
+            && offset == pending.offset + pending.bytes.len();
         if !continues || offset.is_multiple_of(uar::SEND_STRIDE) {
             self.release_doorbell();
             match (offset, data.try_into().map(u64::from_be_bytes), data.try_into().map(u32::from_be_bytes)) {
                 (uar::CQ_ARM, Ok(word), _) => {
-                    return self.cqs.doorbell(
-                        &mut self.platform,
-                        &mut self.eqs,
-                        page,
-                        CqDoorbell::from_bits(word),
-                    );
+                    let doorbell = CqDoorbell::from_bits(word);
+                    return self.cqs.doorbell(&mut self.platform, &mut self.eqs, page, doorbell);
                 }
                 (uar::EQ_ARM | uar::EQ_UPDATE, _, Ok(word)) => {
-                    return self.eqs.doorbell(
-                        &mut self.platform,
-                        page,
-                        EqDoorbell::from_bits(word),
-                        offset == uar::EQ_ARM,
-                    );
+                    let doorbell = EqDoorbell::from_bits(word);
+                    return self.eqs.doorbell(&mut self.platform, page, doorbell, offset == uar::EQ_ARM);
                 }
                 (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
                 _ => return,
@@ -77,7 +70,7 @@ impl Device {
             (self.held_doorbell.page, self.held_doorbell.offset) = (page, offset);
         }
         self.held_doorbell.bytes.extend_from_slice(data);
-        self.held_doorbell.until = self.platform.clock.now() + PATIENCE;
+        self.held_doorbell.until = self.platform.clock.now() + COPY_TIMEOUT;
         if self.held_doorbell.is_whole_copy()
             || !self.config.blueflame && self.held_doorbell.doorbell().is_some()
         {
@@ -87,25 +80,24 @@ impl Device {
 
     /// Stops waiting for the rest of a BlueFlame copy, and rings its doorbell.
     pub(crate) fn release_doorbell(&mut self) {
-        let mut held = std::mem::take(&mut self.held_doorbell);
-        if let Some(doorbell) = held.doorbell() {
-            let copy = if held.is_whole_copy() { &held.bytes[..] } else { &[] };
-            self.send_doorbell(held.page, doorbell.qpn().get(), copy);
+        let mut pending = std::mem::take(&mut self.held_doorbell);
+        if let Some(doorbell) = pending.doorbell() {
+            let copy = if pending.is_whole_copy() { &pending.bytes[..] } else { &[] };
+            self.send_doorbell(pending.page, doorbell.qpn().get(), copy);
         }
-        held.bytes.clear();
-        self.held_doorbell = held;
+        pending.bytes.clear();
+        self.held_doorbell = pending;
     }
 
     fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {
-        match self.transports.qps.uar_page(queue) {
-            Some(own) if own == page => self.transport_engine().doorbell(queue, copy),
-            None if self.ethernet.sqs.uar_page(queue) == Some(page) => {
-                self.ethernet_engine().doorbell(queue, copy)
-            }
-            _ => self
-                .platform
+        if self.transports.qps.uar_page(queue) == Some(page) {
+            self.transport_engine().doorbell(queue, copy);
+        } else if self.ethernet.sqs.uar_page(queue) == Some(page) {
+            self.ethernet_engine().doorbell(queue, copy);
+        } else {
+            self.platform
                 .history
-                .note_drop(queue, "a doorbell for a send queue that is not on that UAR page"),
+                .note_drop(queue, "a doorbell for a send queue that is not on that UAR page");
         }
     }
 

@@ -1,7 +1,11 @@
-//! The adapter itself, whichever front it stands behind.
+//! The adapter itself, which both fronts share.
 //!
 //! A front feeds it commands ([`Device::execute`]) and doorbells ([`Device::uar_write`]), lets it work
 //! ([`Device::run`]), and gives it memory and interrupts through a [`Bus`].
+//!
+//! [`Device`] only owns the subjects and connects them. Each subject keeps its state private, has its own commands
+//! and capability bits, and is passed what it needs. Imports run one way: `memory`, `queues`, `port`, `function`,
+//! then `transport` and `ethernet`, which do not know each other.
 
 // The PCI front uses much that the in-process one does not.
 #![cfg_attr(not(feature = "pci"), allow(dead_code))]
@@ -15,7 +19,7 @@ mod data_path;
 mod dispatch;
 mod doorbell;
 pub(crate) mod ethernet;
-pub(crate) mod fault;
+mod fault;
 pub(crate) mod function;
 mod history;
 pub(crate) mod injected;
@@ -24,7 +28,6 @@ pub(crate) mod memory;
 pub(crate) mod objects;
 mod platform;
 pub(crate) mod port;
-
 pub(crate) mod queues;
 mod run;
 mod schedule;
@@ -43,6 +46,7 @@ use prm_layouts::values::EventType;
 pub(crate) use run::Progress;
 
 use self::caps::Caps;
+use self::data_path::DataPath;
 use self::doorbell::HeldDoorbell;
 use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
@@ -50,8 +54,6 @@ use self::memory::{Memory, memic::Memic};
 use self::objects::{Objects, Reference};
 use self::platform::Platform;
 use self::port::Port;
-
-use self::data_path::DataPath;
 use self::queues::{cq::CompletionQueues, eq::EventQueues};
 use self::schedule::Schedule;
 use self::transport::Transports;
@@ -90,7 +92,7 @@ impl Device {
             .replay
             .as_ref()
             .map(|path| Replay::open(path).map_err(|cause| StartError::Replay { path: path.clone(), cause }));
-        // Before the wire, whose capture empties a file.
+        // This fails before the wire is opened, as opening a capture empties its file.
         let replay = replay.transpose()?;
         let wire = Wire::open(config)?;
         let identity = Identity::new(config, wire.node());
@@ -121,13 +123,10 @@ impl Device {
             memic,
             cqs: CompletionQueues::new(&config, Arc::clone(&injector)),
             injector,
-
             eqs: EventQueues::default(),
-
             transports: Transports::default(),
             function: Function::new(&config, identity),
             ethernet: Ethernet::new(&config, replay),
-
             held_doorbell: HeldDoorbell::default(),
             schedule: Schedule::default(),
             queues_on_page: Vec::new(),
@@ -135,7 +134,7 @@ impl Device {
         }
     }
 
-    /// Forgets all that a driver has done. The cable stays plugged in.
+    /// Forgets all that a driver has done. The link, the capture, the replay and the history stay.
     pub(crate) fn reset(&mut self) {
         let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
         let (caps, replay) = (self.caps.at_power_on(), self.ethernet.take_replay());
@@ -144,7 +143,7 @@ impl Device {
     }
 
     /// The reset that bring-up and teardown commands cause. The function's stage and pages stay.
-    fn reset_but_lifecycle(&mut self) {
+    fn reset_keeping_lifecycle(&mut self) {
         let lifecycle = std::mem::take(&mut self.function.lifecycle);
         self.reset();
         self.function.lifecycle = lifecycle;

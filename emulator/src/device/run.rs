@@ -1,11 +1,11 @@
-//! The adapter's own activity: whose turn it is, which timer is due, and where a packet goes.
+//! The main loop: it gives queues their turns, delivers packets and frames, and fires timers.
 
 use std::time::Duration;
 
 use super::Device;
 use super::objects::Kind;
 
-/// How often a link is looked at while nothing happens.
+/// How often a link is polled while the adapter is idle.
 const LINK_POLL: Duration = Duration::from_millis(1);
 
 /// What is left to do after a call of [`Device::run`].
@@ -35,7 +35,7 @@ impl Device {
                 | self.receive_all();
         }
         self.cqs.flush_all_held(&mut self.platform, &mut self.eqs);
-        // Timers come last, so that an answer that was on its way is not taken for silence.
+        // Timers come last, so that a response which has already arrived prevents a timeout.
         while let Some((due, number)) = self.schedule.pop_expired(self.platform.now()) {
             busy |= self.transport_engine().timer(number, due);
         }

@@ -2,14 +2,17 @@
 
 use super::ingress::Ingress;
 use super::offload::{self, Checksums};
+use crate::device::data_path::DataPath;
 use crate::device::schedule::Schedule;
 use crate::wire::Wire;
 
 /// The port pads a shorter frame.
 const MIN_FRAME: usize = 60;
 
-/// What a send queue uses beyond its own state. Loopback makes that include the way in.
+/// What a send queue uses beyond its own state.
 pub(super) struct Egress<'a> {
+    pub(super) data: DataPath<'a>,
+    /// For loopback, and for the port and the counters, which both directions use.
     pub(super) ingress: Ingress<'a>,
     pub(super) wire: &'a mut Wire,
     pub(super) schedule: &'a mut Schedule,
@@ -23,18 +26,15 @@ impl Egress<'_> {
     pub(super) fn send_frame(&mut self, domain: u32, mut frame: Vec<u8>, checksums: Checksums) {
         if !self.ingress.port.fits_frame(frame.len()) {
             self.ingress.counters.count_send_error();
-            return self.ingress.data.note_drop(domain, "a frame that is longer than the port's MTU");
+            return self.data.note_drop(domain, "a frame that is longer than the port's MTU");
         }
         offload::insert(&mut frame, checksums);
         self.ingress.counters.count_vport_sent(&frame);
-        self.ingress.loop_back(domain, &frame);
+        self.ingress.loop_back(&mut self.data, domain, &frame);
         // The switch forwards only what a rule names. Linux adds one for each verbs queue
         // (`create_flow_rule_vport_sq`), and DPDK for each of its own (`mlx5_flow_create_devx_sq_miss_flow`).
         if self.is_switchdev {
-            return self
-                .ingress
-                .data
-                .note_drop(domain, "a frame of a send queue for which the switch has no rule");
+            return self.data.note_drop(domain, "a frame of a send queue for which the switch has no rule");
         }
         if self.ingress.port.is_up() {
             frame.resize(frame.len().max(MIN_FRAME), 0);

@@ -33,23 +33,22 @@ impl<'a> Engine<'a> {
     ) -> Self {
         let (demands_l2_inline, is_switchdev) = (ethernet.demands_l2_inline, ethernet.is_switchdev);
         let Ethernet { sqs, rqs, interfaces, flows, replay, .. } = ethernet;
-        let ingress = Ingress { data, port, vport, counters, flows, interfaces, rqs };
-        let egress = Egress { ingress, wire, schedule, demands_l2_inline, is_switchdev };
+        let ingress = Ingress { port, vport, counters, flows, interfaces, rqs };
+        let egress = Egress { data, ingress, wire, schedule, demands_l2_inline, is_switchdev };
         Self { sqs, replay: replay.as_mut(), egress }
     }
 
     pub(crate) fn modify_sq(&mut self, command: &mut Command) -> Outcome {
-        self.sqs.modify(command, &mut self.egress.ingress.data, self.egress.schedule)
+        self.sqs.modify(command, &mut self.egress.data, self.egress.schedule)
     }
 
     pub(crate) fn modify_rq(&mut self, command: &mut Command) -> Outcome {
-        let Ingress { rqs, data, .. } = &mut self.egress.ingress;
-        rqs.modify(command, data)
+        self.egress.ingress.rqs.modify(command, &mut self.egress.data)
     }
 
     /// `copy` is a whole BlueFlame copy, or empty.
     pub(crate) fn doorbell(&mut self, number: u32, copy: &[u8]) {
-        self.sqs.doorbell(&mut self.egress.ingress.data, self.egress.schedule, number, copy);
+        self.sqs.doorbell(&mut self.egress.data, self.egress.schedule, number, copy);
     }
 
     /// Gives a queue its turn if it is an SQ, and says whether it took a WQE.
@@ -59,20 +58,21 @@ impl<'a> Engine<'a> {
 
     /// Takes a frame from the port.
     pub(crate) fn receive(&mut self, frame: &[u8]) {
-        self.egress.ingress.receive_frame(frame, frame.len());
+        self.egress.ingress.receive_frame(&mut self.egress.data, frame, frame.len());
     }
 
     /// Lets some frames of a replay arrive, and says whether it got any further.
     pub(crate) fn advance_replay(&mut self) -> bool {
-        self.replay.as_mut().is_some_and(|replay| replay.advance(&mut self.egress.ingress))
+        self.replay
+            .as_mut()
+            .is_some_and(|replay| replay.advance(&mut self.egress.data, &mut self.egress.ingress))
     }
 
     pub(crate) fn fail_sq(&mut self, number: u32) {
-        self.sqs.fail(&mut self.egress.ingress.data, number);
+        self.sqs.fail(&mut self.egress.data, number);
     }
 
     pub(crate) fn fail_rq(&mut self, number: u32) {
-        let Ingress { rqs, data, .. } = &mut self.egress.ingress;
-        rqs.fail(data, number);
+        self.egress.ingress.rqs.fail(&mut self.egress.data, number);
     }
 }

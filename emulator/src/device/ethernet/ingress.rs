@@ -13,14 +13,14 @@ use super::headers::{Headers, tcp};
 use super::interfaces::Interfaces;
 use super::offload;
 use super::rq::ReceiveQueues;
+use crate::device::Bus;
 use crate::device::data_path::DataPath;
 use crate::device::function::counters::Counters;
 use crate::device::function::vport::Vport;
 use crate::device::port::Port;
 
-/// What a frame passes on its way in.
+/// What decides where a received frame goes, and the queues that it can go to.
 pub(super) struct Ingress<'a> {
-    pub(super) data: DataPath<'a>,
     pub(super) port: &'a Port,
     pub(super) vport: &'a Vport,
     pub(super) counters: &'a mut Counters,
@@ -39,7 +39,7 @@ struct Delivery {
 
 impl Ingress<'_> {
     /// Takes a frame from the port. A replay may have only the start of its `wire_length` bytes.
-    pub(super) fn receive_frame(&mut self, frame: &[u8], wire_length: usize) {
+    pub(super) fn receive_frame(&mut self, data: &mut DataPath, frame: &[u8], wire_length: usize) {
         let (fits, headers) = (self.port.fits_frame(wire_length), Headers::parse(frame));
         let is_foreign = headers
             .as_ref()
@@ -59,26 +59,26 @@ impl Ingress<'_> {
             Some(headers) => {
                 counters.count_port_received(frame);
                 let cut_from = u32::try_from(wire_length).ok().filter(|_| wire_length > frame.len());
-                return self.steer(frame, &headers, None, cut_from);
+                return self.steer(data, frame, &headers, None, cut_from);
             }
         };
-        self.data.note_drop(0, dropped);
+        data.note_drop(0, dropped);
     }
 
     /// Takes a frame that was sent from transport domain `sender`.
-    pub(super) fn loop_back(&mut self, sender: u32, frame: &[u8]) {
+    pub(super) fn loop_back(&mut self, data: &mut DataPath, sender: u32, frame: &[u8]) {
         if let Some(headers) = Headers::parse(frame)
             && self.vport.loops_back(headers.is_multicast())
         {
-            self.steer(frame, &headers, Some(sender), None);
+            self.steer(data, frame, &headers, Some(sender), None);
         }
     }
 
     /// Whether a frame from the port would be dropped for want of a buffer.
-    pub(super) fn lacks_buffer_for(&self, frame: &[u8]) -> bool {
+    pub(super) fn lacks_buffer_for(&self, bus: &dyn Bus, frame: &[u8]) -> bool {
         let deliveries =
             Headers::parse(frame).map(|headers| self.deliveries(&headers, None)).unwrap_or_default();
-        deliveries.iter().any(|delivery| self.rqs.lacks_buffer(self.data.bus(), delivery.rqn, frame.len()))
+        deliveries.iter().any(|delivery| self.rqs.lacks_buffer(bus, delivery.rqn, frame.len()))
     }
 
     fn deliveries(&self, headers: &Headers, sender: Option<u32>) -> Vec<Delivery> {
@@ -90,13 +90,20 @@ impl Ingress<'_> {
     }
 
     /// `cut_from` is for [`cut_frame_len`](crate::cut_frame_len).
-    fn steer(&mut self, frame: &[u8], headers: &Headers, sender: Option<u32>, cut_from: Option<u32>) {
+    fn steer(
+        &mut self,
+        data: &mut DataPath,
+        frame: &[u8],
+        headers: &Headers,
+        sender: Option<u32>,
+        cut_from: Option<u32>,
+    ) {
         let deliveries = self.deliveries(headers, sender);
         if sender.is_none() || !deliveries.is_empty() {
             self.counters.count_vport_received(frame);
         }
         for Delivery { rqn, hash, flow_tag } in deliveries {
-            self.rqs.deliver(&mut self.data, self.counters, rqn, frame, |context| {
+            self.rqs.deliver(data, self.counters, rqn, frame, |context| {
                 let mut cqe = describe(frame, headers, hash, flow_tag, context)?;
                 cqe.set_imm_inval_pkey(cut_from.unwrap_or_default());
                 Ok(cqe)

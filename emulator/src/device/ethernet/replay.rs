@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 use super::headers::Headers;
 use super::ingress::Ingress;
 use crate::device::command::{Command, OUTPUT_TOO_SHORT};
+use crate::device::data_path::DataPath;
 use crate::replay::{ReplayProgress, START};
 use crate::syndrome::Outcome;
 use crate::wire::pcap::{Frame, Reader, Record, Step};
@@ -71,13 +72,13 @@ impl Replay {
     }
 
     /// Reads on and lets some frames arrive. Says whether it got any further.
-    pub(super) fn advance(&mut self, ingress: &mut Ingress) -> bool {
-        self.started && (0..STEPS_PER_TURN).take_while(|_| self.step(ingress)).count() > 0
+    pub(super) fn advance(&mut self, data: &mut DataPath, ingress: &mut Ingress) -> bool {
+        self.started && (0..STEPS_PER_TURN).take_while(|_| self.step(data, ingress)).count() > 0
     }
 
-    fn step(&mut self, ingress: &mut Ingress) -> bool {
-        let frame = self.waiting.take_if(|frame| !ingress.lacks_buffer_for(&frame.bytes));
-        let has_arrived = frame.map(|frame| self.deliver(ingress, frame)).is_some();
+    fn step(&mut self, data: &mut DataPath, ingress: &mut Ingress) -> bool {
+        let frame = self.waiting.take_if(|frame| !ingress.lacks_buffer_for(data.bus(), &frame.bytes));
+        let has_arrived = frame.map(|frame| self.deliver(data, ingress, frame)).is_some();
         let has_read = self.read().unwrap_or_else(|error| {
             tracing::warn!("the replay ends after {} frames: {error}", self.progress.frames);
             (self.progress.finished, self.progress.error) = (true, Some(error.to_string()));
@@ -86,7 +87,7 @@ impl Replay {
         has_arrived || has_read
     }
 
-    fn deliver(&mut self, ingress: &mut Ingress, Frame { bytes, wire_length }: Frame) {
+    fn deliver(&mut self, data: &mut DataPath, ingress: &mut Ingress, Frame { bytes, wire_length }: Frame) {
         let progress = &mut self.progress;
         progress.frames += 1;
         if bytes.len() < wire_length {
@@ -98,8 +99,8 @@ impl Replay {
         progress.too_short += u64::from(is_runt);
         progress.too_long += u64::from(!is_runt && !ingress.port.fits_frame(wire_length));
         // Timestamps then tell the order of frames on different queues.
-        ingress.data.read_clock();
-        ingress.receive_frame(&bytes, wire_length);
+        data.read_clock();
+        ingress.receive_frame(data, &bytes, wire_length);
     }
 
     /// How soon it wants to try again.

@@ -198,7 +198,7 @@ impl Sq {
             if !self.ring.has_work() || !egress.wire.has_room_for_frames() {
                 break;
             }
-            let fetched = self.ring.fetch(egress.ingress.data.bus(), self.ring.next, &mut wqe);
+            let fetched = self.ring.fetch(egress.data.bus(), self.ring.next, &mut wqe);
             let flushing = self.context.state() == WqState::ERR;
             let outcome = if flushing {
                 Err(Fault::FLUSHED)
@@ -208,15 +208,15 @@ impl Sq {
             let (cqn, cqe) = (self.context.cqn(), self.completion(&wqe));
             match outcome {
                 Ok(()) if wqe.control.completion_mode() >= CompletionMode::ALWAYS => {
-                    egress.ingress.data.complete(cqn, cqe)
+                    egress.data.complete(cqn, cqe)
                 }
                 Ok(()) => {}
                 Err(_) if flushing && !self.context.flush_in_error_en() => {}
                 Err(fault) => {
                     if !flushing && self.context.set_state(WqState::ERR).is_ok() {
-                        egress.ingress.data.note_drop(self.number, fault.reason);
+                        egress.data.note_drop(self.number, fault.reason);
                     }
-                    egress.ingress.data.complete(cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
+                    egress.data.complete(cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
                 }
             }
             self.ring.advance(&wqe);
@@ -234,7 +234,7 @@ impl Sq {
         match opcode {
             WqeOpcode::NOP => return Ok(()),
             WqeOpcode::UMR if self.context.reg_umr() => {
-                return egress.ingress.data.execute_umr(self.scope(), self.privileged, wqe);
+                return egress.data.execute_umr(self.scope(), self.privileged, wqe);
             }
             WqeOpcode::SEND | WqeOpcode::TSO | WqeOpcode::ENHANCED_MPSW => {}
             _ => return Err(OPCODE),
@@ -261,21 +261,17 @@ impl Sq {
                 let mut offset = 0;
                 for packet in Pieces::new(list) {
                     let length = packet?.len();
-                    egress.send_frame(domain, gather(&egress.ingress.data, offset, length)?, checksums);
+                    egress.send_frame(domain, gather(&egress.data, offset, length)?, checksums);
                     offset += length;
                 }
             }
             WqeOpcode::TSO => {
-                let whole = gather(&egress.ingress.data, 0, Pieces::new(list).total()?)?;
+                let whole = gather(&egress.data, 0, Pieces::new(list).total()?)?;
                 for frame in offload::segment(header, &whole[header.len()..], segment.mss()).ok_or(NOT_TCP)? {
                     egress.send_frame(domain, frame, Checksums { ip: true, transport: true });
                 }
             }
-            _ => egress.send_frame(
-                domain,
-                gather(&egress.ingress.data, 0, Pieces::new(list).total()?)?,
-                checksums,
-            ),
+            _ => egress.send_frame(domain, gather(&egress.data, 0, Pieces::new(list).total()?)?, checksums),
         }
         Ok(())
     }

@@ -15,10 +15,10 @@ pub(crate) trait Bus: Any + Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BusError;
 
-/// A bus with nothing on it.
-pub(super) struct Unplugged;
+/// Stands in for the real bus while a reset moves it.
+pub(super) struct NoBus;
 
-impl Bus for Unplugged {
+impl Bus for NoBus {
     fn read(&self, _: u64, _: &mut [u8]) -> Result<(), BusError> {
         Err(BusError)
     }

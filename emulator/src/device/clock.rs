@@ -1,4 +1,4 @@
-//! The adapter's sense of time.
+//! The adapter's clock.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ impl Clock {
         }
     }
 
-    /// Lets time pass.
+    /// Sleeps, or moves a manual clock on.
     pub(crate) fn wait(&mut self, time: Duration) {
         match self {
             Self::Real(_) => std::thread::sleep(time),

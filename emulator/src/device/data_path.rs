@@ -9,7 +9,7 @@ use prm_layouts::values::EventType;
 use super::bus::Bus;
 use super::fault::Fault;
 use super::memory::Memory;
-use super::memory::access::{Keyed, Scope};
+use super::memory::access::{KeyedAddress, Scope};
 use super::objects::Objects;
 use super::platform::Platform;
 use super::queues::cq::CompletionQueues;
@@ -64,21 +64,21 @@ impl<'a> DataPath<'a> {
         self.platform.history.note_fault(queue, fault);
     }
 
-    pub(super) fn check_key(&self, at: Keyed, length: u64) -> Result<(), Fault> {
+    pub(super) fn check_key(&self, at: KeyedAddress, length: u64) -> Result<(), Fault> {
         self.memory.check_key(at, length)
     }
 
-    pub(super) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+    pub(super) fn read_keyed(&self, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
         self.memory.read_keyed(self.bus(), at, into)
     }
 
-    pub(super) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+    pub(super) fn write_keyed(&self, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
         self.memory.write_keyed(self.bus(), at, from)
     }
 
     pub(super) fn update_keyed(
         &self,
-        at: Keyed,
+        at: KeyedAddress,
         width: usize,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
@@ -99,14 +99,14 @@ impl<'a> DataPath<'a> {
         self.memory.scatter(self.bus(), scope, list, offset, from)
     }
 
-    pub(super) fn scatter_unspoilt(
+    pub(super) fn scatter_without_faults(
         &self,
         scope: Scope,
         list: &[u8],
         offset: usize,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.memory.scatter_unspoilt(self.bus(), scope, list, offset, from)
+        self.memory.scatter_without_faults(self.bus(), scope, list, offset, from)
     }
 
     pub(super) fn invalidate_remotely(&mut self, scope: Scope, key: MemoryKey) -> Result<(), Fault> {

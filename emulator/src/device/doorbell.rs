@@ -25,14 +25,14 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
 
 /// The bytes that have reached a send register so far.
 #[derive(Debug, Default)]
-pub(super) struct HeldDoorbell {
+pub(super) struct PendingDoorbell {
     page: u32,
     offset: usize,
     bytes: Vec<u8>,
     until: Duration,
 }
 
-impl HeldDoorbell {
+impl PendingDoorbell {
     pub(super) fn deadline(&self) -> Option<Duration> {
         (!self.bytes.is_empty()).then_some(self.until)
     }
@@ -49,7 +49,7 @@ impl HeldDoorbell {
 impl Device {
     /// One store to a UAR page. One that is no doorbell, or names a queue on another page, does nothing.
     pub(crate) fn uar_write(&mut self, page: u32, offset: usize, data: &[u8]) {
-        let pending = &self.held_doorbell;
+        let pending = &self.pending_doorbell;
         let continues = !pending.bytes.is_empty()
             && pending.page == page
             && offset == pending.offset + pending.bytes.len();
@@ -67,12 +67,12 @@ impl Device {
                 (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
                 _ => return,
             }
-            (self.held_doorbell.page, self.held_doorbell.offset) = (page, offset);
+            (self.pending_doorbell.page, self.pending_doorbell.offset) = (page, offset);
         }
-        self.held_doorbell.bytes.extend_from_slice(data);
-        self.held_doorbell.until = self.platform.clock.now() + COPY_TIMEOUT;
-        if self.held_doorbell.is_whole_copy()
-            || !self.config.blueflame && self.held_doorbell.doorbell().is_some()
+        self.pending_doorbell.bytes.extend_from_slice(data);
+        self.pending_doorbell.until = self.platform.clock.now() + COPY_TIMEOUT;
+        if self.pending_doorbell.is_whole_copy()
+            || !self.config.blueflame && self.pending_doorbell.doorbell().is_some()
         {
             self.release_doorbell();
         }
@@ -80,13 +80,13 @@ impl Device {
 
     /// Stops waiting for the rest of a BlueFlame copy, and rings its doorbell.
     pub(crate) fn release_doorbell(&mut self) {
-        let mut pending = std::mem::take(&mut self.held_doorbell);
+        let mut pending = std::mem::take(&mut self.pending_doorbell);
         if let Some(doorbell) = pending.doorbell() {
             let copy = if pending.is_whole_copy() { &pending.bytes[..] } else { &[] };
             self.send_doorbell(pending.page, doorbell.qpn().get(), copy);
         }
         pending.bytes.clear();
-        self.held_doorbell = pending;
+        self.pending_doorbell = pending;
     }
 
     fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {

@@ -32,7 +32,7 @@ pub(super) fn before_command(
     clock: &mut Clock,
     opcode: Opcode,
 ) -> Outcome<Option<Effect>> {
-    let effect = injector.meet(Event::Command(opcode));
+    let effect = injector.on_event(Event::Command(opcode));
     match effect {
         Some(Effect::Fail(status)) => return Err(Refusal { status, ..INJECTED }),
         Some(Effect::Delay(time)) => clock.wait(time),
@@ -55,7 +55,7 @@ pub(super) fn after_command(effect: Option<Effect>, command: &mut Command) {
 /// The completion that is written in place of `cqe`, if any is.
 #[inline]
 pub(super) fn completion(injector: &Injector, mut cqe: Cqe) -> Option<Cqe> {
-    match injector.meet(Event::Completion) {
+    match injector.on_event(Event::Completion) {
         Some(Effect::Set(place, value)) => place.set(cqe.as_mut_bytes(), value).ok()?,
         Some(Effect::Drop) => return None,
         Some(Effect::Lose) => injector.mark_lost(),
@@ -71,7 +71,7 @@ pub(super) fn payload<'a>(injector: &Injector, payload: &'a [u8]) -> Cow<'a, [u8
     if payload.is_empty() {
         return payload;
     }
-    match injector.meet(Event::Data) {
+    match injector.on_event(Event::Data) {
         Some(Effect::Invert) => payload.to_mut().iter_mut().rev().take(1).for_each(|last| *last ^= 1),
         Some(Effect::Drop) => payload = Cow::Borrowed(&[]),
         _ => {}

@@ -47,7 +47,7 @@ pub(crate) use run::Progress;
 
 use self::caps::Caps;
 use self::data_path::DataPath;
-use self::doorbell::HeldDoorbell;
+use self::doorbell::PendingDoorbell;
 use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, memic::Memic};
@@ -80,7 +80,7 @@ pub(crate) struct Device {
     transports: Transports,
     function: Function,
     ethernet: Ethernet,
-    held_doorbell: HeldDoorbell,
+    pending_doorbell: PendingDoorbell,
     schedule: Schedule,
     /// Kept so that recovering doorbells allocates nothing.
     queues_on_page: Vec<Reference>,
@@ -127,7 +127,7 @@ impl Device {
             transports: Transports::default(),
             function: Function::new(&config, identity),
             ethernet: Ethernet::new(&config, replay),
-            held_doorbell: HeldDoorbell::default(),
+            pending_doorbell: PendingDoorbell::default(),
             schedule: Schedule::default(),
             queues_on_page: Vec::new(),
             config,

@@ -12,7 +12,7 @@ pub(crate) const KERNEL_UID: u16 = 0;
 /// The uid of objects that the kernel shares with every user.
 pub(crate) const SHARED_UID: u16 = 0xffff;
 
-/// How many freed numbers rest before one is used again, so that a stale number is likely to fail.
+/// How many freed numbers are held back before one is reused, so that a stale number is likely to fail.
 const QUARANTINE: usize = 64;
 
 /// An object, by kind and number.

@@ -1,8 +1,8 @@
-//! What every subject stands on: the bus, the time and the history. A reset leaves them as they are.
+//! What every subject uses: the bus, the clock and the history. A reset leaves them as they are.
 
 use std::time::Duration;
 
-use super::bus::{Bus, Unplugged};
+use super::bus::{Bus, NoBus};
 use super::clock::Clock;
 use super::history::History;
 
@@ -22,7 +22,7 @@ impl Platform {
 
     /// Moves everything out, and leaves a platform without a bus.
     pub(super) fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(Box::new(Unplugged), self.clock, self.clock_khz))
+        std::mem::replace(self, Self::new(Box::new(NoBus), self.clock, self.clock_khz))
     }
 
     /// The time at the last [`read_clock`](Self::read_clock).

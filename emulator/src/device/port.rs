@@ -14,7 +14,7 @@ use super::queues::eq::EventQueues;
 use crate::config::{Config, LinkLayer};
 use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
-use crate::wire::packet::{Network, Route, Station};
+use crate::wire::packet::{Network, PortAddress, Route};
 use crate::wire::roce;
 
 refusals! {
@@ -33,6 +33,7 @@ pub(crate) const NUMBER: u8 = 1;
 pub(crate) const GID_TABLE_SIZE: usize = 255;
 /// On InfiniBand. RoCE has one P_Key.
 pub(super) const PKEY_TABLE_SIZE: usize = 128;
+pub(super) const DEFAULT_PKEY: u16 = 0xffff;
 pub(crate) const MIN_UDP_SOURCE_PORT: u16 = 0xc000;
 /// The values of `roce_version` in an address.
 pub(crate) const ROCE_V1: u8 = 0;
@@ -42,6 +43,8 @@ pub(crate) const ROCE_V2: u8 = 2;
 const ROCE_OVERHEAD: usize = 96;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
 const FRAME_OVERHEAD: usize = 18;
+/// The low bits of a traffic class. The DSCP is above them.
+const ECN_BITS: u8 = 2;
 
 pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     const LOG_ACK_DELAY: u8 = 16;
@@ -126,11 +129,11 @@ impl Port {
     }
 
     /// The network and address of a RoCE GID, unless the entry is empty.
-    pub(crate) fn address(&self, index: usize) -> Option<(Network, Station)> {
+    pub(crate) fn address(&self, index: usize) -> Option<(Network, PortAddress)> {
         let entry = self.addresses.get(index).filter(|entry| entry.source_l3_address() != &[0; 16])?;
         let network = if entry.roce_version() == ROCE_V2 { Network::RoceV2 } else { Network::RoceV1 };
         let mac = mac(entry.source_mac_47_32(), entry.source_mac_31_0());
-        Some((network, Station { gid: *entry.source_l3_address(), mac, lid: 0 }))
+        Some((network, PortAddress { gid: *entry.source_l3_address(), mac, lid: 0 }))
     }
 
     /// Raises or lowers the port, and tells the driver.
@@ -186,7 +189,7 @@ impl Port {
         }
         let ethernet = self.link_layer == LinkLayer::Ethernet;
         require(!ethernet || !path.grh() && path.rlid() == 0 && path.sl() == 0, IB_FIELDS_ON_ROCE)?;
-        let to = Station {
+        let to = PortAddress {
             gid: *path.rgid_rip(),
             mac: mac(path.rmac_47_32(), path.rmac_31_0()),
             lid: path.rlid(),
@@ -202,7 +205,7 @@ impl Port {
         };
         let mut route = self.route_from(path.src_addr_index(), path.grh(), wanted)?;
         match route.network {
-            Network::RoceV2 => route.traffic_class = path.dscp() << 2 | path.ecn(),
+            Network::RoceV2 => route.traffic_class = path.dscp() << ECN_BITS | path.ecn(),
             Network::RoceV1 => require(path.udp_sport() == 0, UDP_SOURCE_PORT)?,
             Network::InfiniBand | Network::InfiniBandGlobal => {}
         }
@@ -212,7 +215,7 @@ impl Port {
     /// The route of one UD or DC request.
     pub(super) fn route_of_vector(&self, vector: &AddressVector) -> Outcome<Route> {
         let wanted = Route {
-            to: Station { gid: *vector.rgid(), mac: *vector.rmac(), lid: vector.rlid() },
+            to: PortAddress { gid: *vector.rgid(), mac: *vector.rmac(), lid: vector.rlid() },
             flow_label: vector.flow_label(),
             udp_source_port: vector.rlid(),
             traffic_class: vector.tclass(),

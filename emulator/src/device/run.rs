@@ -24,7 +24,7 @@ impl Device {
             return Progress { busy: false, wake_in: None };
         }
         self.platform.read_clock();
-        if self.held_doorbell.deadline().is_some_and(|deadline| deadline <= self.platform.now()) {
+        if self.pending_doorbell.deadline().is_some_and(|deadline| deadline <= self.platform.now()) {
             self.release_doorbell();
         }
         let mut busy = self.wire.exchange() | self.receive_all() | self.ethernet_engine().advance_replay();
@@ -53,7 +53,7 @@ impl Device {
         }
         let deadlines = [
             self.schedule.next_deadline(),
-            self.held_doorbell.deadline(),
+            self.pending_doorbell.deadline(),
             self.ethernet.replay_retry().map(|retry| self.platform.now() + retry),
             self.wire.has_link().then_some(self.platform.now() + LINK_POLL),
         ];

@@ -29,7 +29,7 @@ impl<T> Table<T> {
         self.take(number);
     }
 
-    /// Lifts an object out, so that it and the device can be borrowed together. [`put`](Self::put) it back.
+    /// Takes an object out, so that it and the rest of the table can be borrowed together. [`put`](Self::put) it back.
     pub(crate) fn take(&mut self, number: u32) -> Option<Box<T>> {
         self.slots.get_mut(number as usize)?.take()
     }

@@ -57,12 +57,12 @@ impl<'a> Segments<'a> {
 
 /// One entry of a gather or scatter list.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Piece<'a> {
+pub(crate) enum Sge<'a> {
     Inline(&'a [u8]),
     Pointer { key: MemoryKey, address: u64, length: usize },
 }
 
-impl Piece<'_> {
+impl Sge<'_> {
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Inline(bytes) => bytes.len(),
@@ -82,9 +82,9 @@ impl Piece<'_> {
 
 /// The entries of a list of data segments.
 #[derive(Clone, Debug)]
-pub(crate) struct Pieces<'a>(&'a [u8]);
+pub(crate) struct SgList<'a>(&'a [u8]);
 
-impl<'a> Pieces<'a> {
+impl<'a> SgList<'a> {
     pub(crate) fn new(list: &'a [u8]) -> Self {
         Self(list)
     }
@@ -93,12 +93,12 @@ impl<'a> Pieces<'a> {
         self.map(|piece| piece.map(|piece| piece.len())).sum()
     }
 
-    /// Calls `each` with the pieces that hold `length` bytes from `offset`, and their places in those bytes.
+    /// Calls `each` with the entries that hold `length` bytes from `offset`, and their places in those bytes.
     pub(crate) fn cover(
         mut self,
         mut offset: usize,
         length: usize,
-        mut each: impl FnMut(Piece, Range<usize>) -> Result<(), Fault>,
+        mut each: impl FnMut(Sge, Range<usize>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let mut done = 0;
         while done < length {
@@ -113,7 +113,7 @@ impl<'a> Pieces<'a> {
         Ok(())
     }
 
-    fn read(&mut self) -> Result<Piece<'a>, Fault> {
+    fn read(&mut self) -> Result<Sge<'a>, Fault> {
         let list = std::mem::take(&mut self.0);
         let mut segments = Segments(list);
         let header = segments.take::<InlineHeader>()?;
@@ -121,18 +121,18 @@ impl<'a> Pieces<'a> {
         if header.is_inline() {
             require(length <= segments.0.len(), INLINE_OVERRUN)?;
             self.0 = list.get((InlineHeader::SIZE + length).next_multiple_of(UNIT)..).unwrap_or_default();
-            return Ok(Piece::Inline(&segments.0[..length]));
+            return Ok(Sge::Inline(&segments.0[..length]));
         }
         segments = Segments(list);
         let data = segments.take::<DataSegment>()?;
         self.0 = segments.0;
         let length = if length == 0 { MAX_SEGMENT_BYTES as usize } else { length };
-        Ok(Piece::Pointer { key: data.lkey(), address: data.addr(), length })
+        Ok(Sge::Pointer { key: data.lkey(), address: data.addr(), length })
     }
 }
 
-impl<'a> Iterator for Pieces<'a> {
-    type Item = Result<Piece<'a>, Fault>;
+impl<'a> Iterator for SgList<'a> {
+    type Item = Result<Sge<'a>, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.0.is_empty()).then(|| self.read())

@@ -8,7 +8,7 @@ use super::{Effect, Event, Injection};
 /// Shared, since MEMIC operations run on their callers' threads.
 #[derive(Debug, Default)]
 pub(crate) struct Injector {
-    /// Spares the data path the lock while there is no fault.
+    /// Whether any fault is set, so that the data path need not take the lock to find out.
     armed: AtomicBool,
     /// Each fault, with the count of its events so far.
     faults: Mutex<Vec<(Injection, u64)>>,
@@ -40,7 +40,7 @@ impl Injector {
 
     /// Counts an event. Of several faults that would strike it, the first does.
     #[inline]
-    pub(crate) fn meet(&self, event: Event) -> Option<Effect> {
+    pub(crate) fn on_event(&self, event: Event) -> Option<Effect> {
         if self.armed.load(Ordering::Acquire) { self.count(event) } else { None }
     }
 
@@ -50,7 +50,7 @@ impl Injector {
         for (fault, seen) in self.faults.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
             if fault.event.map_or(matches!(event, Event::Command(_)), |wanted| wanted == event) {
                 *seen += 1;
-                effect = effect.or(fault.turns.contains(seen).then_some(fault.effect));
+                effect = effect.or(fault.occurrences.contains(seen).then_some(fault.effect));
             }
         }
         effect.inspect(|effect| {

@@ -1,4 +1,4 @@
-//! Faults as data: which event to spoil, the how-manyth, and in what way.
+//! Faults as data: the kind of event, which occurrences of it, and the effect.
 
 mod injector;
 
@@ -39,7 +39,7 @@ const LONGEST_DELAY_MS: u64 = 60_000;
 pub struct Injection {
     /// `None` stands for any command.
     event: Option<Event>,
-    turns: RangeInclusive<u64>,
+    occurrences: RangeInclusive<u64>,
     effect: Effect,
 }
 
@@ -82,8 +82,8 @@ fn parse(text: &str) -> Result<Injection, String> {
     let mut parts = text.splitn(3, ':').map(str::trim);
     let (effect, event, detail) = (parts.next().unwrap_or_default(), parts.next(), parts.next());
     let event = event.ok_or("it names no event")?;
-    let (event, turns) = match event.split_once('@') {
-        Some((event, turns)) => (event, parse_turns(turns).ok_or("N counts from 1")?),
+    let (event, occurrences) = match event.split_once('@') {
+        Some((event, occurrences)) => (event, parse_occurrences(occurrences).ok_or("N counts from 1")?),
         None => (event, 1..=u64::MAX),
     };
     let event = parse_event(event)?;
@@ -106,10 +106,10 @@ fn parse(text: &str) -> Result<Injection, String> {
         }
         _ => return Err("the effects are fail, delay, corrupt, drop and lose".into()),
     };
-    Ok(Injection { event, turns, effect })
+    Ok(Injection { event, occurrences, effect })
 }
 
-fn parse_turns(text: &str) -> Option<RangeInclusive<u64>> {
+fn parse_occurrences(text: &str) -> Option<RangeInclusive<u64>> {
     let first = number(text.strip_suffix('+').unwrap_or(text)).filter(|&first| first > 0)?;
     Some(first..=if text.ends_with('+') { u64::MAX } else { first })
 }

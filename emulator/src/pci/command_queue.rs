@@ -110,7 +110,7 @@ fn deliver(device: &mut Device, slot: &mut CommandSlot, observer: &mut Observer<
     })?;
     input.truncate(input_length);
 
-    // The whole way back is checked first, so that a command never runs without its reply.
+    // The output mailboxes are checked first, so that a command never runs without its reply.
     let mut blocks = Vec::new();
     let outbox = Chain { first: slot.output_mailbox(), fault: Delivery::OUT_POINTER_ERR, ..inbox };
     let in_slot = output_length.min(slot.output().len());

@@ -107,7 +107,7 @@ impl Function {
                 self.health = self.health.wrapping_add(1);
                 self.health & HEALTH_COUNTER_MASK
             }
-            // In the rest, zero says: initialised, healthy, and content with the driver's timeouts.
+            // In the other registers zero means initialised, healthy, and no timeouts that override the driver's.
             _ => 0,
         }
     }

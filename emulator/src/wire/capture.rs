@@ -73,7 +73,7 @@ impl Capture {
     }
 }
 
-/// No call of the program is under way to return it from, so without a subscriber it goes to stderr.
+/// There is no caller to return the error to, so without a subscriber it goes to stderr.
 fn report(message: &str) {
     if tracing::enabled!(target: CAPTURE_TARGET, tracing::Level::ERROR) {
         tracing::error!(target: CAPTURE_TARGET, "{message}");

@@ -32,7 +32,7 @@ impl Link {
         Ok(Self { end, peer, unsent: Vec::new(), received: vec![0; READ_SIZE].into(), filled: 0 })
     }
 
-    pub(super) fn is_maker(&self) -> bool {
+    pub(super) fn is_listener(&self) -> bool {
         matches!(self.end, End::First { .. })
     }
 
@@ -58,7 +58,7 @@ impl Link {
         match self.peer.as_ref().map(|peer| rustix::net::send(peer, &self.unsent, SendFlags::NOSIGNAL)) {
             Some(Ok(sent)) => drop(self.unsent.drain(..sent)),
             Some(Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR)) => return false,
-            // Reading finds the end of the stream, after whatever the peer said last.
+            // Reading finds the end of the stream, after the peer's last frames.
             Some(Err(_)) | None => self.unsent.clear(),
         }
         true
@@ -69,17 +69,17 @@ impl Link {
         match self.peer.as_mut().map(|peer| peer.read(&mut self.received[self.filled..])) {
             Some(Ok(read @ 1..)) => self.filled += read,
             Some(Err(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                return self.attend();
+                return self.poll_connections();
             }
-            Some(_) => return self.unplug(),
-            None => return self.attend(),
+            Some(_) => return self.disconnect(),
+            None => return self.poll_connections(),
         }
         let mut rest = &self.received[..self.filled];
         while let Some((length, body)) = rest.split_first_chunk() {
             let length = u32::from_be_bytes(*length) as usize;
             if length > MAX_FRAME {
                 tracing::warn!(length, "the peer on the link sent something that is not a frame");
-                return self.unplug();
+                return self.disconnect();
             }
             let Some((frame, after)) = body.split_at_checked(length) else { break };
             each(frame);
@@ -91,14 +91,14 @@ impl Link {
     }
 
     /// With no peer, either end keeps looking for one, so that the other may restart.
-    fn attend(&mut self) {
+    fn poll_connections(&mut self) {
         match &self.peer {
             Some(peer) => self.end.refuse_others(peer),
             None => self.peer = self.end.find_peer(),
         }
     }
 
-    fn unplug(&mut self) {
+    fn disconnect(&mut self) {
         tracing::info!("the peer left the link");
         self.peer = None;
         self.unsent.clear();

@@ -1,4 +1,4 @@
-//! Everything beyond the port: loopback, the link to another adapter, captures and mishaps.
+//! Everything beyond the port: loopback, the link to another adapter, captures, and loss, reordering and duplication.
 
 pub(crate) mod capture;
 mod link;
@@ -76,7 +76,7 @@ impl Wire {
 
     /// Which end of the link this is: 1, or 2 for the adapter that joined.
     pub(crate) fn node(&self) -> u8 {
-        if self.link.as_ref().is_none_or(Link::is_maker) { 1 } else { 2 }
+        if self.link.as_ref().is_none_or(Link::is_listener) { 1 } else { 2 }
     }
 
     pub(crate) fn has_link(&self) -> bool {

@@ -1,4 +1,4 @@
-//! What requesters and responders say to each other.
+//! The packets that requesters and responders exchange, as values.
 
 use std::net::Ipv6Addr;
 use std::ops::Add;
@@ -60,13 +60,13 @@ pub(crate) enum Network {
 
 /// One end of a route. Only the addresses of its network mean anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Station {
+pub(crate) struct PortAddress {
     pub(crate) gid: [u8; 16],
     pub(crate) mac: [u8; 6],
     pub(crate) lid: u16,
 }
 
-impl Station {
+impl PortAddress {
     pub(crate) fn ipv4(&self) -> Option<[u8; 4]> {
         Ipv6Addr::from(self.gid).to_ipv4_mapped().map(|address| address.octets())
     }
@@ -76,8 +76,8 @@ impl Station {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Route {
     pub(crate) network: Network,
-    pub(crate) from: Station,
-    pub(crate) to: Station,
+    pub(crate) from: PortAddress,
+    pub(crate) to: PortAddress,
     pub(crate) flow_label: u32,
     pub(crate) udp_source_port: u16,
     pub(crate) traffic_class: u8,
@@ -90,7 +90,7 @@ impl Route {
         Self { from: self.to, to: self.from, ..*self }
     }
 
-    /// Whether the packet turns round inside the adapter.
+    /// Whether the packet is for the port that sends it.
     pub(crate) fn is_loopback(&self) -> bool {
         self.from.mac == self.to.mac && self.from.lid == self.to.lid
     }
@@ -115,11 +115,11 @@ pub(crate) enum Service {
     Dynamic(Session),
 }
 
-/// A DC initiator's stay with one target. Every packet of the stay carries it, in both directions.
+/// A DC initiator's temporary connection to one target. Each of its packets carries this, in both directions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Session {
     pub(crate) access_key: u64,
-    /// Grows from each stay to the next.
+    /// Grows from each session to the next.
     pub(crate) serial: u64,
     pub(crate) initiator: u32,
     pub(crate) first_psn: Psn,
@@ -136,7 +136,7 @@ impl Part {
     pub(crate) const ONLY: Self = Self { first: true, last: true };
 }
 
-/// Memory at the responder.
+/// Memory at the responder, as a RETH or an AtomicETH names it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Remote {
     pub(crate) address: u64,
@@ -175,7 +175,7 @@ pub(crate) enum Operation {
         messages: u32,
     },
     Acknowledge {
-        verdict: Verdict,
+        syndrome: AckSyndrome,
         messages: u32,
     },
 }
@@ -231,12 +231,12 @@ impl Atomic {
     }
 }
 
-/// The responder's answer to the request with the packet's PSN.
+/// The ACK or NAK in an AETH, for the request with the packet's PSN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum AckSyndrome {
     Ack,
     /// No receive was posted; try again after the time that this code stands for.
-    NotReady(u8),
+    RnrNak(u8),
     OutOfSequence,
     InvalidRequest,
     AccessError,

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
-use super::packet::{Network, Packet, Route, Station};
+use super::packet::{Network, Packet, PortAddress, Route};
 use super::transport_header;
 
 pub(crate) const UDP_PORT: u16 = 4791;
@@ -141,8 +141,8 @@ fn split(frame: &[u8]) -> Option<Split<'_>> {
     let (ethernet, datagram) = Ethernet2Header::from_slice(frame).ok()?;
     let mut route = Route {
         network: Network::RoceV2,
-        from: Station { mac: ethernet.source, ..Station::default() },
-        to: Station { mac: ethernet.destination, ..Station::default() },
+        from: PortAddress { mac: ethernet.source, ..PortAddress::default() },
+        to: PortAddress { mac: ethernet.destination, ..PortAddress::default() },
         ..Route::default()
     };
     let (protocol, network_size, size) = match ethernet.ether_type {
@@ -177,13 +177,13 @@ fn split(frame: &[u8]) -> Option<Split<'_>> {
 #[cfg(test)]
 mod tests {
     use super::super::packet::{
-        Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session, Verdict,
+        AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session,
     };
     use super::*;
 
     fn packet(network: Network, gid: &str, service: Service, operation: Operation) -> Packet {
         let gid = gid.parse::<std::net::Ipv6Addr>().unwrap().octets();
-        let station = |node| Station { gid, mac: [2, 0, 0, 0, 0, node], lid: 0 };
+        let station = |node| PortAddress { gid, mac: [2, 0, 0, 0, 0, node], lid: 0 };
         let udp_source_port = if network == Network::RoceV2 { 0xc001 } else { 0 };
         Packet {
             route: Route { network, from: station(1), to: station(2), udp_source_port, ..Route::default() },
@@ -220,9 +220,9 @@ mod tests {
             ),
             Operation::ReadResponse { part: last, messages: 9 },
             Operation::AtomicResponse { original: 8, messages: 9 },
-            Operation::Acknowledge { verdict: Verdict::Ack, messages: 9 },
-            Operation::Acknowledge { verdict: Verdict::NotReady(12), messages: 9 },
-            Operation::Acknowledge { verdict: Verdict::AccessError, messages: 9 },
+            Operation::Acknowledge { syndrome: AckSyndrome::Ack, messages: 9 },
+            Operation::Acknowledge { syndrome: AckSyndrome::RnrNak(12), messages: 9 },
+            Operation::Acknowledge { syndrome: AckSyndrome::AccessError, messages: 9 },
         ];
         let networks = [
             (Network::RoceV2, "::ffff:192.0.2.1"),

@@ -1,4 +1,4 @@
-//! How the two ends of a link find each other: the first listens on a Unix socket, and the second calls it.
+//! How the two ends of a link find each other: the first listens on a Unix socket, and the second connects to it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,26 +13,26 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-const PAUSE: Duration = Duration::from_millis(1);
-/// How often to pause for another adapter that is opening the link at the same moment.
-const MOST_PAUSES: usize = 2000;
+const RETRY_DELAY: Duration = Duration::from_millis(1);
+/// How many times to wait for another adapter that is opening the link at the same moment.
+const MAX_RETRIES: usize = 2000;
 
 #[derive(Debug)]
 pub(super) enum End {
     First {
         listener: UnixListener,
         path: PathBuf,
-        /// A third adapter keeps calling, and is worth one warning.
+        /// A third adapter keeps trying to connect, and is warned about only once.
         has_warned: bool,
     },
     Second {
         address: SocketAddrUnix,
-        /// Keeps an adapter that is turned away from calling at every turn.
-        last_answered: Instant,
+        /// Keeps an adapter that is refused from reconnecting in a tight loop.
+        last_connected: Instant,
     },
 }
 
-fn call(address: &SocketAddrUnix) -> io::Result<UnixStream> {
+fn connect(address: &SocketAddrUnix) -> io::Result<UnixStream> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     rustix::net::connect(&socket, address)?;
@@ -54,9 +54,9 @@ impl FolderLock {
     /// `None` if the folder cannot be locked, which must not keep a link from being used.
     fn take(folder: &Path) -> Option<Self> {
         let folder = File::open(folder).ok()?;
-        for _ in 0..MOST_PAUSES {
+        for _ in 0..MAX_RETRIES {
             match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
-                Err(Errno::WOULDBLOCK) => thread::sleep(PAUSE),
+                Err(Errno::WOULDBLOCK) => thread::sleep(RETRY_DELAY),
                 locked => return locked.ok().map(|()| Self(folder)),
             }
         }
@@ -78,7 +78,7 @@ impl End {
         // The program may change its folder later, but an address has room only for a short path.
         let address = SocketAddrUnix::new(&absolute).or_else(|_| SocketAddrUnix::new(path))?;
         let _lock = absolute.parent().and_then(FolderLock::take);
-        for _ in 0..MOST_PAUSES {
+        for _ in 0..MAX_RETRIES {
             match UnixListener::bind(path) {
                 Ok(listener) => {
                     listener.set_nonblocking(true)?;
@@ -92,8 +92,10 @@ impl End {
             if fs::metadata(path).is_ok_and(|file| !file.file_type().is_socket()) {
                 return Err(io::Error::new(ErrorKind::AlreadyExists, "it exists and is not a socket"));
             }
-            let error = match call(&address) {
-                Ok(peer) => return Ok((Self::Second { address, last_answered: Instant::now() }, Some(peer))),
+            let error = match connect(&address) {
+                Ok(peer) => {
+                    return Ok((Self::Second { address, last_connected: Instant::now() }, Some(peer)));
+                }
                 Err(error) => error,
             };
             match error.kind() {
@@ -102,7 +104,7 @@ impl End {
                     _ => {}
                 },
                 ErrorKind::ConnectionRefused | ErrorKind::NotFound | ErrorKind::WouldBlock => {
-                    thread::sleep(PAUSE)
+                    thread::sleep(RETRY_DELAY)
                 }
                 _ => return Err(error),
             }
@@ -116,14 +118,14 @@ impl End {
             Self::First { listener, .. } => {
                 listener.accept().ok().map(|(peer, _)| peer).filter(|peer| peer.set_nonblocking(true).is_ok())
             }
-            Self::Second { last_answered, .. } if last_answered.elapsed() < PAUSE => None,
-            Self::Second { address, last_answered } => {
-                call(address).ok().inspect(|_| *last_answered = Instant::now())
+            Self::Second { last_connected, .. } if last_connected.elapsed() < RETRY_DELAY => None,
+            Self::Second { address, last_connected } => {
+                connect(address).ok().inspect(|_| *last_connected = Instant::now())
             }
         }
     }
 
-    /// Turns away whoever calls while `peer` is there. If that has just left, the caller is its successor, and waits.
+    /// Refuses other connections while `peer` is there. If `peer` has just hung up, the new one stays queued.
     pub(super) fn refuse_others(&mut self, peer: &UnixStream) {
         let Self::First { listener, has_warned, .. } = self else { return };
         let mut both = [PollFd::new(listener, PollFlags::IN), PollFd::new(peer, PollFlags::RDHUP)];

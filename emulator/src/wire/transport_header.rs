@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::packet::{Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session, Verdict};
+use super::packet::{AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session};
 
 pub(super) const BASE_SIZE: usize = 12;
 /// The byte of the base header that switches may change, and the ICRC therefore leaves out.
@@ -55,8 +55,12 @@ const ACK_WITHOUT_CREDITS: u8 = 0x1f;
 const RNR_NAK: u8 = 0x20;
 const RNR_TIMER: u8 = 0x1f;
 const NAK: u8 = 0x60;
-const NAKS: [Verdict; 4] =
-    [Verdict::OutOfSequence, Verdict::InvalidRequest, Verdict::AccessError, Verdict::OperationError];
+const NAKS: [AckSyndrome; 4] = [
+    AckSyndrome::OutOfSequence,
+    AckSyndrome::InvalidRequest,
+    AckSyndrome::AccessError,
+    AckSyndrome::OperationError,
+];
 
 /// Appends the headers, the payload and the padding that brings it to whole words.
 pub(super) fn emit(header: &Header, payload: &[u8], out: &mut Vec<u8>) {
@@ -124,10 +128,10 @@ fn emit_extensions(operation: &Operation, out: &mut Vec<u8>) {
             out.put_u32(remote.length);
         }
     };
-    let put_verdict = |out: &mut Vec<u8>, verdict: Verdict, messages: u32| {
-        let code = match verdict {
-            Verdict::Ack => ACK_WITHOUT_CREDITS,
-            Verdict::NotReady(timer) => RNR_NAK | timer & RNR_TIMER,
+    let put_verdict = |out: &mut Vec<u8>, syndrome: AckSyndrome, messages: u32| {
+        let code = match syndrome {
+            AckSyndrome::Ack => ACK_WITHOUT_CREDITS,
+            AckSyndrome::RnrNak(timer) => RNR_NAK | timer & RNR_TIMER,
             nak => NAK + NAKS.iter().take_while(|&&other| other != nak).count() as u8,
         };
         out.put_u32(u32::from(code) << 24 | messages & NUMBER);
@@ -149,13 +153,13 @@ fn emit_extensions(operation: &Operation, out: &mut Vec<u8>) {
             operands.iter().for_each(|&operand| out.put_u64(operand));
         }
         Operation::ReadResponse { part, messages } if part.first || part.last => {
-            put_verdict(out, Verdict::Ack, messages);
+            put_verdict(out, AckSyndrome::Ack, messages);
         }
         Operation::AtomicResponse { original, messages } => {
-            put_verdict(out, Verdict::Ack, messages);
+            put_verdict(out, AckSyndrome::Ack, messages);
             out.put_u64(original);
         }
-        Operation::Acknowledge { verdict, messages } => put_verdict(out, verdict, messages),
+        Operation::Acknowledge { syndrome, messages } => put_verdict(out, syndrome, messages),
         _ => {}
     }
     if let Operation::Send(part, extra) | Operation::Write(part, _, extra) = *operation
@@ -227,12 +231,12 @@ fn parse_operation(code: u8, bytes: &mut &[u8]) -> Option<Operation> {
         },
         ACKNOWLEDGE => {
             let aeth = word(bytes)?;
-            let verdict = match (aeth >> 24) as u8 {
-                ..RNR_NAK => Verdict::Ack,
-                code if code & !RNR_TIMER == RNR_NAK => Verdict::NotReady(code & RNR_TIMER),
+            let syndrome = match (aeth >> 24) as u8 {
+                ..RNR_NAK => AckSyndrome::Ack,
+                code if code & !RNR_TIMER == RNR_NAK => AckSyndrome::RnrNak(code & RNR_TIMER),
                 code => *NAKS.get(usize::from(code.checked_sub(NAK)?))?,
             };
-            Operation::Acknowledge { verdict, messages: aeth & NUMBER }
+            Operation::Acknowledge { syndrome, messages: aeth & NUMBER }
         }
         ATOMIC_RESPONSE => {
             Operation::AtomicResponse { messages: word(bytes)? & NUMBER, original: long(bytes)? }

@@ -61,7 +61,7 @@ impl<'a> Engine<'a> {
         self.egress.ingress.receive_frame(&mut self.egress.data, frame, frame.len());
     }
 
-    /// Lets some frames of a replay arrive, and says whether it got any further.
+    /// Lets some frames of a replay arrive, and says whether it made progress.
     pub(crate) fn advance_replay(&mut self) -> bool {
         self.replay
             .as_mut()

@@ -41,7 +41,7 @@ impl Ingress<'_> {
     /// Takes a frame from the port. A replay may have only the start of its `wire_length` bytes.
     pub(super) fn receive_frame(&mut self, data: &mut DataPath, frame: &[u8], wire_length: usize) {
         let (fits, headers) = (self.port.fits_frame(wire_length), Headers::parse(frame));
-        let is_foreign = headers
+        let is_unlisted = headers
             .as_ref()
             .is_some_and(|it| !it.is_multicast() && !self.vport.accepts_unicast(it.destination));
         let counters = &mut *self.counters;
@@ -55,7 +55,7 @@ impl Ingress<'_> {
                 counters.count_too_long();
                 "a frame that is longer than the port's MTU"
             }
-            Some(_) if is_foreign => "a frame for a MAC address that the virtual function has not listed",
+            Some(_) if is_unlisted => "a frame for a MAC address that the virtual function has not listed",
             Some(headers) => {
                 counters.count_port_received(frame);
                 let cut_from = u32::try_from(wire_length).ok().filter(|_| wire_length > frame.len());

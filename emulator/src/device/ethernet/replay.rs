@@ -71,7 +71,7 @@ impl Replay {
         Ok(())
     }
 
-    /// Reads on and lets some frames arrive. Says whether it got any further.
+    /// Reads on and lets some frames arrive. Says whether it made progress.
     pub(super) fn advance(&mut self, data: &mut DataPath, ingress: &mut Ingress) -> bool {
         self.started && (0..STEPS_PER_TURN).take_while(|_| self.step(data, ingress)).count() > 0
     }

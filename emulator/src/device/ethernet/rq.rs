@@ -13,7 +13,9 @@ use zerocopy::FromBytes;
 
 use super::caps::{LOG_STRIDE_BYTES, MIN_LOG_STRIDES};
 use super::headers::VLAN_TAG;
-use super::wq::{FEATURE, FIELD, STRIDE, STRIDES, WQ_TYPE, check_transition, check_wq, excuse_missing_pd};
+use super::wq::{
+    FEATURE, FIELD, STRIDE, STRIDES, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
+};
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -26,7 +28,7 @@ use crate::device::queues::eq::QueueType;
 use crate::device::queues::memory::QueueMemory;
 use crate::device::queues::receive_ring::{Order, Receive, ReceiveRing};
 use crate::device::table::Table;
-use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
+use crate::device::wqe::{LIST_TOO_SHORT, SgList};
 use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, require};
 
@@ -89,7 +91,7 @@ impl ReceiveQueues {
             cmd.tail::<CreateRqIn>(),
             1 << (wq.log_wq_sz() + wq.log_wq_stride()),
         )?;
-        excuse_missing_pd(&mut queue.uses, cmd.uid);
+        allow_kernel_without_pd(&mut queue.uses, cmd.uid);
         queue.uses.push((Kind::Cq, context.cqn().get()));
         check_counter_set(objects, context.counter_set_id())?;
         let number = objects.create(Kind::Rq, cmd.uid, &queue.uses)?;
@@ -250,7 +252,7 @@ impl Rq {
             ((first << wq.log_stride_bytes()) + self.shift(), bytes.len())
         } else if self.next_buffer(data, counters)? {
             cqe.set_wqe_counter(self.wqe.counter).set_byte_cnt(bytes.len() as u32);
-            (0, Pieces::new(&self.wqe.list).total()?)
+            (0, SgList::new(&self.wqe.list).total()?)
         } else {
             return Ok(());
         };
@@ -259,7 +261,7 @@ impl Rq {
         let padding = &[0; CACHE_LINE][..padded.saturating_sub(bytes.len())];
         let written = data.scatter(self.wqe.scope, &self.wqe.list, offset, bytes);
         match written.and_then(|()| {
-            data.scatter_unspoilt(self.wqe.scope, &self.wqe.list, offset + bytes.len(), padding)
+            data.scatter_without_faults(self.wqe.scope, &self.wqe.list, offset + bytes.len(), padding)
         }) {
             Ok(()) => data.complete_compressibly(cqn, cqe),
             Err(fault) => {

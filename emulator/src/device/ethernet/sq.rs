@@ -11,7 +11,9 @@ use super::caps::LOG_MAX_SEGMENTED;
 use super::egress::Egress;
 use super::interfaces::Interfaces;
 use super::offload::{self, Checksums};
-use super::wq::{FEATURE, FIELD, STRIDE, TIS_LIST, WQ_TYPE, check_transition, check_wq, excuse_missing_pd};
+use super::wq::{
+    FEATURE, FIELD, STRIDE, TIS_LIST, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
+};
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -24,7 +26,7 @@ use crate::device::queues::memory::QueueMemory;
 use crate::device::queues::send_ring::SendRing;
 use crate::device::schedule::Schedule;
 use crate::device::table::Table;
-use crate::device::wqe::{Pieces, Segments, Wqe};
+use crate::device::wqe::{Segments, SgList, Wqe};
 use crate::syndrome::{Outcome, require};
 
 const OPCODE: Fault =
@@ -81,7 +83,7 @@ impl SendQueues {
         require(context.min_wqe_inline_mode() <= InlineMode::L2, FEATURE)?;
 
         let mut queue = QueueMemory::of_wq(memory, wq, cmd.tail::<CreateSqIn>(), BLOCK << wq.log_wq_sz())?;
-        excuse_missing_pd(&mut queue.uses, cmd.uid);
+        allow_kernel_without_pd(&mut queue.uses, cmd.uid);
         queue.uses.extend([(Kind::Cq, context.cqn().get()), (Kind::Uar, wq.uar_page().get())]);
         let domain = match context.tis_lst_sz() {
             0 if cmd.uid == KERNEL_UID => None,
@@ -259,19 +261,19 @@ impl Sq {
             WqeOpcode::ENHANCED_MPSW => {
                 require(header.is_empty(), MULTI_PACKET_HEADER)?;
                 let mut offset = 0;
-                for packet in Pieces::new(list) {
+                for packet in SgList::new(list) {
                     let length = packet?.len();
                     egress.send_frame(domain, gather(&egress.data, offset, length)?, checksums);
                     offset += length;
                 }
             }
             WqeOpcode::TSO => {
-                let whole = gather(&egress.data, 0, Pieces::new(list).total()?)?;
+                let whole = gather(&egress.data, 0, SgList::new(list).total()?)?;
                 for frame in offload::segment(header, &whole[header.len()..], segment.mss()).ok_or(NOT_TCP)? {
                     egress.send_frame(domain, frame, Checksums { ip: true, transport: true });
                 }
             }
-            _ => egress.send_frame(domain, gather(&egress.data, 0, Pieces::new(list).total()?)?, checksums),
+            _ => egress.send_frame(domain, gather(&egress.data, 0, SgList::new(list).total()?)?, checksums),
         }
         Ok(())
     }

@@ -32,6 +32,6 @@ pub(super) fn check_transition(present: WqState, from: WqState, to: WqState) -> 
 }
 
 /// Linux names no PD for its queue that drops frames, nor on InfiniBand for the one that tests write-combining.
-pub(super) fn excuse_missing_pd(uses: &mut Vec<Reference>, uid: u16) {
+pub(super) fn allow_kernel_without_pd(uses: &mut Vec<Reference>, uid: u16) {
     uses.retain(|&used| used != (Kind::Pd, 0) || uid != KERNEL_UID);
 }

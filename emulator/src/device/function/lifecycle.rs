@@ -66,12 +66,11 @@ impl Lifecycle {
 
     /// Refuses a command that comes too early or too late in the function's life.
     pub(crate) fn check_stage(&self, opcode: Opcode) -> Outcome {
-        let stage = self.stage;
         match opcode {
             Opcode::ENABLE_HCA => Ok(()),
-            _ if stage == Stage::Disabled => Err(NOT_ENABLED),
+            _ if self.stage == Stage::Disabled => Err(NOT_ENABLED),
             Opcode::SET_ISSI | Opcode::INIT_HCA | Opcode::DISABLE_HCA => {
-                require(stage == Stage::Enabled, ALREADY_INITIALISED)
+                require(self.stage == Stage::Enabled, ALREADY_INITIALISED)
             }
             Opcode::QUERY_ISSI
             | Opcode::QUERY_PAGES
@@ -80,7 +79,7 @@ impl Lifecycle {
             | Opcode::SET_HCA_CAP
             | Opcode::ACCESS_REG
             | Opcode::NOP => Ok(()),
-            _ => require(stage == Stage::Running, NOT_INITIALISED),
+            _ => require(self.stage == Stage::Running, NOT_INITIALISED),
         }
     }
 

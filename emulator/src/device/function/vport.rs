@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::registers::{FRAMING, MAX_MTU};
 use crate::config::{LinkLayer, Role};
 use crate::device::command::Command;
-use crate::device::port::{PKEY_TABLE_SIZE, Port};
+use crate::device::port::{DEFAULT_PKEY, PKEY_TABLE_SIZE, Port};
 use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -32,7 +32,6 @@ const UNICAST_LIST: usize = 0;
 
 const GIDS: usize = 8;
 const WHOLE_TABLE: u16 = 0xffff;
-const DEFAULT_PKEY: u16 = 0xffff;
 
 const IB_PORT_DOWN: u8 = 1;
 const IB_PORT_ACTIVE: u8 = 4;

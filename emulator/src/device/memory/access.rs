@@ -9,7 +9,7 @@ use super::mkey::{Mkey, Translation};
 use super::region::walk_pages;
 use crate::device::fault::Fault;
 use crate::device::injected;
-use crate::device::wqe::{Piece, Pieces};
+use crate::device::wqe::{SgList, Sge};
 use crate::device::{Bus, BusError, limits};
 use crate::syndrome::require;
 
@@ -43,8 +43,8 @@ pub(crate) enum Access {
 }
 
 impl Access {
-    /// What it needs of the keys that an indirect key points at. A window opens memory that has only local rights.
-    fn beneath(self) -> Self {
+    /// What it needs of the keys that an indirect key points at: only local rights, as under a memory window.
+    fn for_inner_key(self) -> Self {
         match self {
             Self::LocalRead | Self::RemoteRead => Self::LocalRead,
             Self::LocalWrite | Self::RemoteWrite | Self::Atomic => Self::LocalWrite,
@@ -54,7 +54,7 @@ impl Access {
 
 /// An address under a key, and what is to be done there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keyed {
+pub(crate) struct KeyedAddress {
     pub(crate) scope: Scope,
     pub(crate) access: Access,
     pub(crate) key: MemoryKey,
@@ -87,12 +87,12 @@ impl Memory {
     }
 
     /// Checks that the key allows an access of `length` bytes, without making it.
-    pub(crate) fn check_key(&self, at: Keyed, length: u64) -> Result<(), Fault> {
+    pub(crate) fn check_key(&self, at: KeyedAddress, length: u64) -> Result<(), Fault> {
         self.locate(at, length).map(drop)
     }
 
     /// Checks an access of `length` bytes, and gives the key and how far into it the access starts.
-    fn locate(&self, at: Keyed, length: u64) -> Result<(&Mkey, u64), Fault> {
+    fn locate(&self, at: KeyedAddress, length: u64) -> Result<(&Mkey, u64), Fault> {
         let mkey = self.usable_key(at.scope, at.key)?;
         let context = &mkey.context;
         let allowed = match at.access {
@@ -111,7 +111,13 @@ impl Memory {
     }
 
     /// Visits the places that hold the bytes `span` of a transfer, the first of which is `at`.
-    fn walk_key(&self, at: Keyed, span: Range<usize>, depth: u8, visit: &mut Visit) -> Result<(), Fault> {
+    fn walk_key(
+        &self,
+        at: KeyedAddress,
+        span: Range<usize>,
+        depth: u8,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
         let (mkey, offset) = self.locate(at, span.len() as u64)?;
         let start = mkey.context.start_addr();
         let host = |address, piece: Range<usize>| {
@@ -138,7 +144,7 @@ impl Memory {
                     let end = rest.start + rest.len().min((size - skip) as usize);
                     let address = entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?;
                     self.walk_key(
-                        Keyed { key: entry.mkey(), address, access: at.access.beneath(), ..at },
+                        KeyedAddress { key: entry.mkey(), address, access: at.access.for_inner_key(), ..at },
                         rest.start..end,
                         depth + 1,
                         visit,
@@ -153,18 +159,18 @@ impl Memory {
         }
     }
 
-    pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
             Place::Host(address) => Ok(bus.read(address, &mut into[piece])?),
             Place::Memic(offset) => Ok(self.device_memory.read(offset, &mut into[piece])?),
         })
     }
 
-    pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: Keyed, from: &[u8]) -> Result<(), Fault> {
-        self.write_unspoilt(bus, at, &injected::payload(&self.injector, from))
+    pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
+        self.write_without_faults(bus, at, &injected::payload(&self.injector, from))
     }
 
-    fn write_unspoilt(&self, bus: &dyn Bus, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+    fn write_without_faults(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
             Place::Host(address) => Ok(bus.write(address, &from[piece])?),
             Place::Memic(offset) => Ok(self.device_memory.write(offset, &from[piece])?),
@@ -177,7 +183,7 @@ impl Memory {
     pub(crate) fn update_keyed(
         &self,
         bus: &dyn Bus,
-        at: Keyed,
+        at: KeyedAddress,
         width: usize,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
@@ -209,14 +215,14 @@ impl Memory {
         offset: usize,
         into: &mut [u8],
     ) -> Result<(), Fault> {
-        Pieces::new(list).cover(offset, into.len(), |piece, span| match piece {
-            Piece::Inline(bytes) => {
+        SgList::new(list).cover(offset, into.len(), |piece, span| match piece {
+            Sge::Inline(bytes) => {
                 into[span].copy_from_slice(bytes);
                 Ok(())
             }
-            Piece::Pointer { key, address, .. } => self.read_keyed(
+            Sge::Pointer { key, address, .. } => self.read_keyed(
                 bus,
-                Keyed { scope, access: Access::LocalRead, key, address },
+                KeyedAddress { scope, access: Access::LocalRead, key, address },
                 &mut into[span],
             ),
         })
@@ -231,11 +237,11 @@ impl Memory {
         offset: usize,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.scatter_unspoilt(bus, scope, list, offset, &injected::payload(&self.injector, from))
+        self.scatter_without_faults(bus, scope, list, offset, &injected::payload(&self.injector, from))
     }
 
-    /// Likewise for a header or padding, which injected faults leave alone.
-    pub(crate) fn scatter_unspoilt(
+    /// Scatters a header or padding, which injected faults leave alone.
+    pub(crate) fn scatter_without_faults(
         &self,
         bus: &dyn Bus,
         scope: Scope,
@@ -243,11 +249,11 @@ impl Memory {
         offset: usize,
         from: &[u8],
     ) -> Result<(), Fault> {
-        Pieces::new(list).cover(offset, from.len(), |piece, span| match piece {
-            Piece::Inline(_) => Err(INLINE_SCATTER),
-            Piece::Pointer { key, address, .. } => self.write_unspoilt(
+        SgList::new(list).cover(offset, from.len(), |piece, span| match piece {
+            Sge::Inline(_) => Err(INLINE_SCATTER),
+            Sge::Pointer { key, address, .. } => self.write_without_faults(
                 bus,
-                Keyed { scope, access: Access::LocalWrite, key, address },
+                KeyedAddress { scope, access: Access::LocalWrite, key, address },
                 &from[span],
             ),
         })

@@ -42,7 +42,7 @@ pub(crate) const OPEN_WINDOW: u16 = 0;
 pub(crate) const CLOSE_WINDOW: u16 = 1;
 
 /// What new device memory holds, so that nobody comes to rely on zeros.
-const STALE: u8 = 0xa5;
+const UNINITIALISED: u8 = 0xa5;
 const WORD: usize = size_of::<u64>();
 
 /// Bit n is set if operation n is offered.
@@ -146,7 +146,7 @@ impl Cells {
     ) -> Result<(), BusError> {
         let width = operand.len();
         require(operation == MemicOperation::INCREMENT && is_operand(address, width), BusError)?;
-        if self.injector.meet(Event::Increment).is_some() {
+        if self.injector.on_event(Event::Increment).is_some() {
             return Ok(());
         }
         let addend = self.in_own_order(little_endian(operand), width);
@@ -257,7 +257,7 @@ impl Memic {
             }
         }
         require(start + size <= to, RANGE_TAKEN)?;
-        self.cells.write(start, &vec![STALE; size as usize]).map_err(|_| RANGE)?;
+        self.cells.write(start, &vec![UNINITIALISED; size as usize]).map_err(|_| RANGE)?;
         self.allocations.insert(start, Allocation { size, windows: 0 });
         reply.set_memic_start_addr(start);
         Ok(())

@@ -30,6 +30,8 @@ refusals! {
 
 /// The size of the unit in which a translation list is counted.
 pub(crate) const OCTWORD: usize = 16;
+/// A KLM list has room for a multiple of this many entries.
+const KLM_LIST_STEP: u32 = 4;
 
 /// Every check reads `context`, so whatever changes a key need only change that and its `translation`.
 #[derive(Debug)]
@@ -75,7 +77,11 @@ fn translation(context: &Mkc, list: &[u8], memic: &Memic) -> Outcome<Translation
         }
         AccessMode::KLM => {
             let room = context.translations_octword_size();
-            require(room.is_multiple_of(4) && (4..=1 << limits::LOG_MAX_KLM_LIST).contains(&room), KLM_LIST)?;
+            require(
+                room.is_multiple_of(KLM_LIST_STEP)
+                    && (KLM_LIST_STEP..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
+                KLM_LIST,
+            )?;
             let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
             let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
             require(context.free() || context.len() <= total, KLM_LENGTH)?;

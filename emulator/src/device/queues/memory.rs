@@ -22,9 +22,9 @@ const OFFSETS_PER_PAGE: u64 = 64;
 
 /// The bus address of a doorbell record.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Record(u64);
+pub(crate) struct DoorbellRecord(u64);
 
-impl Record {
+impl DoorbellRecord {
     /// The word at `offset`. Whatever the driver wrote before it can be read afterwards.
     pub(crate) fn read(self, bus: &dyn Bus, offset: usize) -> Result<u32, BusError> {
         let mut word = [0; 4];
@@ -49,7 +49,7 @@ pub(crate) struct RingSource<'a> {
 #[derive(Debug)]
 pub(crate) struct QueueMemory {
     pub(crate) ring: Region,
-    pub(crate) record: Record,
+    pub(crate) record: DoorbellRecord,
     /// The UMEMs that the queue must keep alive.
     pub(crate) uses: Vec<Reference>,
 }
@@ -88,7 +88,7 @@ impl QueueMemory {
         require(address.is_multiple_of(record::SIZE as u64), RECORD_ALIGNMENT)?;
         let umems = source.umem.map(|(id, _)| id).into_iter().chain(record_umem);
         let uses = umems.map(|id| (Kind::Umem, id.get())).collect();
-        Ok(Self { ring: source.region(memory, bytes)?, record: Record(address), uses })
+        Ok(Self { ring: source.region(memory, bytes)?, record: DoorbellRecord(address), uses })
     }
 
     /// The memory of an SQ, RQ or RMP, with its PD among the uses. `pages` is the list that follows `wq`.

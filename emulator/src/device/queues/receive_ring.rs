@@ -5,7 +5,7 @@ use prm_layouts::doorbell::record;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::{DataSegment, NextSegment, UNIT};
 
-use super::memory::Record;
+use super::memory::DoorbellRecord;
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
@@ -40,7 +40,7 @@ pub(crate) struct Receive {
 #[derive(Debug)]
 pub(crate) struct ReceiveRing {
     ring: Region,
-    record: Record,
+    record: DoorbellRecord,
     size: usize,
     stride: usize,
     order: Order,
@@ -54,7 +54,7 @@ pub(crate) struct ReceiveRing {
 impl ReceiveRing {
     pub(crate) fn new(
         ring: Region,
-        record: Record,
+        record: DoorbellRecord,
         log_size: u8,
         log_stride: u8,
         order: Order,

@@ -4,7 +4,7 @@ use prm_layouts::doorbell::record;
 use prm_layouts::wqe::{BLOCK, ControlSegment};
 use zerocopy::FromBytes;
 
-use super::memory::Record;
+use super::memory::DoorbellRecord;
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::memory::region::Region;
@@ -23,7 +23,7 @@ const COPY_DIFFERS: Fault = Fault::operation("the BlueFlame copy differs from th
 #[derive(Debug)]
 pub(crate) struct SendRing {
     ring: Region,
-    record: Record,
+    record: DoorbellRecord,
     blocks: usize,
     queue: u32,
     /// Whether a BlueFlame copy must agree with the ring. Linux tests write-combining with copies that differ.
@@ -37,7 +37,13 @@ pub(crate) struct SendRing {
 
 impl SendRing {
     /// `queue` is the number that each WQE must carry.
-    pub(crate) fn new(ring: Region, record: Record, log_blocks: u8, queue: u32, strict: bool) -> Self {
+    pub(crate) fn new(
+        ring: Region,
+        record: DoorbellRecord,
+        log_blocks: u8,
+        queue: u32,
+        strict: bool,
+    ) -> Self {
         Self { ring, record, blocks: 1 << log_blocks, queue, strict, copy: Vec::new(), posted: 0, next: 0 }
     }
 

@@ -1,4 +1,4 @@
-//! DC targets. A target keeps one responder for each initiator that has come to it.
+//! DC targets. A target keeps one responder for each initiator that has connected to it.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -7,8 +7,8 @@ use prm_layouts::ifc::{CreateDctIn, Dctc, QueryDctOut};
 use prm_layouts::values::EventType;
 
 use super::responder::Responder;
-use super::target::{MTU, Receives, Rights, Target, blank_cqe, check_scatter};
-use super::{Context, LINK_PATIENCE, Peer};
+use super::target::{MTU, Receives, Rights, Target, check_scatter, new_cqe_template};
+use super::{Context, MIN_LINK_TIMEOUT, Peer};
 use crate::config::LinkLayer;
 use crate::device::command::Command;
 use crate::device::limits;
@@ -19,7 +19,7 @@ use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::eq::QueueType;
 use crate::device::table::Table;
 use crate::syndrome::{Outcome, refusals, require};
-use crate::wire::packet::{Packet, Service, Session, Station, Verdict};
+use crate::wire::packet::{AckSyndrome, Packet, PortAddress, Service, Session};
 
 refusals! {
     NOT_DRAINED = 0x0d01, BAD_RES_STATE, "a DC target must be drained before it is destroyed";
@@ -34,10 +34,10 @@ const MAX_INITIATORS: usize = 1 << 16;
 
 /// How long an initiator on this adapter may be silent in the middle of a SEND. Adapters abort such a receive and go
 /// on, as UCX's `uct_rc_mlx5_iface_check_rx_completion` expects. When they do is not public, so the time is ours.
-const PATIENCE: Duration = Duration::from_millis(250);
+const LOOPBACK_SEND_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// An initiator's address and number.
-type Initiator = (Station, u32);
+type Initiator = (PortAddress, u32);
 
 /// An initiator's latest session.
 #[derive(Debug)]
@@ -59,8 +59,8 @@ struct Dct {
     context: Dctc,
     target: Target,
     sessions: HashMap<Initiator, Connection>,
-    /// The initiators that are owed replies.
-    owed: VecDeque<Initiator>,
+    /// The initiators whose responders have replies to send.
+    pending_replies: VecDeque<Initiator>,
     reports_violations: bool,
     /// Its entry among the schedule's timers.
     timer: Option<Duration>,
@@ -88,15 +88,15 @@ impl DcTargets {
         let uses = [(Kind::Pd, context.pd().get()), (Kind::Cq, context.cqn().get()), (Kind::Rmp, shared)];
         let number = objects.create(Kind::Dct, command.uid, &uses)?;
         let (scope, receives) = (Scope { pd: context.pd(), queue: number }, Receives::Shared(shared));
-        let blank = blank_cqe(number, context.user_index(), &receives)?;
-        let mut target = Target::new(scope, context.cqn(), blank, context.cs_res(), receives);
+        let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
+        let mut target = Target::new(scope, context.cqn(), cqe_template, context.cs_res(), receives);
         (target.rights, target.mtu, target.rnr_timer) = (rights, mtu, context.min_rnr_nak());
         target.max_reads = 1 << limits::LOG_MAX_READS;
         let dct = Dct {
             context,
             target,
             sessions: HashMap::new(),
-            owed: VecDeque::new(),
+            pending_replies: VecDeque::new(),
             reports_violations: false,
             timer: None,
         };
@@ -135,7 +135,7 @@ impl DcTargets {
             while responder.send_replies(cx, &dct.target) {}
             responder.flush_receives(cx, &mut dct.target);
         }
-        dct.owed.clear();
+        dct.pending_replies.clear();
         cx.data.post_queue_event(EventType::DCT_DRAINED, QueueType::Pair, dct.target.scope.queue);
         Ok(())
     }
@@ -149,13 +149,13 @@ impl DcTargets {
     pub(super) fn serve(&mut self, cx: &mut Context, number: u32) -> bool {
         let Some(dct) = self.targets.get_mut(number) else { return false };
         let mut sent = false;
-        dct.owed.retain(|initiator| {
+        dct.pending_replies.retain(|initiator| {
             dct.sessions.get_mut(initiator).is_some_and(|Connection { responder, .. }| {
                 sent |= responder.send_replies(cx, &dct.target);
                 responder.has_replies()
             })
         });
-        if !dct.owed.is_empty() {
+        if !dct.pending_replies.is_empty() {
             cx.schedule.push_ready(number);
         }
         sent
@@ -184,7 +184,7 @@ impl DcTargets {
         {
             // An initiator that waits for its turn was delayed by the emulator, and is not silent.
             if connection.is_loopback && cx.schedule.is_ready(*initiator) {
-                connection.deadline = cx.data.now() + PATIENCE;
+                connection.deadline = cx.data.now() + LOOPBACK_SEND_TIMEOUT;
             }
             if connection.deadline <= cx.data.now() {
                 connection.responder.abort_send(cx, &dct.target);
@@ -221,7 +221,7 @@ impl Dct {
                 cx.data.post_queue_event(EventType::DCT_KEY_VIOLATION, QueueType::Pair, number);
             }
             let mut responder = Responder::new(peer, session.first_psn);
-            responder.refuse(Verdict::AccessError);
+            responder.refuse(AckSyndrome::AccessError);
             self.target.failure = Some("the DC access key is not the target's");
             responder.send_replies(cx, &self.target);
             return Err("a packet with the wrong DC access key");
@@ -236,14 +236,14 @@ impl Dct {
             )?;
         }
         let is_loopback = packet.route.is_loopback();
-        let due = cx.data.now() + if is_loopback { PATIENCE } else { LINK_PATIENCE };
+        let due = cx.data.now() + if is_loopback { LOOPBACK_SEND_TIMEOUT } else { MIN_LINK_TIMEOUT };
         let fresh = || Responder::new(peer, session.first_psn);
         let first = || Connection { serial: session.serial, responder: fresh(), is_loopback, deadline: due };
         let Connection { serial, responder, deadline, .. } =
             self.sessions.entry(initiator).or_insert_with(first);
         require(session.serial >= *serial, "a packet of a DC session that has ended")?;
         *deadline = due;
-        let was_owed = responder.has_replies();
+        let had_replies = responder.has_replies();
         if session.serial > *serial {
             self.target.failure = None;
             responder.flush_receives(cx, &mut self.target);
@@ -253,11 +253,11 @@ impl Dct {
         if responder.receive_request(cx, &mut self.target, packet).is_err() {
             responder.flush_receives(cx, &mut self.target);
         }
-        if responder.has_replies() && !was_owed {
-            if self.owed.is_empty() {
+        if responder.has_replies() && !had_replies {
+            if self.pending_replies.is_empty() {
                 cx.schedule.push_ready(number);
             }
-            self.owed.push_back(initiator);
+            self.pending_replies.push_back(initiator);
         }
         if responder.is_in_send() {
             cx.schedule.set_timer(number, &mut self.timer, due);

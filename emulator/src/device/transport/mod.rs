@@ -26,7 +26,7 @@ use crate::wire::packet::{Header, Operation, Packet, Part, Psn, Route, Service};
 const BURST: usize = 64;
 
 /// The least time before a peer on the link is given up. Unlike an adapter, a process may just not be running.
-const LINK_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_LINK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The transports' objects. Each kind has its own commands; what moves data goes through an [`Engine`].
 #[derive(Debug, Default)]
@@ -95,7 +95,7 @@ impl Context<'_> {
     }
 }
 
-/// Whom a requester or responder is talking to.
+/// The other end of a requester or a responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Peer {
     route: Route,

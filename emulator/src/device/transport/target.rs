@@ -6,7 +6,7 @@ use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
 use prm_layouts::values::{AtomicMode, ResponderScatter};
 
 use crate::device::fault::Fault;
-use crate::device::memory::access::{Access, Keyed, Scope};
+use crate::device::memory::access::{Access, KeyedAddress, Scope};
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::receive_ring::ReceiveRing;
 use crate::syndrome::{Outcome, refusals, require};
@@ -39,7 +39,7 @@ pub(super) struct Target {
     pub(super) scope: Scope,
     pub(super) cqn: Cqn,
     /// What each receive completion starts as.
-    pub(super) blank: Cqe,
+    pub(super) cqe_template: Cqe,
     pub(super) scatter: ResponderScatter,
     pub(super) receives: Receives,
     pub(super) rights: Rights,
@@ -54,14 +54,14 @@ impl Target {
     pub(super) fn new(
         scope: Scope,
         cqn: Cqn,
-        blank: Cqe,
+        cqe_template: Cqe,
         scatter: ResponderScatter,
         receives: Receives,
     ) -> Self {
         Self {
             scope,
             cqn,
-            blank,
+            cqe_template,
             scatter,
             receives,
             rights: Rights::default(),
@@ -77,9 +77,9 @@ impl Target {
         self.failure.map_or(Fault::FLUSHED, |reason| Fault { reason, ..Fault::FLUSHED })
     }
 
-    pub(super) fn keyed(&self, access: Access, remote: Remote, offset: usize) -> Keyed {
+    pub(super) fn keyed(&self, access: Access, remote: Remote, offset: usize) -> KeyedAddress {
         let address = remote.address.wrapping_add(offset as u64);
-        Keyed { scope: self.scope, access, key: MemoryKey::new(remote.key), address }
+        KeyedAddress { scope: self.scope, access, key: MemoryKey::new(remote.key), address }
     }
 }
 
@@ -96,7 +96,7 @@ pub(super) fn check_scatter(cqs: &CompletionQueues, mode: ResponderScatter, cqn:
 }
 
 /// A completion that has only its queue's number and user index filled in.
-pub(super) fn blank_cqe(number: u32, user_index: u32, receives: &Receives) -> Result<Cqe, FieldError> {
+pub(super) fn new_cqe_template(number: u32, user_index: u32, receives: &Receives) -> Result<Cqe, FieldError> {
     const NO_USER_INDEX: u32 = 0xff_ffff;
     let index = match (user_index, receives) {
         (NO_USER_INDEX, Receives::Shared(queue)) => *queue,

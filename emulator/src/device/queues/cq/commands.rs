@@ -77,7 +77,7 @@ impl CompletionQueues {
             consumed: 0,
             solicited: None,
             armed: None,
-            spent: None,
+            last_event_sequence: None,
             held: Vec::new(),
             last_request: queue.record.read(bus, record::CQ_ARM).unwrap_or(0),
         };

@@ -50,7 +50,7 @@ impl Cq {
     }
 
     /// The count of passes over the ring at `position`, by which the enhanced layout shows ownership.
-    pub(super) fn pass_at(&self, position: u32) -> u8 {
+    pub(super) fn iteration_at(&self, position: u32) -> u8 {
         (position >> self.context.log_cq_size()) as u8
     }
 

@@ -16,7 +16,7 @@ use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, EventT
 use zerocopy::IntoBytes;
 
 use super::eq::{COUNTER, EventQueues};
-use super::memory::Record;
+use super::memory::DoorbellRecord;
 use crate::config::Config;
 use crate::device::fault::Fault;
 use crate::device::memory::region::Region;
@@ -46,7 +46,7 @@ pub(in crate::device) struct CompletionQueues {
 struct Cq {
     context: Cqc,
     ring: Region,
-    record: Record,
+    record: DoorbellRecord,
     produced: u32,
     /// The record's count when it was last read.
     consumed: u32,
@@ -54,7 +54,7 @@ struct Cq {
     solicited: Option<u32>,
     armed: Option<ArmRequest>,
     /// The sequence number of the request that raised the last event. It does not arm the queue again.
-    spent: Option<u8>,
+    last_event_sequence: Option<u8>,
     /// The record's arm word when it was last read.
     last_request: u32,
     /// Completions that wait to be compressed.
@@ -100,7 +100,7 @@ impl Cq {
             }
         };
         if self.is_enhanced() {
-            cqe.set_signature(self.pass_at(self.produced));
+            cqe.set_signature(self.iteration_at(self.produced));
         }
         cqe.set_op_own(cqe.op_own().with_format(format).with_owner(self.produced & size != 0));
         self.ring.publish(bus, slot + slot_size - Cqe::SIZE, cqe.as_bytes()).map_err(unreachable)?;
@@ -196,7 +196,7 @@ impl CompletionQueues {
 
     fn raise_completion_event(&mut self, platform: &mut Platform, eqs: &mut EventQueues, cqn: Cqn) {
         let Some(cq) = self.queues.get_mut(cqn.get()) else { return };
-        cq.spent = cq.armed.take().map(|request| request.sequence());
+        cq.last_event_sequence = cq.armed.take().map(|request| request.sequence());
         let eqn = cq.context.c_eqn_or_apu_element();
         let mut event = Eqe::default();
         event.set_event_type(EventType::COMP).event_data_mut().comp_event_mut().set_cq_number(cqn);
@@ -216,10 +216,10 @@ impl CompletionQueues {
                 .history
                 .note_drop(cqn.get(), "a doorbell for a completion queue that is not on that UAR page");
         };
-        if cq.spent == Some(request.sequence()) {
+        if cq.last_event_sequence == Some(request.sequence()) {
             return;
         }
-        // Asking for less does not take back a request for every completion.
+        // Arming for solicited completions does not undo an earlier arming for all.
         if cq.armed.is_some_and(|earlier| !earlier.solicited_only()) {
             request.set_solicited_only(false);
         }
@@ -244,12 +244,8 @@ impl CompletionQueues {
         if let Ok(word) = cq.record.read(&*platform.bus, record::CQ_ARM)
             && std::mem::replace(&mut cq.last_request, word) != word
         {
-            self.doorbell(
-                platform,
-                eqs,
-                page,
-                CqDoorbell::new().with_cqn(cqn).with_request(ArmRequest::from_bits(word)),
-            );
+            let doorbell = CqDoorbell::new().with_cqn(cqn).with_request(ArmRequest::from_bits(word));
+            self.doorbell(platform, eqs, page, doorbell);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The listening half of a requester: acknowledgements, responses, retries and completions.
+//! The receiving half of a requester: acknowledgements, responses, retries and completions.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, RequesterScatter};
 
 use super::Qp;
 use super::request::Action;
-use super::requester::{Transfer, Work};
+use super::requester::{Transfer, WorkRequest};
 use crate::device::fault::Fault;
 use crate::device::queues::cq::error_cqe;
-use crate::device::transport::{Context, LINK_PATIENCE, segment};
+use crate::device::transport::{Context, MIN_LINK_TIMEOUT, segment};
 use crate::syndrome::require;
-use crate::wire::packet::{Operation, Packet, Psn, Verdict};
+use crate::wire::packet::{AckSyndrome, Operation, Packet, Psn};
 
 /// An `rnr_retry` that never runs out.
-const FOR_EVER: u8 = 7;
+const INFINITE_RNR_RETRY: u8 = 7;
 /// The unit of `ack_timeout`, which is its logarithm.
 const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
 
@@ -35,9 +35,9 @@ fn rnr_delay(code: u8) -> Duration {
     Duration::from_micros(if step % 2 == 1 && step > 1 { 15 } else { 10 } << (step / 2))
 }
 
-impl Work {
+impl WorkRequest {
     pub(super) fn cqe(&self, qp: &Qp) -> Cqe {
-        let mut cqe = qp.blank;
+        let mut cqe = qp.cqe_template;
         cqe.set_wqe_opcode(self.opcode).set_wqe_counter(self.index).set_byte_cnt(self.length as u32);
         cqe
     }
@@ -59,8 +59,8 @@ impl Transfer {
         (self.retrying, self.blocked, self.timeout) = (true, false, None);
     }
 
-    fn pop(&mut self) -> Option<Work> {
-        let work = self.works.pop_front()?;
+    fn pop(&mut self) -> Option<WorkRequest> {
+        let work = self.in_flight.pop_front()?;
         self.cursor = self.cursor.saturating_sub(1);
         self.fetches -= usize::from(work.action.fetches());
         self.blocked = false;
@@ -78,12 +78,15 @@ impl Qp {
     ) {
         let (psn, transfer) = (packet.header.psn, &mut self.requester.transfer);
         // A DC target that has given up a SEND asks for all of it again, though it has acknowledged a part.
-        let is_nak =
-            matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::OutOfSequence, .. });
-        let is_start_of_send = |work: &Work| work.first_psn == psn && matches!(work.action, Action::Send(_));
+        let is_nak = matches!(
+            packet.header.operation,
+            Operation::Acknowledge { syndrome: AckSyndrome::OutOfSequence, .. }
+        );
+        let is_start_of_send =
+            |work: &WorkRequest| work.first_psn == psn && matches!(work.action, Action::Send(_));
         if is_nak
             && self.service_type.is_dc_initiator()
-            && transfer.works.front().is_some_and(is_start_of_send)
+            && transfer.in_flight.front().is_some_and(is_start_of_send)
         {
             transfer.unacknowledged = psn;
         }
@@ -91,14 +94,15 @@ impl Qp {
             return;
         }
         // Every answer acknowledges all that came before it.
-        let is_ack = matches!(packet.header.operation, Operation::Acknowledge { verdict: Verdict::Ack, .. });
+        let is_ack =
+            matches!(packet.header.operation, Operation::Acknowledge { syndrome: AckSyndrome::Ack, .. });
         if !self.acknowledge_until(cx, psn + u32::from(is_ack)) {
-            // A response was lost. Ask again once, or once more when a fresh round shows the same gap.
+            // A response was lost. Retry once, and again only if the retry shows the same gap.
             let transfer = &mut self.requester.transfer;
             if !transfer.retrying || psn.since(transfer.unacknowledged) == 1 {
                 transfer.rewind();
             }
-        } else if let Err(fault) = self.take_answer(cx, packet) {
+        } else if let Err(fault) = self.handle_response(cx, packet) {
             let fault = self.with_peer_reason(fault, peer_failure);
             self.fail_oldest(cx, fault);
         }
@@ -117,11 +121,11 @@ impl Qp {
         peer_failure(self.peer.destination).map_or(fault, |reason| Fault { reason, ..fault })
     }
 
-    /// Says whether it got there, which it cannot past a read or an atomic that still awaits its response.
+    /// Acknowledges the packets before `end`. False if a read or an atomic before it still awaits its response.
     fn acknowledge_until(&mut self, cx: &mut Context, end: Psn) -> bool {
         while self.state == QpState::RTS && self.requester.transfer.unacknowledged != end {
             let transfer = &mut self.requester.transfer;
-            let Some(work) = transfer.works.front().filter(|work| !work.action.fetches()) else {
+            let Some(work) = transfer.in_flight.front().filter(|work| !work.action.fetches()) else {
                 return false;
             };
             let left = work.packets.saturating_sub(transfer.unacknowledged.since(work.first_psn));
@@ -132,52 +136,52 @@ impl Qp {
     }
 
     /// Acts on an answer to the oldest request.
-    fn take_answer(&mut self, cx: &mut Context, packet: &Packet) -> Result<(), Fault> {
+    fn handle_response(&mut self, cx: &mut Context, packet: &Packet) -> Result<(), Fault> {
         let transfer = &mut self.requester.transfer;
-        let Some(&work) = transfer.works.front() else { return Ok(()) };
+        let Some(&work) = transfer.in_flight.front() else { return Ok(()) };
         match (packet.header.operation, work.action) {
             (Operation::ReadResponse { .. }, Action::Read(_)) => {
                 let (part, offset, size) =
                     segment(work.length, self.target.mtu, packet.header.psn.since(work.first_psn));
                 require(packet.payload.len() == size, BAD_RESPONSE)?;
-                self.take_data(cx, &work, offset, &packet.payload, part.first && part.last)
+                self.store_response(cx, &work, offset, &packet.payload, part.first && part.last)
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
                 let bytes = match work.length {
                     8 if cx.host_order_atomics => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
-                self.take_data(cx, &work, 0, &bytes[bytes.len() - work.length..], true)
+                self.store_response(cx, &work, 0, &bytes[bytes.len() - work.length..], true)
             }
-            (Operation::Acknowledge { verdict, .. }, _) => match verdict {
-                Verdict::Ack => Ok(()),
-                Verdict::OutOfSequence => {
+            (Operation::Acknowledge { syndrome, .. }, _) => match syndrome {
+                AckSyndrome::Ack => Ok(()),
+                AckSyndrome::OutOfSequence => {
                     transfer.rewind();
                     Ok(())
                 }
-                Verdict::NotReady(_) if transfer.paused_until.is_some() => Ok(()),
-                Verdict::NotReady(code) => {
+                AckSyndrome::RnrNak(_) if transfer.paused_until.is_some() => Ok(()),
+                AckSyndrome::RnrNak(code) => {
                     let allowed = self.context.rnr_retry();
-                    require(allowed == FOR_EVER || transfer.rnr_naks < allowed, NOT_READY)?;
+                    require(allowed == INFINITE_RNR_RETRY || transfer.rnr_naks < allowed, NOT_READY)?;
                     transfer.rewind();
                     (transfer.rnr_naks, transfer.timeouts) = (transfer.rnr_naks.saturating_add(1), 0);
                     (transfer.paused_until, transfer.waiting_since) =
                         (Some(cx.data.now() + rnr_delay(code)), None);
                     Ok(())
                 }
-                Verdict::InvalidRequest => Err(INVALID),
-                Verdict::AccessError => Err(DENIED),
-                Verdict::OperationError => Err(PEER_FAILED),
+                AckSyndrome::InvalidRequest => Err(INVALID),
+                AckSyndrome::AccessError => Err(DENIED),
+                AckSyndrome::OperationError => Err(PEER_FAILED),
             },
             _ => Err(BAD_RESPONSE),
         }
     }
 
     /// Stores one packet's worth of what the oldest request fetched.
-    fn take_data(
+    fn store_response(
         &mut self,
         cx: &mut Context,
-        work: &Work,
+        work: &WorkRequest,
         offset: usize,
         data: &[u8],
         whole: bool,
@@ -203,7 +207,7 @@ impl Qp {
 
     /// Completes, in order, the requests that are wholly acknowledged, or whose turn it is to fail.
     pub(super) fn retire(&mut self, cx: &mut Context) {
-        while let Some(&work) = self.requester.transfer.works.front() {
+        while let Some(&work) = self.requester.transfer.in_flight.front() {
             if let Some(fault) = work.fault {
                 return self.fail_oldest(cx, fault);
             }
@@ -232,7 +236,7 @@ impl Qp {
         }
     }
 
-    /// Starts the wait for an answer, if one is owed. An `ack_timeout` of 0 waits for ever.
+    /// Starts the wait for an answer, if a packet is unacknowledged. An `ack_timeout` of 0 waits for ever.
     pub(super) fn start_timeout(&mut self, cx: &mut Context) {
         let (transfer, log_timeout) =
             (&mut self.requester.transfer, self.context.primary_address_path().ack_timeout());
@@ -252,9 +256,9 @@ impl Qp {
             return false;
         }
         let on_link = cx.wire.has_link() && !self.peer.route.is_loopback();
-        let patient =
-            on_link && transfer.waiting_since.is_some_and(|since| cx.data.now() < since + LINK_PATIENCE);
-        if transfer.timeouts < self.context.retry_count() || patient {
+        let too_soon_for_link =
+            on_link && transfer.waiting_since.is_some_and(|since| cx.data.now() < since + MIN_LINK_TIMEOUT);
+        if transfer.timeouts < self.context.retry_count() || too_soon_for_link {
             transfer.timeouts = transfer.timeouts.saturating_add(1);
             transfer.rewind();
         } else {

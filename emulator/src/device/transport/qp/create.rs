@@ -19,7 +19,7 @@ use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
 use crate::device::transport::Peer;
 use crate::device::transport::responder::Responder;
-use crate::device::transport::target::{Receives, SCATTER, Target, blank_cqe, check_scatter};
+use crate::device::transport::target::{Receives, SCATTER, Target, check_scatter, new_cqe_template};
 use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -122,7 +122,7 @@ impl QueuePairs {
             RqType::SHARED => Receives::Shared(shared),
             _ => Receives::None,
         };
-        let blank = blank_cqe(number, context.user_index(), &receives)?;
+        let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
         let qp = Qp {
             number,
             uid: command.uid,
@@ -137,9 +137,9 @@ impl QueuePairs {
                 number,
                 true,
             )),
-            target: Target::new(scope, context.cqn_rcv(), blank, context.cs_res(), receives),
+            target: Target::new(scope, context.cqn_rcv(), cqe_template, context.cs_res(), receives),
             responder: Responder::default(),
-            blank,
+            cqe_template,
             ready: false,
             timer: None,
             flush_poll: Duration::ZERO,

@@ -6,13 +6,12 @@ use prm_layouts::values::{CqeOpcode, EventType, QpType};
 
 use super::Qp;
 use crate::device::fault::Fault;
+use crate::device::port::DEFAULT_PKEY;
 use crate::device::transport::Context;
 use crate::device::transport::responder::{Failure, describe};
 use crate::syndrome::require;
 use crate::wire::packet::{Extra, Network, Operation, Packet, Part, Route};
 use crate::wire::roce::{self, GRH_SIZE};
-
-const DEFAULT_PKEY: u32 = 0xffff;
 
 /// Says in a completion which headers the datagram had.
 fn describe_route(cqe: &mut Cqe, route: &Route) -> Result<(), FieldError> {
@@ -62,7 +61,7 @@ impl Qp {
         describe(&mut cqe, packet, source, GRH_SIZE + packet.payload.len());
         describe_route(&mut cqe, &packet.route).map_err(|_| "a datagram with an impossible service level")?;
         if self.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {
-            cqe.set_imm_inval_pkey(DEFAULT_PKEY);
+            cqe.set_imm_inval_pkey(DEFAULT_PKEY.into());
         }
         cx.data.complete(self.target.cqn, cqe);
         Ok(Ok(()))
@@ -73,7 +72,7 @@ impl Qp {
         let receive = self.responder.receive();
         if packet.route.network != Network::InfiniBand {
             let grh = roce::received_grh(packet, &mut cx.scratch.headers);
-            cx.data.scatter_unspoilt(receive.scope, &receive.list, 0, &grh)?;
+            cx.data.scatter_without_faults(receive.scope, &receive.list, 0, &grh)?;
         }
         cx.data.scatter(receive.scope, &receive.list, GRH_SIZE, &packet.payload)
     }

@@ -48,7 +48,7 @@ struct Qp {
     service_type: ServiceType,
     state: QpState,
     /// What each of its completions starts as.
-    blank: Cqe,
+    cqe_template: Cqe,
     /// The other end of a connection; for UD and DC, of the latest request.
     peer: Peer,
     requester: Requester,
@@ -83,7 +83,7 @@ impl QueuePairs {
     /// `copy` is a whole BlueFlame copy, or empty.
     pub(super) fn doorbell(&mut self, cx: &mut Context, number: u32, copy: &[u8]) {
         self.with_qp(cx, number, |qp, cx| match qp.state {
-            QpState::RTS => qp.ring_requester(cx, copy),
+            QpState::RTS => qp.requester_doorbell(cx, copy),
             QpState::SQER | QpState::ERR => qp.flush(cx),
             _ => tracing::trace!(number, "a doorbell before RTS does nothing"),
         });

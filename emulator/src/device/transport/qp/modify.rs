@@ -28,7 +28,7 @@ refusals! {
 const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
 
 /// Copies the optional parameters that `mask` names.
-fn take_optional(service_type: ServiceType, context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
+fn copy_optional(service_type: ServiceType, context: &mut Qpc, wanted: &Qpc, mask: u32) -> Outcome {
     let path = wanted.primary_address_path();
     let has = |bit: u32| mask & bit != 0;
     if has(optional::RRE) {
@@ -120,7 +120,7 @@ impl Qp {
                 cx.data.objects().check(Kind::Pd, wanted.pd().get(), self.uid)?;
                 context.set_pd(wanted.pd());
             }
-            Opcode::INIT2RTR_QP => peer = take_path(cx.port, self.service_type, &mut context, wanted)?,
+            Opcode::INIT2RTR_QP => peer = copy_path(cx.port, self.service_type, &mut context, wanted)?,
             Opcode::RTR2RTS_QP => {
                 require(wanted.log_sra_max() <= limits::LOG_MAX_READS, READS)?;
                 context
@@ -133,7 +133,7 @@ impl Qp {
             }
             _ => {}
         }
-        take_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
+        copy_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
         cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
         // Only a connected queue pair answers requests; the rights of others do not matter.
         let answers = self.service_type.is_connected();
@@ -155,7 +155,7 @@ impl Qp {
 }
 
 /// Takes the parameters of INIT2RTR.
-fn take_path(port: &Port, service_type: ServiceType, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
+fn copy_path(port: &Port, service_type: ServiceType, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
     require(wanted.mtu().bytes().is_some(), MTU)?;
     require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
     context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;

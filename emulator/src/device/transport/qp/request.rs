@@ -9,7 +9,7 @@ use prm_layouts::wqe::{
 use super::service_type::ServiceType;
 use crate::device::fault::Fault;
 use crate::device::limits;
-use crate::device::wqe::{Pieces, Segments, Wqe};
+use crate::device::wqe::{Segments, SgList, Wqe};
 use crate::syndrome::require;
 use crate::wire::packet::{Atomic, Extra, Remote};
 
@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
             }
             _ => return Err(OPCODE),
         };
-        let length = Pieces::new(segments.0).total()?;
+        let length = SgList::new(segments.0).total()?;
         match &mut action {
             Action::Atomic(target, _) => require(length == target.length as usize, ATOMIC_LENGTH)?,
             _ if control.opmod() != 0 => return Err(OPMOD),

@@ -36,7 +36,7 @@ const REWRITTEN: Fault = Fault::operation("the WQE was changed in the ring befor
 
 /// A WQE that has been taken and has not completed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Work {
+pub(super) struct WorkRequest {
     pub(super) index: u16,
     pub(super) opcode: WqeOpcode,
     pub(super) signalled: bool,
@@ -49,13 +49,13 @@ pub(super) struct Work {
     pub(super) fault: Option<Fault>,
 }
 
-/// How the transfer stands. A reset forgets it.
+/// A requester's requests in flight, PSNs and retry state. A reset clears it.
 #[derive(Debug, Default)]
 pub(super) struct Transfer {
-    pub(super) works: VecDeque<Work>,
-    /// Which of `works` the next packet belongs to.
+    pub(super) in_flight: VecDeque<WorkRequest>,
+    /// Which of `in_flight` the next packet belongs to.
     pub(super) cursor: usize,
-    /// How many of `works` are reads or atomics.
+    /// How many of `in_flight` are reads or atomics.
     pub(super) fetches: usize,
     /// The oldest PSN that is not acknowledged.
     pub(super) unacknowledged: Psn,
@@ -66,7 +66,7 @@ pub(super) struct Transfer {
     /// Timeouts and RNR NAKs since the last progress.
     pub(super) timeouts: u8,
     pub(super) rnr_naks: u8,
-    /// Whether it has gone back since the last progress.
+    /// Whether it has retried since the last progress.
     pub(super) retrying: bool,
     /// When the present wait for an answer began, retries included.
     pub(super) waiting_since: Option<Duration>,
@@ -100,7 +100,7 @@ impl Requester {
         let transfer = &self.transfer;
         !transfer.blocked
             && transfer.paused_until.is_none()
-            && (transfer.cursor < transfer.works.len() || self.ring.has_work())
+            && (transfer.cursor < transfer.in_flight.len() || self.ring.has_work())
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
@@ -109,7 +109,7 @@ impl Requester {
 
     /// Fills in the fields of a queried context that traffic changes.
     pub(super) fn report(&self, context: &mut Qpc) -> Result<(), FieldError> {
-        let completed = self.transfer.works.front().map_or(self.ring.next, |work| work.index);
+        let completed = self.transfer.in_flight.front().map_or(self.ring.next, |work| work.index);
         context.set_hw_sq_wqebb_counter(completed).set_sw_sq_wqebb_counter(self.ring.posted);
         context.set_next_send_psn(self.transfer.sent.get())?;
         context.set_last_acked_psn(self.transfer.unacknowledged.previous().get())?;
@@ -117,7 +117,7 @@ impl Requester {
     }
 }
 
-impl Work {
+impl WorkRequest {
     fn new(wqe: &Wqe, index: u16, first_psn: Psn) -> Self {
         let mode = wqe.control.completion_mode();
         Self {
@@ -134,17 +134,17 @@ impl Work {
 }
 
 impl Qp {
-    pub(super) fn ring_requester(&mut self, cx: &mut Context, copy: &[u8]) {
+    pub(super) fn requester_doorbell(&mut self, cx: &mut Context, copy: &[u8]) {
         if let Err(fault) = self.requester.ring.doorbell(cx.data.bus(), copy) {
             let Requester { ring, transfer } = &mut self.requester;
-            if transfer.works.is_empty() {
-                transfer.works.push_back(Work::new(&Wqe::default(), ring.next, transfer.sent));
+            if transfer.in_flight.is_empty() {
+                transfer.in_flight.push_back(WorkRequest::new(&Wqe::default(), ring.next, transfer.sent));
             }
             self.fail_oldest(cx, fault);
         }
     }
 
-    /// Sends a burst of packets, and says whether it got anywhere.
+    /// Sends a burst of packets, and says whether it made progress.
     pub(super) fn send_requests(&mut self, cx: &mut Context) -> bool {
         let steps = cx.with_wqe(|cx, wqe| (0..BURST).take_while(|_| self.step_requester(cx, wqe)).count());
         self.retire(cx);
@@ -159,11 +159,11 @@ impl Qp {
         }
         let transfer = &mut self.requester.transfer;
         let cursor = transfer.cursor;
-        let outcome = match transfer.works.get(cursor).copied() {
+        let outcome = match transfer.in_flight.get(cursor).copied() {
             _ if transfer.sending.since(transfer.unacknowledged) >= WINDOW => Ok(false),
-            None => self.take_work(cx, wqe),
-            Some(Work { fault: Some(_), .. }) => Ok(false),
-            Some(Work { action: Action::Local, .. }) => {
+            None => self.start_request(cx, wqe),
+            Some(WorkRequest { fault: Some(_), .. }) => Ok(false),
+            Some(WorkRequest { action: Action::Local, .. }) => {
                 transfer.cursor += 1;
                 Ok(true)
             }
@@ -174,18 +174,18 @@ impl Qp {
         };
         let Requester { ring, transfer } = &mut self.requester;
         if let Err(fault) = outcome {
-            if cursor == transfer.works.len() {
-                transfer.works.push_back(Work::new(wqe, ring.next, transfer.sending));
+            if cursor == transfer.in_flight.len() {
+                transfer.in_flight.push_back(WorkRequest::new(wqe, ring.next, transfer.sending));
                 ring.advance(wqe);
             }
-            transfer.works[cursor].fault = Some(fault);
+            transfer.in_flight[cursor].fault = Some(fault);
         }
         transfer.blocked = outcome != Ok(true);
         outcome != Ok(false)
     }
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
-    pub(super) fn refetch(&self, cx: &Context, work: &Work, wqe: &mut Wqe) -> Result<usize, Fault> {
+    pub(super) fn refetch(&self, cx: &Context, work: &WorkRequest, wqe: &mut Wqe) -> Result<usize, Fault> {
         self.requester.ring.fetch(cx.data.bus(), work.index, wqe).map_err(|_| REWRITTEN)?;
         let request = Request::parse(wqe, self.service_type)?;
         require(request.action == work.action && request.length == work.length, REWRITTEN)?;
@@ -193,7 +193,7 @@ impl Qp {
     }
 
     /// Takes the next WQE from the ring and starts on it, unless it must wait for earlier ones.
-    fn take_work(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
+    fn start_request(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
         let index = self.requester.ring.next;
         self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
         let Request { action, vector, list, length } = Request::parse(wqe, self.service_type)?;
@@ -206,11 +206,11 @@ impl Qp {
         let transfer = &self.requester.transfer;
         let fenced = wqe.control.fence_mode() != FenceMode::NONE && transfer.fetches > 0;
         let too_many_fetches = action.fetches() && transfer.fetches >= 1 << self.context.log_sra_max();
-        let changes_keys = wqe.control.opcode() == WqeOpcode::UMR && !transfer.works.is_empty();
+        let changes_keys = wqe.control.opcode() == WqeOpcode::UMR && !transfer.in_flight.is_empty();
         if fenced
             || too_many_fetches
             || changes_keys
-            || !vector.map_or(Ok(true), |vector| self.turn_to(cx, vector))?
+            || !vector.map_or(Ok(true), |vector| self.select_peer(cx, vector))?
         {
             return Ok(false);
         }
@@ -218,8 +218,8 @@ impl Qp {
         tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control, ?action, length);
         let Requester { ring, transfer } = &mut self.requester;
         let packets = if action == Action::Local { 0 } else { packet_count(length, mtu) };
-        let work = Work { action, length, packets, ..Work::new(wqe, index, transfer.sending) };
-        transfer.works.push_back(work);
+        let work = WorkRequest { action, length, packets, ..WorkRequest::new(wqe, index, transfer.sending) };
+        transfer.in_flight.push_back(work);
         transfer.fetches += usize::from(action.fetches());
         ring.advance(wqe);
         if action == Action::Local {
@@ -234,8 +234,8 @@ impl Qp {
         Ok(true)
     }
 
-    /// Makes the destination of a UD or DC request the peer. A DC initiator first finishes with the last one.
-    fn turn_to(&mut self, cx: &mut Context, vector: &AddressVector) -> Result<bool, Fault> {
+    /// Makes the destination of a UD or DC request the peer. False if a DC initiator must first finish with the last.
+    fn select_peer(&mut self, cx: &mut Context, vector: &AddressVector) -> Result<bool, Fault> {
         let route = cx.port.route_of_vector(vector).map_err(|refusal| Fault::operation(refusal.reason))?;
         let destination = vector.dqp_dct().get();
         let service = match self.peer.service {
@@ -253,7 +253,7 @@ impl Qp {
             {
                 Service::Dynamic(session)
             }
-            _ if !self.requester.transfer.works.is_empty() => return Ok(false),
+            _ if !self.requester.transfer.in_flight.is_empty() => return Ok(false),
             _ => Service::Dynamic(Session {
                 access_key: vector.dc_key(),
                 serial: cx.next_dc_session(),
@@ -266,7 +266,13 @@ impl Qp {
     }
 
     /// Sends the packet of `work` whose turn it is. Its data segments start at `list` among those of `wqe`.
-    fn send_packet(&mut self, cx: &mut Context, work: &Work, wqe: &Wqe, list: usize) -> Result<(), Fault> {
+    fn send_packet(
+        &mut self,
+        cx: &mut Context,
+        work: &WorkRequest,
+        wqe: &Wqe,
+        list: usize,
+    ) -> Result<(), Fault> {
         let psn = self.requester.transfer.sending;
         let index = psn.since(work.first_psn);
         let (part, offset, size) = segment(work.length, self.target.mtu, index);
@@ -308,7 +314,7 @@ impl Qp {
 
     /// Completes as flushed every request that is under way or posted.
     pub(super) fn flush_requests(&mut self, cx: &mut Context) {
-        let mut works = std::mem::take(&mut self.requester.transfer.works);
+        let mut in_flight = std::mem::take(&mut self.requester.transfer.in_flight);
         let Requester { ring, transfer } = &mut self.requester;
         // A record that makes no sense adds nothing to flush.
         let _ = ring.doorbell(cx.data.bus(), &[]);
@@ -316,11 +322,11 @@ impl Qp {
             while ring.has_work() {
                 // Whatever is wrong with it, it is flushed.
                 let _ = ring.fetch(cx.data.bus(), ring.next, wqe);
-                works.push_back(Work::new(wqe, ring.next, transfer.sent));
+                in_flight.push_back(WorkRequest::new(wqe, ring.next, transfer.sent));
                 ring.advance(wqe);
             }
         });
-        for work in works {
+        for work in in_flight {
             cx.data.complete(
                 self.context.cqn_snd(),
                 error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, self.target.flushed()),

@@ -16,9 +16,9 @@ use crate::device::limits;
 use crate::device::memory::access::Access;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::receive_ring::Receive;
-use crate::device::wqe::{LIST_TOO_SHORT, Pieces};
+use crate::device::wqe::{LIST_TOO_SHORT, SgList};
 use crate::syndrome::require;
-use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service, Verdict};
+use crate::wire::packet::{AckSyndrome, Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service};
 
 /// The message whose first packet has come and whose last has not.
 #[derive(Clone, Copy, Debug)]
@@ -38,10 +38,10 @@ pub(super) struct Responder {
     receive: Receive,
     /// Whether `receive` has been taken and not completed.
     holds_receive: bool,
-    /// While the requester has been told to go back: the PSN that came last.
-    astray: Option<Psn>,
+    /// After a NAK that asks for a retry, the PSN of the last packet that was not the expected one.
+    last_out_of_order: Option<Psn>,
     /// The NAK that ended the stream.
-    refused: Option<Verdict>,
+    refused: Option<AckSyndrome>,
     replies: VecDeque<(Psn, Reply)>,
     /// The latest atomics' results, so that a repeated request is answered and not applied again.
     results: VecDeque<(Psn, u64)>,
@@ -57,7 +57,7 @@ enum Rejection {
     Receive(Fault),
 }
 
-/// The stream has ended in error. The event is for a queue pair to raise, if no completion has told of it.
+/// The stream has ended in error. It holds the event to raise if no completion has reported the error.
 pub(super) type Failure = Option<EventType>;
 
 /// Fills in what a receive completion says of the message whose last packet this is.
@@ -104,7 +104,7 @@ impl Responder {
     /// Lets go of the receive that is held, and gives the start of its completion.
     pub(super) fn release_receive(&mut self, target: &Target) -> Cqe {
         self.holds_receive = false;
-        let mut cqe = target.blank;
+        let mut cqe = target.cqe_template;
         cqe.set_wqe_counter(self.receive.counter);
         cqe
     }
@@ -116,35 +116,35 @@ impl Responder {
         packet: &Packet,
     ) -> Result<(), Failure> {
         if packet.header.psn != self.expected || self.refused.is_some() {
-            self.answer_out_of_turn(packet, target.mtu);
+            self.answer_out_of_order(packet, target.mtu);
             return Ok(());
         }
-        self.astray = None;
-        let (verdict, fault, event) = match self.carry_out(cx, target, packet) {
+        self.last_out_of_order = None;
+        let (syndrome, fault, event) = match self.execute(cx, target, packet) {
             Ok(()) => return Ok(()),
             Err(Rejection::NoReceive) => {
-                self.go_back(Verdict::NotReady(target.rnr_timer), packet.header.psn);
+                self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
                 return Ok(());
             }
             Err(Rejection::Invalid(reason)) => {
                 let fault = Fault::new(CqeSyndrome::REMOTE_INVAL_REQ_ERR, reason);
-                (Verdict::InvalidRequest, fault, EventType::WQ_INVAL_REQ_ERROR)
+                (AckSyndrome::InvalidRequest, fault, EventType::WQ_INVAL_REQ_ERROR)
             }
             Err(Rejection::Denied(reason)) => (
-                Verdict::AccessError,
+                AckSyndrome::AccessError,
                 Fault::new(CqeSyndrome::LOCAL_ACCESS_ERR, reason),
                 EventType::WQ_ACCESS_ERROR,
             ),
             Err(Rejection::Receive(fault)) if fault == LIST_TOO_SHORT => {
-                (Verdict::InvalidRequest, fault, EventType::WQ_CATAS_ERROR)
+                (AckSyndrome::InvalidRequest, fault, EventType::WQ_CATAS_ERROR)
             }
-            Err(Rejection::Receive(fault)) => (Verdict::OperationError, fault, EventType::WQ_CATAS_ERROR),
+            Err(Rejection::Receive(fault)) => (AckSyndrome::OperationError, fault, EventType::WQ_CATAS_ERROR),
         };
-        self.refuse(verdict);
+        self.refuse(syndrome);
         Err(self.fail_receive(cx, target, fault, event))
     }
 
-    /// Reports a fault in the completion of the receive at hand, or else leaves it to `event`.
+    /// Reports a fault in the completion of the receive that is held, or else leaves it to `event`.
     pub(super) fn fail_receive(
         &mut self,
         cx: &mut Context,
@@ -161,7 +161,7 @@ impl Responder {
         None
     }
 
-    fn carry_out(&mut self, cx: &mut Context, target: &mut Target, packet: &Packet) -> Result<(), Rejection> {
+    fn execute(&mut self, cx: &mut Context, target: &mut Target, packet: &Packet) -> Result<(), Rejection> {
         let psn = packet.header.psn;
         let (part, packets) = match packet.header.operation {
             Operation::Send(part, _) | Operation::Write(part, ..) => (part, 1),
@@ -176,19 +176,21 @@ impl Responder {
         )?;
         match (packet.header.operation, self.incoming) {
             (Operation::Send(Part { first: true, .. }, _), None) => {
-                self.take_send(cx, target, packet, psn, 0)?
+                self.execute_send(cx, target, packet, psn, 0)?
             }
             (Operation::Send(Part { first: false, .. }, _), Some(Incoming::Send { first, received })) => {
-                self.take_send(cx, target, packet, first, received)?;
+                self.execute_send(cx, target, packet, first, received)?;
             }
             (Operation::Write(Part { first: true, .. }, remote, _), None) => {
-                self.take_write(cx, target, packet, remote, 0)?;
+                self.execute_write(cx, target, packet, remote, 0)?;
             }
             (Operation::Write(Part { first: false, .. }, ..), Some(Incoming::Write { remote, received })) => {
-                self.take_write(cx, target, packet, remote, received)?;
+                self.execute_write(cx, target, packet, remote, received)?;
             }
-            (Operation::Read(remote), None) => self.take_read(cx, target, psn, remote)?,
-            (Operation::Atomic(remote, atomic), None) => self.take_atomic(cx, target, psn, remote, atomic)?,
+            (Operation::Read(remote), None) => self.execute_read(cx, target, psn, remote)?,
+            (Operation::Atomic(remote, atomic), None) => {
+                self.execute_atomic(cx, target, psn, remote, atomic)?
+            }
             _ => return Err(Rejection::Invalid("the packet does not follow from the one before it")),
         }
         self.expected = psn + packets;
@@ -204,7 +206,7 @@ impl Responder {
         Ok(())
     }
 
-    /// Takes the next receive WQE , and says whether there was one.
+    /// Takes the next receive WQE, and says whether there was one.
     pub(super) fn take_receive(&mut self, cx: &mut Context, target: &mut Target) -> Result<bool, Fault> {
         self.holds_receive = match &mut target.receives {
             Receives::Own(ring) => ring.take(cx.data.bus(), &mut self.receive)?,
@@ -235,7 +237,7 @@ impl Responder {
         cx.data.complete_with_data(target.cqn, cqe, data);
     }
 
-    fn take_send(
+    fn execute_send(
         &mut self,
         cx: &mut Context,
         target: &mut Target,
@@ -255,7 +257,7 @@ impl Responder {
         };
         let in_cqe = part == Part::ONLY && data.len() <= room;
         let stored = if in_cqe {
-            Pieces::new(&receive.list).cover(0, data.len(), |_, _| Ok(()))
+            SgList::new(&receive.list).cover(0, data.len(), |_, _| Ok(()))
         } else {
             cx.data.scatter(receive.scope, &receive.list, offset, data)
         };
@@ -271,7 +273,7 @@ impl Responder {
         Ok(())
     }
 
-    fn take_write(
+    fn execute_write(
         &mut self,
         cx: &mut Context,
         target: &mut Target,
@@ -303,7 +305,7 @@ impl Responder {
         Ok(())
     }
 
-    fn take_read(
+    fn execute_read(
         &mut self,
         cx: &mut Context,
         target: &Target,
@@ -325,7 +327,7 @@ impl Responder {
         Ok(())
     }
 
-    fn take_atomic(
+    fn execute_atomic(
         &mut self,
         cx: &mut Context,
         target: &Target,
@@ -375,12 +377,12 @@ impl Responder {
             "the DC initiator fell silent in the middle of a SEND",
         );
         let Some(Incoming::Send { first, .. }) = self.incoming else { return };
-        (self.incoming, self.expected, self.astray) = (None, first, None);
+        (self.incoming, self.expected, self.last_out_of_order) = (None, first, None);
         cx.data.note_fault(target.scope.queue, SILENT);
         cx.data.complete(target.cqn, error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, SILENT));
     }
 
-    /// Completes as flushed the receive at hand, and all that are posted to a ring of the target's own.
+    /// Completes as flushed the receive that is held, and all that are posted to a ring of the target's own.
     pub(super) fn flush_receives(&mut self, cx: &mut Context, target: &mut Target) {
         self.incoming = None;
         let owns_ring = matches!(target.receives, Receives::Own(_));

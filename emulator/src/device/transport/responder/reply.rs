@@ -5,14 +5,16 @@ use crate::device::limits;
 use crate::device::memory::access::Access;
 use crate::device::transport::target::Target;
 use crate::device::transport::{BURST, Context, packet_count, segment};
-use crate::wire::packet::{Operation, Packet, Psn, Remote, Verdict};
+use crate::wire::packet::{AckSyndrome, Operation, Packet, Psn, Remote};
 
-/// How many replies may wait before requests that come out of turn go unanswered.
+/// How many replies may wait before requests that come out of order go unanswered.
 const MAX_REPLIES: usize = 128;
+/// How far past the expected PSN a packet may be, and still be taken for the start of a retry.
+const RETRY_START_WINDOW: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reply {
-    Verdict(Verdict),
+    Acknowledge(AckSyndrome),
     /// Memory is read as the packets go out, so a later write that is not fenced can show in them.
     Read {
         remote: Remote,
@@ -39,40 +41,41 @@ impl Responder {
 
     /// Acknowledges all that has been carried out.
     pub(super) fn acknowledge(&mut self) {
-        if let Some((_, Reply::Verdict(Verdict::Ack))) = self.replies.back() {
+        if let Some((_, Reply::Acknowledge(AckSyndrome::Ack))) = self.replies.back() {
             self.replies.pop_back();
         }
-        self.replies.push_back((self.expected.previous(), Reply::Verdict(Verdict::Ack)));
+        self.replies.push_back((self.expected.previous(), Reply::Acknowledge(AckSyndrome::Ack)));
     }
 
-    /// Tells the requester to start again from the expected PSN, having seen `latest`.
-    pub(super) fn go_back(&mut self, verdict: Verdict, latest: Psn) {
-        self.astray = Some(latest);
+    /// Sends a NAK that makes the requester retry from the expected PSN. `latest` is the PSN that has arrived.
+    pub(super) fn request_retry(&mut self, syndrome: AckSyndrome, latest: Psn) {
+        self.last_out_of_order = Some(latest);
         if self.replies.len() < MAX_REPLIES {
-            self.replies.push_back((self.expected, Reply::Verdict(verdict)));
+            self.replies.push_back((self.expected, Reply::Acknowledge(syndrome)));
         }
     }
 
     /// Ends the stream at the expected PSN.
-    pub(in crate::device::transport) fn refuse(&mut self, verdict: Verdict) {
-        self.refused = Some(verdict);
-        self.replies.push_back((self.expected, Reply::Verdict(verdict)));
+    pub(in crate::device::transport) fn refuse(&mut self, syndrome: AckSyndrome) {
+        self.refused = Some(syndrome);
+        self.replies.push_back((self.expected, Reply::Acknowledge(syndrome)));
     }
 
     /// Answers a request that has come before, has come too early, or follows a refusal.
-    pub(super) fn answer_out_of_turn(&mut self, packet: &Packet, mtu: usize) {
+    pub(super) fn answer_out_of_order(&mut self, packet: &Packet, mtu: usize) {
         let psn = packet.header.psn;
         if self.replies.len() >= MAX_REPLIES {
             return;
         }
         if !psn.is_before(self.expected) {
-            // One NAK serves a gap, unless a fresh round of packets begins with the same gap.
-            let is_new_gap =
-                self.astray.is_none_or(|latest| psn.is_before(latest) && psn.since(self.expected) <= 2);
+            // A gap gets one NAK, and another only if the retry starts with the same gap.
+            let is_new_gap = self
+                .last_out_of_order
+                .is_none_or(|latest| psn.is_before(latest) && psn.since(self.expected) <= RETRY_START_WINDOW);
             match self.refused {
-                Some(verdict) if psn == self.expected => self.refuse(verdict),
-                None if is_new_gap => self.go_back(Verdict::OutOfSequence, psn),
-                _ => self.astray = Some(psn),
+                Some(syndrome) if psn == self.expected => self.refuse(syndrome),
+                None if is_new_gap => self.request_retry(AckSyndrome::OutOfSequence, psn),
+                _ => self.last_out_of_order = Some(psn),
             }
             return;
         }
@@ -91,7 +94,7 @@ impl Responder {
         self.replies.retain(|&(first, queued)| match queued {
             Reply::Read { remote, .. } => first + packet_count(remote.length as usize, mtu) != psn + packets,
             Reply::Atomic { .. } => first != psn,
-            Reply::Verdict(_) => true,
+            Reply::Acknowledge(_) => true,
         });
         let place = self.replies.iter().take_while(|(first, _)| first.is_before(psn)).count();
         self.replies.insert(place, (psn, reply));
@@ -109,7 +112,7 @@ impl Responder {
         let (mut psn, messages) = (*first, self.messages);
         let (mut payload, mut finished) = (cx.wire.buffer(), true);
         let operation = match reply {
-            &mut Reply::Verdict(verdict) => Operation::Acknowledge { verdict, messages },
+            &mut Reply::Acknowledge(syndrome) => Operation::Acknowledge { syndrome, messages },
             &mut Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
             Reply::Read { remote, sent, .. } => {
                 let (part, offset, size) = segment(remote.length as usize, target.mtu, *sent);
@@ -121,7 +124,7 @@ impl Responder {
                     Operation::ReadResponse { part, messages }
                 } else {
                     payload.clear();
-                    Operation::Acknowledge { verdict: Verdict::AccessError, messages }
+                    Operation::Acknowledge { syndrome: AckSyndrome::AccessError, messages }
                 }
             }
         };

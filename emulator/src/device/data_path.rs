@@ -64,14 +64,17 @@ impl<'a> DataPath<'a> {
         self.platform.history.note_fault(queue, fault);
     }
 
+    #[inline]
     pub(super) fn check_key(&self, at: KeyedAddress, length: u64) -> Result<(), Fault> {
         self.memory.check_key(at, length)
     }
 
+    #[inline]
     pub(super) fn read_keyed(&self, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
         self.memory.read_keyed(self.bus(), at, into)
     }
 
+    #[inline]
     pub(super) fn write_keyed(&self, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
         self.memory.write_keyed(self.bus(), at, from)
     }
@@ -85,6 +88,7 @@ impl<'a> DataPath<'a> {
         self.memory.update_keyed(self.bus(), at, width, change)
     }
 
+    #[inline]
     pub(super) fn gather(
         &self,
         scope: Scope,
@@ -95,6 +99,7 @@ impl<'a> DataPath<'a> {
         self.memory.gather(self.bus(), scope, list, offset, into)
     }
 
+    #[inline]
     pub(super) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
         self.memory.scatter(self.bus(), scope, list, offset, from)
     }
@@ -121,10 +126,12 @@ impl<'a> DataPath<'a> {
         self.cqs.inline_room(cqn)
     }
 
+    #[inline]
     pub(super) fn complete(&mut self, cqn: Cqn, cqe: Cqe) {
         self.complete_with_data(cqn, cqe, &[]);
     }
 
+    #[inline]
     pub(super) fn complete_with_data(&mut self, cqn: Cqn, cqe: Cqe, data: &[u8]) {
         self.cqs.complete(self.platform, self.eqs, cqn, cqe, data);
     }

@@ -163,12 +163,14 @@ impl Device {
         self.function.vport.set_local_loopback(on);
     }
 
+    #[inline]
     fn transport_engine(&mut self) -> transport::Engine<'_> {
         let Self { platform, objects, memory, eqs, cqs, transports, port, wire, schedule, caps, .. } = self;
         let data = DataPath::new(platform, objects, memory, eqs, cqs);
         transport::Engine::new(transports, data, port, wire, schedule, caps.host_order_atomics())
     }
 
+    #[inline]
     fn ethernet_engine(&mut self) -> ethernet::Engine<'_> {
         let Self { platform, objects, memory, eqs, cqs, ethernet, port, wire, schedule, function, .. } = self;
         let data = DataPath::new(platform, objects, memory, eqs, cqs);

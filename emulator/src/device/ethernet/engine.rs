@@ -22,6 +22,7 @@ pub(in crate::device) struct Engine<'a> {
 }
 
 impl<'a> Engine<'a> {
+    #[inline]
     pub(crate) fn new(
         ethernet: &'a mut Ethernet,
         data: DataPath<'a>,
@@ -52,6 +53,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Gives a queue its turn if it is an SQ, and says whether it took a WQE.
+    #[inline]
     pub(crate) fn serve(&mut self, number: u32) -> bool {
         self.sqs.serve(&mut self.egress, number)
     }
@@ -62,6 +64,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Lets some frames of a replay arrive, and says whether it made progress.
+    #[inline]
     pub(crate) fn advance_replay(&mut self) -> bool {
         self.replay
             .as_mut()

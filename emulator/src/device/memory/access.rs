@@ -166,6 +166,7 @@ impl Memory {
         })
     }
 
+    #[inline]
     pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
         self.write_without_faults(bus, at, &injected::payload(&self.injector, from))
     }

@@ -93,6 +93,7 @@ impl SendRing {
     }
 
     /// Moves past `wqe`, which was fetched from [`next`](Self::next).
+    #[inline]
     pub(crate) fn advance(&mut self, wqe: &Wqe) {
         let blocks = wqe.blocks().min(self.posted.wrapping_sub(self.next));
         if index_of(&self.copy).is_some_and(|index| index.wrapping_sub(self.next) < blocks) {

@@ -21,6 +21,7 @@ pub(in crate::device) struct Engine<'a> {
 }
 
 impl<'a> Engine<'a> {
+    #[inline]
     pub(crate) fn new(
         transports: &'a mut Transports,
         data: DataPath<'a>,
@@ -43,11 +44,13 @@ impl<'a> Engine<'a> {
     }
 
     /// `copy` is a whole BlueFlame copy, or empty.
+    #[inline]
     pub(crate) fn doorbell(&mut self, number: u32, copy: &[u8]) {
         self.qps.doorbell(&mut self.cx, number, copy);
     }
 
     /// Gives a queue its turn if it is a transport's, and says whether it sent anything.
+    #[inline]
     pub(crate) fn serve(&mut self, number: u32) -> bool {
         self.qps.serve(&mut self.cx, number) | self.dcts.serve(&mut self.cx, number)
     }
@@ -58,6 +61,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Fails with what was dropped, and why.
+    #[inline]
     pub(crate) fn receive(&mut self, packet: &Packet) -> Result<(), &'static str> {
         require(
             self.cx.port.is_destination_of(&packet.route),

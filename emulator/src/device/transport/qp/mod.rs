@@ -115,6 +115,7 @@ impl QueuePairs {
     }
 
     /// Fails with what was dropped, and why. `dct_failure` gives the reason why a DC target has refused a request.
+    #[inline]
     pub(super) fn receive(
         &mut self,
         cx: &mut Context,
@@ -152,6 +153,7 @@ impl Qp {
     }
 
     /// Asks for a turn if there is something to send, and for a timer if there is something to wait for.
+    #[inline]
     fn reschedule(&mut self, cx: &mut Context) {
         let has_work =
             self.responder.has_replies() || self.state == QpState::RTS && self.requester.has_work();

@@ -153,6 +153,7 @@ impl Qp {
     }
 
     /// Sends one packet or passes one local request, if it can.
+    #[inline]
     fn step_requester(&mut self, cx: &mut Context, wqe: &mut Wqe) -> bool {
         if !self.requester.has_work() || !cx.wire.has_room(&self.peer.route) {
             return false;

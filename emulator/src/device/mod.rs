@@ -1,7 +1,11 @@
-//! The adapter itself, whichever front it stands behind.
+//! The adapter itself, which both fronts share.
 //!
 //! A front feeds it commands ([`Device::execute`]) and doorbells ([`Device::uar_write`]), lets it work
 //! ([`Device::run`]), and gives it memory and interrupts through a [`Bus`].
+//!
+//! [`Device`] only owns the subjects and connects them. Each subject keeps its state private, has its own commands
+//! and capability bits, and is passed what it needs. Imports run one way: `memory`, `queues`, `port`, `function`,
+//! then `transport` and `ethernet`, which do not know each other.
 
 // The PCI front uses much that the in-process one does not.
 #![cfg_attr(not(feature = "pci"), allow(dead_code))]
@@ -11,43 +15,48 @@ mod bus;
 pub(crate) mod caps;
 mod clock;
 pub(crate) mod command;
+mod data_path;
 mod dispatch;
 mod doorbell;
 pub(crate) mod ethernet;
-pub(crate) mod fault;
+mod fault;
 pub(crate) mod function;
 mod history;
 pub(crate) mod injected;
+mod limits;
 pub(crate) mod memory;
 pub(crate) mod objects;
+mod platform;
 pub(crate) mod port;
-pub(crate) mod qp;
 pub(crate) mod queues;
 mod run;
-pub(crate) mod table;
-mod transport;
+mod schedule;
+mod table;
+pub(crate) mod transport;
+mod wqe;
 
 use std::any::Any;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use bus::{Bus, BusError};
 pub(crate) use clock::Clock;
+use prm_layouts::eqe::Eqe;
+use prm_layouts::values::EventType;
 pub(crate) use run::Progress;
 
 use self::caps::Caps;
-use self::doorbell::HeldDoorbell;
-use self::ethernet::{Ethernet, replay::Replay};
-use self::function::Function;
-use self::history::History;
-use self::memory::{memic::Memic, mkey::Mkey, region::Region};
-use self::objects::Objects;
+use self::data_path::DataPath;
+use self::doorbell::PendingDoorbell;
+use self::ethernet::{Ethernet, Replay};
+use self::function::{Function, lifecycle::Lifecycle};
+use self::memory::{Memory, memic::Memic};
+use self::objects::{Objects, Reference};
+use self::platform::Platform;
 use self::port::Port;
-use self::qp::{Qp, dct::Dct};
-use self::queues::{cq::Cq, eq::EventQueues, rmp::Rmp};
-use self::run::Schedule;
-use self::table::Table;
+use self::queues::{cq::CompletionQueues, eq::EventQueues};
+use self::schedule::Schedule;
+use self::transport::Transports;
 use crate::identity::Identity;
 use crate::injection::Injector;
 use crate::wire::Wire;
@@ -56,35 +65,25 @@ use crate::{Config, StartError};
 pub(crate) struct Device {
     pub(crate) config: Config,
     pub(crate) identity: Identity,
-    pub(crate) bus: Box<dyn Bus>,
-    pub(crate) clock: Clock,
+    pub(crate) platform: Platform,
     pub(crate) wire: Wire,
-    replay: Option<Replay>,
-    history: History,
-    /// The clock's reading as the present call began.
-    now: Duration,
 
     // What a reset forgets.
     pub(crate) injector: Arc<Injector>,
-    /// An injected fault has killed the adapter.
-    lost: bool,
-    pub(crate) caps: Caps,
+    caps: Caps,
     pub(crate) port: Port,
     pub(crate) objects: Objects,
     pub(crate) memic: Memic,
-    umems: Table<Region>,
-    mkeys: Table<Mkey>,
+    memory: Memory,
     eqs: EventQueues,
-    cqs: Table<Cq>,
-    rmps: Table<Rmp>,
-    qps: Table<Qp>,
-    dcts: Table<Dct>,
+    cqs: CompletionQueues,
+    transports: Transports,
     function: Function,
     ethernet: Ethernet,
-    /// The queue pair that receives what is sent to QP 1.
-    gsi: Option<u32>,
-    held_doorbell: HeldDoorbell,
+    pending_doorbell: PendingDoorbell,
     schedule: Schedule,
+    /// Kept so that recovering doorbells allocates nothing.
+    queues_on_page: Vec<Reference>,
 }
 
 impl Device {
@@ -93,82 +92,122 @@ impl Device {
             .replay
             .as_ref()
             .map(|path| Replay::open(path).map_err(|cause| StartError::Replay { path: path.clone(), cause }));
-        // Before the wire, whose capture empties a file.
+        // This fails before the wire is opened, as opening a capture empties its file.
         let replay = replay.transpose()?;
         let wire = Wire::open(config)?;
         let identity = Identity::new(config, wire.node());
         let caps = Caps::new(config, &identity).map_err(|error| StartError::Host(io::Error::other(error)))?;
-        Ok(Self { replay, ..Self::powered_on(config.clone(), identity, caps, bus, clock, wire) })
+        let platform = Platform::new(bus, clock, identity.clock_khz);
+        Ok(Self::powered_on(config.clone(), identity, caps, platform, wire, replay))
     }
 
     fn powered_on(
         config: Config,
         identity: Identity,
         caps: Caps,
-        bus: Box<dyn Bus>,
-        clock: Clock,
+        platform: Platform,
         wire: Wire,
+        replay: Option<Replay>,
     ) -> Self {
         let injector = Arc::<Injector>::default();
         injector.set(&config.faults);
+        let memic = Memic::new(&config, Arc::clone(&injector));
         Self {
             identity,
-            bus,
-            clock,
+            platform,
             wire,
-            replay: None,
-            history: History::default(),
-            now: clock.now(),
             caps,
-            port: Port::new(&config),
+            port: Port::new(&config, &identity),
             objects: Objects::default(),
-            memic: Memic::new(&config, Arc::clone(&injector)),
+            memory: Memory::new(Arc::clone(&memic.cells), Arc::clone(&injector)),
+            memic,
+            cqs: CompletionQueues::new(&config, Arc::clone(&injector)),
             injector,
-            lost: false,
-            umems: Table::default(),
-            mkeys: Table::default(),
             eqs: EventQueues::default(),
-            cqs: Table::default(),
-            rmps: Table::default(),
-            qps: Table::default(),
-            dcts: Table::default(),
-            function: Function::default(),
-            ethernet: Ethernet::default(),
-            gsi: None,
-            held_doorbell: HeldDoorbell::default(),
+            transports: Transports::default(),
+            function: Function::new(&config, identity),
+            ethernet: Ethernet::new(&config, replay),
+            pending_doorbell: PendingDoorbell::default(),
             schedule: Schedule::default(),
+            queues_on_page: Vec::new(),
             config,
         }
     }
 
-    /// Forgets all that a driver has done. The cable stays plugged in.
+    /// Forgets all that a driver has done. The link, the capture, the replay and the history stay.
     pub(crate) fn reset(&mut self) {
-        let bus = std::mem::replace(&mut self.bus, Box::new(bus::Unplugged));
-        let wire = std::mem::take(&mut self.wire);
-        let fresh = Self::powered_on(
-            self.config.clone(),
-            self.identity,
-            self.caps.at_power_on(),
-            bus,
-            self.clock,
-            wire,
-        );
-        let old = std::mem::replace(self, fresh);
-        (self.history, self.replay) = (old.history, old.replay);
+        let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
+        let (caps, replay) = (self.caps.at_power_on(), self.ethernet.take_replay());
+        *self = Self::powered_on(self.config.clone(), self.identity, caps, platform, wire, replay);
+        self.platform.read_clock();
+    }
+
+    /// The reset that bring-up and teardown commands cause. The function's stage and pages stay.
+    fn reset_keeping_lifecycle(&mut self) {
+        let lifecycle = std::mem::take(&mut self.function.lifecycle);
+        self.reset();
+        self.function.lifecycle = lifecycle;
+    }
+
+    /// Leaves the function disabled, as a driver finds it after power-on.
+    pub(crate) fn await_driver(&mut self) {
+        self.function.lifecycle = Lifecycle::disabled();
+    }
+
+    /// Raises or lowers the port, and tells the driver.
+    pub(crate) fn set_port_up(&mut self, up: bool) {
+        self.port.set_up(&mut *self.platform.bus, &mut self.eqs, up);
+    }
+
+    pub(crate) fn set_local_loopback(&mut self, on: bool) {
+        self.function.vport.set_local_loopback(on);
+    }
+
+    #[inline]
+    fn transport_engine(&mut self) -> transport::Engine<'_> {
+        let Self { platform, objects, memory, eqs, cqs, transports, port, wire, schedule, caps, .. } = self;
+        let data = DataPath::new(platform, objects, memory, eqs, cqs);
+        transport::Engine::new(transports, data, port, wire, schedule, caps.host_order_atomics())
+    }
+
+    #[inline]
+    fn ethernet_engine(&mut self) -> ethernet::Engine<'_> {
+        let Self { platform, objects, memory, eqs, cqs, ethernet, port, wire, schedule, function, .. } = self;
+        let data = DataPath::new(platform, objects, memory, eqs, cqs);
+        ethernet::Engine::new(ethernet, data, port, wire, schedule, &function.vport, &mut function.counters)
     }
 
     /// The bus, as the type that the front gave.
     pub(crate) fn bus_mut<B: Bus>(&mut self) -> Option<&mut B> {
-        (&mut *self.bus as &mut dyn Any).downcast_mut()
+        (&mut *self.platform.bus as &mut dyn Any).downcast_mut()
+    }
+
+    /// A load from the part of the BAR that holds device memory and its operations.
+    pub(crate) fn memic_read(&mut self, offset: u64, into: &mut [u8]) {
+        self.memic.read_bar(&mut self.platform.history, offset, into);
+    }
+
+    /// A store to that part.
+    pub(crate) fn memic_write(&mut self, offset: u64, from: &[u8]) {
+        self.memic.write_bar(&mut self.platform.history, offset, from);
+    }
+
+    pub(crate) fn has_event_queue_for(&self, event: EventType) -> bool {
+        self.eqs.has_queue_for(event)
+    }
+
+    /// Gives an event to every queue that asked for its type.
+    pub(crate) fn post_event(&mut self, event: Eqe) {
+        self.eqs.post(&mut *self.platform.bus, event);
     }
 
     /// The free-running timer.
     pub(crate) fn ticks(&self) -> u64 {
-        self.ticks_at(self.clock.now())
+        self.platform.ticks_at(self.platform.clock.now())
     }
 
-    fn ticks_at(&self, time: Duration) -> u64 {
-        let khz = u64::from(self.identity.clock_khz);
-        time.as_secs().wrapping_mul(khz * 1000).wrapping_add(u64::from(time.subsec_nanos()) * khz / 1_000_000)
+    /// The last commands, failed requests, and dropped packets and doorbells, oldest first.
+    pub(crate) fn history(&self) -> Vec<String> {
+        self.platform.history.lines()
     }
 }

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
 
+use super::Memory;
 use super::mkey::{Mkey, Translation};
 use super::region::walk_pages;
 use crate::device::fault::Fault;
-use crate::device::queues::wqe::{Piece, Pieces};
-use crate::device::{BusError, Device, caps};
+use crate::device::injected;
+use crate::device::wqe::{SgList, Sge};
+use crate::device::{Bus, BusError, limits};
 use crate::syndrome::require;
 
 const UNKNOWN: Fault = Fault::protection("no memory key has that value");
@@ -23,7 +25,6 @@ const PERMANENT: Fault =
     Fault::protection("the memory key was not made to be invalidated by a peer (en_rinval)");
 const SPLIT_ATOMIC: Fault = Fault::protection("the word of an atomic operation is not aligned in memory");
 const INLINE_SCATTER: Fault = Fault::operation("a scatter list holds inline data");
-pub(crate) const LIST_TOO_SHORT: Fault = Fault::length("the message is longer than the buffers given for it");
 
 /// On whose behalf a key is used.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,8 +43,8 @@ pub(crate) enum Access {
 }
 
 impl Access {
-    /// What it needs of the keys that an indirect key points at. A window opens memory that has only local rights.
-    fn beneath(self) -> Self {
+    /// What it needs of the keys that an indirect key points at: only local rights, as under a memory window.
+    fn for_inner_key(self) -> Self {
         match self {
             Self::LocalRead | Self::RemoteRead => Self::LocalRead,
             Self::LocalWrite | Self::RemoteWrite | Self::Atomic => Self::LocalWrite,
@@ -53,7 +54,7 @@ impl Access {
 
 /// An address under a key, and what is to be done there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keyed {
+pub(crate) struct KeyedAddress {
     pub(crate) scope: Scope,
     pub(crate) access: Access,
     pub(crate) key: MemoryKey,
@@ -69,7 +70,7 @@ enum Place {
 
 type Visit<'a> = dyn FnMut(Place, Range<usize>) -> Result<(), Fault> + 'a;
 
-impl Device {
+impl Memory {
     fn usable_key(&self, scope: Scope, key: MemoryKey) -> Result<&Mkey, Fault> {
         let mkey = self
             .mkeys
@@ -85,8 +86,13 @@ impl Device {
         Ok(mkey)
     }
 
+    /// Checks that the key allows an access of `length` bytes, without making it.
+    pub(crate) fn check_key(&self, at: KeyedAddress, length: u64) -> Result<(), Fault> {
+        self.locate(at, length).map(drop)
+    }
+
     /// Checks an access of `length` bytes, and gives the key and how far into it the access starts.
-    pub(crate) fn check_key(&self, at: Keyed, length: u64) -> Result<(&Mkey, u64), Fault> {
+    fn locate(&self, at: KeyedAddress, length: u64) -> Result<(&Mkey, u64), Fault> {
         let mkey = self.usable_key(at.scope, at.key)?;
         let context = &mkey.context;
         let allowed = match at.access {
@@ -105,8 +111,14 @@ impl Device {
     }
 
     /// Visits the places that hold the bytes `span` of a transfer, the first of which is `at`.
-    fn walk_key(&self, at: Keyed, span: Range<usize>, depth: u8, visit: &mut Visit) -> Result<(), Fault> {
-        let (mkey, offset) = self.check_key(at, span.len() as u64)?;
+    fn walk_key(
+        &self,
+        at: KeyedAddress,
+        span: Range<usize>,
+        depth: u8,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
+        let (mkey, offset) = self.locate(at, span.len() as u64)?;
         let start = mkey.context.start_addr();
         let host = |address, piece: Range<usize>| {
             visit(Place::Host(address), span.start + piece.start..span.start + piece.end)
@@ -121,7 +133,7 @@ impl Device {
             Translation::Physical => visit(Place::Host(at.address), span),
             Translation::Memic => visit(Place::Memic(start.checked_add(offset).ok_or(OUT_OF_RANGE)?), span),
             Translation::Indirect(entries) => {
-                require(depth < caps::MAX_INDIRECTION, TOO_DEEP)?;
+                require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
                 let (mut skip, mut rest) = (offset, span);
                 for entry in entries {
                     let size = u64::from(entry.byte_count());
@@ -132,7 +144,7 @@ impl Device {
                     let end = rest.start + rest.len().min((size - skip) as usize);
                     let address = entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?;
                     self.walk_key(
-                        Keyed { key: entry.mkey(), address, access: at.access.beneath(), ..at },
+                        KeyedAddress { key: entry.mkey(), address, access: at.access.for_inner_key(), ..at },
                         rest.start..end,
                         depth + 1,
                         visit,
@@ -147,21 +159,22 @@ impl Device {
         }
     }
 
-    pub(crate) fn read_keyed(&self, at: Keyed, into: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.read(address, &mut into[piece])?),
-            Place::Memic(offset) => Ok(self.memic.cells.read(offset, &mut into[piece])?),
+            Place::Host(address) => Ok(bus.read(address, &mut into[piece])?),
+            Place::Memic(offset) => Ok(self.device_memory.read(offset, &mut into[piece])?),
         })
     }
 
-    pub(crate) fn write_keyed(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
-        self.write_unspoilt(at, &self.payload_with_faults(from))
+    #[inline]
+    pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
+        self.write_without_faults(bus, at, &injected::payload(&self.injector, from))
     }
 
-    fn write_unspoilt(&self, at: Keyed, from: &[u8]) -> Result<(), Fault> {
+    fn write_without_faults(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
         self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.write(address, &from[piece])?),
-            Place::Memic(offset) => Ok(self.memic.cells.write(offset, &from[piece])?),
+            Place::Host(address) => Ok(bus.write(address, &from[piece])?),
+            Place::Memic(offset) => Ok(self.device_memory.write(offset, &from[piece])?),
         })
     }
 
@@ -170,7 +183,8 @@ impl Device {
     /// In host memory this is atomic against the adapter's other operations only, as on hardware.
     pub(crate) fn update_keyed(
         &self,
-        at: Keyed,
+        bus: &dyn Bus,
+        at: KeyedAddress,
         width: usize,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
@@ -179,19 +193,11 @@ impl Device {
             let (Place::Host(address) | Place::Memic(address)) = place;
             require(piece.len() == width && address % width as u64 == 0, SPLIT_ATOMIC)?;
             old = match place {
-                Place::Host(_) => self.update_host(address, width, &change)?,
-                Place::Memic(_) => self.memic.cells.update(address, width, &change)?,
+                Place::Host(_) => update_host(bus, address, width, &change)?,
+                Place::Memic(_) => self.device_memory.update(address, width, &change)?,
             };
             Ok(())
         })?;
-        Ok(old)
-    }
-
-    fn update_host(&self, address: u64, width: usize, change: impl Fn(u64) -> u64) -> Result<u64, BusError> {
-        let mut bytes = [0; 8];
-        self.bus.read(address, &mut bytes[..width])?;
-        let old = u64::from_le_bytes(bytes);
-        self.bus.write(address, &change(old).to_le_bytes()[..width])?;
         Ok(old)
     }
 
@@ -204,40 +210,66 @@ impl Device {
     /// Fills `into` from the message that the data segments in `list` make up, from `offset` on.
     pub(crate) fn gather(
         &self,
+        bus: &dyn Bus,
         scope: Scope,
         list: &[u8],
         offset: usize,
         into: &mut [u8],
     ) -> Result<(), Fault> {
-        Pieces::new(list).cover(offset, into.len(), |piece, span| match piece {
-            Piece::Inline(bytes) => {
+        SgList::new(list).cover(offset, into.len(), |piece, span| match piece {
+            Sge::Inline(bytes) => {
                 into[span].copy_from_slice(bytes);
                 Ok(())
             }
-            Piece::Pointer { key, address, .. } => {
-                self.read_keyed(Keyed { scope, access: Access::LocalRead, key, address }, &mut into[span])
-            }
+            Sge::Pointer { key, address, .. } => self.read_keyed(
+                bus,
+                KeyedAddress { scope, access: Access::LocalRead, key, address },
+                &mut into[span],
+            ),
         })
     }
 
     /// Writes a payload to the buffers that the data segments in `list` make up, from `offset` on.
-    pub(crate) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
-        self.scatter_unspoilt(scope, list, offset, &self.payload_with_faults(from))
-    }
-
-    /// Likewise for a header or padding, which injected faults leave alone.
-    pub(crate) fn scatter_unspoilt(
+    pub(crate) fn scatter(
         &self,
+        bus: &dyn Bus,
         scope: Scope,
         list: &[u8],
         offset: usize,
         from: &[u8],
     ) -> Result<(), Fault> {
-        Pieces::new(list).cover(offset, from.len(), |piece, span| match piece {
-            Piece::Inline(_) => Err(INLINE_SCATTER),
-            Piece::Pointer { key, address, .. } => {
-                self.write_unspoilt(Keyed { scope, access: Access::LocalWrite, key, address }, &from[span])
-            }
+        self.scatter_without_faults(bus, scope, list, offset, &injected::payload(&self.injector, from))
+    }
+
+    /// Scatters a header or padding, which injected faults leave alone.
+    pub(crate) fn scatter_without_faults(
+        &self,
+        bus: &dyn Bus,
+        scope: Scope,
+        list: &[u8],
+        offset: usize,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        SgList::new(list).cover(offset, from.len(), |piece, span| match piece {
+            Sge::Inline(_) => Err(INLINE_SCATTER),
+            Sge::Pointer { key, address, .. } => self.write_without_faults(
+                bus,
+                KeyedAddress { scope, access: Access::LocalWrite, key, address },
+                &from[span],
+            ),
         })
     }
+}
+
+fn update_host(
+    bus: &dyn Bus,
+    address: u64,
+    width: usize,
+    change: impl Fn(u64) -> u64,
+) -> Result<u64, BusError> {
+    let mut bytes = [0; 8];
+    bus.read(address, &mut bytes[..width])?;
+    let old = u64::from_le_bytes(bytes);
+    bus.write(address, &change(old).to_le_bytes()[..width])?;
+    Ok(old)
 }

@@ -3,20 +3,24 @@
 use std::time::Duration;
 
 use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
-use prm_layouts::values::{
-    CqeSize, PathMigration, QpState, QpType, RequesterScatter, ResponderScatter, RqType, TimestampFormat,
-};
+use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, TimestampFormat};
 use prm_layouts::wqe::{BLOCK, UNIT};
 
-use super::{Qp, blank_cqe};
+use super::requester::Requester;
+use super::service_type::ServiceType;
+use super::{Qp, QueuePairs};
 use crate::device::command::Command;
+use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
-use crate::device::objects::Kind;
-use crate::device::queues::memory::RingSource;
+use crate::device::objects::{Kind, Objects};
+use crate::device::queues::cq::CompletionQueues;
+use crate::device::queues::memory::{QueueMemory, RingSource};
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::SendRing;
-use crate::device::transport::{Peer, Receives, Requester, Responder, Target};
-use crate::device::{Device, caps};
+use crate::device::transport::Peer;
+use crate::device::transport::responder::Responder;
+use crate::device::transport::target::{Receives, SCATTER, Target, check_scatter, new_cqe_template};
+use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -26,12 +30,7 @@ refusals! {
     RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
     SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
     FEATURE = 0x0b06, BAD_PARAM, "signatures, cross-channel, offloads, DCI streams and real-time stamps are not modelled";
-    SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
     SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
-}
-
-fn has_receives(context: &Qpc) -> bool {
-    context.rq_type() != RqType::NONE && context.st() != QpType::DCI
 }
 
 fn log_receive_stride(context: &Qpc) -> u8 {
@@ -39,12 +38,12 @@ fn log_receive_stride(context: &Qpc) -> u8 {
 }
 
 /// The sizes of the receive ring and of the send ring that follows it.
-fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
+fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize)> {
     let send = if context.no_sq() { 0 } else { BLOCK << context.log_sq_size() };
     match context.rq_type() {
         RqType::SHARED | RqType::NONE => Ok((0, send)),
-        RqType::REGULAR if context.st() != QpType::DCI => {
-            require(1 << log_receive_stride(context) <= caps::MAX_RECEIVE_WQE, RING_SIZE)?;
+        RqType::REGULAR if !service_type.is_dc_initiator() => {
+            require(1 << log_receive_stride(context) <= limits::MAX_RECEIVE_WQE, RING_SIZE)?;
             let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
             require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
             Ok((receive, send))
@@ -53,15 +52,11 @@ fn ring_sizes(context: &Qpc) -> Outcome<(usize, usize)> {
     }
 }
 
-impl Device {
-    fn check_new_qp(&self, command: &Command, context: &Qpc) -> Outcome {
-        match context.st() {
-            QpType::RC | QpType::DCI => require(context.pm_state() == PathMigration::MIGRATED, MIGRATION)?,
-            QpType::UD => {}
-            // Linux opens QP 0 on InfiniBand, though no subnet manager will ever write to it.
-            QpType::QP0 | QpType::QP1 | QpType::REG_UMR => command.require_kernel().map_err(|_| TYPE)?,
-            _ => return Err(TYPE),
-        }
+impl QueuePairs {
+    fn check_new(&self, cqs: &CompletionQueues, command: &Command, context: &Qpc) -> Outcome<ServiceType> {
+        let service_type = ServiceType::of(context.st()).ok_or(TYPE)?;
+        require(!service_type.is_kernel_only() || command.require_kernel().is_ok(), TYPE)?;
+        require(!service_type.is_reliable() || context.pm_state() == PathMigration::MIGRATED, MIGRATION)?;
         require(context.st() != QpType::QP1 || self.gsi.is_none(), SECOND_GSI)?;
         let cross_channel = context.cd_master() || context.cd_slave_send() || context.cd_slave_receive();
         let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
@@ -72,26 +67,24 @@ impl Device {
         )?;
         match context.cs_req() {
             RequesterScatter::DISABLE | RequesterScatter::UP_TO_32B => {}
-            RequesterScatter::UP_TO_64B if self.has_wide_entries(context.cqn_snd().get()) => {}
+            RequesterScatter::UP_TO_64B if cqs.has_128_byte_entries(context.cqn_snd()) => {}
             _ => return Err(SCATTER),
         }
-        self.check_responder_scatter(context.cs_res(), context.cqn_rcv().get())
+        check_scatter(cqs, context.cs_res(), context.cqn_rcv())?;
+        Ok(service_type)
     }
 
-    fn has_wide_entries(&self, cqn: u32) -> bool {
-        self.cqs.get(cqn).is_some_and(|cq| cq.context.cqe_sz() == CqeSize::B128)
-    }
-
-    pub(super) fn check_responder_scatter(&self, mode: ResponderScatter, cqn: u32) -> Outcome {
-        let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
-        require(narrow || mode == ResponderScatter::UP_TO_64B && self.has_wide_entries(cqn), SCATTER)
-    }
-
-    pub(in crate::device) fn create_qp(&mut self, command: &mut Command) -> Outcome {
+    pub(crate) fn create(
+        &mut self,
+        command: &mut Command,
+        objects: &mut Objects,
+        memory: &Memory,
+        cqs: &CompletionQueues,
+    ) -> Outcome {
         let input = command.input::<CreateQpIn>()?;
         let context = input.qpc();
-        self.check_new_qp(command, context)?;
-        let (receive_size, send_size) = ring_sizes(context)?;
+        let service_type = self.check_new(cqs, command, context)?;
+        let (receive_size, send_size) = ring_sizes(context, service_type)?;
         let source = RingSource {
             umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
             pages: command.tail::<CreateQpIn>(),
@@ -99,18 +92,19 @@ impl Device {
             page_offset: context.page_offset(),
         };
         let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
-        let mut memory =
-            self.queue_memory(source, receive_size + send_size, record_umem, context.dbr_addr())?;
-        let receive_ring = memory.ring.slice(0, receive_size as u64)?;
-        let send_ring = memory.ring.slice(receive_size as u64, send_size as u64)?;
+        let mut queue =
+            QueueMemory::new(memory, source, receive_size + send_size, record_umem, context.dbr_addr())?;
+        let receive_ring = queue.ring.slice(0, receive_size as u64)?;
+        let send_ring = queue.ring.slice(receive_size as u64, send_size as u64)?;
 
+        let has_receives = context.rq_type() != RqType::NONE && !service_type.is_dc_initiator();
         let shared = context.srqn_rmpn_xrqn().get();
-        memory.uses.push((Kind::Uar, context.uar_page().get()));
-        memory.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
-        memory.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
-        memory.uses.extend(has_receives(context).then_some((Kind::Cq, context.cqn_rcv().get())));
-        memory.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
-        let number = self.objects.create(Kind::Qp, command.uid, &memory.uses)?;
+        queue.uses.push((Kind::Uar, context.uar_page().get()));
+        queue.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
+        queue.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
+        queue.uses.extend(has_receives.then_some((Kind::Cq, context.cqn_rcv().get())));
+        queue.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
+        let number = objects.create(Kind::Qp, command.uid, &queue.uses)?;
 
         let scope = Scope { pd: context.pd(), queue: number };
         let receives = match context.rq_type() {
@@ -118,7 +112,7 @@ impl Device {
                 let (log_size, log_stride) = (context.log_rq_size(), log_receive_stride(context));
                 Receives::Own(ReceiveRing::new(
                     receive_ring,
-                    memory.record,
+                    queue.record,
                     log_size,
                     log_stride,
                     Order::Cyclic,
@@ -128,51 +122,52 @@ impl Device {
             RqType::SHARED => Receives::Shared(shared),
             _ => Receives::None,
         };
-        let blank = blank_cqe(number, context.user_index(), &receives)?;
+        let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
         let qp = Qp {
             number,
             uid: command.uid,
             context: *context,
+            service_type,
             state: QpState::RST,
             peer: Peer::default(),
             requester: Requester::new(SendRing::new(
                 send_ring,
-                memory.record,
+                queue.record,
                 context.log_sq_size(),
                 number,
                 true,
             )),
-            target: Target::new(scope, context.cqn_rcv(), blank, context.cs_res(), receives),
+            target: Target::new(scope, context.cqn_rcv(), cqe_template, context.cs_res(), receives),
             responder: Responder::default(),
-            blank,
+            cqe_template,
             ready: false,
             timer: None,
             flush_poll: Duration::ZERO,
             established: false,
         };
-        self.qps.insert(number, qp);
+        self.pairs.insert(number, qp);
         if context.st() == QpType::QP1 {
             self.gsi = Some(number);
         }
         command.reply_number(number)
     }
 
-    pub(in crate::device) fn query_qp(&mut self, command: &mut Command) -> Outcome {
-        let qp = self.qps.get(self.named_object(command, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
+    pub(crate) fn query(&self, command: &mut Command, objects: &Objects, bus: &dyn Bus) -> Outcome {
+        let qp = self.pairs.get(command.named_object(objects, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
         let context = command.output::<QueryQpOut>()?.qpc_mut();
         *context = qp.context;
-        context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected.get())?;
+        context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected_psn().get())?;
         qp.requester.report(context)?;
         if let Receives::Own(ring) = &qp.target.receives {
-            let posted = ring.taken.wrapping_add(ring.available(&*self.bus).unwrap_or(0));
+            let posted = ring.taken.wrapping_add(ring.available(bus).unwrap_or(0));
             context.set_hw_rq_counter(ring.taken.into()).set_sw_rq_counter(posted.into());
         }
         Ok(())
     }
 
-    pub(in crate::device) fn destroy_qp(&mut self, command: &mut Command) -> Outcome {
-        let number = self.destroy_object(command, Kind::Qp)?;
-        self.qps.remove(number);
+    pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
+        let number = command.destroy_object(objects, Kind::Qp)?;
+        self.pairs.remove(number);
         self.gsi.take_if(|gsi| *gsi == number);
         Ok(())
     }

@@ -58,6 +58,11 @@ impl Held {
         self.0.wrapping_byte_sub(self.kind()).cast()
     }
 
+    #[inline(always)]
+    pub(crate) fn is_at_most_a_buffer(&self) -> bool {
+        self.kind() == BUFFER
+    }
+
     pub(crate) fn unpack(self) -> Unpacked {
         let held = ManuallyDrop::new(self);
         // SAFETY: the kind says what the pointer was made from, and it is given up.
@@ -92,12 +97,12 @@ impl Held {
     }
 
     /// Its buffer, or else the parts that a user can want back.
-    pub(crate) fn into_returned(self) -> (Option<Buffer>, Vec<Part>) {
+    pub(crate) fn into_returned(self) -> (Option<Buffer>, Box<[Part]>) {
         match self.unpack() {
-            Unpacked::Buffer(buffer) => (buffer, Vec::new()),
-            Unpacked::DeviceBuffer(buffer) => (None, vec![buffer.into()]),
-            Unpacked::Registration(_) => (None, Vec::new()),
-            Unpacked::Gather(gather) => (None, *gather.0),
+            Unpacked::Buffer(buffer) => (buffer, Box::default()),
+            Unpacked::DeviceBuffer(buffer) => (None, Box::new([buffer.into()])),
+            Unpacked::Registration(_) => (None, Box::default()),
+            Unpacked::Gather(gather) => (None, gather.0.into_boxed_slice()),
         }
     }
 

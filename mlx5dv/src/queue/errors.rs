@@ -89,7 +89,7 @@ pub enum CqError {
         /// Its buffer, whose bytes may have been partly written.
         buffer: Option<Buffer>,
         /// Its [`DeviceBuffer`](crate::DeviceBuffer), or the parts of its [`Gather`](crate::Gather).
-        parts: Vec<Part>,
+        parts: Box<[Part]>,
     },
     /// The adapter wrote a CQE that matches no request that is due. It has been discarded, and has freed no buffer.
     ///
@@ -106,7 +106,7 @@ pub enum CqError {
         /// Its buffer, whose bytes may have been written.
         buffer: Option<Buffer>,
         /// Its [`DeviceBuffer`](crate::DeviceBuffer), or the parts of its [`Gather`](crate::Gather).
-        parts: Vec<Part>,
+        parts: Box<[Part]>,
     },
     /// Nothing completed in time.
     #[non_exhaustive]
@@ -193,7 +193,7 @@ mod tests {
     fn an_unwrapped_failure_explains_itself() {
         let cqe = *ErrorCqe::default().set_syndrome(CqeSyndrome::REMOTE_ACCESS_ERR);
         let failure =
-            CqError::Failed { error: CompletionError { cqe, tag: 7 }, buffer: None, parts: Vec::new() };
+            CqError::Failed { error: CompletionError { cqe, tag: 7 }, buffer: None, parts: Box::default() };
         assert!(format!("{failure:?}").contains("try: check the rkey"), "{failure:?}");
     }
 }

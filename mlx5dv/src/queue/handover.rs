@@ -120,16 +120,21 @@ impl<T> AnyOrder<T> {
         entry.is_posted.store(true, Release);
     }
 
-    /// For a poller: lets `take` use a slot, if that is posted. It is freed if `take` gives something, and otherwise
-    /// stays posted.
+    /// For a poller: if a slot is posted and `accept` agrees, lets `take` empty it, and frees it.
     #[inline(always)]
-    pub(super) fn take<R>(&self, index: u16, take: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+    pub(super) fn take<R>(
+        &self,
+        index: u16,
+        accept: impl FnOnce(&T) -> bool,
+        take: impl FnOnce(&T) -> R,
+    ) -> Option<R> {
         let entry =
             self.entries.get(usize::from(index)).filter(|entry| entry.is_posted.swap(false, Acquire))?;
-        let Some(taken) = take(&entry.slot) else {
+        if !accept(&entry.slot) {
             entry.is_posted.store(true, Release);
             return None;
-        };
+        }
+        let taken = take(&entry.slot);
         let push = |stack| {
             entry.below.store(stack, Relaxed);
             Some(FreedStack(stack).push(index).0)

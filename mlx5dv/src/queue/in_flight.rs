@@ -1,6 +1,7 @@
 //! The outstanding requests of one work queue, passed from the posting thread to the polling thread.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::handover::InOrder;
@@ -44,6 +45,13 @@ impl Slots {
     #[inline(always)]
     pub(super) fn at(self, count: u16) -> *mut Slot {
         self.nth(usize::from(count) & self.mask)
+    }
+
+    /// The slots from the count `tail` to `head`, or to the ring's end if that comes first.
+    #[inline(always)]
+    pub(super) fn until_wrap(self, tail: u16, head: u16) -> Range<*mut Slot> {
+        let first = usize::from(tail) & self.mask;
+        self.nth(first)..self.nth((first + usize::from(head.wrapping_sub(tail))).min(self.mask + 1))
     }
 
     /// The slot at this place in the ring.

@@ -12,7 +12,12 @@ use super::members::{Member, Members};
 use super::slot::{MessageShape, Posted, Signal, Slot};
 use super::{Completion, CompletionQueue, CqError};
 use crate::device::Atomics;
-use crate::raw::{CompletionRing, Taken, is_receive};
+use crate::raw::{CompletionRing, Taken, is_receive, rarely};
+
+// Each loop is built twice. In the first, which stops at a request that holds anything but a buffer, the compiler
+// knows what each completion holds, so that taking its buffer needs no call and all stays in registers.
+const BUFFERS_ONLY: bool = false;
+const ANY_MEMORY: bool = true;
 
 impl CompletionQueue {
     /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that
@@ -30,42 +35,11 @@ impl CompletionQueue {
     pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Completion)) -> Result<usize, CqError> {
         let mut count = 0;
         while count < max {
-            let Some(entry) = self.ring.peek() else { break };
-            let (op_own, wanted) = (entry.op_own(), max - count);
-            let taken = match self.members.of(&entry) {
-                _ if op_own.format() != CqeFormat::PLAIN => 0,
-                // These receives outlive the member that took them.
-                Some(Member { shared: Some(_), .. }) if is_receive(op_own.opcode()) => take_shared(
-                    &mut self.ring,
-                    &self.members,
-                    op_own.opcode(),
-                    wanted,
-                    self.atomics,
-                    &mut visit,
-                ),
-                Some(member) if member.drop_state.is_dropped() => 0,
-                Some(Member { send: Some(in_flight), .. }) if op_own.opcode() == CqeOpcode::REQ => {
-                    let counter = entry.wqe_counter();
-                    if is_oldest(in_flight, counter) {
-                        take_sends(&mut self.ring, in_flight, wanted, self.atomics, &mut visit)
-                    } else {
-                        take_unsignalled(&entry, in_flight, wanted, self.atomics, &mut visit)
-                    }
-                }
-                Some(Member { receive: Some(in_flight), header_bytes, .. })
-                    if is_receive(op_own.opcode()) && is_oldest(in_flight, entry.wqe_counter()) =>
-                {
-                    take_receives(
-                        &mut self.ring,
-                        in_flight,
-                        MessageShape::new(op_own.opcode(), *header_bytes),
-                        wanted,
-                        self.atomics,
-                        &mut visit,
-                    )
-                }
-                _ => 0,
-            };
+            let Some(mut taken) = self.take_run::<BUFFERS_ONLY>(max - count, &mut visit) else { break };
+            if taken == 0 {
+                rarely();
+                taken = self.take_run::<ANY_MEMORY>(max - count, &mut visit).unwrap_or(0);
+            }
             count += taken;
             if taken == 0 {
                 if count > 0 {
@@ -82,19 +56,52 @@ impl CompletionQueue {
         }
         Ok(count)
     }
+
+    /// Completes up to `max` requests for a run of like CQEs, and returns how many; `None` if there is no CQE. It
+    /// leaves errors and all else that is unusual to the slow path.
+    #[inline(always)]
+    fn take_run<const ANY: bool>(&mut self, max: usize, visit: &mut impl FnMut(Completion)) -> Option<usize> {
+        let entry = self.ring.peek()?;
+        let op_own = entry.op_own();
+        Some(match self.members.of(&entry) {
+            _ if op_own.format() != CqeFormat::PLAIN => 0,
+            // These receives outlive the member that took them.
+            Some(Member { shared: Some(_), .. }) if is_receive(op_own.opcode()) => {
+                take_shared::<ANY>(&mut self.ring, &self.members, op_own.opcode(), max, self.atomics, visit)
+            }
+            Some(member) if member.drop_state.is_dropped() => 0,
+            Some(Member { send: Some(in_flight), .. }) if op_own.opcode() == CqeOpcode::REQ => {
+                match outstanding_from(in_flight, entry.wqe_counter()) {
+                    // SAFETY: the next CQE has been seen, and is for the first of these.
+                    Some(counts) => unsafe {
+                        take_sends::<ANY>(&mut self.ring, in_flight, counts, max, self.atomics, visit)
+                    },
+                    None => take_unsignalled::<ANY>(&entry, in_flight, max, self.atomics, visit),
+                }
+            }
+            Some(Member { receive: Some(in_flight), header_bytes, .. }) if is_receive(op_own.opcode()) => {
+                let Some(counts) = outstanding_from(in_flight, entry.wqe_counter()) else { return Some(0) };
+                let shape = MessageShape::new(op_own.opcode(), *header_bytes);
+                // SAFETY: the next CQE has been seen, and is for the first of these.
+                unsafe {
+                    take_receives::<ANY>(&mut self.ring, in_flight, counts, shape, max, self.atomics, visit)
+                }
+            }
+            _ => 0,
+        })
+    }
 }
 
-/// Whether the oldest outstanding request starts at `counter`.
+/// The counts between which requests are outstanding, if the oldest starts at `counter`.
 #[inline(always)]
-fn is_oldest(in_flight: &InFlight, counter: u16) -> bool {
-    let (tail, head) = in_flight.counts.outstanding();
-    counter == tail && tail != head
+fn outstanding_from(in_flight: &InFlight, counter: u16) -> Option<(u16, u16)> {
+    Some(in_flight.counts.outstanding()).filter(|&(tail, head)| counter == tail && tail != head)
 }
 
 /// Completes up to `max` of the unsignalled requests before the one that `cqe` is for. The CQE stays until that has
 /// its turn.
 #[inline(always)]
-fn take_unsignalled(
+fn take_unsignalled<const ANY: bool>(
     cqe: &Cqe,
     in_flight: &InFlight,
     max: usize,
@@ -108,13 +115,17 @@ fn take_unsignalled(
     }
     for count in 0..max {
         // SAFETY: the slot is outstanding, as it is not past the counter.
-        let Posted { step, signal, .. } = unsafe { (*slots.at(tail)).posted };
+        let slot = unsafe { &mut *slots.at(tail) };
+        let Posted { step, signal, .. } = slot.posted;
         let blocks = step.into();
-        if blocks > counter.wrapping_sub(tail) || signal != Signal::No {
+        if blocks > counter.wrapping_sub(tail)
+            || signal != Signal::No
+            || !(ANY || slot.holds_at_most_a_buffer())
+        {
             return count;
         }
-        // SAFETY: as above, and the CQE covers it.
-        let request = unsafe { (*slots.at(tail)).take() };
+        // SAFETY: the CQE covers it.
+        let request = unsafe { slot.take() };
         tail = tail.wrapping_add(blocks);
         in_flight.counts.release(tail);
         visit(Completion::new(request, cqe, 0, atomics));
@@ -122,43 +133,59 @@ fn take_unsignalled(
     max
 }
 
-/// Completes up to `max` requests of a send queue. The next CQE is for its [oldest](is_oldest).
+/// Completes up to `max` requests of a send queue.
+///
+/// # Safety
+/// The counts are from [`outstanding_from`], for the CQE that `ring` has just shown.
 #[inline(always)]
-fn take_sends(
+unsafe fn take_sends<const ANY: bool>(
     ring: &mut CompletionRing,
     in_flight: &InFlight,
+    (first, head): (u16, u16),
     max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
-    ring.take_in_order(max.min(RUN), (MAX_UNITS * UNIT).div_ceil(BLOCK), |cqe| {
-        // SAFETY: the slot is outstanding, and the CQE covers it.
-        let request = unsafe { (*slots.at(tail)).take() };
-        let blocks = request.posted.step.into();
+    let (mut tail, mut slots) = (first, in_flight.slots().until_wrap(first, head));
+    let take = |cqe: &Cqe| {
+        // SAFETY: the slot is outstanding, so it is the poller's.
+        let slot = unsafe { &mut *slots.start };
+        if !(ANY || slot.holds_at_most_a_buffer()) {
+            return Taken::No;
+        }
+        let blocks = slot.posted.step.into();
+        // SAFETY: the CQE covers it.
+        let request = unsafe { slot.take() };
         tail = tail.wrapping_add(blocks);
         in_flight.counts.release(tail);
         visit(Completion::new(request, cqe, 0, atomics));
-        if tail == head { Taken::Last } else { Taken::Before(blocks) }
-    })
+        slots.start = slots.start.wrapping_add(blocks.into());
+        if slots.is_empty() { Taken::Last } else { Taken::Before(blocks) }
+    };
+    // SAFETY: the caller has seen the CQE, which is for the oldest request.
+    unsafe { ring.take_in_order(first, max.min(RUN), (MAX_UNITS * UNIT).div_ceil(BLOCK), take) }
 }
 
-/// Completes up to `max` receives of a queue. The next CQE is for its [oldest](is_oldest).
+/// Completes up to `max` receives of a queue.
+///
+/// # Safety
+/// The counts are from [`outstanding_from`], for the CQE that `ring` has just shown.
 #[inline(always)]
-fn take_receives(
+unsafe fn take_receives<const ANY: bool>(
     ring: &mut CompletionRing,
     in_flight: &InFlight,
+    (first, head): (u16, u16),
     shape: MessageShape,
     max: usize,
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
-    ring.take_in_order(max.min(RUN), 1, |cqe| {
+    let (mut tail, mut slots) = (first, in_flight.slots().until_wrap(first, head));
+    let take = |cqe: &Cqe| {
         // SAFETY: the slot is outstanding, so it is the poller's, and the CQE covers it.
         let receive = unsafe {
-            let slot = &mut *slots.at(tail);
-            if !slot.accept(cqe, shape) {
+            let slot = &mut *slots.start;
+            if !((ANY || slot.holds_at_most_a_buffer()) && slot.accept(cqe, shape)) {
                 return Taken::No;
             }
             slot.take()
@@ -166,13 +193,16 @@ fn take_receives(
         tail = tail.wrapping_add(1);
         in_flight.counts.release(tail);
         visit(Completion::new(receive, cqe, shape.header_bytes, atomics));
-        if tail == head { Taken::Last } else { Taken::Before(1) }
-    })
+        slots.start = slots.start.wrapping_add(1);
+        if slots.is_empty() { Taken::Last } else { Taken::Before(1) }
+    };
+    // SAFETY: the caller has seen the CQE, which is for the oldest request.
+    unsafe { ring.take_in_order(first, max.min(RUN), 1, take) }
 }
 
 /// Completes up to `max` receives of shared queues, whichever members took them. The next CQE has this opcode.
 #[inline(always)]
-fn take_shared(
+fn take_shared<const ANY: bool>(
     ring: &mut CompletionRing,
     members: &Members,
     opcode: CqeOpcode,
@@ -185,7 +215,10 @@ fn take_shared(
             return false;
         };
         // SAFETY: only a slot that is posted is offered.
-        let fits = |slot: &mut Slot| unsafe { slot.accept(cqe, MessageShape::new(opcode, header_bytes)) };
+        let fits = |slot: &mut Slot| {
+            (ANY || slot.holds_at_most_a_buffer())
+                && unsafe { slot.accept(cqe, MessageShape::new(opcode, header_bytes)) }
+        };
         let Some(receive) = in_flight.take_if(cqe.wqe_counter(), fits) else { return false };
         visit(Completion::new(receive, cqe, header_bytes, atomics));
         true

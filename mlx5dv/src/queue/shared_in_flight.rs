@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::handover::AnyOrder;
-use super::slot::{Finished, Slot};
+use super::slot::{Finished, Posted, Slot};
 use super::srq_user::StopHandle;
 
 /// Unlike those of an [`InFlight`](super::in_flight::InFlight), its slots are taken in any order and by any number of
@@ -32,10 +32,15 @@ impl SharedInFlight {
     /// Takes the receive that a CQE reports, if that is outstanding and `accept` agrees.
     #[inline(always)]
     pub(super) fn take_if(&self, index: u16, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Finished> {
-        self.slots.take(index, |slot| {
+        let take = |slot: &UnsafeCell<Slot>| {
             // SAFETY: the slot is posted and is this call's alone, and a CQE covers it.
-            unsafe { accept(&mut *slot.get()).then(|| (*slot.get()).take()) }
-        })
+            let Finished { tag, held, .. } = unsafe { (*slot.get()).take() };
+            (tag, held)
+        };
+        // SAFETY: the slot is this call's alone.
+        let (tag, held) = self.slots.take(index, |slot| accept(unsafe { &mut *slot.get() }), take)?;
+        // As a constant, this is not read or tested.
+        Some(Finished { tag, held, posted: Posted::RECEIVE })
     }
 
     fn without_cq(&self) -> MutexGuard<'_, Option<Vec<Weak<dyn StopHandle>>>> {

@@ -77,6 +77,12 @@ impl Slot {
         (self.tag, self.held) = (tag, ManuallyDrop::new(buffer.hold()));
     }
 
+    /// For a slot that is in use.
+    #[inline(always)]
+    pub(super) fn holds_at_most_a_buffer(&self) -> bool {
+        self.held.is_at_most_a_buffer()
+    }
+
     /// Makes a receive's buffer show the message of `cqe`, and says whether it can hold one of that length.
     ///
     /// # Safety

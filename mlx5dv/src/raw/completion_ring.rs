@@ -187,21 +187,24 @@ impl CompletionRing {
         PollError::Unexpected(last)
     }
 
-    /// Hands `visit` the next CQE, if there is one, and up to `max - 1` more that follow on from it: with the same
+    /// Hands `visit` the next CQE, and up to `max - 1` more that follow on from it: with the same
     /// last byte, of the same queue, and each for the WQE after the last. Returns how many it took.
     ///
     /// No WQE moves the counter by more than `longest_step`. If `visit` panics, the CQEs that it was given are
     /// consumed all the same.
+    ///
+    /// # Safety
+    /// [`peek`](Self::peek) has shown the next CQE, and its WQE counter is `counter`.
     #[inline(always)]
-    pub(crate) fn take_in_order(
+    pub(crate) unsafe fn take_in_order(
         &mut self,
+        counter: u16,
         max: usize,
         longest_step: usize,
         mut visit: impl FnMut(&Cqe) -> Taken,
     ) -> usize {
         const IGNORED: u64 = Trailer::new().with_wqe_opcode(WqeOpcode(!0)).with_signature(!0).into_bits();
         const NEXT_COUNTER: u64 = Trailer::new().with_wqe_counter(1).into_bits();
-        let Some(counter) = self.peek().map(|entry| entry.wqe_counter()) else { return 0 };
         // The run must end before the counter wraps. That would carry into the queue's number, and match the CQE of
         // the next queue.
         let max = max.min(1 + usize::from(u16::MAX - counter) / longest_step);
@@ -222,8 +225,9 @@ impl CompletionRing {
         let next = unsafe {
             run.ring.walk(max, visit, |next| expected.get().is_some_and(|it| it == identity(next)))
         };
+        let last = run.last.get();
         std::mem::forget(run);
-        self.consume_to(if is_taken.get() { next } else { next.wrapping_byte_sub(self.stride) })
+        self.consume_to(if is_taken.get() { next } else { self.first.with_addr(last.addr()) })
     }
 
     /// Offers `take` up to `max` CQEs with the same last byte as the next, until it declines one, which stays.
@@ -238,8 +242,9 @@ impl CompletionRing {
         };
         // SAFETY: the last byte includes the owner bit, which shows each CQE to be written.
         let next = unsafe { run.ring.walk(max, visit, |next| is_taken.get() && op_own_of(next) == op_own) };
+        let last = run.last.get();
         std::mem::forget(run);
-        self.consume_to(if is_taken.get() { next } else { next.wrapping_byte_sub(self.stride) })
+        self.consume_to(if is_taken.get() { next } else { self.first.with_addr(last.addr()) })
     }
 
     #[cold]
@@ -357,7 +362,7 @@ impl CompletionRing {
 pub(crate) enum Taken {
     /// It was taken, and the next WQE's counter is this much higher.
     Before(u16),
-    /// It was taken, and no other WQE is outstanding.
+    /// It was taken, and the run ends with it.
     Last,
     /// It stays in the ring.
     No,

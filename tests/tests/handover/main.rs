@@ -122,12 +122,11 @@ fn post(shared: &Shared, index: u16) {
 fn spawn_poller(shared: &Arc<Shared>, index: u16, accepts: bool) -> thread::JoinHandle<Option<u16>> {
     let shared = shared.clone();
     // Even a poller that declines a CQE has touched the slot.
-    let take = move |slot: &Cell<Option<u16>>| {
-        let tag = slot.take().expect("a slot was empty");
-        slot.set(Some(tag).filter(|_| !accepts));
-        accepts.then_some(tag)
+    let accept = move |slot: &Cell<Option<u16>>| {
+        slot.set(slot.get());
+        accepts
     };
-    thread::spawn(move || shared.take(index, take))
+    thread::spawn(move || shared.take(index, accept, |slot| slot.take().expect("a slot was empty")))
 }
 
 /// Each takes a receive of its own, while the poster reclaims slots and writes to them again.

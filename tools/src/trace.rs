@@ -49,7 +49,8 @@ pub(crate) fn start(shown: Shown) {
             .with_target("devx_emulator::fault", LevelFilter::DEBUG),
         Shown::All => Targets::new().with_default(LevelFilter::TRACE),
     };
-    let lines = fmt::layer().without_time().with_level(false).with_target(shown == Shown::All);
+    let lines =
+        fmt::layer().without_time().with_ansi(false).with_level(false).with_target(shown == Shown::All);
     let lines = lines.log_internal_errors(false).with_writer(io::stderr).with_filter(filter);
     let errors =
         fmt::layer().without_time().with_level(false).with_target(false).with_writer(|| CaptureErrors);

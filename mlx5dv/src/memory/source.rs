@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::values::Access;
 
 /// What a [`Pool`](crate::Pool) or a [`Region`](crate::Region) can stand on. It is moved in, so that nothing else can
-/// touch or free it, and is given back once it is idle.
+/// touch or free it, and is given back once it is idle. If it is dropped instead, a panic in its `Drop` goes no further.
 ///
 /// | Memory | Type | [Host pointer](HostMemory) |
 /// |---|---|---|
@@ -158,7 +159,10 @@ impl<M> HeapOwner<M> {
 impl<M> Drop for HeapOwner<M> {
     fn drop(&mut self) {
         // SAFETY: the pointer is of a box, and is not used again.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        let owner = unsafe { Box::from_raw(self.0.as_ptr()) };
+        // This runs wherever the last buffer or range goes, which can be half way through a post or a poll. The panic
+        // hook has already reported a panic, and its payload could panic again if it were dropped.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(owner))));
     }
 }
 

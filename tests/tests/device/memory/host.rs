@@ -11,7 +11,7 @@ use rustix::fs::MemfdFlags;
 
 use super::run;
 use crate::harness::{Need, Target, assert_refused};
-use crate::link::{Link, next, next_failure, pattern};
+use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 const HUGE_PAGES: Need = Need("a reserved huge page", |_| Pages::huge(1).is_ok());
 /// A folder whose files are written back, as those of tmpfs are not. The guest has none.
@@ -30,6 +30,7 @@ tests![
     memory_that_cannot_be_registered_is_handed_back,
     read_only_memory_is_sent_and_never_written,
     a_file_on_disk_is_sent_but_not_written_through_a_shared_mapping: DISK,
+    a_panic_in_the_drop_of_the_memory_does_not_cut_a_post_short,
     a_pool_cuts_the_users_memory_end_to_end,
     device_memory_is_the_source_and_target_of_requests: MEMIC,
 ];
@@ -83,10 +84,10 @@ fn too_few_huge_pages_are_named(_: &Target) {
     assert_refused(Pages::huge(usize::MAX), ErrorKind::InvalidInput, "cannot be registered");
 }
 
-/// Part of a vector, which starts and ends at any byte.
-struct Window(Vec<u8>, std::ops::Range<usize>);
+/// Part of a vector, which starts and ends at any byte, and something to be dropped with it.
+struct Window<T>(Vec<u8>, std::ops::Range<usize>, T);
 
-impl std::ops::Deref for Window {
+impl<T> std::ops::Deref for Window<T> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -94,7 +95,7 @@ impl std::ops::Deref for Window {
     }
 }
 
-impl std::ops::DerefMut for Window {
+impl<T> std::ops::DerefMut for Window<T> {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.0[self.1.clone()]
     }
@@ -103,7 +104,7 @@ impl std::ops::DerefMut for Window {
 fn memory_at_any_alignment_is_exact_to_the_byte(target: &Target) {
     let link = &mut Link::new(&target.open());
     for (skew, len) in [(1, 1), (1, 6), (3, 5), (3, 29), (7, 2), (0, 13), (5, 40)] {
-        let window = Window(vec![0xee; 64], skew..skew + len);
+        let window = Window(vec![0xee; 64], skew..skew + len, ());
         let region = Region::from_memory(&link.pd, window, Access::REMOTE).unwrap();
         let (bytes, buffer) = (pattern(skew as u64, len), link.buffer(&pattern(skew as u64, len)));
         run(link, Request::write(buffer, region.remote()));
@@ -217,6 +218,25 @@ fn a_file_on_disk_is_sent_but_not_written_through_a_shared_mapping(target: &Targ
         ErrorKind::System,
         "a file on disk",
     );
+}
+
+fn a_panic_in_the_drop_of_the_memory_does_not_cut_a_post_short(target: &Target) {
+    struct Panics;
+
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new("in the drop of the memory"));
+        }
+    }
+
+    let link = &mut Link::new(&target.open());
+    let (last, remote) =
+        (Pool::from_memory(&link.pd, Window(vec![0; 8], 0..8, Panics), 8), link.region.remote());
+    let chain = [link.buffer(b"one"), last.unwrap().take().unwrap()];
+    let chained = run(link, Request::write(chain, remote)).into_buffer().unwrap();
+    // Its old chain is dropped as it is posted, and with that the pool.
+    assert_eq!(run(link, Request::write([chained], remote)).data(), b"one");
+    assert_eq!(link.pool.available(), BUFFERS);
 }
 
 fn a_pool_cuts_the_users_memory_end_to_end(target: &Target) {

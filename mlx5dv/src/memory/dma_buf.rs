@@ -18,15 +18,16 @@ const PAGES_PER_OCTWORD: usize = size_of::<Klm>() / size_of::<Mtt>();
 /// A dma-buf, or a range of one: GPU memory from `cuMemGetHandleForAddressRange` or `hsa_amd_portable_export_dmabuf`,
 /// or host memory from `/dev/udmabuf`. It has no host pointer, and its addresses count from 0.
 ///
-/// It is registered by `ibv_reg_dmabuf_mr` where the kernel offers that, which needs on-demand paging. Otherwise it is
-/// pinned as a UMEM under a direct key, which needs Linux 6.1 and rdma-core 43. The emulator in this process also
-/// takes what `/dev/udmabuf` would: a memfd that is sealed against shrinking.
+/// It is pinned as a UMEM under a direct key, which needs Linux 6.1 and rdma-core 43. Where that is refused, or
+/// [if asked](Self::unpinned), it is registered by `ibv_reg_dmabuf_mr`. The emulator in this process also takes what
+/// `/dev/udmabuf` would: a memfd that is sealed against shrinking.
 #[doc(alias("dmabuf", "ibv_reg_dmabuf_mr", "mlx5dv_devx_umem_reg_ex", "gpu", "GPUDirect"))]
 #[derive(Debug)]
 pub struct DmaBuf {
     file: OwnedFd,
     offset: u64,
     len: usize,
+    is_unpinned: bool,
 }
 
 impl DmaBuf {
@@ -57,7 +58,17 @@ impl DmaBuf {
         }
         let file =
             file.as_fd().try_clone_to_owned().map_err(|error| Error::io("duplicate a dma-buf", &error))?;
-        Ok(Self { file, offset, len })
+        Ok(Self { file, offset, len, is_unpinned: false })
+    }
+
+    /// Registers it by `ibv_reg_dmabuf_mr` where the kernel offers that, which takes on-demand paging. It then has an
+    /// [`ibv_mr`](crate::verbs::mr_of), and its exporter may move it.
+    ///
+    /// If the exporter does, a request with it as local data faults. Linux serves such a fault only for a verbs queue
+    /// pair, so one of this library would hang. A peer's access is served.
+    #[must_use]
+    pub fn unpinned(self) -> Self {
+        Self { is_unpinned: true, ..self }
     }
 
     /// Its length in bytes.
@@ -77,6 +88,16 @@ impl DmaBuf {
             ErrorKind::Unsupported => error.with_advice("use Linux 6.1 and rdma-core 43, or later ones"),
             _ => error.advice_for(Errno::EINVAL, not_one),
         }
+    }
+
+    /// Not the default, as `mlx5_ib_mr_wqe_pfault_handler` drops the page fault of a DevX queue pair.
+    fn register_unpinned(&self, pd: &Pd, access: Access) -> Result<(Resource, Keys)> {
+        let backend = pd.device().backend();
+        // SAFETY: the PD is live, and the kernel keeps the dma-buf.
+        let made = unsafe { backend.register_dma_buf(pd.handle(), self.range(), access) };
+        let (handle, keys) = made.map_err(|refusal| self.failure(refusal))?;
+        // SAFETY: the handle has just been made.
+        Ok((unsafe { Resource::new(backend, Kind::Mr, handle) }, keys))
     }
 
     /// A UMEM under a direct key, as in rdma-core's `test_mlx5_cuda_umem.py`, with the page size stated as DPDK's
@@ -120,16 +141,16 @@ impl Register for DmaBuf {
     }
 
     unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr> {
-        let (backend, access) = (pd.device().backend(), access.completed());
-        // SAFETY: the PD is live, and the kernel keeps the dma-buf.
-        let (resource, keys) = match unsafe { backend.register_dma_buf(pd.handle(), self.range(), access) } {
-            // SAFETY: the handle has just been made.
-            Ok((handle, keys)) => (unsafe { Resource::new(backend, Kind::Mr, handle) }, keys),
-            Err(Refusal::Errno(Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT)) => {
-                self.register_pinned(pd, access)?
+        let ways = [Self::register_pinned, Self::register_unpinned];
+        let [first, second] = if self.is_unpinned { [ways[1], ways[0]] } else { ways };
+        let access = access.completed();
+        let (resource, keys) = first(self, pd, access).or_else(|error| match error.kind() {
+            ErrorKind::Unsupported | ErrorKind::MissingLibrary | ErrorKind::Command => {
+                second(self, pd, access)
+                    .map_err(|other| if other.kind() == ErrorKind::Unsupported { error } else { other })
             }
-            Err(refusal) => return Err(self.failure(refusal)),
-        };
+            _ => Err(error),
+        })?;
         Ok(Mr::of(pd, resource, keys, access, Extent::zero_based(self.len)))
     }
 }

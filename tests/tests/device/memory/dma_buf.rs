@@ -22,11 +22,9 @@ tests![
     part_of_a_dma_buf_is_reached_at_its_offset_and_no_further: EXPORTER,
     a_pool_on_a_dma_buf_lends_offsets: EXPORTER,
     what_is_no_dma_buf_is_refused_and_handed_back,
-    a_key_made_through_devx_has_no_verbs_region: EXPORTER + KERNEL + NO_PAGING,
+    a_key_made_through_devx_has_no_verbs_region: EXPORTER + KERNEL,
     an_old_kernel_is_named: IN_PROCESS,
 ];
-
-const NO_PAGING: Need = Need("an adapter without on-demand paging", |device| !device.caps().general().pg());
 
 fn memfd(bytes: &[u8]) -> File {
     let file = File::from(
@@ -92,8 +90,9 @@ fn a_dma_buf_is_the_source_and_target_of_rdma(target: &Target) {
     expected[..8].copy_from_slice(&counter.wrapping_add(5).to_ne_bytes());
     assert_eq!(read(&file, 0, 2 * PAGE), expected);
 
-    // Given back, it can be registered again.
-    let again = Region::from_memory(&link.pd, region.into_memory().unwrap(), Access::empty()).unwrap();
+    // Given back, it can be registered again; by verbs, where the adapter has on-demand paging.
+    let again =
+        Region::from_memory(&link.pd, region.into_memory().unwrap().unpinned(), Access::empty()).unwrap();
     run(link, Request::write(again.range(..100).unwrap(), host));
     assert_eq!(link.region.to_vec(0, 100).unwrap(), expected[..100]);
 }

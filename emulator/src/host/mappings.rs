@@ -26,25 +26,30 @@ pub(super) fn map_dma_buf(file: BorrowedFd<'_>, offset: u64, length: usize) -> O
     MmapOptions::new().offset(offset).len(length).map_raw(file.as_raw_fd()).ok()
 }
 
-/// Whether this byte, whose page has just been made writable, is in a shared mapping of a file on disk. In doubt it
-/// is not.
-pub(super) fn is_written_back(address: usize) -> bool {
+/// A mapping of a file, which is not private to the process.
+pub(super) struct SharedMapping {
+    pub(super) is_writable: bool,
+    /// Its pages are written back, as those of tmpfs are not.
+    pub(super) is_on_disk: bool,
+}
+
+/// The shared mapping that this byte lies in, whose page has just been touched. In doubt there is none.
+pub(super) fn shared_at(address: usize) -> Option<SharedMapping> {
     // Nearly all memory is anonymous, and this tells so without reading every mapping.
     let mut entry = [0; size_of::<u64>()];
     let place = address / rustix::param::page_size() * entry.len();
-    let is_read =
-        File::open("/proc/self/pagemap").and_then(|map| map.read_exact_at(&mut entry, place as u64)).is_ok();
-    if !is_read || u64::from_ne_bytes(entry) & PAGEMAP_FILE == 0 {
-        return false;
-    }
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    let file = maps.lines().find_map(|line| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+    File::open("/proc/self/pagemap").and_then(|map| map.read_exact_at(&mut entry, place as u64)).ok()?;
+    let maps = (u64::from_ne_bytes(entry) & PAGEMAP_FILE != 0).then(|| fs::read("/proc/self/maps"))?.ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let mut fields = line.split(' ');
+        let ((start, end), rights) = (fields.next()?.split_once('-')?, fields.next()?);
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        line.get(line.find('/')?..).filter(|_| range.contains(&address))
-    });
-    // A memfd or shared anonymous memory has a name that is no path.
-    let system = file.and_then(|path| statfs(path).ok());
-    system.is_some_and(|system| ![TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC].contains(&system.f_type))
+        (range.contains(&address) && rights.ends_with('s')).then(|| {
+            // A memfd or shared anonymous memory has a name that is no path.
+            let system = line.find('/').and_then(|path| statfs(&line[path..]).ok());
+            let is_on_disk =
+                system.is_some_and(|it| ![TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC].contains(&it.f_type));
+            SharedMapping { is_writable: rights.contains('w'), is_on_disk }
+        })
+    })
 }

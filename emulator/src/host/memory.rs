@@ -33,6 +33,9 @@ const RIGHTS: u32 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
 
 /// The first Linux whose `devx_umem_get` takes a dma-buf.
 const DMA_BUF_UMEM_SINCE: (u16, u16) = (6, 1);
+/// The first Linux whose `ib_umem_get` does not force a write, which a shared read-only mapping cannot take (commit
+/// b40656aa7d55).
+const READ_ONLY_PIN_SINCE: (u16, u16) = (6, 2);
 /// The first Linux with `writable_file_mapping_allowed`, in `mm/gup.c`.
 const FILE_PIN_REFUSED_SINCE: (u16, u16) = (6, 5);
 
@@ -77,6 +80,16 @@ fn new_key(
 }
 
 impl Kernel {
+    /// Whether this byte lies in a mapping of a file that this Linux would not pin.
+    fn refuses_file_at(&self, address: usize, access: u32) -> bool {
+        let mapping = || mappings::shared_at(address);
+        if access & LOCAL_WRITE != 0 {
+            self.version() >= FILE_PIN_REFUSED_SINCE && mapping().is_some_and(|it| it.is_on_disk)
+        } else {
+            self.version() < READ_ONLY_PIN_SINCE && mapping().is_some_and(|it| !it.is_writable)
+        }
+    }
+
     /// Opens memory to the adapter and has `register` make an object of it. If that fails, it is closed again.
     ///
     /// # Safety
@@ -96,11 +109,7 @@ impl Kernel {
             ends.iter().all(|&byte| can_pin(byte, access & LOCAL_WRITE != 0)) || !can_tell(),
             Errno::EFAULT,
         )?;
-        let is_checked = access & LOCAL_WRITE != 0 && self.version() >= FILE_PIN_REFUSED_SINCE;
-        require(
-            !is_checked || !ends.iter().any(|&byte| mappings::is_written_back(byte.addr())),
-            Errno::EFAULT,
-        )?;
+        require(!ends.iter().any(|&byte| self.refuses_file_at(byte.addr(), access)), Errno::EFAULT)?;
         // SAFETY: the caller's promise is the one that `map` needs.
         let address =
             unsafe { self.bus()?.map(first, length, access & LOCAL_WRITE != 0) }.ok_or(Errno::ENOMEM)?;

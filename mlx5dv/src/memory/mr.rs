@@ -204,8 +204,8 @@ pub(super) fn pinning_error(refusal: Refusal, action: impl std::fmt::Display) ->
     // SAFETY: the call writes one structure of this type.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
     let error =
-        refusal.of(action).advice_for(Errno::EFAULT, "check that all of the memory is mapped, and writable. Linux does not let an adapter write to a shared mapping \
-         of a file on disk: use tmpfs or a private mapping, or only read it, through `ReadOnly`");
+        refusal.of(action).advice_for(Errno::EFAULT, "check that all of the memory is mapped, and writable. Map a file privately (MAP_PRIVATE): Linux refuses a \
+         shared mapping of a file on disk for writing since 6.5, and a shared read-only one before 6.2");
     // A limit of 0 gives EPERM, and any other ENOMEM.
     if limit.rlim_cur == libc::RLIM_INFINITY || !matches!(error.errno(), Some(Errno::ENOMEM | Errno::EPERM)) {
         return error;

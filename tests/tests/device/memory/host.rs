@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use memmap2::{Mmap, MmapMut, MmapOptions};
 use mlx5dv::memic::DeviceMemory;
-use mlx5dv::{Access, ErrorKind, HostMemory, IndirectKey, Pages, Pool, ReadOnly, Region, Request};
+use mlx5dv::{Access, ErrorKind, HostMemory, IndirectKey, Pages, Pd, Pool, ReadOnly, Region, Request};
 use prm_layouts::values::CqeSyndrome;
 use rustix::fs::MemfdFlags;
 
 use super::run;
-use crate::harness::{Need, Target, assert_refused};
+use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 const HUGE_PAGES: Need = Need("a reserved huge page", |_| Pages::huge(1).is_ok());
@@ -30,6 +30,7 @@ tests![
     memory_that_cannot_be_registered_is_handed_back,
     read_only_memory_is_sent_and_never_written,
     a_file_on_disk_is_sent_but_not_written_through_a_shared_mapping: DISK,
+    an_old_kernel_needs_a_private_mapping_even_to_read: IN_PROCESS,
     a_panic_in_the_drop_of_the_memory_does_not_cut_a_post_short,
     a_pool_cuts_the_users_memory_end_to_end,
     device_memory_is_the_source_and_target_of_requests: MEMIC,
@@ -218,6 +219,16 @@ fn a_file_on_disk_is_sent_but_not_written_through_a_shared_mapping(target: &Targ
         ErrorKind::System,
         "a file on disk",
     );
+}
+
+fn an_old_kernel_needs_a_private_mapping_even_to_read(_: &Target) {
+    let (pd, mut file) =
+        (Pd::new(&Target::emulator("kernel=6.1").open()).unwrap(), tempfile::tempfile().unwrap());
+    file.write_all(b"contents").unwrap();
+    let (shared, private) = unsafe { (Mmap::map(&file), MmapOptions::new().map_copy_read_only(&file)) };
+    let register = |mapping: Mmap| Region::from_memory(&pd, ReadOnly(mapping), Access::REMOTE_READ);
+    assert_refused(register(shared.unwrap()), ErrorKind::System, "Map a file privately");
+    assert_eq!(register(private.unwrap()).unwrap().to_vec(0, 8).unwrap(), b"contents");
 }
 
 fn a_panic_in_the_drop_of_the_memory_does_not_cut_a_post_short(target: &Target) {

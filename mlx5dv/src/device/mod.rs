@@ -141,6 +141,12 @@ impl Device {
         })
     }
 
+    /// Tells this opening from all others, for as long as it lives.
+    #[inline(always)]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Refuses something that was made on another device. `what` names it.
     pub(crate) fn check_same(&self, other: &Self, what: &str) -> Result<()> {
         if Arc::ptr_eq(&self.0, &other.0) {

@@ -33,6 +33,7 @@ pub(crate) use mr::Extent;
 pub use mr::Mr;
 pub use pages::Pages;
 pub use pd::Pd;
+pub(crate) use pd::PdId;
 pub use pool::Pool;
 pub use range::RegionRange;
 pub use region::Region;

@@ -124,6 +124,7 @@ impl Mr {
     }
 
     /// Its protection domain.
+    #[inline]
     pub fn pd(&self) -> &Pd {
         &self.0.pd
     }

@@ -19,6 +19,10 @@ pub struct Pd {
     number: Pdn,
 }
 
+/// Tells a domain from all others in the process. Numbers alone repeat between adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PdId(usize, Pdn);
+
 impl Pd {
     /// Allocates a domain.
     ///
@@ -45,6 +49,12 @@ impl Pd {
     /// Its device.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// Unique for as long as the domain lives.
+    #[inline(always)]
+    pub(crate) fn id(&self) -> PdId {
+        PdId(self.device.id(), self.number)
     }
 
     pub(crate) fn handle(&self) -> Handle {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crossbeam_queue::ArrayQueue;
 use prm_layouts::wqe::DataSegment;
 
-use super::{Mr, Sge};
+use super::{Mr, PdId, Sge};
 use crate::error::{Error, Result};
 
 /// The buffers of a pool that are not in use, and the memory of all.
@@ -120,6 +120,11 @@ impl Pooled {
     /// Where the bytes in use start in the pool's memory.
     pub(super) fn offset(&self) -> usize {
         self.0.free_list.as_ref().map_or(0, |pool| (self.0.used.addr() - pool.mr.address()) as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_of(&self, pd: PdId) -> bool {
+        self.0.free_list.as_ref().is_some_and(|pool| pool.mr.pd().id() == pd)
     }
 
     /// Replaces the buffer that follows it in a gathered request.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Mr, Sge};
+use super::{Mr, PdId, Sge};
 use crate::values::Access;
 
 /// Bytes of a [`Region`](crate::Region), from [`range`](crate::Region::range), that a request sends or fills with no
@@ -32,6 +32,11 @@ impl RegionRange {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.sge.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_of(&self, pd: PdId) -> bool {
+        self.mr.pd().id() == pd
     }
 
     #[inline(always)]

@@ -99,8 +99,8 @@ impl Completions<'_> {
         let (send, receive) = unsafe {
             let receive = receive
                 .zip(receives_in_flight.clone())
-                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight));
-            (SendQueue::new(&send, sends_in_flight.clone(), qp.atomics())?, receive.transpose()?)
+                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight, pd.id()));
+            (SendQueue::new(&send, sends_in_flight.clone(), qp.atomics(), pd.id())?, receive.transpose()?)
         };
 
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };

@@ -7,6 +7,7 @@ use prm_layouts::wqe::UNIT;
 use super::Refused;
 use super::in_flight::{InFlight, Slots};
 use crate::error::{Error, Result};
+use crate::memory::PdId;
 use crate::raw::receive_cursor::ReceiveCursor;
 use crate::raw::{PostError, ReceiveRingParts};
 use crate::request::ReceiveBuffer;
@@ -16,6 +17,7 @@ use crate::request::ReceiveBuffer;
 pub(crate) struct ReceiveQueue {
     cursor: ReceiveCursor,
     in_flight: Arc<InFlight>,
+    pd: PdId,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread.
@@ -27,12 +29,12 @@ impl ReceiveQueue {
     /// # Safety
     /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts). `in_flight` is as long as
     /// the ring, is unused, and lives until firmware has destroyed the queue.
-    pub(super) unsafe fn new(parts: &ReceiveRingParts, in_flight: Arc<InFlight>) -> Result<Self> {
+    pub(super) unsafe fn new(parts: &ReceiveRingParts, in_flight: Arc<InFlight>, pd: PdId) -> Result<Self> {
         if parts.stride != UNIT {
             return Err(Error::invalid("a receive of a safe queue has one entry"));
         }
         // SAFETY: the caller makes the same promises.
-        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight })
+        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight, pd })
     }
 
     pub(super) fn in_flight(&self) -> &InFlight {
@@ -77,6 +79,15 @@ impl ReceiveQueue {
     }
 }
 
+/// Refuses memory that a queue of `pd` must not fill.
+#[inline(always)]
+pub(super) fn check_receive(buffer: &impl ReceiveBuffer, pd: PdId) -> Result<(), PostError> {
+    if !buffer.is_of(pd) {
+        return Err(PostError::OtherDomain);
+    }
+    if buffer.is_writable() { Ok(()) } else { Err(PostError::NotWritable) }
+}
+
 /// Posts the receives of a batch that a panic has cut short.
 struct PostOnPanic<'queue>(ReceiveBatch<'queue>);
 
@@ -109,13 +120,13 @@ impl ReceiveBatch<'_> {
     ///
     /// # Errors
     /// The buffer comes back, with [`Full`](PostError::Full), [`NoReceiveQueue`](PostError::NoReceiveQueue) or
-    /// [`NotWritable`](PostError::NotWritable).
+    /// [`NotWritable`](PostError::NotWritable); or [`OtherDomain`](PostError::OtherDomain).
     #[inline(always)]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
-        if !buffer.is_writable() {
-            return Err(Refused::new(PostError::NotWritable, buffer));
-        }
         let queue = self.queue.as_deref();
+        if let Some(Err(error)) = queue.map(|queue| check_receive(&buffer, queue.pd)) {
+            return Err(Refused::new(error, buffer));
+        }
         match self
             .cursor
             .write_segment(buffer.whole_segment(), || queue.map_or(0, |queue| queue.in_flight.counts.tail()))

@@ -11,6 +11,7 @@ use super::in_flight::{InFlight, Slots};
 use super::slot::{Posted, Signal};
 use crate::device::Atomics;
 use crate::error::Result;
+use crate::memory::PdId;
 use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
 use crate::raw::send_doorbell::Doorbells;
 use crate::raw::{PostError, SendRingParts, rarely};
@@ -27,6 +28,7 @@ pub(crate) struct SendQueue {
     last_forced: u16,
     half_ring: u16,
     atomics: Atomics,
+    pd: PdId,
     is_open: bool,
 }
 
@@ -45,6 +47,7 @@ impl SendQueue {
         parts: &SendRingParts,
         in_flight: Arc<InFlight>,
         atomics: Atomics,
+        pd: PdId,
     ) -> Result<Self> {
         // With no WQE above half the ring, one always fits once all CQEs are in: see `force_signal`.
         let half_ring = parts.blocks as usize / 2 * UNITS_PER_BLOCK * UNIT;
@@ -58,6 +61,7 @@ impl SendQueue {
             last_forced: 0,
             half_ring: cursor.blocks() / 2,
             atomics,
+            pd,
             is_open: false,
         })
     }
@@ -238,6 +242,9 @@ impl SendBatch<'_> {
         }
         if data.byte_len() < atomic_bytes.into() {
             return Err(PostError::ReplyTooShort { bytes: atomic_bytes });
+        }
+        if !data.is_of(self.queue.pd) {
+            return Err(PostError::OtherDomain);
         }
         if Op::FILLS_DATA && !data.is_writable() {
             return Err(PostError::NotWritable);

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use prm_layouts::ids::Srqn;
 
 use super::Refused;
+use super::receive::check_receive;
 use super::shared_in_flight::SharedInFlight;
 use crate::error::Result;
-use crate::memory::Pd;
+use crate::memory::{Pd, PdId};
+#[cfg(doc)]
+use crate::raw::PostError;
 use crate::raw::shared_cursor::SharedCursor;
-use crate::raw::{PostError, Srq, SrqBuilder};
+use crate::raw::{Srq, SrqBuilder};
 use crate::request::ReceiveBuffer;
 
 /// What a queue pair or DC target keeps of the shared queue that it uses.
@@ -36,6 +39,7 @@ pub(crate) struct SrqHandle {
 pub struct SharedQueue {
     cursor: SharedCursor,
     handle: SrqHandle,
+    pd: PdId,
     has_posted: bool,
 }
 
@@ -55,7 +59,7 @@ impl SharedQueue {
         let (slots, _) = builder.geometry()?;
         let in_flight = SharedInFlight::new(slots);
         let (srq, cursor) = builder.create_parts(in_flight.clone())?;
-        Ok(Self { cursor, handle: SrqHandle { srq, in_flight }, has_posted: false })
+        Ok(Self { cursor, handle: SrqHandle { srq, in_flight }, pd: pd.id(), has_posted: false })
     }
 
     /// Posts a receive into the whole of `buffer`.
@@ -149,8 +153,8 @@ impl SharedBatch<'_> {
     /// The buffer comes back, with [`Full`](PostError::Full) or [`NotWritable`](PostError::NotWritable).
     #[inline]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
-        if !buffer.is_writable() {
-            return Err(Refused::new(PostError::NotWritable, buffer));
+        if let Err(error) = check_receive(&buffer, self.0.pd) {
+            return Err(Refused::new(error, buffer));
         }
         match self.0.cursor.write([buffer.whole_segment()].into_iter()) {
             Ok(index) => {

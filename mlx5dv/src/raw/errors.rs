@@ -74,6 +74,9 @@ pub enum PostError {
     /// A READ, an atomic or a receive would fill a range of a region that the adapter may not write.
     #[error("the request fills a range of a region that was registered without `Access::LOCAL_WRITE`")]
     NotWritable,
+    /// A range or a device buffer is not of the queue's protection domain.
+    #[error("the request's memory is registered in another protection domain, or on another adapter")]
+    OtherDomain,
     /// The range for an atomic's reply is shorter than the value.
     #[error("the reply of the atomic needs a range of {bytes} bytes")]
     ReplyTooShort {

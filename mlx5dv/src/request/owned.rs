@@ -5,7 +5,7 @@ use prm_layouts::wqe::DataSegment;
 use super::local::{Data, Reply};
 use super::writer::{Segments, Writer};
 use super::{AtomicReply, Destination, Inline, Payload};
-use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Part, RegionRange, Sge};
+use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Part, PdId, RegionRange, Sge};
 
 /// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
 /// [`Sge`].
@@ -18,6 +18,13 @@ pub trait OwnedPayload: Payload + Owned {}
 
 /// Only this crate can name the trait, so only this crate implements it.
 pub trait Owned: Sized {
+    /// False if some of it is known to be of another domain. Where addresses count from 0, its key could name other
+    /// memory on another adapter. A host buffer's could not, so that is left to the adapter.
+    #[inline(always)]
+    fn is_of(&self, _pd: PdId) -> bool {
+        true
+    }
+
     /// Whether the adapter may write to all of it.
     #[inline(always)]
     fn is_writable(&self) -> bool {
@@ -103,12 +110,22 @@ impl Owned for Buffer {
 
 impl Owned for DeviceBuffer {
     #[inline(always)]
+    fn is_of(&self, pd: PdId) -> bool {
+        self.pooled().is_of(pd)
+    }
+
+    #[inline(always)]
     fn hold(self) -> Held {
         self.into()
     }
 }
 
 impl Owned for RegionRange {
+    #[inline(always)]
+    fn is_of(&self, pd: PdId) -> bool {
+        Self::is_of(self, pd)
+    }
+
     #[inline(always)]
     fn is_writable(&self) -> bool {
         Self::is_writable(self)
@@ -138,6 +155,11 @@ macro_rules! range_lists {
     ($([$($generics:tt)*] $List:ty),*) => {$(
         impl<$($generics)*> Owned for $List {
             #[inline(always)]
+            fn is_of(&self, pd: PdId) -> bool {
+                self.iter().all(|range| range.is_of(pd))
+            }
+
+            #[inline(always)]
             fn is_writable(&self) -> bool {
                 self.iter().all(RegionRange::is_writable)
             }
@@ -163,6 +185,15 @@ fn hold_ranges(ranges: &[RegionRange]) -> Held {
 }
 
 impl Owned for Gather {
+    #[inline(always)]
+    fn is_of(&self, pd: PdId) -> bool {
+        self.iter().all(|part| match part {
+            Part::Buffer(buffer) => buffer.is_of(pd),
+            Part::DeviceBuffer(buffer) => buffer.is_of(pd),
+            Part::Range(range) => range.is_of(pd),
+        })
+    }
+
     #[inline(always)]
     fn is_writable(&self) -> bool {
         self.iter().all(|part| if let Part::Range(range) = part { range.is_writable() } else { true })

@@ -1,13 +1,14 @@
 //! Ranges of regions and lists as local data, sub-regions as targets, and plain entries.
 
+use mlx5dv::memic::DeviceMemory;
 use mlx5dv::{
     Access, CompletionKind, CompletionQueue, CqError, DcInitiator, DcKey, DcTarget, ErrorKind, GRH_BYTES,
-    Gather, Inline, Part, PostError, RcQp, Region, Remote, Request, SharedQueue, UdQp,
+    Gather, Inline, Part, Pool, PostError, RcQp, Region, Remote, Request, SharedQueue, UdQp,
 };
 use prm_layouts::values::CqeSyndrome;
 
 use super::run;
-use crate::harness::{PATIENCE, Target, assert_refused};
+use crate::harness::{IN_PROCESS, PATIENCE, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 tests![
@@ -17,6 +18,7 @@ tests![
     lists_of_any_length_gather_and_scatter,
     a_mixed_list_comes_back_from_success_and_failure,
     a_range_that_cannot_be_filled_is_refused,
+    memory_of_another_adapter_is_refused: IN_PROCESS,
     ranges_and_sub_regions_stay_in_bounds,
     a_request_must_fit_its_sub_region,
     plain_entries_are_posted_on_every_transport,
@@ -157,6 +159,28 @@ fn a_range_that_cannot_be_filled_is_refused(target: &Target) {
     assert_eq!(errors, [PostError::NotWritable; 6]);
     let short = link.here.post(Request::fetch_add(writable, remote, 1)).unwrap_err();
     assert!(short.error() == PostError::ReplyTooShort { bytes: 8 } && link.here.is_idle());
+}
+
+/// Two new adapters give the same keys, and device memory counts from 0 on both.
+fn memory_of_another_adapter_is_refused(_: &Target) {
+    let [(mut link, _own, _), (_, region, pool)] = [(); 2].map(|()| {
+        let link = Link::new(&Target::emulator("").open());
+        let memory = || DeviceMemory::new(link.pd.device(), 64).unwrap();
+        let region = Region::from_memory(&link.pd, memory(), Access::LOCAL_WRITE).unwrap();
+        let pool = Pool::from_memory(&link.pd, memory(), 8).unwrap();
+        (link, region, pool)
+    });
+    let (range, buffer, remote) =
+        (|| region.range(..8).unwrap(), || pool.take_len(8).unwrap(), link.region.remote());
+    let errors = [
+        link.here.post(Request::write(range(), remote)).unwrap_err().error(),
+        link.here.post(Request::write([range()], remote)).unwrap_err().error(),
+        link.here.post(Request::write(buffer(), remote)).unwrap_err().error(),
+        link.here.post(Request::write(Gather::from_iter([buffer()]), remote)).unwrap_err().error(),
+        link.here.post_receive(0, buffer()).unwrap_err().error(),
+        SharedQueue::new(&link.pd, 1).unwrap().post(0, range()).unwrap_err().error(),
+    ];
+    assert_eq!(errors, [PostError::OtherDomain; 6]);
 }
 
 #[expect(clippy::reversed_empty_ranges)]

@@ -15,7 +15,8 @@ const BUFFER: usize = 0;
 const DEVICE_BUFFER: usize = 1;
 const REGISTRATION: usize = 2;
 const GATHER: usize = 3;
-const KIND_BITS: usize = 3;
+const REGISTRATIONS: usize = 4;
+const KIND_BITS: usize = 7;
 
 const _: () = assert!(
     align_of::<Descriptor>() > KIND_BITS
@@ -23,7 +24,7 @@ const _: () = assert!(
         && align_of::<Vec<Part>>() > KIND_BITS
 );
 
-/// Nothing, a buffer, a registration or a gather list, in one word.
+/// Nothing, a buffer, registrations or a gather list, in one word.
 pub struct Held(*mut ());
 
 // SAFETY: each thing that it can own is `Send` and `Sync`.
@@ -31,12 +32,13 @@ unsafe impl Send for Held {}
 // SAFETY: as above.
 unsafe impl Sync for Held {}
 
-/// A [`Held`] as what it owns.
+/// What a user can have back of a [`Held`].
 #[derive(Debug)]
 pub(crate) enum Unpacked {
     Buffer(Option<Buffer>),
     DeviceBuffer(DeviceBuffer),
-    Registration(#[expect(dead_code, reason = "it is held for its drop")] Mr),
+    /// Registrations, which have been dropped.
+    Nothing,
     Gather(Gather),
 }
 
@@ -74,7 +76,14 @@ impl Held {
                 DEVICE_BUFFER => Unpacked::DeviceBuffer(DeviceBuffer(Pooled::from_raw(
                     NonNull::new_unchecked(held.pointer()),
                 ))),
-                REGISTRATION => Unpacked::Registration(Mr(Arc::from_raw(held.pointer()))),
+                REGISTRATION => {
+                    drop(Mr(Arc::from_raw(held.pointer())));
+                    Unpacked::Nothing
+                }
+                REGISTRATIONS => {
+                    drop(Box::<Vec<Mr>>::from_raw(held.pointer()));
+                    Unpacked::Nothing
+                }
                 _ => Unpacked::Gather(Gather(Box::from_raw(held.pointer()))),
             }
         }
@@ -101,7 +110,7 @@ impl Held {
         match self.unpack() {
             Unpacked::Buffer(buffer) => (buffer, Box::default()),
             Unpacked::DeviceBuffer(buffer) => (None, Box::new([buffer.into()])),
-            Unpacked::Registration(_) => (None, Box::default()),
+            Unpacked::Nothing => (None, Box::default()),
             Unpacked::Gather(gather) => (None, gather.0.into_boxed_slice()),
         }
     }
@@ -170,6 +179,12 @@ impl From<Mr> for Held {
     }
 }
 
+impl FromIterator<Mr> for Held {
+    fn from_iter<I: IntoIterator<Item = Mr>>(registrations: I) -> Self {
+        Self::of(Box::into_raw(Box::new(Vec::from_iter(registrations))), REGISTRATIONS)
+    }
+}
+
 impl From<Gather> for Held {
     #[inline(always)]
     fn from(gather: Gather) -> Self {
@@ -197,7 +212,7 @@ impl fmt::Debug for Held {
             BUFFER if self.0.is_null() => f.write_str("nothing"),
             BUFFER => write!(f, "a buffer of {} bytes", self.bytes().len()),
             DEVICE_BUFFER => f.write_str("a device buffer"),
-            REGISTRATION => f.write_str("a range of a region"),
+            REGISTRATION | REGISTRATIONS => f.write_str("ranges of regions"),
             _ => f.write_str("a gather list"),
         }
     }

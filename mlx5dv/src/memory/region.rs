@@ -70,7 +70,8 @@ impl<M: Memory> Region<M> {
         Ok(Self { mr: Mr::on(pd, memory, access)?, _memory: PhantomData })
     }
 
-    /// Ends the registration, after which no peer can reach the memory, and gives that back.
+    /// Ends the registration, after which no peer can reach the memory, and gives that back. An adopted verbs region
+    /// stays registered.
     ///
     /// # Errors
     /// The region itself, if the kernel refuses or while anything else keeps it: a clone, a range, a request or a
@@ -165,6 +166,9 @@ impl<M: HostMemory> Region<M> {
     pub fn load(&self, offset: usize) -> Result<u64> {
         check_range(WHAT, offset, WORD, self.len())?;
         let Some(words) = self.words() else {
+            if !(self.first().addr().get() + offset).is_multiple_of(WORD) {
+                return Err(misaligned(offset));
+            }
             let mut bytes = [0; WORD];
             return self.read(offset, &mut bytes).map(|()| u64::from_ne_bytes(bytes));
         };

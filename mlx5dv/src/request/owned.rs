@@ -180,7 +180,7 @@ fn hold_ranges(ranges: &[RegionRange]) -> Held {
     match ranges {
         [] => Held::NOTHING,
         [first, rest @ ..] if rest.iter().all(|range| range.mr.is_same(&first.mr)) => first.mr.clone().into(),
-        _ => ranges.iter().cloned().collect::<Gather>().into(),
+        _ => ranges.iter().map(|range| range.mr.clone()).collect(),
     }
 }
 

@@ -195,6 +195,7 @@ fn read_only_memory_is_sent_and_never_written(target: &Target) {
     let invalid = ErrorKind::InvalidInput;
     assert_refused(region.write(0, b"x"), invalid, "read-only");
     assert_refused(region.store(0, 1), invalid, "read-only");
+    assert_refused(region.load(1), invalid, "not aligned");
     assert_refused(link.here.post(Request::read(region.range(..8).unwrap(), remote)), invalid, "LOCAL_WRITE");
 }
 

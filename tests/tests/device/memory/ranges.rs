@@ -3,7 +3,7 @@
 use mlx5dv::memic::DeviceMemory;
 use mlx5dv::{
     Access, CompletionKind, CompletionQueue, CqError, DcInitiator, DcKey, DcTarget, ErrorKind, GRH_BYTES,
-    Gather, Inline, Part, Pool, PostError, RcQp, Region, Remote, Request, SharedQueue, UdQp,
+    Gather, Inline, Part, Pool, PostError, RcQp, Region, Remote, Request, Sender, SharedQueue, UdQp,
 };
 use prm_layouts::values::CqeSyndrome;
 
@@ -76,6 +76,9 @@ fn a_range_takes_receives_on_own_and_shared_queues(target: &Target) {
     let datagram = next(&mut cq);
     assert_eq!((datagram.tag(), datagram.received_len(), ud.sender(&datagram)), (3, Some(6), None));
 
+    let header = own.to_vec(100, GRH_BYTES).unwrap().try_into().unwrap();
+    assert_eq!(Sender::of(ud.local_address(), datagram.cqe(), &header).endpoint().qpn, ud.number());
+
     // The receive that is still posted lets go with its queue.
     drop((datagram, ud, shared, cq));
     let own = own.into_memory().unwrap();
@@ -104,7 +107,7 @@ fn lists_of_any_length_gather_and_scatter(target: &Target) {
             let ranges =
                 places.iter().zip(regions.iter().cycle()).map(|(place, it)| it.range(place.clone()).unwrap());
             link.region.write(0, &[0; 200]).unwrap();
-            run(link, Request::write(&Vec::from_iter(ranges)[..], remote));
+            assert!(run(link, Request::write(&Vec::from_iter(ranges)[..], remote)).into_gather().is_none());
             assert_eq!(link.region.to_vec(0, expected.len() + 1).unwrap(), [&expected[..], &[0]].concat());
         }
     }

@@ -214,9 +214,9 @@ fn take_shared<const ANY: bool>(
         let Some(&Member { shared: Some(ref in_flight), header_bytes, .. }) = members.of(cqe) else {
             return false;
         };
-        // SAFETY: only a slot that is posted is offered.
         let fits = |slot: &mut Slot| {
             (ANY || slot.holds_at_most_a_buffer())
+                // SAFETY: only a slot that is posted is offered.
                 && unsafe { slot.accept(cqe, MessageShape::new(opcode, header_bytes)) }
         };
         let Some(receive) = in_flight.take_if(cqe.wqe_counter(), fits) else { return false };

@@ -107,7 +107,8 @@ impl Memory {
         let mut uses = vec![(Kind::Pd, context.pd().get())];
         let translation = if input.mkey_umem_valid() {
             require(access_mode(context) == AccessMode::MTT, MODE_ON_UMEM)?;
-            require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+            // The UMEM has a page size, and rdma-core's `test_mlx5_cuda_umem.py` leaves this one 0 on real adapters.
+            require(context.log_page_size() == 0 || context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
             let region = self.umem_slice(input.mkey_umem_id(), input.mkey_umem_offset(), context.len())?;
             require(region.writable || !(context.lw() || context.rw() || context.a()), READ_ONLY_UMEM)?;
             uses.push((Kind::Umem, input.mkey_umem_id().get()));

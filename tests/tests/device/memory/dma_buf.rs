@@ -4,7 +4,10 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use mlx5dv::{Access, CqError, Device, DmaBuf, ErrorKind, Part, Pd, Pool, Region, Remote, Request};
+use mlx5dv::raw::{Object, Umem};
+use mlx5dv::{Access, CqError, Device, DmaBuf, ErrorKind, Part, Pd, Pool, Qpn, Region, Remote, Request};
+use prm_layouts::ifc::CreateMkeyIn;
+use prm_layouts::values::AccessMode;
 use rustix::fs::{MemfdFlags, SealFlags};
 
 use super::run;
@@ -23,6 +26,7 @@ tests![
     a_pool_on_a_dma_buf_lends_offsets: EXPORTER,
     what_is_no_dma_buf_is_refused_and_handed_back,
     a_key_made_through_devx_has_no_verbs_region: EXPORTER + KERNEL,
+    a_key_on_a_umem_need_not_state_its_page_size,
     an_old_kernel_is_named: IN_PROCESS,
 ];
 
@@ -153,6 +157,17 @@ fn a_key_made_through_devx_has_no_verbs_region(target: &Target) {
     let region = Region::from_memory(&Pd::new(&device).unwrap(), memory, Access::empty()).unwrap();
     let pointer = mlx5dv::verbs::mr_of::<*mut std::ffi::c_void>(region.mr());
     assert_refused(pointer, ErrorKind::Unsupported, "has no ibv_mr");
+}
+
+/// The key of rdma-core's `test_mlx5_cuda_umem.py`.
+fn a_key_on_a_umem_need_not_state_its_page_size(target: &Target) {
+    let device = target.open();
+    let (pd, umem) = (Pd::new(&device).unwrap(), Umem::new(&device, PAGE, Access::empty()).unwrap());
+    let mut command = CreateMkeyIn::default();
+    let context = command.set_mkey_umem_valid(true).set_mkey_umem_id(umem.id()).memory_key_mkey_entry_mut();
+    context.set_access_mode_1_0(AccessMode::MTT.0).unwrap().set_lr(true).set_len(PAGE as u64);
+    context.set_pd(pd.number()).set_qpn(Qpn::MAX);
+    unsafe { Object::create(&device, command) }.unwrap().0.destroy().unwrap();
 }
 
 fn an_old_kernel_is_named(_: &Target) {

@@ -13,7 +13,10 @@ use super::run;
 use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
-const HUGE_PAGES: Need = Need("a reserved huge page", |_| Pages::huge(1).is_ok());
+const HUGE_PAGES: Need = Need("a reserved huge page", |_| {
+    let free = std::fs::read_to_string("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
+    free.is_ok_and(|count| count.trim() != "0")
+});
 /// A folder whose files are written back, as those of tmpfs are not. The guest has none.
 const DISK: Need = Need("a folder on disk", |_| {
     rustix::fs::statfs(env!("CARGO_TARGET_TMPDIR")).is_ok_and(|it| it.f_type != libc::TMPFS_MAGIC)

@@ -68,7 +68,7 @@ refused! {
     plain_entries_are_taken_for_safe: E0133
         { qp.post_sges(Request::read(sge, to))?; }
         but { unsafe { qp.post_sges(Request::read(sge, to))? }; }
-    a_datagram_has_no_address: E0277
+    a_datagram_has_no_address: E0308
         { let _ = |ud: &mut UdQp| unsafe { ud.post_sges(Request::send(sge)) }.is_ok(); }
         but { let _ = |ud: &mut UdQp, peer: &Peer<QKey>| unsafe { ud.post_sges(Request::send(sge).to(peer)) }.is_ok(); }
     a_raw_post_is_taken_for_safe: E0133

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::values::Access;
 
 /// What a [`Pool`](crate::Pool) or a [`Region`](crate::Region) can stand on. It is moved in, so that nothing else can
-/// touch or free it, and is given back once it is idle. If it is dropped instead, a panic in its `Drop` goes no further.
+/// touch or free it, and is given back once it is idle. If it is dropped instead, a panic in its `Drop` is caught.
 ///
 /// | Memory | Type | [Host pointer](HostMemory) |
 /// |---|---|---|

@@ -124,8 +124,8 @@ impl UdQp {
 
     /// Who sent a datagram; `None` for a completion that is not one of this queue pair.
     ///
-    /// It is also `None` if the receive was no [`Buffer`](crate::Buffer). Give [`Sender::of`] the first [`GRH_BYTES`] of
-    /// that memory instead.
+    /// It is also `None` if the receive was no [`Buffer`](crate::Buffer). Give [`Sender::of`] the first [`GRH_BYTES`]
+    /// of that memory instead.
     #[doc(alias("src_qp", "ibv_wc_read_src_qp"))]
     pub fn sender(&self, completion: &Completion) -> Option<Sender> {
         let header = completion.header().filter(|_| completion.qpn() == self.number())?;

@@ -13,10 +13,8 @@ use super::run;
 use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
-const HUGE_PAGES: Need = Need("a reserved huge page", |_| {
-    let free = std::fs::read_to_string("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
-    free.is_ok_and(|count| count.trim() != "0")
-});
+const HUGE_PAGES: Need = Need("a reserved huge page", |_| huge_pages("free_hugepages") > Some(0));
+const HUGETLB: Need = Need("a kernel with 2 MiB pages", |_| huge_pages("nr_hugepages").is_some());
 /// A folder whose files are written back, as those of tmpfs are not. The guest has none.
 const DISK: Need = Need("a folder on disk", |_| {
     rustix::fs::statfs(env!("CARGO_TARGET_TMPDIR")).is_ok_and(|it| it.f_type != libc::TMPFS_MAGIC)
@@ -26,7 +24,7 @@ const MEMIC: Need = Need("device memory", |device| DeviceMemory::caps_of(device)
 tests![
     every_kind_of_owner_is_lent_and_given_back,
     huge_pages_carry_data: HUGE_PAGES,
-    too_few_huge_pages_are_named,
+    too_few_huge_pages_are_named: HUGETLB,
     memory_at_any_alignment_is_exact_to_the_byte,
     memory_comes_back_only_when_nothing_uses_it,
     a_peer_cannot_reach_memory_that_was_given_back,
@@ -38,6 +36,14 @@ tests![
     a_pool_cuts_the_users_memory_end_to_end,
     device_memory_is_the_source_and_target_of_requests: MEMIC,
 ];
+
+fn huge_pages(count: &str) -> Option<usize> {
+    std::fs::read_to_string(format!("/sys/kernel/mm/hugepages/hugepages-2048kB/{count}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
 
 /// Sends the first half of 8 KiB, has a peer overwrite the second, and returns the memory.
 fn round_trip<M: HostMemory>(link: &mut Link, memory: M, first_half: &[u8]) -> M {
@@ -84,7 +90,12 @@ fn huge_pages_carry_data(target: &Target) {
 }
 
 fn too_few_huge_pages_are_named(_: &Target) {
-    assert_refused(Pages::huge(1 << 44), ErrorKind::Exhausted, "reserve 8388608 more huge pages");
+    let too_many = huge_pages("nr_hugepages").unwrap() + huge_pages("nr_overcommit_hugepages").unwrap() + 3;
+    assert_refused(
+        Pages::huge(too_many << 21),
+        ErrorKind::Exhausted,
+        &format!("reserve {too_many} more huge pages"),
+    );
     assert_refused(Pages::huge(usize::MAX), ErrorKind::InvalidInput, "cannot be registered");
 }
 

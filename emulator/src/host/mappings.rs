@@ -13,7 +13,9 @@ const TMPFS_MAGIC: FsWord = 0x0102_1994;
 const HUGETLBFS_MAGIC: FsWord = 0x9584_58f6;
 const RAMFS_MAGIC: FsWord = 0x8584_58f6;
 
-/// In an entry of `/proc/self/pagemap`: the page is a file's, or is shared.
+// In an entry of `/proc/self/pagemap`.
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+/// The page is a file's, or is shared.
 const PAGEMAP_FILE: u64 = 1 << 61;
 
 /// Maps part of a dma-buf, or of a memfd with the seals that `/dev/udmabuf` demands.
@@ -33,13 +35,14 @@ pub(super) struct SharedMapping {
     pub(super) is_on_disk: bool,
 }
 
-/// The shared mapping that this byte lies in, whose page has just been touched. In doubt there is none.
+/// The shared mapping that this byte lies in. In doubt there is none.
 pub(super) fn shared_at(address: usize) -> Option<SharedMapping> {
     // Nearly all memory is anonymous, and this tells so without reading every mapping.
     let mut entry = [0; size_of::<u64>()];
     let place = address / rustix::param::page_size() * entry.len();
     File::open("/proc/self/pagemap").and_then(|map| map.read_exact_at(&mut entry, place as u64)).ok()?;
-    let maps = (u64::from_ne_bytes(entry) & PAGEMAP_FILE != 0).then(|| fs::read("/proc/self/maps"))?.ok()?;
+    let is_anonymous = u64::from_ne_bytes(entry) & (PAGEMAP_PRESENT | PAGEMAP_FILE) == PAGEMAP_PRESENT;
+    let maps = (!is_anonymous).then(|| fs::read("/proc/self/maps"))?.ok()?;
     String::from_utf8_lossy(&maps).lines().find_map(|line| {
         let mut fields = line.split(' ');
         let ((start, end), rights) = (fields.next()?.split_once('-')?, fields.next()?);

@@ -14,7 +14,11 @@ use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 const HUGE_PAGES: Need = Need("a reserved huge page", |_| huge_pages("free_hugepages") > Some(0));
-const HUGETLB: Need = Need("a kernel with 2 MiB pages", |_| huge_pages("nr_hugepages").is_some());
+/// qemu-user gives ordinary pages instead.
+const HUGETLB: Need = Need("a kernel with 2 MiB pages", |_| {
+    let refusal = MmapOptions::new().huge(Some(21)).len(too_many_huge_pages() << 21).map_anon().err();
+    refusal.is_some_and(|error| error.raw_os_error() == Some(libc::ENOMEM))
+});
 /// A folder whose files are written back, as those of tmpfs are not. The guest has none.
 const DISK: Need = Need("a folder on disk", |_| {
     rustix::fs::statfs(env!("CARGO_TARGET_TMPDIR")).is_ok_and(|it| it.f_type != libc::TMPFS_MAGIC)
@@ -23,7 +27,7 @@ const MEMIC: Need = Need("device memory", |device| DeviceMemory::caps_of(device)
 
 tests![
     every_kind_of_owner_is_lent_and_given_back,
-    huge_pages_carry_data: HUGE_PAGES,
+    huge_pages_carry_data: HUGETLB + HUGE_PAGES,
     too_few_huge_pages_are_named: HUGETLB,
     memory_at_any_alignment_is_exact_to_the_byte,
     memory_comes_back_only_when_nothing_uses_it,
@@ -43,6 +47,10 @@ fn huge_pages(count: &str) -> Option<usize> {
         .trim()
         .parse()
         .ok()
+}
+
+fn too_many_huge_pages() -> usize {
+    huge_pages("nr_hugepages").unwrap_or(0) + huge_pages("nr_overcommit_hugepages").unwrap_or(0) + 3
 }
 
 /// Sends the first half of 8 KiB, has a peer overwrite the second, and returns the memory.
@@ -90,7 +98,7 @@ fn huge_pages_carry_data(target: &Target) {
 }
 
 fn too_few_huge_pages_are_named(_: &Target) {
-    let too_many = huge_pages("nr_hugepages").unwrap() + huge_pages("nr_overcommit_hugepages").unwrap() + 3;
+    let too_many = too_many_huge_pages();
     assert_refused(
         Pages::huge(too_many << 21),
         ErrorKind::Exhausted,

@@ -14,7 +14,7 @@ use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 const HUGE_PAGES: Need = Need("a reserved huge page", |_| huge_pages("free_hugepages") > Some(0));
-/// qemu-user gives ordinary pages instead.
+/// qemu-user refuses the flag.
 const HUGETLB: Need = Need("a kernel with 2 MiB pages", |_| {
     let refusal = MmapOptions::new().huge(Some(21)).len(too_many_huge_pages() << 21).map_anon().err();
     refusal.is_some_and(|error| error.raw_os_error() == Some(libc::ENOMEM))

@@ -13,6 +13,8 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 pub(crate) enum Failure {
     /// Whoever read our output has gone.
     ClosedPipe,
+    /// The status of another program, or of a signal, with nothing to add.
+    Status(u8),
     Check(String),
     Usage(String),
     Device(String),
@@ -37,7 +39,7 @@ impl Failure {
     /// The same failure, with where it happened before its message.
     pub(crate) fn at(self, place: impl Display) -> Self {
         match self {
-            Self::ClosedPipe => self,
+            Self::ClosedPipe | Self::Status(_) => self,
             Self::Check(message) => Self::Check(format!("{place}: {message}")),
             Self::Usage(message) => Self::Usage(format!("{place}: {message}")),
             Self::Device(message) => Self::Device(format!("{place}: {message}")),
@@ -48,6 +50,7 @@ impl Failure {
     pub(crate) fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::ClosedPipe, failure) | (failure, Self::ClosedPipe) => failure,
+            (Self::Status(_), failure) | (failure, Self::Status(_)) => failure,
             (first, second) => {
                 let ((a, first), (b, second)) = (first.into_parts(), second.into_parts());
                 [Self::Check, Self::Usage, Self::Device][usize::from(a.max(b)) - 1](format!(
@@ -70,6 +73,7 @@ impl Failure {
     pub(crate) fn message(&self) -> &str {
         match self {
             Self::ClosedPipe => "standard output is closed",
+            Self::Status(_) => "the command failed",
             Self::Check(message) | Self::Usage(message) | Self::Device(message) => message,
         }
     }
@@ -77,6 +81,7 @@ impl Failure {
     fn into_parts(self) -> (u8, String) {
         match self {
             Self::ClosedPipe => (0, String::new()),
+            Self::Status(status) => (status, String::new()),
             Self::Check(message) => (1, message),
             Self::Usage(message) => (2, message),
             Self::Device(message) => (3, message),

@@ -79,6 +79,7 @@ enum Command {
     Cmd(commands::cmd::Arguments),
     Decode(commands::decode::Arguments),
     Layout(commands::layout::Arguments),
+    Guest(commands::guest::Arguments),
     Emu(commands::emu::Arguments),
     Completions(commands::manual::Completions),
     Man(commands::manual::Man),
@@ -96,6 +97,7 @@ impl Command {
             Self::Rss(arguments) => arguments.files(device, &mut uses),
             Self::Cmd(arguments) => arguments.files(device, &mut uses),
             Self::Decode(arguments) => arguments.files(&mut uses),
+            Self::Guest(arguments) => arguments.files(device, &mut uses),
             Self::Emu(arguments) => arguments.files(device, &mut uses),
             Self::Layout(_) | Self::Completions(_) | Self::Man(_) => {}
         }
@@ -114,6 +116,7 @@ impl Command {
             Self::Cmd(arguments) => arguments.run(globals, out),
             Self::Decode(arguments) => arguments.run(globals, out),
             Self::Layout(arguments) => arguments.run(globals, out),
+            Self::Guest(arguments) => arguments.run(globals),
             Self::Emu(arguments) => arguments.run(globals),
             Self::Completions(arguments) => arguments.run(out),
             Self::Man(arguments) => arguments.run(out),

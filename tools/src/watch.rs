@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -26,7 +26,11 @@ pub(crate) const GLANCE: Duration = Duration::from_millis(100);
 
 /// Whether the user has asked to stop.
 #[derive(Clone, Default)]
-pub(crate) struct Interrupt(Arc<AtomicBool>);
+pub(crate) struct Interrupt {
+    asked: Arc<AtomicBool>,
+    /// The last signal that came, or 0.
+    signal: Arc<AtomicUsize>,
+}
 
 impl Interrupt {
     /// From now on the first Ctrl-C only asks; a second one ends the program.
@@ -35,11 +39,12 @@ impl Interrupt {
     }
 
     fn register() -> io::Result<Self> {
-        let (asked, is_next_fatal) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
+        let (interrupt, is_next_fatal) = <(Self, Arc<AtomicBool>)>::default();
         let (mut signals, handlers) = UnixStream::pair()?;
         for signal in [SIGINT, SIGTERM].into_iter().chain(is_hangup_fatal().then_some(SIGHUP)) {
             flag::register_conditional_default(signal, Arc::clone(&is_next_fatal))?;
-            flag::register(signal, Arc::clone(&asked))?;
+            flag::register(signal, Arc::clone(&interrupt.asked))?;
+            flag::register_usize(signal, Arc::clone(&interrupt.signal), signal as usize)?;
             pipe::register(signal, handlers.try_clone()?)?;
         }
         thread::Builder::new().spawn(move || {
@@ -47,17 +52,24 @@ impl Interrupt {
             thread::sleep(SAME_REQUEST);
             is_next_fatal.store(true, Ordering::Relaxed);
         })?;
-        Ok(Self(asked))
+        Ok(interrupt)
     }
 
     #[inline]
     pub(crate) fn is_asked(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.asked.load(Ordering::Relaxed)
+    }
+
+    /// If a signal has come, the status that a shell gives a program which that signal ends.
+    pub(crate) fn exit_status(&self) -> Option<u8> {
+        Some(self.signal.load(Ordering::Relaxed) as u8)
+            .filter(|&signal| signal != 0)
+            .map(|signal| 128 + signal)
     }
 
     /// Passes on the outcome of one thread. A failure asks the others to stop, as Ctrl-C does.
     pub(crate) fn stops_others<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
-        outcome.inspect_err(|_| self.0.store(true, Ordering::Relaxed))
+        outcome.inspect_err(|_| self.asked.store(true, Ordering::Relaxed))
     }
 
     pub(crate) fn mention(&self) {

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use devx_emulator::pci::{Executed, ServeError, Server};
 use devx_emulator::{Config, syndrome_reason};
-use prm_layouts::values::Status;
+use prm_layouts::Layout;
+use prm_layouts::ifc::AccessRegisterIn;
+use prm_layouts::values::{Opcode, Status};
+use prm_layouts::zerocopy::IntoBytes;
 use serde_json::json;
 
 use crate::Globals;
@@ -90,7 +93,7 @@ impl Serve {
     }
 }
 
-fn configuration(device: &str) -> Outcome<Config> {
+pub(super) fn configuration(device: &str) -> Outcome<Config> {
     match emulator_options(device) {
         Some(options) => options.parse().map_err(Failure::usage),
         None => Err(Failure::usage(format_args!(
@@ -102,9 +105,23 @@ fn configuration(device: &str) -> Outcome<Config> {
 fn summary(command: &Executed<'_>) -> String {
     let verdict = match command.status {
         Status::OK => "OK".to_owned(),
-        status => format!("{status}, {}", syndrome_reason(command.syndrome).unwrap_or_default()),
+        status => {
+            let reason = syndrome_reason(command.syndrome).unwrap_or_default();
+            format!("{status}, {reason}{}", variant(command).unwrap_or_default())
+        }
     };
     format!("{} uid {}: {verdict}\n", command.opcode, command.uid)
+}
+
+/// Which register, capability page or type of object a command was about.
+fn variant(command: &Executed<'_>) -> Option<String> {
+    let mut header = AccessRegisterIn::default();
+    let length = command.input.len().min(AccessRegisterIn::SIZE);
+    header.as_mut_bytes()[..length].copy_from_slice(&command.input[..length]);
+    match command.opcode {
+        Opcode::ACCESS_REG => Some(format!(" (register {:#x})", header.register_id())),
+        _ => (header.op_mod() != 0).then(|| format!(" (op_mod {:#x})", header.op_mod())),
+    }
 }
 
 /// The file of `--record`. The guest goes on if it cannot be written, and the run then ends in an error.

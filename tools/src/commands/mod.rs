@@ -6,6 +6,7 @@ pub(crate) mod cmd;
 pub(crate) mod decode;
 pub(crate) mod diagnose;
 pub(crate) mod emu;
+pub(crate) mod guest;
 pub(crate) mod layout;
 pub(crate) mod list;
 pub(crate) mod manual;

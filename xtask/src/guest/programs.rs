@@ -1,4 +1,4 @@
-//! What a run adds to the cached image, under `/opt/devx`: our programs, scripts and the command.
+//! The folder that the guest gets as `/opt/programs`: our test binaries, and the suite.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,15 +9,16 @@ use tempfile::TempDir;
 
 use crate::process::output_of;
 
-pub(super) struct Payload {
+pub(super) struct Programs {
     folder: TempDir,
 }
 
-impl Payload {
+impl Programs {
     pub(super) fn new() -> Result<Self> {
         let folder = TempDir::new()?;
-        let scripts = crate::workspace().join("xtask/guest/.");
-        output_of(Command::new("cp").arg("-R").arg(scripts).arg(folder.path()))?;
+        let suite =
+            ["bin/.", "rdma-core-outcomes.tsv"].map(|part| crate::workspace().join("xtask/guest").join(part));
+        output_of(Command::new("cp").arg("-R").args(suite).arg(folder.path()))?;
         output_of(Command::new("chmod").args(["-R", "a+rX"]).arg(folder.path()))?;
         Ok(Self { folder })
     }
@@ -28,11 +29,11 @@ impl Payload {
 
     /// Where the program called `name` is, on the host.
     pub(super) fn program(&self, name: &str) -> PathBuf {
-        self.path().join("bin").join(name)
+        self.path().join(name)
     }
 
     /// Builds with cargo, and puts each program on the guest's PATH: a test binary as `test-NAME`.
-    pub(super) fn add_programs(&self, cargo_arguments: &[&str]) -> Result<()> {
+    pub(super) fn build(&self, cargo_arguments: &[&str]) -> Result<()> {
         let output = Command::new(env!("CARGO"))
             .current_dir(env!("CARGO_MANIFEST_DIR"))
             .args(["build", "--quiet", "--message-format=json-render-diagnostics"])
@@ -48,15 +49,5 @@ impl Payload {
             fs::copy(executable, self.program(&format!("{prefix}{name}")))?;
         }
         Ok(())
-    }
-
-    pub(super) fn set_command(&self, words: &[String]) -> Result<()> {
-        let line = shlex::try_join(words.iter().map(String::as_str))?;
-        Ok(fs::write(self.path().join("command"), format!("exec {line}\n"))?)
-    }
-
-    /// Tells the boot script that there is a folder of the user's to mount.
-    pub(super) fn announce_share(&self) -> Result<()> {
-        Ok(fs::write(self.path().join("has-share"), "")?)
     }
 }

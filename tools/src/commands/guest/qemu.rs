@@ -8,11 +8,14 @@ use std::process::Command;
 use super::image::{INITRAMFS, Image, KERNEL};
 
 /// Whatever else is attached, so that a command can name the adapter as 0000:00:05.0.
-const ADAPTER_SLOT: &str = "05.0";
+const ADAPTER_SLOT: u8 = 5;
 /// The MAC address of `eth1`.
 const PEER_MAC: &str = "02:00:00:00:00:02";
 
-pub(super) struct Qemu(Command);
+pub(super) struct Qemu {
+    command: Command,
+    free_slot: u8,
+}
 
 impl Qemu {
     /// A machine with `memory` bytes, the adapter that is served at `socket`, and its console in the file `console`.
@@ -33,9 +36,16 @@ impl Qemu {
         qemu.arg("-kernel").arg(image.kernel.join(KERNEL)).arg("-initrd").arg(image.kernel.join(INITRAMFS));
         qemu.args(["-append", "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check"]);
         let socket = serde_json::json!({"type": "unix", "path": socket.to_string_lossy()});
-        let adapter = serde_json::json!({"driver": "vfio-user-pci", "addr": ADAPTER_SLOT, "socket": socket});
-        qemu.arg("-device").arg(adapter.to_string()).args(["-device", "virtio-serial-pci,max_ports=3"]);
-        Self(qemu)
+        let adapter = serde_json::json!({"driver": "vfio-user-pci", "addr": format!("{ADAPTER_SLOT:x}"), "socket": socket});
+        qemu.arg("-device").arg(adapter.to_string());
+        let mut qemu = Self { command: qemu, free_slot: ADAPTER_SLOT + 1 };
+        qemu.plug("virtio-serial-pci,max_ports=3");
+        qemu
+    }
+
+    fn plug(&mut self, device: &str) {
+        self.command.arg("-device").arg(format!("{device},addr={:x}", self.free_slot));
+        self.free_slot += 1;
     }
 
     /// A folder for the guest to mount by `tag`.
@@ -43,24 +53,24 @@ impl Qemu {
         let read_only = if is_writable { "off" } else { "on" };
         let options =
             format!("local,id={tag},readonly={read_only},security_model=none,multidevs=remap,path=");
-        self.0.arg("-fsdev").arg(with_path(&options, path));
-        self.0.arg("-device").arg(format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+        self.command.arg("-fsdev").arg(with_path(&options, path));
+        self.plug(&format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
     }
 
     /// The guest's serial port `number`, which connects to `socket`.
     pub(super) fn port(&mut self, number: u8, socket: &Path) {
-        self.0.arg("-chardev").arg(with_path(&format!("socket,id=port{number},path="), socket));
-        self.0.arg("-device").arg(format!("virtserialport,nr={number},chardev=port{number}"));
+        self.command.arg("-chardev").arg(with_path(&format!("socket,id=port{number},path="), socket));
+        self.command.arg("-device").arg(format!("virtserialport,nr={number},chardev=port{number}"));
     }
 
     /// An ordinary NIC on the adapter's link, whose framing is that of QEMU's stream back end.
     pub(super) fn peer(&mut self, link: &Path) {
-        self.0.arg("-netdev").arg(with_path("stream,id=link,server=off,addr.type=unix,addr.path=", link));
-        self.0.arg("-device").arg(format!("virtio-net-pci,netdev=link,mac={PEER_MAC},romfile="));
+        self.command.arg("-netdev").arg(with_path("stream,id=link,server=off,addr.type=unix,addr.path=", link));
+        self.plug(&format!("virtio-net-pci,netdev=link,mac={PEER_MAC},romfile="));
     }
 
     pub(super) fn into_command(self) -> Command {
-        self.0
+        self.command
     }
 }
 

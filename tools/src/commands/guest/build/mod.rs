@@ -43,7 +43,7 @@ impl Recipe<'_> {
         fs::create_dir_all(self.cache)?;
         let builder = Builder { apt: Apt::update(self.mirror, interrupt)?, interrupt };
         let names: Vec<String> = self.packages.iter().map(PackageName::to_string).collect();
-        if !image.base.0.exists() && !names.is_empty() {
+        if image.packages.as_ref().is_some_and(|layer| !layer.exists()) {
             // A wrong name shows before the long downloads.
             builder.apt.plan(&names, "")?;
         }

@@ -1,14 +1,14 @@
 //! The segments that work queue entries are made of.
 //!
-//! A send WQE is a [`ControlSegment`], then an [`AddressVector`] (UD, DC) or an [`EthernetSegment`], a
-//! [`RemoteSegment`], an [`AtomicSegment`] and data, as far as its opcode needs them. It is counted in
-//! 16-byte units and takes whole 64-byte blocks of its ring. Offsets are those of rdma-core's `mlx5dv.h`;
-//! the masked atomics are those of UCX.
+//! A send WQE is a [`ControlSegment`], then an [`AddressVector`] (UD, DC), an [`XrcSegment`] or an
+//! [`EthernetSegment`], a [`RemoteSegment`], an [`AtomicSegment`] and data, as far as its opcode needs them. It is
+//! counted in 16-byte units and takes whole 64-byte blocks of its ring. Offsets are those of rdma-core's
+//! `mlx5dv.h`; the masked atomics are those of UCX, and XRC's segment that of Linux's `qp.h`.
 
 use bitfield_struct::bitfield;
 
 use crate::declare::bits;
-use crate::ids::{MemoryKey, Qpn};
+use crate::ids::{MemoryKey, Qpn, Srqn};
 use crate::values::{CompletionMode, FenceMode, WqeOpcode};
 
 /// The unit in which a WQE's size is counted, in bytes.
@@ -134,6 +134,11 @@ layouts! {
         0x0e4 src_addr_index: u8,
         0x0ec flow_label: u32(20),
         0x100 rgid: &[u8; 16],
+    }
+
+    /// Names the peer's shared receive queue that an XRC request goes to.
+    struct XrcSegment = wqe_xrc_seg [0x80] {
+        0x08 xrc_srqn: Srqn,
     }
 
     /// Follows the control segment on an Ethernet send queue.

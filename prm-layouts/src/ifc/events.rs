@@ -55,6 +55,7 @@ layouts! {
         0x00 bytes_committed: u32,
         0x30 wqe_index: u16,
         0x50 len: u16,
+        0x60 token: u32 = "Linux device.h",
         0xc5 rdma: bool,
         0xc6 write_read: bool,
         0xc7 requestor: bool,
@@ -226,5 +227,16 @@ layouts! {
     struct AffiliatedEventHeader = affiliated_event_header [0x40] {
         0x10 obj_type: u16,
         0x20 obj_id: u32,
+    }
+
+    struct MemoryPageFaultEvent = memory_page_fault_event [0xe0] = "Linux device.h" {
+        0x00 last: bool,
+        0x10 post_demand_fault_pages: u16,
+        0x20 pre_demand_fault_pages: u16,
+        0x30 token_47_32: u16,
+        0x40 token_31_0: u32,
+        0x60 demand_fault_pages: u32(20),
+        0x80 mkey: MemoryKey,
+        0xa0 va: u64,
     }
 }

@@ -137,6 +137,16 @@ open_enums! {
         ACCESS_VIOLATION = 0x2,
     }
 
+    /// The sub-type of a page fault event.
+    PageFaultKind: u8 {
+        /// It names a WQE, whose buffers the driver must read from the ring.
+        WQE = 0x0,
+        /// It names the key and address of a peer's request.
+        RDMA = 0x1,
+        /// It names a key and an address, whoever used them.
+        MEMORY = 0x2,
+    }
+
     /// The sub-type of a port change event.
     PortChange: u8 {
         DOWN = 0x1,

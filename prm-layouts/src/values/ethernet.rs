@@ -89,6 +89,8 @@ pub mod flow_action {
     pub const DROP: u16 = 1 << 1;
     /// Sends it to the entry's destinations.
     pub const FORWARD: u16 = 1 << 2;
+    /// Counts it in the counters that follow the destinations.
+    pub const COUNT: u16 = 1 << 3;
 }
 
 /// Bits of `match_criteria_enable`: the parts of `fte_match_param` that count.

@@ -26,6 +26,9 @@ open_enums! {
         PVLC = 0x500f,
         NODE_DESC = 0x6001,
         HOST_ENDIANNESS = 0x7004,
+        MCQS = 0x9060,
+        MCQI = 0x9061,
+        MCAM = 0x907f,
     }
 
     /// The `grp` of register PPCNT.
@@ -35,5 +38,6 @@ open_enums! {
         RFC_2819 = 0x02,
         PER_PRIORITY = 0x10,
         PHYSICAL_LAYER = 0x12,
+        INFINIBAND = 0x20,
     }
 }

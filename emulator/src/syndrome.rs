@@ -59,11 +59,12 @@ const MODULES: &[&[Refusal]] = &[
     device::queues::eq::REFUSALS,
     device::queues::memory::REFUSALS,
     device::transport::dct::REFUSALS,
+    device::transport::multicast::REFUSALS,
     device::transport::qp::create::REFUSALS,
     device::transport::qp::modify::REFUSALS,
-    device::transport::srq::REFUSALS,
+    device::transport::srq::rmp::REFUSALS,
+    device::transport::srq::xrc::REFUSALS,
     device::transport::target::REFUSALS,
-    device::transport::xrc::REFUSALS,
 ];
 
 impl From<FieldError> for Refusal {

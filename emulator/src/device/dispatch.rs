@@ -8,7 +8,7 @@ use super::ethernet::Ethernet;
 use super::function::{Function, lifecycle, uctx, vport};
 use super::injected;
 use super::objects::Kind;
-use super::transport::{Transports, xrc};
+use super::transport::Transports;
 use crate::syndrome::Outcome;
 
 impl Device {
@@ -37,7 +37,7 @@ impl Device {
     /// The table of commands. A handler can reach only what its row passes to it.
     fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
         let Self { caps, port, objects, memory, memic, eqs, cqs, .. } = self;
-        let Transports { qps, dcts, srqs, .. } = &mut self.transports;
+        let Transports { qps, dcts, srqs, groups, .. } = &mut self.transports;
         let Ethernet { sqs, rqs, interfaces, flows, .. } = &mut self.ethernet;
         let Function { lifecycle, registers, vport, counters } = &mut self.function;
         let bus = &mut *self.platform.bus;
@@ -71,10 +71,16 @@ impl Device {
             Opcode::MODIFY_CQ => cqs.modify(cmd, objects, memory, bus),
             Opcode::QUERY_CQ => cqs.query(cmd, objects, bus),
             Opcode::DESTROY_CQ => cqs.destroy(cmd, objects),
-            Opcode::CREATE_RMP => srqs.create(cmd, objects, memory),
-            Opcode::MODIFY_RMP => srqs.modify(cmd, objects),
-            Opcode::QUERY_RMP => srqs.query(cmd, objects, bus),
-            Opcode::DESTROY_RMP => srqs.destroy(cmd, objects),
+            Opcode::CREATE_RMP => srqs.create_rmp(cmd, objects, memory),
+            Opcode::MODIFY_RMP => srqs.modify_rmp(cmd, objects),
+            Opcode::QUERY_RMP => srqs.query_rmp(cmd, objects, bus),
+            Opcode::DESTROY_RMP => srqs.destroy(cmd, objects, Kind::Rmp),
+            Opcode::ALLOC_XRCD => cmd.create_stateless(objects, Kind::XrcDomain),
+            Opcode::DEALLOC_XRCD => cmd.destroy_stateless(objects, Kind::XrcDomain),
+            Opcode::CREATE_XRC_SRQ => srqs.create_xrc(cmd, objects, memory),
+            Opcode::ARM_XRC_SRQ => srqs.arm_xrc(cmd, objects),
+            Opcode::QUERY_XRC_SRQ => srqs.query_xrc(cmd, objects),
+            Opcode::DESTROY_XRC_SRQ => srqs.destroy(cmd, objects, Kind::XrcSrq),
 
             Opcode::CREATE_QP => qps.create(cmd, objects, memory, cqs),
             Opcode::RST2INIT_QP
@@ -87,6 +93,8 @@ impl Device {
             | Opcode::_2RST_QP => self.transport_engine().modify_qp(cmd),
             Opcode::QUERY_QP => qps.query(cmd, objects, bus),
             Opcode::DESTROY_QP => qps.destroy(cmd, objects),
+            Opcode::ATTACH_TO_MCG => groups.attach(cmd, objects, qps),
+            Opcode::DETACH_FROM_MCG => groups.detach(cmd, objects),
             Opcode::CREATE_DCT => dcts.create(cmd, objects, cqs, port),
             Opcode::ARM_DCT_FOR_KEY_VIOLATION => dcts.arm(cmd, objects),
             Opcode::DRAIN_DCT => self.transport_engine().drain_dct(cmd),
@@ -114,10 +122,6 @@ impl Device {
             Opcode::ALLOC_Q_COUNTER => counters.alloc_q_counter(cmd, objects),
             Opcode::QUERY_Q_COUNTER => counters.query_q_counter(cmd, objects),
             Opcode::DEALLOC_Q_COUNTER => counters.dealloc_q_counter(cmd, objects),
-            Opcode::ALLOC_XRCD => cmd.create_stateless(objects, Kind::XrcDomain),
-            Opcode::DEALLOC_XRCD => cmd.destroy_stateless(objects, Kind::XrcDomain),
-            Opcode::CREATE_XRC_SRQ => xrc::create_srq(cmd, objects, memory),
-            Opcode::DESTROY_XRC_SRQ => cmd.destroy_stateless(objects, Kind::XrcSrq),
 
             crate::replay::OPCODE => self.ethernet.control_replay(cmd),
             Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(objects, Kind::TransportDomain),

@@ -11,3 +11,4 @@ pub(crate) const MAX_SEND_WQE: usize = 1024;
 pub(crate) const MAX_DC_WQE: usize = 256;
 pub(crate) const MAX_RECEIVE_WQE: usize = 512;
 pub(crate) const LOG_BLUEFLAME_REGISTER: u8 = 9;
+pub(crate) const MAX_GROUP_MEMBERS: usize = 240;

@@ -70,8 +70,8 @@ kinds! {
     Qp "queue pair", Qp, 0x100..1 << 17, private;
     Dct "DC target", Qp, 0x100..1 << 17, private;
     Rmp "shared receive queue", Rmp, 0x60..1 << 23, public;
-    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, private;
-    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, private;
+    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, public;
+    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, public;
     CounterSet "set of queue counters", CounterSet, 1..1 << 8, public;
     TransportDomain "transport domain", TransportDomain, 0x41..1 << 16, private;
     Tis "TIS", Tis, 0x51..1 << 16, private;
@@ -82,6 +82,7 @@ kinds! {
     FlowTable "flow table", FlowTable, 0x91..1 << 16, private;
     FlowGroup "flow group", FlowGroup, 0xa1..1 << 20, private;
     FlowEntry "flow table entry", FlowEntry, 1..1 << 20, private;
+    Attachment "attachment to a multicast group", Attachment, 1..1 << 21, private;
 }
 
 impl Kind {

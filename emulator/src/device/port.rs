@@ -248,10 +248,16 @@ impl Port {
         Ok(route)
     }
 
-    /// Whether a packet that has reached the port is addressed to it.
+    /// Whether a packet comes from this port.
+    pub(super) fn is_source_of(&self, route: &Route) -> bool {
+        self.is_destination_of(&route.reversed())
+    }
+
+    /// Whether a packet that has reached the port is addressed to it, or to a group.
     pub(super) fn is_destination_of(&self, route: &Route) -> bool {
         match route.network {
             Network::InfiniBand => true,
+            _ if route.is_multicast() => true,
             Network::InfiniBandGlobal => route.to.gid == self.infiniband_gid(),
             network => {
                 (0..self.addresses.len()).any(|index| self.address(index) == Some((network, route.to)))

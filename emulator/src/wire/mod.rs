@@ -140,6 +140,10 @@ impl Wire {
             roce::encode(&packet, &mut self.scratch);
             link.send(&self.scratch);
         }
+        // The sender's own port may be in the group.
+        if packet.route.is_multicast() {
+            return self.packets.push_back(packet);
+        }
         self.recycle(packet.payload);
     }
 

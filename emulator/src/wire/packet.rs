@@ -1,7 +1,7 @@
 //! The packets that requesters and responders exchange, as values.
 
 use std::net::Ipv6Addr;
-use std::ops::Add;
+use std::ops::{Add, RangeInclusive};
 
 /// A packet sequence number: 24 bits that wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +72,15 @@ impl PortAddress {
     }
 }
 
+/// The destination number of a datagram for a multicast group.
+pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
+const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
+
+/// Whether a GID names a group. On RoCE v2 that may be an IPv4 one.
+pub(crate) fn is_multicast_gid(gid: [u8; 16]) -> bool {
+    Ipv6Addr::from(gid).to_canonical().is_multicast()
+}
+
 /// The link and network headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Route {
@@ -90,7 +99,13 @@ impl Route {
         Self { from: self.to, to: self.from, ..*self }
     }
 
-    /// Whether the packet is for the port that sends it.
+    /// Whether the link header and the network header both name a group.
+    pub(crate) fn is_multicast(&self) -> bool {
+        let to_group = self.to.mac[0] & 1 == 1 || MULTICAST_LIDS.contains(&self.to.lid);
+        to_group && is_multicast_gid(self.to.gid)
+    }
+
+    /// Whether the packet is for the port that sends it, and for no other.
     pub(crate) fn is_loopback(&self) -> bool {
         self.from.mac == self.to.mac && self.from.lid == self.to.lid
     }
@@ -111,8 +126,23 @@ pub(crate) struct Header {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Service {
     Connected,
-    Datagram { q_key: u32, source: u32 },
+    UnreliableConnected,
+    /// XRC. A request names the shared receive queue that it is for; a response has 0 there.
+    Extended {
+        srq: u32,
+    },
+    Datagram {
+        q_key: u32,
+        source: u32,
+    },
     Dynamic(Session),
+}
+
+impl Service {
+    /// Whether a packet of this service belongs to the connection that `other` stands for.
+    pub(crate) fn is_of_connection(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::Extended { .. }, Self::Extended { .. }))
+    }
 }
 
 /// A DC initiator's temporary connection to one target. Each of its packets carries this, in both directions.

@@ -231,10 +231,14 @@ mod tests {
         ];
         let mut frame = Vec::new();
         for (network, gid) in networks {
-            for service in
-                [Service::Connected, Service::Datagram { q_key: 1, source: 2 }, Service::Dynamic(session)]
-            {
-                for operation in operations {
+            for operation in operations {
+                for service in [
+                    Service::Connected,
+                    Service::UnreliableConnected,
+                    Service::Extended { srq: if operation.is_request() { 0x61 } else { 0 } },
+                    Service::Datagram { q_key: 1, source: 2 },
+                    Service::Dynamic(session),
+                ] {
                     let packet = packet(network, gid, service, operation);
                     encode(&packet, &mut frame);
                     assert_eq!(decode(&frame, Vec::new), Decoded::Rdma(packet));

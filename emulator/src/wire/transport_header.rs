@@ -1,7 +1,7 @@
 //! The InfiniBand transport headers as bytes: the base header and its extensions.
 //!
-//! RC and UD follow the InfiniBand specification. The formats of DC and of masked atomics are not public,
-//! so those are our own, with opcodes from the range that the specification leaves to manufacturers.
+//! RC, UC, UD and XRC follow the InfiniBand specification. The formats of DC and of masked atomics are not public,
+//! so those are our own, with opcodes that the specification leaves free.
 
 use bytes::{Buf, BufMut};
 
@@ -20,7 +20,9 @@ const NUMBER: u32 = 0xff_ffff;
 
 const SERVICE: u8 = 0xe0;
 const RC: u8 = 0x00;
+const UC: u8 = 0x20;
 const UD: u8 = 0x60;
+const XRC: u8 = 0xa0;
 const DC: u8 = 0xc0;
 /// RC operations that the specification does not define.
 const RC_EXTENDED: u8 = 0xe0;
@@ -67,6 +69,8 @@ pub(super) fn emit(header: &Header, payload: &[u8], out: &mut Vec<u8>) {
     let service = match (header.service, header.operation) {
         (Service::Connected, Operation::Atomic(_, atomic)) if atomic.is_masked() => RC_EXTENDED,
         (Service::Connected, _) => RC,
+        (Service::UnreliableConnected, _) => UC,
+        (Service::Extended { .. }, _) => XRC,
         (Service::Datagram { .. }, _) => UD,
         (Service::Dynamic(_), _) => DC,
     };
@@ -77,7 +81,8 @@ pub(super) fn emit(header: &Header, payload: &[u8], out: &mut Vec<u8>) {
     out.put_u32(header.destination);
     out.put_u32(if header.ack_request { ACK_REQUEST } else { 0 } | header.psn.get());
     match header.service {
-        Service::Connected => {}
+        Service::Extended { srq } if header.operation.is_request() => out.put_u32(srq),
+        Service::Connected | Service::UnreliableConnected | Service::Extended { .. } => {}
         Service::Datagram { q_key, source } => {
             out.put_u32(q_key);
             out.put_u32(source);
@@ -175,8 +180,11 @@ pub(super) fn parse(mut bytes: &[u8]) -> Option<(Header, &[u8])> {
     let [opcode, flags, ..] = word(bytes)?.to_be_bytes();
     let destination = word(bytes)? & NUMBER;
     let sequence = word(bytes)?;
+    let is_response = (READ_RESPONSE_FIRST..=ATOMIC_RESPONSE).contains(&(opcode & !SERVICE));
     let service = match opcode & SERVICE {
         RC | RC_EXTENDED => Service::Connected,
+        UC => Service::UnreliableConnected,
+        XRC => Service::Extended { srq: if is_response { 0 } else { word(bytes)? & NUMBER } },
         UD => Service::Datagram { q_key: word(bytes)?, source: word(bytes)? & NUMBER },
         DC => Service::Dynamic(Session {
             access_key: long(bytes)?,

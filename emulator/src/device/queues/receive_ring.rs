@@ -67,6 +67,11 @@ impl ReceiveRing {
         (self.head, self.taken) = (0, 0);
     }
 
+    /// How many WQEs it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
     /// How many WQEs are posted and not taken.
     pub(crate) fn available(&self, bus: &dyn Bus) -> Result<u16, Fault> {
         let available = (self.record.read(bus, record::RECEIVE)? as u16).wrapping_sub(self.taken);

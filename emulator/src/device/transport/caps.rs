@@ -4,10 +4,10 @@ use prm_layouts::FieldError;
 use prm_layouts::ifc::{AtomicCaps, CmdHcaCap};
 use prm_layouts::values::atomic_operation;
 
-use super::xrc;
 use crate::config::Config;
 use crate::device::limits::{
-    LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_RECEIVE_WQE, MAX_SEND_WQE,
+    LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_GROUP_MEMBERS, MAX_RECEIVE_WQE,
+    MAX_SEND_WQE,
 };
 use crate::device::objects::Kind;
 
@@ -16,7 +16,11 @@ const ATOMIC_SIZES: u16 = 1 << 2 | 1 << 3;
 
 pub(crate) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
     page.set_sctr_data_cqe(true).set_dc_req_scat_data_cqe(true);
-    page.set_rc(true).set_ud(true).set_dct(true).set_atomic(true).set_log_max_msg(LOG_MAX_MESSAGE)?;
+    page.set_rc(true).set_uc(true).set_ud(true).set_xrc(true).set_dct(true);
+    page.set_atomic(true).set_log_max_msg(LOG_MAX_MESSAGE)?.set_log_max_xrcd(Kind::XrcDomain.log_max())?;
+    page.set_log_max_mcg(Kind::Attachment.log_max())
+        .set_max_qp_mcg(MAX_GROUP_MEMBERS as u32)?
+        .set_block_lb_mc(true);
     page.set_log_max_qp(Kind::Qp.log_max())?.set_log_max_qp_sz(LOG_MAX_RING);
     page.set_log_max_ra_req_qp(LOG_MAX_READS)?.set_log_max_ra_res_qp(LOG_MAX_READS)?;
     page.set_log_max_ra_req_dc(LOG_MAX_READS)?.set_log_max_ra_res_dc(LOG_MAX_READS)?;
@@ -24,7 +28,7 @@ pub(crate) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
     page.set_max_wqe_sz_rq(MAX_RECEIVE_WQE as u16);
     page.set_log_max_srq(Kind::Rmp.log_max())?.set_log_max_rmp(Kind::Rmp.log_max())?;
     page.set_log_max_srq_sz(LOG_MAX_RING).set_log_max_wq_sz(LOG_MAX_RING)?.set_basic_cyclic_rcv_wqe(true);
-    xrc::advertise(page)
+    Ok(())
 }
 
 pub(crate) fn atomics(config: &Config) -> AtomicCaps {

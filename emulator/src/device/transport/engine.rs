@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::dct::DcTargets;
+use super::multicast::MulticastGroups;
 use super::qp::QueuePairs;
 use super::{Context, Transports};
 use crate::device::command::Command;
@@ -11,12 +12,13 @@ use crate::device::port::Port;
 use crate::device::schedule::Schedule;
 use crate::syndrome::{Outcome, require};
 use crate::wire::Wire;
-use crate::wire::packet::{Packet, Service};
+use crate::wire::packet::{MULTICAST_QPN, Packet, Service};
 
 /// The transports, together with what they borrow to move data.
 pub(in crate::device) struct Engine<'a> {
     qps: &'a mut QueuePairs,
     dcts: &'a mut DcTargets,
+    groups: &'a MulticastGroups,
     cx: Context<'a>,
 }
 
@@ -30,9 +32,9 @@ impl<'a> Engine<'a> {
         schedule: &'a mut Schedule,
         host_order_atomics: bool,
     ) -> Self {
-        let Transports { qps, dcts, srqs, scratch, last_dc_session } = transports;
+        let Transports { qps, dcts, srqs, groups, scratch, last_dc_session } = transports;
         let cx = Context { data, port, wire, schedule, srqs, scratch, last_dc_session, host_order_atomics };
-        Self { qps, dcts, cx }
+        Self { qps, dcts, groups, cx }
     }
 
     pub(crate) fn modify_qp(&mut self, command: &mut Command) -> Outcome {
@@ -68,6 +70,21 @@ impl<'a> Engine<'a> {
             "a packet for a MAC or GID that is not the port's",
         )?;
         match packet.header.service {
+            Service::Datagram { source, .. } if packet.route.is_multicast() => {
+                require(
+                    packet.header.destination == MULTICAST_QPN,
+                    "a multicast packet whose QP number is not 0xffffff",
+                )?;
+                let mut members = self.groups.members(packet.route.to.gid).peekable();
+                require(
+                    members.peek().is_some(),
+                    "a packet for a multicast group that has no queue pair here",
+                )?;
+                let sender = self.cx.port.is_source_of(&packet.route).then_some(source);
+                members.for_each(|member| self.qps.receive_multicast(&mut self.cx, member, sender, packet));
+                Ok(())
+            }
+            _ if packet.route.is_multicast() => Err("a multicast packet that is not a datagram"),
             Service::Dynamic(session) if packet.header.operation.is_request() => {
                 self.dcts.receive(&mut self.cx, session, packet)
             }

@@ -3,16 +3,17 @@
 pub(super) mod caps;
 pub(crate) mod dct;
 mod engine;
+pub(crate) mod multicast;
 pub(crate) mod qp;
 mod responder;
 pub(crate) mod srq;
 pub(crate) mod target;
-pub(crate) mod xrc;
 
 use std::time::{Duration, SystemTime};
 
 use self::dct::DcTargets;
 pub(super) use self::engine::Engine;
+use self::multicast::MulticastGroups;
 use self::qp::QueuePairs;
 use self::srq::SharedReceiveQueues;
 use super::data_path::DataPath;
@@ -34,6 +35,7 @@ pub(super) struct Transports {
     pub(super) qps: QueuePairs,
     pub(super) dcts: DcTargets,
     pub(super) srqs: SharedReceiveQueues,
+    pub(super) groups: MulticastGroups,
     scratch: Scratch,
     /// The serial number of the last DC session.
     last_dc_session: u64,
@@ -84,7 +86,7 @@ impl Context<'_> {
         } else if !self.port.is_up() && packet.route != Default::default() {
             "a packet, as the port is down"
         } else {
-            if !packet.route.is_loopback() && !self.wire.has_link() {
+            if !packet.route.is_loopback() && !packet.route.is_multicast() && !self.wire.has_link() {
                 self.data
                     .note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
             }

@@ -2,15 +2,16 @@
 
 use prm_layouts::FieldError;
 use prm_layouts::cqe::Cqe;
-use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
+use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::{AtomicMode, ResponderScatter};
 
+use super::srq::SharedReceiveQueues;
 use crate::device::fault::Fault;
-use crate::device::memory::access::{Access, KeyedAddress, Scope};
+use crate::device::memory::access::Scope;
 use crate::device::queues::cq::CompletionQueues;
-use crate::device::queues::receive_ring::ReceiveRing;
+use crate::device::queues::receive_ring::{Receive, ReceiveRing};
 use crate::syndrome::{Outcome, refusals, require};
-use crate::wire::packet::Remote;
+use crate::wire::packet::Service;
 
 refusals! {
     SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
@@ -22,6 +23,10 @@ refusals! {
 pub(super) enum Receives {
     Own(ReceiveRing),
     Shared(u32),
+    /// Each request names one of the domain's shared queues.
+    Xrc {
+        domain: u32,
+    },
     None,
 }
 
@@ -37,10 +42,10 @@ pub(super) struct Rights {
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) scope: Scope,
-    pub(super) cqn: Cqn,
+    cqn: Cqn,
     /// What each receive completion starts as.
-    pub(super) cqe_template: Cqe,
-    pub(super) scatter: ResponderScatter,
+    cqe_template: Cqe,
+    scatter: ResponderScatter,
     pub(super) receives: Receives,
     pub(super) rights: Rights,
     pub(super) mtu: usize,
@@ -77,9 +82,37 @@ impl Target {
         self.failure.map_or(Fault::FLUSHED, |reason| Fault { reason, ..Fault::FLUSHED })
     }
 
-    pub(super) fn keyed(&self, access: Access, remote: Remote, offset: usize) -> KeyedAddress {
-        let address = remote.address.wrapping_add(offset as u64);
-        KeyedAddress { scope: self.scope, access, key: MemoryKey::new(remote.key), address }
+    /// On whose behalf a request uses keys. `None` if it names no XRC queue of the target's domain.
+    pub(super) fn scope_of(&self, srqs: &SharedReceiveQueues, service: Service) -> Option<Scope> {
+        let (&Receives::Xrc { domain }, Service::Extended { srq }) = (&self.receives, service) else {
+            return Some(self.scope);
+        };
+        let context = srqs.xrc_context(srq).filter(|context| context.xrcd() == domain)?;
+        Some(Scope { pd: context.pd(), ..self.scope })
+    }
+
+    /// The queue in which a receive completes, and the start of its completion.
+    pub(super) fn completion_of(&self, srqs: &SharedReceiveQueues, receive: &Receive) -> (Cqn, Cqe) {
+        let (mut cqn, mut cqe, srq) = (self.cqn, self.cqe_template, receive.scope.queue);
+        if let Receives::Xrc { .. } = self.receives
+            && let Some(context) = srqs.xrc_context(srq)
+            && let Ok(template) =
+                new_cqe_template(self.scope.queue, context.user_index(), &Receives::Shared(srq))
+        {
+            (cqn, cqe) = (context.cqn(), template);
+        }
+        cqe.set_wqe_counter(receive.counter);
+        (cqn, cqe)
+    }
+
+    /// How long a message may be to arrive in its completion. On XRC, where the CQ varies, none does.
+    pub(super) fn inline_room(&self, cq_room: impl FnOnce(Cqn) -> usize) -> usize {
+        match self.scatter {
+            _ if matches!(self.receives, Receives::Xrc { .. }) => 0,
+            ResponderScatter::UP_TO_32B => Cqe::INLINE_BYTES,
+            ResponderScatter::UP_TO_64B => cq_room(self.cqn),
+            _ => 0,
+        }
     }
 }
 

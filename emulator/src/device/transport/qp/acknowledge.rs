@@ -221,14 +221,14 @@ impl Qp {
         }
     }
 
-    /// Fails the oldest request, and with it the queue pair; on UD, only its sending half.
+    /// Fails the oldest request, and with it the queue pair; on UC and UD, only its sending half.
     pub(super) fn fail_oldest(&mut self, cx: &mut Context, fault: Fault) {
         cx.data.note_fault(self.number, fault);
         self.target.failure = Some(fault.reason);
         if let Some(work) = self.requester.transfer.pop() {
             cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
         }
-        if self.service_type.is_datagram() {
+        if self.service_type.survives_send_errors() {
             self.state = QpState::SQER;
             self.flush(cx);
         } else {

@@ -24,9 +24,9 @@ use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    TYPE = 0x0b01, BAD_PARAM, "the queue pair's st is not RC (0), UD (2) or DCI (5)";
+    TYPE = 0x0b01, BAD_PARAM, "the queue pair's st is not RC (0), UC (1), UD (2), XRC (3) or DCI (5)";
     MIGRATION = 0x0b02, BAD_PARAM, "pm_state must be 3 (migrated), as alternate paths are not offered";
-    RECEIVE_TYPE = 0x0b03, BAD_PARAM, "rq_type must be 0 (own ring), 1 (shared) or 3 (none), and 1 or 3 on a DCI";
+    RECEIVE_TYPE = 0x0b03, BAD_PARAM, "rq_type must be 0 (own ring), 1 (shared) or 3 (none), and 1 or 3 on DC and XRC";
     RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
     SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
     FEATURE = 0x0b06, BAD_PARAM, "signatures, cross-channel, offloads, DCI streams and real-time stamps are not modelled";
@@ -42,7 +42,7 @@ fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize
     let send = if context.no_sq() { 0 } else { BLOCK << context.log_sq_size() };
     match context.rq_type() {
         RqType::SHARED | RqType::NONE => Ok((0, send)),
-        RqType::REGULAR if !service_type.is_dc_initiator() => {
+        RqType::REGULAR if !service_type.is_dc_initiator() && !service_type.is_xrc() => {
             require(1 << log_receive_stride(context) <= limits::MAX_RECEIVE_WQE, RING_SIZE)?;
             let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
             require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
@@ -99,15 +99,22 @@ impl QueuePairs {
 
         let has_receives = context.rq_type() != RqType::NONE && !service_type.is_dc_initiator();
         let shared = context.srqn_rmpn_xrqn().get();
-        queue.uses.push((Kind::Uar, context.uar_page().get()));
+        // Linux names no UAR for the receiving end of XRC, which has no doorbell.
+        let is_xrc_target = service_type.is_xrc() && context.no_sq();
+        queue.uses.extend((!is_xrc_target).then_some((Kind::Uar, context.uar_page().get())));
         queue.uses.extend((context.st() != QpType::REG_UMR).then_some((Kind::Pd, context.pd().get())));
         queue.uses.extend((!context.no_sq()).then_some((Kind::Cq, context.cqn_snd().get())));
         queue.uses.extend(has_receives.then_some((Kind::Cq, context.cqn_rcv().get())));
-        queue.uses.extend((context.rq_type() == RqType::SHARED).then_some((Kind::Rmp, shared)));
+        if service_type.is_xrc() {
+            queue.uses.push((Kind::XrcDomain, context.xrcd()));
+        } else if context.rq_type() == RqType::SHARED {
+            queue.uses.push((Kind::Rmp, shared));
+        }
         let number = objects.create(Kind::Qp, command.uid, &queue.uses)?;
 
         let scope = Scope { pd: context.pd(), queue: number };
         let receives = match context.rq_type() {
+            _ if service_type.is_xrc() => Receives::Xrc { domain: context.xrcd() },
             RqType::REGULAR => {
                 let (log_size, log_stride) = (context.log_rq_size(), log_receive_stride(context));
                 Receives::Own(ReceiveRing::new(

@@ -44,7 +44,7 @@ impl Qp {
             packet.payload.len() <= self.target.mtu,
             "a datagram that is larger than the queue pair's MTU",
         )?;
-        let stored = match self.responder.take_receive(cx, &mut self.target) {
+        let stored = match self.responder.take_receive(cx, &mut self.target, packet.header.service) {
             Ok(false) => return Err("a datagram, as no receive is posted"),
             Ok(true) => self.store_datagram(cx, packet),
             Err(fault) => Err(fault),
@@ -57,13 +57,13 @@ impl Qp {
                 EventType::WQ_CATAS_ERROR,
             )));
         }
-        let mut cqe = self.responder.release_receive(&self.target);
+        let (cqn, mut cqe) = self.responder.release_receive(cx, &self.target);
         describe(&mut cqe, packet, source, GRH_SIZE + packet.payload.len());
         describe_route(&mut cqe, &packet.route).map_err(|_| "a datagram with an impossible service level")?;
         if self.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {
             cqe.set_imm_inval_pkey(DEFAULT_PKEY.into());
         }
-        cx.data.complete(self.target.cqn, cqe);
+        cx.data.complete(cqn, cqe);
         Ok(Ok(()))
     }
 

@@ -67,6 +67,10 @@ impl QueuePairs {
         self.pairs.get(number).map(|qp| qp.context.uar_page().get())
     }
 
+    pub(super) fn is_datagram(&self, number: u32) -> bool {
+        self.pairs.get(number).is_some_and(|qp| qp.context.st() == QpType::UD)
+    }
+
     /// Runs `action` on a queue pair, and schedules whatever that leaves it to do.
     fn with_qp<T>(
         &mut self,
@@ -136,6 +140,22 @@ impl QueuePairs {
         outcome
     }
 
+    /// Gives a member of a group its copy. `sender` is the queue pair of this adapter that has sent it.
+    pub(super) fn receive_multicast(
+        &mut self,
+        cx: &mut Context,
+        member: u32,
+        sender: Option<u32>,
+        packet: &Packet,
+    ) {
+        self.with_qp(cx, member, |qp, cx| {
+            let is_blocked = qp.context.block_lb_mc() && sender == Some(member);
+            if !is_blocked && let Err(reason) = qp.accept_packet(cx, packet, |_| None) {
+                cx.data.note_drop(member, reason);
+            }
+        });
+    }
+
     /// Fails a queue pair because one of its completion queues has failed.
     pub(super) fn fail_with_cq(&mut self, cx: &mut Context, number: u32) {
         self.with_qp(cx, number, |qp, cx| {
@@ -187,13 +207,14 @@ impl Qp {
                 self.receive_datagram(cx, packet, source)?
             }
             service
-                if service == self.peer.service
+                if service.is_of_connection(self.peer.service)
                     && !self.service_type.is_datagram()
                     && self.context.st() != QpType::REG_UMR =>
             {
                 let expected = route.from == self.peer.route.to && route.network == self.peer.route.network;
                 require(expected, "a packet from another address than the connection's")?;
                 if !header.operation.is_request() {
+                    require(self.service_type.is_reliable(), "a response on UC")?;
                     require(self.state == QpState::RTS, "a response for a queue pair that is not in RTS")?;
                     self.receive_response(cx, packet, peer_failure);
                     return Ok(());

@@ -16,7 +16,7 @@ use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{MTU, Receives, Rights};
 use crate::device::transport::{Context, Peer};
 use crate::syndrome::{Outcome, refusals, require};
-use crate::wire::packet::{Psn, Service};
+use crate::wire::packet::Psn;
 
 refusals! {
     STATE = 0x0c01, BAD_QP_STATE, "the queue pair is not in the state that this transition starts from";
@@ -135,8 +135,8 @@ impl Qp {
         }
         copy_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
         cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
-        // Only a connected queue pair answers requests; the rights of others do not matter.
-        let answers = self.service_type.is_connected();
+        // Only a reliable connection answers atomic requests; the rights of others do not matter.
+        let answers = self.service_type.is_connected() && self.service_type.is_reliable();
         self.target.rights =
             Rights::new(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
 
@@ -159,14 +159,12 @@ fn copy_path(port: &Port, service_type: ServiceType, context: &mut Qpc, wanted: 
     require(wanted.mtu().bytes().is_some(), MTU)?;
     require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
     context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
-    if !service_type.is_connected() {
-        return Ok(Peer::default());
-    }
+    let Some(service) = service_type.connection() else { return Ok(Peer::default()) };
     require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;
     context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
     let pkey_index = context.primary_address_path().pkey_index();
     *context.primary_address_path_mut() = *wanted.primary_address_path();
     context.primary_address_path_mut().set_pkey_index(pkey_index);
     let route = port.route_of_path(wanted.primary_address_path())?;
-    Ok(Peer { route, destination: wanted.remote_qpn().get(), service: Service::Connected })
+    Ok(Peer { route, destination: wanted.remote_qpn().get(), service })
 }

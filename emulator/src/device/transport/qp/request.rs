@@ -2,7 +2,7 @@
 
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{
-    AddressVector, AtomicSegment, MAX_READ_UNITS, MaskedAtomic32Segment, RemoteSegment, UNIT,
+    AddressVector, AtomicSegment, MAX_READ_UNITS, MaskedAtomic32Segment, RemoteSegment, UNIT, XrcSegment,
     masked_atomic_opmod,
 };
 
@@ -44,6 +44,8 @@ impl Action {
 pub(super) struct Request<'a> {
     pub(super) action: Action,
     pub(super) vector: Option<&'a AddressVector>,
+    /// On XRC, the peer's shared receive queue.
+    pub(super) srq: Option<u32>,
     /// The data segments.
     pub(super) list: &'a [u8],
     pub(super) length: usize,
@@ -54,14 +56,15 @@ impl<'a> Request<'a> {
         let (control, mut segments) = (&wqe.control, wqe.segments());
         let opcode = control.opcode();
         if matches!(opcode, WqeOpcode::NOP | WqeOpcode::UMR) {
-            return Ok(Self { action: Action::Local, vector: None, list: &[], length: 0 });
+            return Ok(Self { action: Action::Local, vector: None, srq: None, list: &[], length: 0 });
         }
-        let is_plain_send = matches!(opcode, WqeOpcode::SEND | WqeOpcode::SEND_IMM);
-        require(service_type.is_reliable() || service_type.is_datagram() && is_plain_send, OPCODE)?;
+        require(service_type.allows(opcode), OPCODE)?;
         require(!service_type.is_dc_initiator() || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
         require(opcode != WqeOpcode::RDMA_READ || wqe.size() <= MAX_READ_UNITS * UNIT, READ_SIZE)?;
         let vector = if service_type.is_connected() { None } else { Some(segments.take::<AddressVector>()?) };
         require(vector.is_none_or(AddressVector::ext), COMPACT)?;
+        let srq = service_type.is_xrc().then(|| segments.take::<XrcSegment>()).transpose()?;
+        let srq = srq.map(|segment| segment.xrc_srqn().get());
 
         let immediate = Extra::Immediate(control.imm());
         let mut action = match opcode {
@@ -88,7 +91,7 @@ impl<'a> Request<'a> {
             Action::Write(target, _) | Action::Read(target) => target.length = length as u32,
             Action::Send(_) | Action::Local => {}
         }
-        Ok(Self { action, vector, list: segments.0, length })
+        Ok(Self { action, vector, srq, list: segments.0, length })
     }
 }
 

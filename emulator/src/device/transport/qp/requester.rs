@@ -41,6 +41,8 @@ pub(super) struct WorkRequest {
     pub(super) opcode: WqeOpcode,
     pub(super) signalled: bool,
     pub(super) action: Action,
+    /// On XRC, the peer's shared receive queue.
+    srq: Option<u32>,
     pub(super) length: usize,
     pub(super) first_psn: Psn,
     /// How many PSNs it takes: for a read, those of its responses.
@@ -125,6 +127,7 @@ impl WorkRequest {
             opcode: wqe.control.opcode(),
             signalled: matches!(mode, CompletionMode::ALWAYS | CompletionMode::ALWAYS_WITH_EVENT),
             action: Action::Local,
+            srq: None,
             length: 0,
             first_psn,
             packets: 0,
@@ -197,7 +200,7 @@ impl Qp {
     fn start_request(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
         let index = self.requester.ring.next;
         self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
-        let Request { action, vector, list, length } = Request::parse(wqe, self.service_type)?;
+        let Request { action, vector, srq, list, length } = Request::parse(wqe, self.service_type)?;
         let mtu = self.target.mtu;
         require(
             length <= 1 << self.context.log_msg_max() && (length <= mtu || !self.service_type.is_datagram()),
@@ -219,14 +222,16 @@ impl Qp {
         tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control, ?action, length);
         let Requester { ring, transfer } = &mut self.requester;
         let packets = if action == Action::Local { 0 } else { packet_count(length, mtu) };
-        let work = WorkRequest { action, length, packets, ..WorkRequest::new(wqe, index, transfer.sending) };
+        let work =
+            WorkRequest { action, srq, length, packets, ..WorkRequest::new(wqe, index, transfer.sending) };
         transfer.in_flight.push_back(work);
         transfer.fetches += usize::from(action.fetches());
         ring.advance(wqe);
         if action == Action::Local {
             // Every earlier request has completed by now, unless this is a NOP.
             if wqe.control.opcode() != WqeOpcode::NOP {
-                cx.data.execute_umr(self.scope(), self.uid == KERNEL_UID, wqe)?;
+                // Linux makes a program's XRC queue pair with its own uid, but sets `fre` only on those that it uses.
+                cx.data.execute_umr(self.scope(), self.uid == KERNEL_UID && self.context.fre(), wqe)?;
             }
             self.requester.transfer.cursor += 1;
         } else {
@@ -295,19 +300,21 @@ impl Qp {
         }
         let finished = part.last || work.action.fetches();
         let mut packet = self.peer.packet(psn, operation, payload);
-        packet.header.ack_request =
-            !self.service_type.is_datagram() && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
+        let is_reliable = self.service_type.is_reliable();
+        packet.header.ack_request = is_reliable && (finished || index % ACK_INTERVAL == ACK_INTERVAL - 1);
         packet.header.solicited = part.last && wqe.control.solicited();
+        if let Some(srq) = work.srq {
+            packet.header.service = Service::Extended { srq };
+        }
         cx.transmit(self.number, packet);
 
-        let is_datagram = self.service_type.is_datagram();
         let transfer = &mut self.requester.transfer;
         transfer.sending = if finished { work.first_psn + work.packets } else { psn + 1 };
         transfer.cursor += usize::from(finished);
         if transfer.sent.is_before(transfer.sending) {
             transfer.sent = transfer.sending;
         }
-        if is_datagram {
+        if !is_reliable {
             transfer.unacknowledged = transfer.sent;
         }
         Ok(())

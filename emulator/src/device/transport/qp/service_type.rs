@@ -1,12 +1,16 @@
 //! The table of the types of queue pair, and what sets them apart.
 
-use prm_layouts::values::QpType;
+use prm_layouts::values::{QpType, WqeOpcode};
+
+use crate::wire::packet::Service;
 
 /// How a queue pair knows where a request goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Addressing {
     /// To the one peer that INIT2RTR names. Only such a queue pair has a responder.
     Connected,
+    /// The same, and each WQE names one of that peer's shared receive queues.
+    Extended,
     /// Each WQE has an address vector, and each message is one packet.
     Datagram,
     /// Each WQE has an address vector, which names a DC target. Nothing is received but responses.
@@ -30,6 +34,8 @@ impl ServiceType {
         let kernel_only = |addressing| Self { kernel_only: true, ..unreliable(addressing) };
         Some(match st {
             QpType::RC => reliable(Addressing::Connected),
+            QpType::UC => unreliable(Addressing::Connected),
+            QpType::XRC => reliable(Addressing::Extended),
             QpType::DCI => reliable(Addressing::Dynamic),
             QpType::UD => unreliable(Addressing::Datagram),
             QpType::QP1 => kernel_only(Addressing::Datagram),
@@ -39,8 +45,37 @@ impl ServiceType {
         })
     }
 
+    /// What the packets of its connection are, if it has one.
+    pub(super) fn connection(self) -> Option<Service> {
+        match self.addressing {
+            Addressing::Connected if self.reliable => Some(Service::Connected),
+            Addressing::Connected => Some(Service::UnreliableConnected),
+            Addressing::Extended => Some(Service::Extended { srq: 0 }),
+            Addressing::Datagram | Addressing::Dynamic | Addressing::None => None,
+        }
+    }
+
     pub(super) fn is_connected(self) -> bool {
-        self.addressing == Addressing::Connected
+        self.connection().is_some()
+    }
+
+    pub(super) fn is_xrc(self) -> bool {
+        self.addressing == Addressing::Extended
+    }
+
+    /// Whether it can carry out a WQE that sends packets.
+    pub(super) fn allows(self, opcode: WqeOpcode) -> bool {
+        match opcode {
+            _ if self.reliable => true,
+            WqeOpcode::SEND | WqeOpcode::SEND_IMM => self.addressing != Addressing::None,
+            WqeOpcode::RDMA_WRITE | WqeOpcode::RDMA_WRITE_IMM => self.is_connected(),
+            _ => false,
+        }
+    }
+
+    /// Whether a failed request stops only its send queue.
+    pub(super) fn survives_send_errors(self) -> bool {
+        !self.reliable && self.addressing != Addressing::None
     }
 
     pub(super) fn is_datagram(self) -> bool {
@@ -51,7 +86,7 @@ impl ServiceType {
         self.addressing == Addressing::Dynamic
     }
 
-    /// Whether its requests are acknowledged and retried. Only then are reads, writes and atomics allowed.
+    /// Whether its requests are acknowledged and retried.
     pub(super) fn is_reliable(self) -> bool {
         self.reliable
     }

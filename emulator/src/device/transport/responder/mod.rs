@@ -1,24 +1,26 @@
-//! A responder: it takes requests in order, exactly once, and queues their replies.
+//! A responder: it takes requests in order, exactly once, and queues their replies. On UC it drops what it cannot
+//! take, and never replies.
 
+mod execute;
 mod reply;
 
 use std::collections::VecDeque;
 
 use prm_layouts::cqe::{Cqe, OpOwn};
-use prm_layouts::ids::{MemoryKey, Qpn};
-use prm_layouts::values::{AtomicMode, CqeOpcode, CqeSyndrome, EventType, ResponderScatter};
+use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
+use prm_layouts::values::{CqeOpcode, CqeSyndrome, EventType};
 
+use self::execute::Rejection;
 use self::reply::Reply;
 use super::target::{Receives, Target};
-use super::{Context, Peer, packet_count};
+use super::{Context, Peer};
 use crate::device::fault::Fault;
 use crate::device::limits;
-use crate::device::memory::access::Access;
+use crate::device::memory::access::{Access, KeyedAddress, Scope};
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::receive_ring::Receive;
-use crate::device::wqe::{LIST_TOO_SHORT, SgList};
-use crate::syndrome::require;
-use crate::wire::packet::{AckSyndrome, Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service};
+use crate::device::wqe::LIST_TOO_SHORT;
+use crate::wire::packet::{AckSyndrome, Extra, Operation, Packet, Part, Psn, Remote, Service};
 
 /// The message whose first packet has come and whose last has not.
 #[derive(Clone, Copy, Debug)]
@@ -47,16 +49,6 @@ pub(super) struct Responder {
     results: VecDeque<(Psn, u64)>,
 }
 
-/// Why a request was not carried out.
-#[derive(Clone, Copy, Debug)]
-enum Rejection {
-    NoReceive,
-    Invalid(&'static str),
-    Denied(&'static str),
-    /// The receive WQE, or its ring, is at fault.
-    Receive(Fault),
-}
-
 /// The stream has ended in error. It holds the event to raise if no completion has reported the error.
 pub(super) type Failure = Option<EventType>;
 
@@ -73,8 +65,9 @@ pub(super) fn describe(cqe: &mut Cqe, packet: &Packet, source: u32, length: usiz
     cqe.set_src_qpn(Qpn::new(source).unwrap_or_default()).set_slid(packet.route.from.lid);
 }
 
-fn denied(fault: Fault) -> Rejection {
-    Rejection::Denied(fault.reason)
+fn keyed(scope: Scope, access: Access, remote: Remote, offset: usize) -> KeyedAddress {
+    let address = remote.address.wrapping_add(offset as u64);
+    KeyedAddress { scope, access, key: MemoryKey::new(remote.key), address }
 }
 
 impl Responder {
@@ -101,12 +94,53 @@ impl Responder {
         &self.receive
     }
 
-    /// Lets go of the receive that is held, and gives the start of its completion.
-    pub(super) fn release_receive(&mut self, target: &Target) -> Cqe {
+    fn is_reliable(&self) -> bool {
+        self.peer.service != Service::UnreliableConnected
+    }
+
+    /// Lets go of the receive that is held, and gives its completion queue and the start of its completion.
+    pub(super) fn release_receive(&mut self, cx: &Context, target: &Target) -> (Cqn, Cqe) {
         self.holds_receive = false;
-        let mut cqe = target.cqe_template;
-        cqe.set_wqe_counter(self.receive.counter);
-        cqe
+        target.completion_of(cx.srqs, &self.receive)
+    }
+
+    /// Completes the receive that is held with an error.
+    fn complete_in_error(&mut self, cx: &mut Context, target: &Target, fault: Fault) {
+        let (cqn, cqe) = self.release_receive(cx, target);
+        cx.data.complete(cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
+    }
+
+    /// A message that has lost a packet is dropped whole, and leaves its receive to the next. Only a receive that is
+    /// at fault fails the queue pair.
+    fn receive_unreliable(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+        packet: &Packet,
+    ) -> Result<(), Failure> {
+        use Operation::{Send, Write};
+        let is_first = matches!(
+            packet.header.operation,
+            Send(Part { first: true, .. }, _) | Write(Part { first: true, .. }, ..)
+        );
+        if is_first {
+            self.incoming = None;
+        }
+        let dropped = if !is_first && (packet.header.psn != self.expected || self.incoming.is_none()) {
+            "a packet of a UC message that has lost an earlier one"
+        } else {
+            match self.execute(cx, target, packet) {
+                Ok(()) => return Ok(()),
+                Err(Rejection::Receive(fault)) => {
+                    return Err(self.fail_receive(cx, target, fault, EventType::WQ_CATAS_ERROR));
+                }
+                Err(Rejection::NoReceive) => "a UC message, as no receive is posted",
+                Err(Rejection::Invalid(reason) | Rejection::Denied(reason)) => reason,
+            }
+        };
+        self.incoming = None;
+        cx.data.note_drop(target.scope.queue, dropped);
+        Ok(())
     }
 
     pub(super) fn receive_request(
@@ -115,8 +149,11 @@ impl Responder {
         target: &mut Target,
         packet: &Packet,
     ) -> Result<(), Failure> {
+        if !self.is_reliable() {
+            return self.receive_unreliable(cx, target, packet);
+        }
         if packet.header.psn != self.expected || self.refused.is_some() {
-            self.answer_out_of_order(packet, target.mtu);
+            self.answer_out_of_order(cx, target, packet);
             return Ok(());
         }
         self.last_out_of_order = None;
@@ -157,217 +194,26 @@ impl Responder {
         if !self.holds_receive {
             return Some(event);
         }
-        cx.data.complete(target.cqn, error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, fault));
+        self.complete_in_error(cx, target, fault);
         None
     }
 
-    fn execute(&mut self, cx: &mut Context, target: &mut Target, packet: &Packet) -> Result<(), Rejection> {
-        let psn = packet.header.psn;
-        let (part, packets) = match packet.header.operation {
-            Operation::Send(part, _) | Operation::Write(part, ..) => (part, 1),
-            Operation::Read(remote) => (Part::ONLY, packet_count(remote.length as usize, target.mtu)),
-            _ => (Part::ONLY, 1),
-        };
-        let fits =
-            if part.last { packet.payload.len() <= target.mtu } else { packet.payload.len() == target.mtu };
-        require(
-            fits,
-            Rejection::Invalid("the packet's size does not fit the MTU; do both ends have the same?"),
-        )?;
-        match (packet.header.operation, self.incoming) {
-            (Operation::Send(Part { first: true, .. }, _), None) => {
-                self.execute_send(cx, target, packet, psn, 0)?
+    /// Takes the next receive WQE for a packet of `service`, unless one is held, and says whether there is one.
+    pub(super) fn take_receive(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+        service: Service,
+    ) -> Result<bool, Fault> {
+        self.holds_receive = match (&mut target.receives, service) {
+            _ if self.holds_receive => true,
+            (Receives::Own(ring), _) => ring.take(cx.data.bus(), &mut self.receive)?,
+            (&mut Receives::Shared(srq), _) | (Receives::Xrc { .. }, Service::Extended { srq }) => {
+                cx.srqs.take(&mut cx.data, srq, &mut self.receive)?
             }
-            (Operation::Send(Part { first: false, .. }, _), Some(Incoming::Send { first, received })) => {
-                self.execute_send(cx, target, packet, first, received)?;
-            }
-            (Operation::Write(Part { first: true, .. }, remote, _), None) => {
-                self.execute_write(cx, target, packet, remote, 0)?;
-            }
-            (Operation::Write(Part { first: false, .. }, ..), Some(Incoming::Write { remote, received })) => {
-                self.execute_write(cx, target, packet, remote, received)?;
-            }
-            (Operation::Read(remote), None) => self.execute_read(cx, target, psn, remote)?,
-            (Operation::Atomic(remote, atomic), None) => {
-                self.execute_atomic(cx, target, psn, remote, atomic)?
-            }
-            _ => return Err(Rejection::Invalid("the packet does not follow from the one before it")),
-        }
-        self.expected = psn + packets;
-        if part.last {
-            self.incoming = None;
-            self.messages = self.messages.wrapping_add(1);
-        }
-        if packet.header.ack_request
-            && matches!(packet.header.operation, Operation::Send(..) | Operation::Write(..))
-        {
-            self.acknowledge();
-        }
-        Ok(())
-    }
-
-    /// Takes the next receive WQE, and says whether there was one.
-    pub(super) fn take_receive(&mut self, cx: &mut Context, target: &mut Target) -> Result<bool, Fault> {
-        self.holds_receive = match &mut target.receives {
-            Receives::Own(ring) => ring.take(cx.data.bus(), &mut self.receive)?,
-            Receives::Shared(number) => cx.srqs.take(&mut cx.data, *number, &mut self.receive)?,
-            Receives::None => false,
+            _ => false,
         };
         Ok(self.holds_receive)
-    }
-
-    fn require_receive(&mut self, cx: &mut Context, target: &mut Target) -> Result<(), Rejection> {
-        require(self.take_receive(cx, target).map_err(Rejection::Receive)?, Rejection::NoReceive)
-    }
-
-    fn complete_receive(
-        &mut self,
-        cx: &mut Context,
-        target: &Target,
-        packet: &Packet,
-        length: usize,
-        data: &[u8],
-    ) {
-        let source = match packet.header.service {
-            Service::Dynamic(session) => session.initiator,
-            _ => self.peer.destination,
-        };
-        let mut cqe = self.release_receive(target);
-        describe(&mut cqe, packet, source, length);
-        cx.data.complete_with_data(target.cqn, cqe, data);
-    }
-
-    fn execute_send(
-        &mut self,
-        cx: &mut Context,
-        target: &mut Target,
-        packet: &Packet,
-        first: Psn,
-        offset: usize,
-    ) -> Result<(), Rejection> {
-        let Operation::Send(part, extra) = packet.header.operation else { return Ok(()) };
-        if part.first {
-            self.require_receive(cx, target)?;
-        }
-        let (data, receive) = (&packet.payload[..], &self.receive);
-        let room = match target.scatter {
-            ResponderScatter::UP_TO_32B => Cqe::INLINE_BYTES,
-            ResponderScatter::UP_TO_64B => cx.data.cq_inline_room(target.cqn),
-            _ => 0,
-        };
-        let in_cqe = part == Part::ONLY && data.len() <= room;
-        let stored = if in_cqe {
-            SgList::new(&receive.list).cover(0, data.len(), |_, _| Ok(()))
-        } else {
-            cx.data.scatter(receive.scope, &receive.list, offset, data)
-        };
-        stored.map_err(Rejection::Receive)?;
-        let received = offset + data.len();
-        self.incoming = Some(Incoming::Send { first, received });
-        if let Extra::Invalidate(key) = extra {
-            cx.data.invalidate_remotely(target.scope, MemoryKey::new(key)).map_err(Rejection::Receive)?;
-        }
-        if part.last {
-            self.complete_receive(cx, target, packet, received, if in_cqe { data } else { &[] });
-        }
-        Ok(())
-    }
-
-    fn execute_write(
-        &mut self,
-        cx: &mut Context,
-        target: &mut Target,
-        packet: &Packet,
-        remote: Remote,
-        offset: usize,
-    ) -> Result<(), Rejection> {
-        let Operation::Write(part, _, extra) = packet.header.operation else { return Ok(()) };
-        require(target.rights.write, Rejection::Denied("the responder does not allow writes (rwe)"))?;
-        let (received, length) = (offset + packet.payload.len(), remote.length as usize);
-        let consistent = if part.last { received == length } else { received < length };
-        require(consistent, Rejection::Invalid("the write's packets do not add up to its length"))?;
-        // A write of nothing touches no key.
-        if part.first && length > 0 {
-            cx.data.check_key(target.keyed(Access::RemoteWrite, remote, 0), length as u64).map_err(denied)?;
-        }
-        if extra != Extra::None {
-            self.require_receive(cx, target)?;
-        }
-        if length > 0 {
-            cx.data
-                .write_keyed(target.keyed(Access::RemoteWrite, remote, offset), &packet.payload)
-                .map_err(denied)?;
-        }
-        self.incoming = Some(Incoming::Write { remote, received });
-        if extra != Extra::None {
-            self.complete_receive(cx, target, packet, length, &[]);
-        }
-        Ok(())
-    }
-
-    fn execute_read(
-        &mut self,
-        cx: &mut Context,
-        target: &Target,
-        psn: Psn,
-        remote: Remote,
-    ) -> Result<(), Rejection> {
-        require(target.rights.read, Rejection::Denied("the responder does not allow reads (rre)"))?;
-        require(
-            remote.length <= 1 << limits::LOG_MAX_MESSAGE,
-            Rejection::Invalid("the read is longer than any message"),
-        )?;
-        self.require_resources(target)?;
-        if remote.length > 0 {
-            cx.data
-                .check_key(target.keyed(Access::RemoteRead, remote, 0), remote.length.into())
-                .map_err(denied)?;
-        }
-        self.replies.push_back((psn, Reply::Read { remote, sent: 0, repeated: false }));
-        Ok(())
-    }
-
-    fn execute_atomic(
-        &mut self,
-        cx: &mut Context,
-        target: &Target,
-        psn: Psn,
-        remote: Remote,
-        atomic: Atomic,
-    ) -> Result<(), Rejection> {
-        let needed = match (atomic.is_masked(), remote.length) {
-            (false, 8) => AtomicMode::IB_SPEC,
-            (true, 8) => AtomicMode::ONLY_8B,
-            (true, 4) => AtomicMode::UP_TO_8B,
-            _ => return Err(Rejection::Invalid("an atomic operation must be 4 or 8 bytes wide")),
-        };
-        require(
-            target.rights.atomic >= needed,
-            Rejection::Invalid("the responder's rae and atomic_mode do not allow this"),
-        )?;
-        let aligned = remote.address.is_multiple_of(u64::from(remote.length));
-        require(
-            aligned,
-            Rejection::Invalid("the address of an atomic operation is not a multiple of its width"),
-        )?;
-        self.require_resources(target)?;
-        let at = target.keyed(Access::Atomic, remote, 0);
-        let original =
-            cx.data.update_keyed(at, remote.length as usize, |old| atomic.apply(old)).map_err(denied)?;
-        if self.results.len() >= 1 << limits::LOG_MAX_READS {
-            self.results.pop_front();
-        }
-        self.results.push_back((psn, original));
-        self.replies.push_back((psn, Reply::Atomic { original, repeated: false }));
-        Ok(())
-    }
-
-    fn require_resources(&self, target: &Target) -> Result<(), Rejection> {
-        let busy = self.replies.iter().filter(|(_, reply)| reply.holds_resource()).count();
-        require(
-            busy < target.max_reads,
-            Rejection::Invalid("more reads and atomics are outstanding than log_rra_max allows"),
-        )
     }
 
     /// Gives up the SEND that is under way, and expects it again from its first packet.
@@ -379,7 +225,7 @@ impl Responder {
         let Some(Incoming::Send { first, .. }) = self.incoming else { return };
         (self.incoming, self.expected, self.last_out_of_order) = (None, first, None);
         cx.data.note_fault(target.scope.queue, SILENT);
-        cx.data.complete(target.cqn, error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, SILENT));
+        self.complete_in_error(cx, target, SILENT);
     }
 
     /// Completes as flushed the receive that is held, and all that are posted to a ring of the target's own.
@@ -388,13 +234,12 @@ impl Responder {
         let owns_ring = matches!(target.receives, Receives::Own(_));
         // The bound keeps a driver that posts as fast as we flush from holding us here.
         for _ in 0..=1 << limits::LOG_MAX_RING {
-            if !(self.holds_receive || owns_ring && self.take_receive(cx, target) == Ok(true)) {
+            if !(self.holds_receive
+                || owns_ring && self.take_receive(cx, target, self.peer.service) == Ok(true))
+            {
                 break;
             }
-            cx.data.complete(
-                target.cqn,
-                error_cqe(self.release_receive(target), CqeOpcode::RESP_ERR, target.flushed()),
-            );
+            self.complete_in_error(cx, target, target.flushed());
         }
     }
 }

@@ -1,8 +1,8 @@
 //! What a responder sends back, in the order of the requests.
 
-use super::Responder;
+use super::{Responder, keyed};
 use crate::device::limits;
-use crate::device::memory::access::Access;
+use crate::device::memory::access::{Access, Scope};
 use crate::device::transport::target::Target;
 use crate::device::transport::{BURST, Context, packet_count, segment};
 use crate::wire::packet::{AckSyndrome, Operation, Packet, Psn, Remote};
@@ -17,6 +17,7 @@ pub(super) enum Reply {
     Acknowledge(AckSyndrome),
     /// Memory is read as the packets go out, so a later write that is not fenced can show in them.
     Read {
+        scope: Scope,
         remote: Remote,
         sent: u32,
         repeated: bool,
@@ -62,8 +63,8 @@ impl Responder {
     }
 
     /// Answers a request that has come before, has come too early, or follows a refusal.
-    pub(super) fn answer_out_of_order(&mut self, packet: &Packet, mtu: usize) {
-        let psn = packet.header.psn;
+    pub(super) fn answer_out_of_order(&mut self, cx: &Context, target: &Target, packet: &Packet) {
+        let (psn, mtu) = (packet.header.psn, target.mtu);
         if self.replies.len() >= MAX_REPLIES {
             return;
         }
@@ -81,7 +82,11 @@ impl Responder {
         }
         let (reply, packets) = match packet.header.operation {
             Operation::Read(remote) if remote.length <= 1 << limits::LOG_MAX_MESSAGE => {
-                (Reply::Read { remote, sent: 0, repeated: true }, packet_count(remote.length as usize, mtu))
+                let Some(scope) = target.scope_of(cx.srqs, packet.header.service) else { return };
+                (
+                    Reply::Read { scope, remote, sent: 0, repeated: true },
+                    packet_count(remote.length as usize, mtu),
+                )
             }
             Operation::Atomic(..) => match self.results.iter().find(|(done, _)| *done == psn) {
                 Some(&(_, original)) => (Reply::Atomic { original, repeated: true }, 1),
@@ -114,11 +119,11 @@ impl Responder {
         let operation = match reply {
             &mut Reply::Acknowledge(syndrome) => Operation::Acknowledge { syndrome, messages },
             &mut Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
-            Reply::Read { remote, sent, .. } => {
+            Reply::Read { scope, remote, sent, .. } => {
                 let (part, offset, size) = segment(remote.length as usize, target.mtu, *sent);
                 (psn, *sent) = (psn + *sent, *sent + 1);
                 payload.resize(size, 0);
-                let at = target.keyed(Access::RemoteRead, *remote, offset);
+                let at = keyed(*scope, Access::RemoteRead, *remote, offset);
                 if target.rights.read && (size == 0 || cx.data.read_keyed(at, &mut payload).is_ok()) {
                     finished = part.last;
                     Operation::ReadResponse { part, messages }

@@ -127,8 +127,8 @@ impl CompletionQueues {
         };
         let ring = source.region(memory, ring_size(wanted)?)?;
         let cq = self.queues.get_mut(number).filter(|cq| cq.context.status() == OK).ok_or(BROKEN)?;
-        let consumed = cq.record.read(bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
-        require(cq.unread_since(consumed) < 1 << wanted.log_cq_size(), TOO_SMALL)?;
+        cq.consumed = cq.record.read(bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
+        require(cq.occupied() < 1 << wanted.log_cq_size(), TOO_SMALL)?;
         let mut marker = Cqe::default();
         marker.set_op_own(OpOwn::new().with_opcode(CqeOpcode::RESIZE_CQ));
         cq.write(bus, marker, &[]).map_err(|_| BROKEN)?;

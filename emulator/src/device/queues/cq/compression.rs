@@ -84,7 +84,7 @@ impl Cq {
     fn write_held(&mut self, bus: &dyn Bus, held: &[Cqe]) -> Result<(), CqErrorSyndrome> {
         let unreachable = |BusError| CqErrorSyndrome::ACCESS_VIOLATION;
         self.consumed = self.record.read(bus, record::CQ_CONSUMED).map_err(unreachable)?;
-        let fits = self.unread_since(self.consumed) as usize + held.len() <= 1 << self.context.log_cq_size();
+        let fits = self.occupied() as usize + held.len() <= 1 << self.context.log_cq_size();
         match held {
             [title, rest @ ..] if fits && self.is_enhanced() => {
                 self.write(bus, *title, &[])?;

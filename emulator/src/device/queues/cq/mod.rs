@@ -79,12 +79,21 @@ impl Cq {
         self.produced.wrapping_sub(consumed) & COUNTER
     }
 
+    /// How many entries the count in the doorbell record leaves unread.
+    ///
+    /// DPDK counts a send queue's completions in 16 bits (`mlx5_txq_data.cq_ci`) and runs for ever on adapters, so
+    /// they cannot be comparing the upper bits of a ring that does not need them.
+    fn occupied(&self) -> u32 {
+        let needed = (2 << self.context.log_cq_size()) - 1;
+        self.unread_since(self.consumed) & u32::from(u16::MAX).max(needed)
+    }
+
     fn write(&mut self, bus: &dyn Bus, mut cqe: Cqe, data: &[u8]) -> Result<(), CqErrorSyndrome> {
         let size = 1 << self.context.log_cq_size();
         let unreachable = |BusError| CqErrorSyndrome::ACCESS_VIOLATION;
-        if !self.context.oi() && self.unread_since(self.consumed) >= size {
+        if !self.context.oi() && self.occupied() >= size {
             self.consumed = self.record.read(bus, record::CQ_CONSUMED).map_err(unreachable)?;
-            require(self.unread_since(self.consumed) < size, CqErrorSyndrome::OVERRUN)?;
+            require(self.occupied() < size, CqErrorSyndrome::OVERRUN)?;
         }
         let slot_size = slot_size(&self.context);
         let slot = (self.produced % size) as usize * slot_size;

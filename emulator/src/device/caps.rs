@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, GeneralObjOutCmdHdr, QueryHcaCapIn, SetHcaCapIn};
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, CmdHcaCap2, GeneralObjOutCmdHdr, QueryHcaCapIn, SetHcaCapIn};
 use prm_layouts::values::CapType;
 use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 use super::command::Command;
 use super::memory::{self, memic};
 use super::queues::{self, events};
+use super::transport::caps::Modes;
 use super::{doorbell, ethernet, function, port, transport};
 use crate::config::{Config, LinkLayer, UserEvents};
 use crate::identity::Identity;
@@ -31,13 +32,14 @@ pub(super) struct Caps {
     pages: BTreeMap<CapType, Vec<u8>>,
     /// What the driver has set.
     current: BTreeMap<CapType, Vec<u8>>,
-    host_order_atomics: bool,
+    modes: Modes,
 }
 
 impl Caps {
     pub(super) fn new(config: &Config, identity: &Identity) -> Result<Self, FieldError> {
-        let mut caps = Self { pages: BTreeMap::new(), current: BTreeMap::new(), host_order_atomics: false };
+        let mut caps = Self { pages: BTreeMap::new(), current: BTreeMap::new(), modes: Modes::default() };
         caps.add(CapType::GENERAL, &general(config, identity)?);
+        caps.add(CapType::GENERAL_2, &second_general()?);
         caps.add(CapType::ATOMIC, &transport::caps::atomics(config));
         caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
         if config.events != UserEvents::Legacy {
@@ -58,7 +60,7 @@ impl Caps {
     }
 
     pub(super) fn at_power_on(&self) -> Self {
-        Self { pages: self.pages.clone(), current: BTreeMap::new(), host_order_atomics: false }
+        Self { pages: self.pages.clone(), current: BTreeMap::new(), modes: Modes::default() }
     }
 
     fn page(&self, kind: CapType, current: bool) -> Outcome<&[u8]> {
@@ -70,9 +72,8 @@ impl Caps {
         T::read_from_bytes(self.page(kind, false)?).map_err(|_| NO_SUCH_PAGE)
     }
 
-    /// Whether the driver has asked for 8-byte atomic replies in the host's byte order.
-    pub(super) fn host_order_atomics(&self) -> bool {
-        self.host_order_atomics
+    pub(super) fn modes(&self) -> Modes {
+        self.modes
     }
 
     pub(super) fn query(&self, command: &mut Command) -> Outcome {
@@ -104,7 +105,7 @@ impl Caps {
                 let mut page = self.maximum::<AtomicCaps>(kind)?;
                 let offered = page.supported_atomic_req_8B_endianness_mode_1();
                 require(mode == 0 || mode == HOST_ORDER_REPLIES && offered, BEYOND_MAXIMUM)?;
-                self.host_order_atomics = mode == HOST_ORDER_REPLIES;
+                self.modes.host_order_atomics = mode == HOST_ORDER_REPLIES;
                 page.set_atomic_req_8B_endianness_mode(mode)?.as_bytes().to_vec()
             }
             _ => return Err(READ_ONLY_PAGE),
@@ -116,6 +117,7 @@ impl Caps {
 
 fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError> {
     let mut page = CmdHcaCap::default();
+    page.set_hca_cap_2(true);
     port::advertise(&mut page, config)?;
     doorbell::advertise(&mut page, config)?;
     memory::advertise(&mut page, config)?;
@@ -125,5 +127,12 @@ fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError
     if config.link_layer == LinkLayer::Ethernet {
         ethernet::caps::advertise(&mut page, config)?;
     }
+    Ok(page)
+}
+
+fn second_general() -> Result<CmdHcaCap2, FieldError> {
+    let mut page = CmdHcaCap2::default();
+    memory::advertise_more(&mut page)?;
+    queues::advertise_more(&mut page)?;
     Ok(page)
 }

@@ -89,6 +89,14 @@ impl<'a> Command<'a> {
         T::mut_from_prefix(self.output).map(|(output, _)| output).map_err(|_| OUTPUT_TOO_SHORT)
     }
 
+    /// Replies with as much of `reply` as there is room for, which must be `least` bytes.
+    pub(crate) fn reply_prefix(&mut self, reply: &[u8], least: usize) -> Outcome {
+        require(self.output.len() >= least, OUTPUT_TOO_SHORT)?;
+        let length = reply.len().min(self.output.len());
+        self.output[..length].copy_from_slice(&reply[..length]);
+        Ok(())
+    }
+
     pub(crate) fn output_bytes(&mut self) -> &mut [u8] {
         self.output
     }

@@ -6,9 +6,9 @@ use super::Device;
 use super::command::{Command, NOT_MODELLED};
 use super::ethernet::Ethernet;
 use super::function::{Function, lifecycle, uctx, vport};
-use super::injected;
 use super::objects::Kind;
 use super::transport::Transports;
+use super::{injected, port};
 use crate::syndrome::Outcome;
 
 impl Device {
@@ -47,6 +47,7 @@ impl Device {
             Opcode::SET_HCA_CAP => caps.set(cmd),
             Opcode::QUERY_ROCE_ADDRESS => port.query_roce_address(cmd),
             Opcode::SET_ROCE_ADDRESS => port.set_roce_address(cmd),
+            Opcode::QUERY_LAG => port::query_lag(cmd),
 
             Opcode::CREATE_UCTX => uctx::create(cmd, objects, self.config.devx),
             Opcode::DESTROY_UCTX => cmd.destroy_stateless(objects, Kind::Uctx),
@@ -110,7 +111,7 @@ impl Device {
             Opcode::QUERY_PAGES => lifecycle.query_pages(cmd),
             Opcode::MANAGE_PAGES => lifecycle.manage_pages(cmd, bus),
             Opcode::QUERY_ADAPTER => lifecycle::query_adapter(cmd),
-            Opcode::ACCESS_REG => registers.access(cmd, port, counters, bus, eqs),
+            Opcode::ACCESS_REG => registers.access(cmd, port, &mut counters.port, bus, eqs),
 
             Opcode::QUERY_VPORT_STATE => vport::query_state(cmd, port),
             Opcode::QUERY_NIC_VPORT_CONTEXT => vport.query_nic_context(cmd, port),
@@ -118,10 +119,10 @@ impl Device {
             Opcode::QUERY_HCA_VPORT_CONTEXT => vport.query_hca_context(cmd, port),
             Opcode::QUERY_HCA_VPORT_PKEY => vport::query_pkey(cmd),
             Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, port),
-            Opcode::QUERY_VPORT_COUNTER => counters.query_vport_counter(cmd),
-            Opcode::ALLOC_Q_COUNTER => counters.alloc_q_counter(cmd, objects),
-            Opcode::QUERY_Q_COUNTER => counters.query_q_counter(cmd, objects),
-            Opcode::DEALLOC_Q_COUNTER => counters.dealloc_q_counter(cmd, objects),
+            Opcode::QUERY_VPORT_COUNTER => counters.vport.query(cmd),
+            Opcode::ALLOC_Q_COUNTER => counters.sets.allocate(cmd, objects),
+            Opcode::QUERY_Q_COUNTER => counters.sets.query(cmd, objects),
+            Opcode::DEALLOC_Q_COUNTER => counters.sets.deallocate(cmd, objects),
 
             crate::replay::OPCODE => self.ethernet.control_replay(cmd),
             Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(objects, Kind::TransportDomain),
@@ -154,6 +155,9 @@ impl Device {
             Opcode::DESTROY_FLOW_GROUP => flows.destroy_group(cmd, objects),
             Opcode::SET_FLOW_TABLE_ENTRY => flows.set_entry(cmd, objects),
             Opcode::DELETE_FLOW_TABLE_ENTRY => flows.delete_entry(cmd, objects),
+            Opcode::ALLOC_FLOW_COUNTER => flows.counters.allocate(cmd, objects),
+            Opcode::QUERY_FLOW_COUNTER => flows.counters.query(cmd, objects),
+            Opcode::DEALLOC_FLOW_COUNTER => flows.counters.deallocate(cmd, objects),
 
             _ => Err(NOT_MODELLED),
         }

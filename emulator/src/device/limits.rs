@@ -6,6 +6,8 @@ pub(crate) const LOG_MAX_EQ_SIZE: u8 = 22;
 pub(crate) const LOG_MAX_MESSAGE: u8 = 30;
 pub(crate) const LOG_MAX_READS: u8 = 4;
 pub(crate) const LOG_MAX_KLM_LIST: u8 = 16;
+/// The largest page of a memory key, where `log_page_size` has five bits in a UMR.
+pub(crate) const LOG_MAX_PAGE: u8 = 31;
 pub(crate) const MAX_INDIRECTION: u8 = 4;
 pub(crate) const MAX_SEND_WQE: usize = 1024;
 pub(crate) const MAX_DC_WQE: usize = 256;

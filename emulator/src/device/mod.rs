@@ -165,9 +165,22 @@ impl Device {
 
     #[inline]
     fn transport_engine(&mut self) -> transport::Engine<'_> {
-        let Self { platform, objects, memory, eqs, cqs, transports, port, wire, schedule, caps, .. } = self;
+        let Self {
+            platform,
+            objects,
+            memory,
+            eqs,
+            cqs,
+            transports,
+            port,
+            wire,
+            schedule,
+            caps,
+            function,
+            ..
+        } = self;
         let data = DataPath::new(platform, objects, memory, eqs, cqs);
-        transport::Engine::new(transports, data, port, wire, schedule, caps.host_order_atomics())
+        transport::Engine::new(transports, data, port, wire, schedule, &mut function.counters, caps.modes())
     }
 
     #[inline]

@@ -83,6 +83,7 @@ kinds! {
     FlowGroup "flow group", FlowGroup, 0xa1..1 << 20, private;
     FlowEntry "flow table entry", FlowEntry, 1..1 << 20, private;
     Attachment "attachment to a multicast group", Attachment, 1..1 << 21, private;
+    FlowCounter "flow counter", FlowCounter, 0xb1..1 << 16, private;
 }
 
 impl Kind {
@@ -110,6 +111,11 @@ impl Kind {
     /// The capability value that states this kind's limit.
     pub(crate) const fn log_max(self) -> u8 {
         self.info().end.ilog2() as u8
+    }
+
+    /// How many can exist at once.
+    pub(crate) const fn capacity(self) -> u32 {
+        self.info().end - self.info().first
     }
 
     pub(crate) fn refusals() -> impl Iterator<Item = Refusal> {
@@ -160,7 +166,8 @@ impl Objects {
         require(uid == KERNEL_UID || uid == entry.uid, kind.foreign())
     }
 
-    fn check_uses(&self, uid: u16, uses: &[Reference]) -> Outcome {
+    /// Checks that the objects exist and that `uid` may refer to them.
+    pub(crate) fn check_uses(&self, uid: u16, uses: &[Reference]) -> Outcome {
         uses.iter().try_for_each(|&(kind, number)| match self.entries.get(&(kind, number)) {
             Some(Entry { uid: SHARED_UID, .. }) => Ok(()),
             Some(Entry { uid: KERNEL_UID, .. }) if kind.info().public || uid == SHARED_UID => Ok(()),

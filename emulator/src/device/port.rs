@@ -3,7 +3,8 @@
 use prm_layouts::FieldError;
 use prm_layouts::eqe::Eqe;
 use prm_layouts::ifc::{
-    Ads, CmdHcaCap, QueryRoceAddressIn, QueryRoceAddressOut, RoceAddrLayout, RoceCap, SetRoceAddressIn,
+    Ads, CmdHcaCap, QueryLagOut, QueryRoceAddressIn, QueryRoceAddressOut, RoceAddrLayout, RoceCap,
+    SetRoceAddressIn,
 };
 use prm_layouts::values::{EventType, Mtu, PortChange};
 use prm_layouts::wqe::AddressVector;
@@ -43,6 +44,8 @@ pub(crate) const ROCE_V2: u8 = 2;
 const ROCE_OVERHEAD: usize = 96;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
 const FRAME_OVERHEAD: usize = 18;
+/// The size of an Ethernet frame's check sequence.
+pub(super) const FCS_BYTES: usize = 4;
 /// The low bits of a traffic class. The DSCP is above them.
 const ECN_BITS: u8 = 2;
 
@@ -69,6 +72,7 @@ pub(super) fn roce_caps() -> Result<RoceCap, FieldError> {
 #[derive(Debug)]
 pub(crate) struct Port {
     up: bool,
+    times_down: u32,
     /// The largest IP packet on Ethernet.
     mtu: u16,
     link_layer: LinkLayer,
@@ -83,6 +87,7 @@ impl Port {
     pub(super) fn new(config: &Config, identity: &Identity) -> Self {
         Self {
             up: true,
+            times_down: 0,
             mtu: config.mtu,
             link_layer: config.link_layer,
             roce: config.roce,
@@ -94,6 +99,10 @@ impl Port {
 
     pub(crate) fn is_up(&self) -> bool {
         self.up
+    }
+
+    pub(super) fn times_down(&self) -> u32 {
+        self.times_down
     }
 
     pub(super) fn link_layer(&self) -> LinkLayer {
@@ -139,6 +148,7 @@ impl Port {
     /// Raises or lowers the port, and tells the driver.
     pub(super) fn set_up(&mut self, bus: &mut dyn Bus, eqs: &mut EventQueues, up: bool) {
         if std::mem::replace(&mut self.up, up) != up {
+            self.times_down = self.times_down.saturating_add((!up).into());
             let mut event = Eqe::default();
             let change = if up { PortChange::ACTIVE } else { PortChange::DOWN };
             event.set_event_type(EventType::PORT_CHANGE).set_event_sub_type(change.0);
@@ -264,6 +274,13 @@ impl Port {
             }
         }
     }
+}
+
+/// The one port is never bonded with another. Adapters answer this then too, as UCX expects.
+pub(super) fn query_lag(command: &mut Command) -> Outcome {
+    const NOT_BONDED: u8 = 0;
+    command.output::<QueryLagOut>()?.ctx_mut().set_lag_state(NOT_BONDED)?;
+    Ok(())
 }
 
 fn mac(high: u16, low: u32) -> [u8; 6] {

@@ -50,13 +50,29 @@ pub(super) fn encode(packet: &Packet, frame: &mut Vec<u8>) {
     frame.extend(check);
 }
 
-/// The 40 bytes that begin a UD receive buffer.
-pub(crate) fn received_grh(packet: &Packet, scratch: &mut Vec<u8>) -> [u8; GRH_SIZE] {
+/// How many bytes follow a packet's network header.
+fn network_payload(packet: &Packet, scratch: &mut Vec<u8>) -> usize {
     scratch.clear();
     transport_header::emit(&packet.header, &[], scratch);
     let udp_size = if packet.route.network == Network::RoceV2 { UdpHeader::LEN } else { 0 };
-    let length = udp_size + scratch.len() + packet.payload.len().next_multiple_of(4) + ICRC_SIZE;
-    network_header(&packet.route, length as u16)
+    udp_size + scratch.len() + packet.payload.len().next_multiple_of(4) + ICRC_SIZE
+}
+
+/// A packet's size from its link header to its ICRC.
+pub(crate) fn wire_size(packet: &Packet, scratch: &mut Vec<u8>) -> usize {
+    const LOCAL_ROUTE_HEADER: usize = 8;
+    let headers = match packet.route.network {
+        Network::InfiniBand => LOCAL_ROUTE_HEADER,
+        Network::InfiniBandGlobal => LOCAL_ROUTE_HEADER + GRH_SIZE,
+        Network::RoceV2 if packet.route.to.ipv4().is_some() => Ethernet2Header::LEN + Ipv4Header::MIN_LEN,
+        Network::RoceV1 | Network::RoceV2 => Ethernet2Header::LEN + GRH_SIZE,
+    };
+    headers + network_payload(packet, scratch)
+}
+
+/// The 40 bytes that begin a UD receive buffer.
+pub(crate) fn received_grh(packet: &Packet, scratch: &mut Vec<u8>) -> [u8; GRH_SIZE] {
+    network_header(&packet.route, network_payload(packet, scratch) as u16)
 }
 
 /// The network header for `length` bytes of payload. An IPv4 header takes the last 20 bytes.
@@ -241,6 +257,7 @@ mod tests {
                 ] {
                     let packet = packet(network, gid, service, operation);
                     encode(&packet, &mut frame);
+                    assert_eq!(wire_size(&packet, &mut Vec::new()), frame.len());
                     assert_eq!(decode(&frame, Vec::new), Decoded::Rdma(packet));
                     assert!((0..frame.len()).all(|cut| decode(&frame[..cut], Vec::new) == Decoded::Other));
                     let in_payload = frame.len() - 8;

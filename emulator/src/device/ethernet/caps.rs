@@ -7,7 +7,7 @@ use prm_layouts::ifc::{CmdHcaCap, FlowTableNicCap, PerProtocolNetworkingOffloadC
 use prm_layouts::values::InlineDemand;
 use prm_layouts::wqe::UNIT;
 
-use super::flow_tables::{self, LOG_MAX_DESTINATIONS, MAX_LEVEL};
+use super::flow_tables::{self, LOG_MAX_COUNTERS, LOG_MAX_DESTINATIONS, MAX_LEVEL, counters};
 use super::interfaces::LOG_MAX_TABLE_SIZE;
 use crate::config::Config;
 use crate::device::limits::MAX_RECEIVE_WQE;
@@ -24,6 +24,8 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_rq(Kind::Rq.log_max())?.set_log_max_tis(Kind::Tis.log_max())?;
     page.set_log_max_tir(Kind::Tir.log_max())?.set_log_max_tis_per_sq(0)?;
     page.set_log_max_rqt(Kind::Rqt.log_max())?.set_log_max_rqt_size(LOG_MAX_TABLE_SIZE)?;
+    page.set_max_flow_counter_15_0(Kind::FlowCounter.capacity() as u16)
+        .set_log_max_flow_counter_bulk(counters::LOG_MAX_QUERY);
     page.set_striding_rq(true).set_ext_stride_num_range(true);
     // These are the sizes of a WQE, and say nothing of a striding queue's buffers.
     page.set_log_min_stride_sz_rq(UNIT.ilog2() as u8)?
@@ -53,6 +55,7 @@ pub(crate) fn flow_tables() -> Result<FlowTableNicCap, FieldError> {
         .set_log_max_ft_size(flow_tables::LOG_MAX_TABLE_SIZE)?
         .set_log_max_ft_num(Kind::FlowTable.log_max());
     receive.set_log_max_flow(Kind::FlowEntry.log_max()).set_log_max_destination(LOG_MAX_DESTINATIONS);
+    receive.set_flow_counter(true).set_log_max_flow_counter(LOG_MAX_COUNTERS);
 
     let fields = receive.ft_field_support_mut();
     fields.set_outer_dmac(true).set_outer_smac(true).set_outer_ether_type(true);

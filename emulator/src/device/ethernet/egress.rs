@@ -3,6 +3,7 @@
 use super::ingress::Ingress;
 use super::offload::{self, Checksums};
 use crate::device::data_path::DataPath;
+use crate::device::function::counters::Counted;
 use crate::device::schedule::Schedule;
 use crate::wire::Wire;
 
@@ -25,11 +26,11 @@ impl Egress<'_> {
     /// Offers a frame to the function's own queues, then sends it out of the port.
     pub(super) fn send_frame(&mut self, domain: u32, mut frame: Vec<u8>, checksums: Checksums) {
         if !self.ingress.port.fits_frame(frame.len()) {
-            self.ingress.counters.count_send_error();
+            self.ingress.counters.vport.count_send_error(Counted::frame(&frame));
             return self.data.note_drop(domain, "a frame that is longer than the port's MTU");
         }
         offload::insert(&mut frame, checksums);
-        self.ingress.counters.count_vport_sent(&frame);
+        self.ingress.counters.vport.count_sent(Counted::frame(&frame));
         self.ingress.loop_back(&mut self.data, domain, &frame);
         // The switch forwards only what a rule names. Linux adds one for each verbs queue
         // (`create_flow_rule_vport_sq`), and DPDK for each of its own (`mlx5_flow_create_devx_sq_miss_flow`).
@@ -38,8 +39,10 @@ impl Egress<'_> {
         }
         if self.ingress.port.is_up() {
             frame.resize(frame.len().max(MIN_FRAME), 0);
-            self.ingress.counters.count_port_sent(&frame);
+            self.ingress.counters.port.count_sent(Counted::frame(&frame));
             self.wire.send_frame(&frame);
+        } else {
+            self.ingress.counters.port.count_discarded();
         }
     }
 }

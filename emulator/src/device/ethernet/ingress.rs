@@ -15,7 +15,7 @@ use super::offload;
 use super::rq::ReceiveQueues;
 use crate::device::Bus;
 use crate::device::data_path::DataPath;
-use crate::device::function::counters::Counters;
+use crate::device::function::counters::{Counted, Counters};
 use crate::device::function::vport::Vport;
 use crate::device::port::Port;
 
@@ -24,7 +24,7 @@ pub(super) struct Ingress<'a> {
     pub(super) port: &'a Port,
     pub(super) vport: &'a Vport,
     pub(super) counters: &'a mut Counters,
-    pub(super) flows: &'a FlowTables,
+    pub(super) flows: &'a mut FlowTables,
     pub(super) interfaces: &'a Interfaces,
     pub(super) rqs: &'a mut ReceiveQueues,
 }
@@ -44,7 +44,7 @@ impl Ingress<'_> {
         let is_unlisted = headers
             .as_ref()
             .is_some_and(|it| !it.is_multicast() && !self.vport.accepts_unicast(it.destination));
-        let counters = &mut *self.counters;
+        let counters = &mut self.counters.port;
         let dropped = match headers {
             _ if !self.port.is_up() => "a frame, as the port is down",
             None => {
@@ -55,9 +55,12 @@ impl Ingress<'_> {
                 counters.count_too_long();
                 "a frame that is longer than the port's MTU"
             }
-            Some(_) if is_unlisted => "a frame for a MAC address that the virtual function has not listed",
+            Some(_) if is_unlisted => {
+                counters.count_received(Counted::frame(frame));
+                "a frame for a MAC address that the virtual function has not listed"
+            }
             Some(headers) => {
-                counters.count_port_received(frame);
+                counters.count_received(Counted::frame(frame));
                 let cut_from = u32::try_from(wire_length).ok().filter(|_| wire_length > frame.len());
                 return self.steer(data, frame, &headers, None, cut_from);
             }
@@ -77,12 +80,12 @@ impl Ingress<'_> {
     /// Whether a frame from the port would be dropped for want of a buffer.
     pub(super) fn lacks_buffer_for(&self, bus: &dyn Bus, frame: &[u8]) -> bool {
         let deliveries =
-            Headers::parse(frame).map(|headers| self.deliveries(&headers, None)).unwrap_or_default();
+            Headers::parse(frame).map(|headers| self.deliveries(&headers, None, drop)).unwrap_or_default();
         deliveries.iter().any(|delivery| self.rqs.lacks_buffer(bus, delivery.rqn, frame.len()))
     }
 
-    fn deliveries(&self, headers: &Headers, sender: Option<u32>) -> Vec<Delivery> {
-        let deliveries = self.flows.targets(headers).into_iter().filter_map(|target| {
+    fn deliveries(&self, headers: &Headers, sender: Option<u32>, count: impl FnMut(u32)) -> Vec<Delivery> {
+        let deliveries = self.flows.targets(headers, count).into_iter().filter_map(|target| {
             let (rqn, hash) = self.interfaces.pick_rq(target.tir, headers, sender)?;
             Some(Delivery { rqn, hash, flow_tag: target.flow_tag })
         });
@@ -98,9 +101,11 @@ impl Ingress<'_> {
         sender: Option<u32>,
         cut_from: Option<u32>,
     ) {
-        let deliveries = self.deliveries(headers, sender);
+        let mut matched = Vec::new();
+        let deliveries = self.deliveries(headers, sender, |counter| matched.push(counter));
+        matched.into_iter().for_each(|counter| self.flows.counters.count(counter, frame.len()));
         if sender.is_none() || !deliveries.is_empty() {
-            self.counters.count_vport_received(frame);
+            self.counters.vport.count_received(Counted::frame(frame), sender.is_some());
         }
         for Delivery { rqn, hash, flow_tag } in deliveries {
             self.rqs.deliver(data, self.counters, rqn, frame, |context| {

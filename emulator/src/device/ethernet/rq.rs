@@ -20,9 +20,11 @@ use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
 use crate::device::function::counters::Counters;
+use crate::device::function::counters::sets::{QueueCounter, check_counter_set};
 use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
+use crate::device::port::FCS_BYTES;
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::eq::QueueType;
 use crate::device::queues::memory::QueueMemory;
@@ -33,7 +35,6 @@ use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, require};
 
 const CACHE_LINE: usize = 64;
-const FCS_BYTES: usize = 4;
 /// The gap that puts an IP header on a 4-byte boundary.
 const SHIFT: usize = 2;
 
@@ -70,11 +71,6 @@ fn receive_order(wq: &Wq) -> Outcome<Order> {
         STRIDES,
     )?;
     Ok(order)
-}
-
-/// Set 0 stands for none.
-fn check_counter_set(objects: &Objects, set: u8) -> Outcome {
-    require(set == 0 || objects.exists(Kind::CounterSet, set.into()), Kind::CounterSet.missing())
 }
 
 impl ReceiveQueues {
@@ -162,7 +158,7 @@ impl ReceiveQueues {
         let Ok(cqe) = describe(&rq.context) else { return };
         let bytes = rq.contents(frame, cqe.vlan_stripped());
         if let Err(fault) = rq.fill_buffer(data, counters, &bytes, cqe) {
-            data.note_drop(number, fault.reason);
+            data.note_fault(number, fault);
             rq.fail(data);
         }
     }
@@ -231,7 +227,7 @@ impl Rq {
             }
         }
         if !taken {
-            counters.count_out_of_buffer(self.context.counter_set_id());
+            counters.sets.count(self.context.counter_set_id(), QueueCounter::OutOfBuffer);
         }
         Ok(taken)
     }
@@ -285,7 +281,7 @@ impl Rq {
     ) -> Result<Option<usize>, Fault> {
         let (needed, all) = (self.strides_for(length), 1 << self.context.wq().log_strides());
         if needed > all {
-            counters.count_too_long();
+            counters.port.count_too_long();
             data.note_drop(self.number, "a frame that is longer than all the strides of a WQE");
             return Ok(None);
         }

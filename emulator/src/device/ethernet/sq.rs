@@ -179,7 +179,7 @@ impl Sq {
             return;
         }
         if let Err(fault) = self.ring.doorbell(data.bus(), copy) {
-            data.note_drop(self.number, fault.reason);
+            data.note_fault(self.number, fault);
             self.fail(data);
         } else if self.ring.has_work() && !std::mem::replace(&mut self.scheduled, true) {
             schedule.push_ready(self.number);
@@ -216,7 +216,7 @@ impl Sq {
                 Err(_) if flushing && !self.context.flush_in_error_en() => {}
                 Err(fault) => {
                     if !flushing && self.context.set_state(WqState::ERR).is_ok() {
-                        egress.data.note_drop(self.number, fault.reason);
+                        egress.data.note_fault(self.number, fault);
                     }
                     egress.data.complete(cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
                 }

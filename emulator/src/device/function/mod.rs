@@ -2,6 +2,7 @@
 //! counters.
 
 pub(crate) mod counters;
+mod firmware;
 pub(crate) mod lifecycle;
 pub(crate) mod registers;
 pub(crate) mod uctx;
@@ -27,7 +28,7 @@ impl Function {
     pub(super) fn new(config: &Config, identity: Identity) -> Self {
         Self {
             lifecycle: lifecycle::Lifecycle::default(),
-            registers: registers::Registers::default(),
+            registers: registers::Registers::new(identity),
             vport: vport::Vport::new(config.role, identity),
             counters: counters::Counters::default(),
         }
@@ -45,11 +46,11 @@ pub(super) fn advertise(
     }
     // Advertised on InfiniBand too, where Linux tests write-combining with an SQ.
     page.set_log_max_transport_domain(Kind::TransportDomain.log_max())?.set_log_max_sq(Kind::Sq.log_max())?;
-    page.set_max_qp_cnt(u8::MAX.into())?.set_vport_counters(true);
+    page.set_mcam_reg(true);
     page.set_log_max_current_uc_list(vport::LOG_MAX_LIST)?
         .set_log_max_current_mc_list(vport::LOG_MAX_LIST)?;
     page.set_log_max_vlan_list(vport::LOG_MAX_LIST)?;
     // The port is described by commands, as there is no subnet management agent to ask.
     page.set_ib_virt(config.link_layer == LinkLayer::InfiniBand);
-    Ok(())
+    counters::advertise(page)
 }

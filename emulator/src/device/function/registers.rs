@@ -1,18 +1,20 @@
-//! ACCESS_REG: the port's state, MTU, speed and counters.
+//! ACCESS_REG: the port's state, MTU, speed and counters, and the way to the other registers.
 
 use prm_layouts::Layout;
 use prm_layouts::ifc::{
-    AccessRegisterIn, AccessRegisterOut, PaosReg, PfccReg, PmtuReg, PpcntReg, PtysReg, PvlcReg,
+    AccessRegisterIn, AccessRegisterOut, McqiReg, PaosReg, PfccReg, PmtuReg, PpcntReg, PtysReg, PvlcReg,
 };
 use prm_layouts::values::Register;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::counters::Counters;
+use super::counters::port::PortCounters;
+use super::firmware;
 use crate::config::LinkLayer;
 use crate::device::Bus;
 use crate::device::command::Command;
 use crate::device::port::{self, Port};
 use crate::device::queues::eq::EventQueues;
+use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -43,14 +45,9 @@ const BIG_ENDIAN_HOST: u8 = 0x80;
 
 #[derive(Debug)]
 pub(crate) struct Registers {
+    identity: Identity,
     flow_control: PfccReg,
     node_description: [u8; 64],
-}
-
-impl Default for Registers {
-    fn default() -> Self {
-        Self { flow_control: PfccReg::default(), node_description: [0; 64] }
-    }
 }
 
 /// Runs `access` on the register that the command carries, and replies with what it leaves there.
@@ -63,28 +60,42 @@ fn with_register<T: Layout>(cmd: &mut Command, access: impl FnOnce(&mut T) -> Ou
 }
 
 impl Registers {
+    pub(super) fn new(identity: Identity) -> Self {
+        Self { identity, flow_control: PfccReg::default(), node_description: [0; 64] }
+    }
+
     pub(in crate::device) fn access(
         &mut self,
         cmd: &mut Command,
         port: &mut Port,
-        counters: &mut Counters,
+        counters: &mut PortCounters,
         bus: &mut dyn Bus,
         eqs: &mut EventQueues,
     ) -> Outcome {
         require(matches!(cmd.op_mod, READ | WRITE), OP_MOD)?;
         let write = cmd.op_mod == WRITE;
         match Register(cmd.input::<AccessRegisterIn>()?.register_id()) {
-            Register::PAOS => {
-                with_register(cmd, |register| port_status(register, write, port, counters, bus, eqs))
-            }
+            Register::PAOS => with_register(cmd, |register| port_status(register, write, port, bus, eqs)),
             Register::PMTU => with_register(cmd, |register| port_mtu(register, write, port)),
             Register::PTYS => with_register(cmd, |register| port_speed(register, write, port)),
             Register::PFCC => with_register(cmd, |register| self.port_flow_control(register, write)),
             Register::PVLC => with_register(cmd, virtual_lanes),
             Register::PPCNT => with_register(cmd, |register: &mut PpcntReg| {
                 require(register.local_port() == port::NUMBER, PORT)?;
-                counters.read_port_group(register)
+                counters.read_group(register, port)
             }),
+            Register::MCAM | Register::MCQS | Register::MCQI if write => Err(VALUE),
+            Register::MCAM => with_register(cmd, firmware::management_capabilities),
+            Register::MCQS => with_register(cmd, firmware::component_status),
+            Register::MCQI => {
+                let (register, _) =
+                    McqiReg::ref_from_prefix(cmd.tail::<AccessRegisterIn>()).map_err(|_| SHORT)?;
+                let version = firmware::component_version(register, &self.identity)?;
+                let reply =
+                    [AccessRegisterOut::default().as_bytes(), register.as_bytes(), version.as_bytes()]
+                        .concat();
+                cmd.reply_prefix(&reply, AccessRegisterOut::SIZE + McqiReg::SIZE)
+            }
             Register::NODE_DESC => {
                 let description = &mut self.node_description;
                 if write {
@@ -117,18 +128,13 @@ fn port_status(
     register: &mut PaosReg,
     write: bool,
     port: &mut Port,
-    counters: &mut Counters,
     bus: &mut dyn Bus,
     eqs: &mut EventQueues,
 ) -> Outcome {
     require(register.local_port() == port::NUMBER, PORT)?;
     if write && register.ase() {
         require(matches!(register.admin_status(), PORT_UP | PORT_DOWN), VALUE)?;
-        let up = register.admin_status() == PORT_UP;
-        if port.is_up() && !up {
-            counters.count_link_down();
-        }
-        port.set_up(bus, eqs, up);
+        port.set_up(bus, eqs, register.admin_status() == PORT_UP);
     }
     let status = if port.is_up() { PORT_UP } else { PORT_DOWN };
     register.set_admin_status(status)?.set_oper_status(status)?;

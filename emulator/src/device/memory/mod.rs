@@ -10,11 +10,11 @@ mod umr;
 use std::sync::Arc;
 
 use prm_layouts::FieldError;
-use prm_layouts::ifc::CmdHcaCap;
+use prm_layouts::ifc::{CmdHcaCap, CmdHcaCap2};
 
 use self::memic::Cells;
 use self::mkey::Mkey;
-use self::region::Region;
+use self::region::{LOG_PAGE, Region};
 use super::limits;
 use super::objects::Kind;
 use super::table::Table;
@@ -45,5 +45,10 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_mrw_sz(u64::BITS as u8)?.set_device_memory(true);
     page.set_log_max_klm_list_size(limits::LOG_MAX_KLM_LIST)?.set_max_indirection(limits::MAX_INDIRECTION);
     page.set_imaicl(true).set_umr_ptr_rlky(true).set_umr_extended_translation_offset(true);
+    Ok(())
+}
+
+pub(super) fn advertise_more(page: &mut CmdHcaCap2) -> Result<(), FieldError> {
+    page.set_log_min_mkey_entity_size(LOG_PAGE)?.set_max_mkey_log_entity_size_mtt(limits::LOG_MAX_PAGE)?;
     Ok(())
 }

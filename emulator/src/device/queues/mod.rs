@@ -9,7 +9,7 @@ pub(crate) mod receive_ring;
 pub(crate) mod send_ring;
 
 use prm_layouts::FieldError;
-use prm_layouts::ifc::CmdHcaCap;
+use prm_layouts::ifc::{CmdHcaCap, CmdHcaCap2};
 
 use super::limits;
 use super::objects::Kind;
@@ -21,4 +21,8 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_cq(Kind::Cq.log_max())?.set_log_max_cq_sz(limits::LOG_MAX_CQ_SIZE).set_cqe_version(1)?;
     page.set_cq_oi(true).set_cq_resize(true).set_cq_moderation(true);
     Ok(())
+}
+
+pub(super) fn advertise_more(page: &mut CmdHcaCap2) -> Result<(), FieldError> {
+    page.set_max_num_eqs_24b(1 << Kind::Eq.log_max()).map(drop)
 }

@@ -14,6 +14,13 @@ use crate::device::objects::Kind;
 /// Bit n stands for operands of 2^n bytes.
 const ATOMIC_SIZES: u16 = 1 << 2 | 1 << 3;
 
+/// What the driver has chosen with SET_HCA_CAP.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Modes {
+    /// Whether 8-byte atomic replies are stored in the host's byte order.
+    pub(crate) host_order_atomics: bool,
+}
+
 pub(crate) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
     page.set_sctr_data_cqe(true).set_dc_req_scat_data_cqe(true);
     page.set_rc(true).set_uc(true).set_ud(true).set_xrc(true).set_dct(true);

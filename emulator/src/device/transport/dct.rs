@@ -11,6 +11,7 @@ use super::target::{MTU, Receives, Rights, Target, check_scatter, new_cqe_templa
 use super::{Context, MIN_LINK_TIMEOUT, Peer};
 use crate::config::LinkLayer;
 use crate::device::command::Command;
+use crate::device::function::counters::sets::{QueueCounter, check_counter_set};
 use crate::device::limits;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
@@ -80,6 +81,7 @@ impl DcTargets {
         require(!ethernet || port.address(context.my_addr_index().into()).is_some(), port::EMPTY_GID)?;
         port.check_pkey_index(context.pkey_index())?;
         check_scatter(cqs, context.cs_res(), context.cqn())?;
+        check_counter_set(objects, context.counter_set_id())?;
         let mtu = context.mtu().bytes().ok_or(MTU)?;
         let rights = Rights::new(context.rre(), context.rwe(), context.rae(), context.atomic_mode())?;
         context.set_state(ACTIVE)?.set_dc_access_key_violation_count(0);
@@ -91,7 +93,7 @@ impl DcTargets {
         let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
         let mut target = Target::new(scope, context.cqn(), cqe_template, context.cs_res(), receives);
         (target.rights, target.mtu, target.rnr_timer) = (rights, mtu, context.min_rnr_nak());
-        target.max_reads = 1 << limits::LOG_MAX_READS;
+        (target.max_reads, target.counter_set) = (1 << limits::LOG_MAX_READS, context.counter_set_id());
         let dct = Dct {
             context,
             target,
@@ -237,6 +239,9 @@ impl Dct {
         }
         let is_loopback = packet.route.is_loopback();
         let due = cx.data.now() + if is_loopback { LOOPBACK_SEND_TIMEOUT } else { MIN_LINK_TIMEOUT };
+        if self.sessions.get(&initiator).is_none_or(|connection| session.serial > connection.serial) {
+            cx.count(self.target.counter_set, QueueCounter::DcConnections);
+        }
         let fresh = || Responder::new(peer, session.first_psn);
         let first = || Connection { serial: session.serial, responder: fresh(), is_loopback, deadline: due };
         let Connection { serial, responder, deadline, .. } =

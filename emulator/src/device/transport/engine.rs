@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::caps::Modes;
 use super::dct::DcTargets;
 use super::multicast::MulticastGroups;
 use super::qp::QueuePairs;
 use super::{Context, Transports};
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
+use crate::device::function::counters::Counters;
 use crate::device::port::Port;
 use crate::device::schedule::Schedule;
 use crate::syndrome::{Outcome, require};
@@ -30,10 +32,11 @@ impl<'a> Engine<'a> {
         port: &'a Port,
         wire: &'a mut Wire,
         schedule: &'a mut Schedule,
-        host_order_atomics: bool,
+        counters: &'a mut Counters,
+        modes: Modes,
     ) -> Self {
         let Transports { qps, dcts, srqs, groups, scratch, last_dc_session } = transports;
-        let cx = Context { data, port, wire, schedule, srqs, scratch, last_dc_session, host_order_atomics };
+        let cx = Context { data, port, wire, schedule, srqs, scratch, last_dc_session, counters, modes };
         Self { qps, dcts, groups, cx }
     }
 
@@ -65,10 +68,14 @@ impl<'a> Engine<'a> {
     /// Fails with what was dropped, and why.
     #[inline]
     pub(crate) fn receive(&mut self, packet: &Packet) -> Result<(), &'static str> {
-        require(
-            self.cx.port.is_destination_of(&packet.route),
-            "a packet for a MAC or GID that is not the port's",
-        )?;
+        let (route, counted) = (&packet.route, self.cx.measure(packet));
+        let is_own = route.is_loopback() || route.is_multicast() && self.cx.port.is_source_of(route);
+        if !is_own {
+            require(self.cx.port.is_up(), "a packet, as the port is down")?;
+            self.cx.counters.port.count_received(counted);
+        }
+        require(self.cx.port.is_destination_of(route), "a packet for a MAC or GID that is not the port's")?;
+        self.cx.counters.vport.count_received(counted, is_own);
         match packet.header.service {
             Service::Datagram { source, .. } if packet.route.is_multicast() => {
                 require(
@@ -80,7 +87,7 @@ impl<'a> Engine<'a> {
                     members.peek().is_some(),
                     "a packet for a multicast group that has no queue pair here",
                 )?;
-                let sender = self.cx.port.is_source_of(&packet.route).then_some(source);
+                let sender = is_own.then_some(source);
                 members.for_each(|member| self.qps.receive_multicast(&mut self.cx, member, sender, packet));
                 Ok(())
             }

@@ -11,17 +11,20 @@ pub(crate) mod target;
 
 use std::time::{Duration, SystemTime};
 
+use self::caps::Modes;
 use self::dct::DcTargets;
 pub(super) use self::engine::Engine;
 use self::multicast::MulticastGroups;
 use self::qp::QueuePairs;
 use self::srq::SharedReceiveQueues;
 use super::data_path::DataPath;
+use super::function::counters::sets::QueueCounter;
+use super::function::counters::{Counted, Counters};
 use super::port::Port;
 use super::schedule::Schedule;
 use super::wqe::Wqe;
-use crate::wire::Wire;
 use crate::wire::packet::{Header, Operation, Packet, Part, Psn, Route, Service};
+use crate::wire::{Wire, roce};
 
 /// How many packets a queue sends in one turn.
 const BURST: usize = 64;
@@ -57,8 +60,8 @@ struct Context<'a> {
     srqs: &'a mut SharedReceiveQueues,
     scratch: &'a mut Scratch,
     last_dc_session: &'a mut u64,
-    /// Whether 8-byte atomic replies are stored in the host's byte order.
-    host_order_atomics: bool,
+    counters: &'a mut Counters,
+    modes: Modes,
 }
 
 impl Context<'_> {
@@ -79,8 +82,17 @@ impl Context<'_> {
         *self.last_dc_session
     }
 
+    fn count(&mut self, set: u8, counter: QueueCounter) {
+        self.counters.sets.count(set, counter);
+    }
+
+    fn measure(&mut self, packet: &Packet) -> Counted {
+        Counted::rdma_packet(packet.route.is_multicast(), roce::wire_size(packet, &mut self.scratch.headers))
+    }
+
     /// Sends a packet, unless the port cannot carry it.
     fn transmit(&mut self, queue: u32, packet: Packet) {
+        let counted = self.measure(&packet);
         let reason = if self.port.active_mtu().bytes().is_some_and(|mtu| packet.payload.len() > mtu) {
             "a packet that is larger than the port's MTU"
         } else if !self.port.is_up() && packet.route != Default::default() {
@@ -90,8 +102,13 @@ impl Context<'_> {
                 self.data
                     .note_drop(queue, "a packet for another MAC or LID, as nothing is attached to the port");
             }
+            self.counters.vport.count_sent(counted);
+            if !packet.route.is_loopback() {
+                self.counters.port.count_sent(counted);
+            }
             return self.wire.send(packet);
         };
+        self.counters.port.count_discarded();
         self.data.note_drop(queue, reason);
         self.wire.recycle(packet.payload);
     }

@@ -51,6 +51,7 @@ pub(super) struct Target {
     pub(super) mtu: usize,
     pub(super) rnr_timer: u8,
     pub(super) max_reads: usize,
+    pub(super) counter_set: u8,
     /// Why it has failed; of a DC target, why it last failed an initiator.
     pub(super) failure: Option<&'static str>,
 }
@@ -73,6 +74,7 @@ impl Target {
             mtu: 0,
             rnr_timer: 0,
             max_reads: 1,
+            counter_set: 0,
             failure: None,
         }
     }

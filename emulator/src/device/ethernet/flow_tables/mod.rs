@@ -1,5 +1,6 @@
 //! The commands that build the receive side's flow tables, their groups and their entries.
 
+pub(crate) mod counters;
 mod steering;
 
 use std::collections::BTreeMap;
@@ -7,12 +8,13 @@ use std::ops::RangeInclusive;
 
 use prm_layouts::ifc::{
     CreateFlowGroupIn, CreateFlowTableIn, DeleteFteIn, DestFormatStruct, DestroyFlowGroupIn,
-    DestroyFlowTableIn, FlowTableContext, FteMatchParam, FteMatchSetLyr24, ModifyFlowTableIn,
-    QueryFlowTableOut, SetFlowTableRootIn, SetFteIn,
+    DestroyFlowTableIn, FlowCounterList, FlowTableContext, FteMatchParam, FteMatchSetLyr24,
+    ModifyFlowTableIn, QueryFlowTableOut, SetFlowTableRootIn, SetFteIn,
 };
 use prm_layouts::values::{FlowDestination, flow_action, match_criteria};
 use zerocopy::{FromBytes, IntoBytes};
 
+use self::counters::FlowCounters;
 use self::steering::{Entry, matchable};
 use crate::device::command::Command;
 use crate::device::objects::{Kind, Objects, Reference};
@@ -28,15 +30,18 @@ refusals! {
     CRITERIA = 0x8406, BAD_PARAM, "the group matches on a field that is not advertised, or not enabled";
     INDEX = 0x8407, BAD_PARAM, "the flow index is outside the group";
     OUTSIDE_MASK = 0x8408, BAD_PARAM, "the match value has a bit outside the group's mask";
-    ACTION = 0x8409, BAD_PARAM, "an entry must do exactly one of allow, drop and forward";
+    ACTION = 0x8409, BAD_PARAM, "an entry must do exactly one of allow, drop and forward, and may count";
     DESTINATIONS = 0x840a, BAD_PARAM, "the destinations are missing, too many, or neither TIRs nor one table";
     ENTRY_EXISTS = 0x840b, BAD_RES_STATE, "the flow table already has an entry at that index";
     OP_MOD = 0x840c, BAD_PARAM, "op_mod or modify_field_select names nothing that is modelled";
+    COUNTERS = 0x840d, BAD_PARAM, "an entry that counts must list one counter after its destinations, and another none";
 }
 
 pub(super) const LOG_MAX_TABLE_SIZE: u8 = 24;
 pub(super) const MAX_LEVEL: u8 = 127;
 pub(super) const LOG_MAX_DESTINATIONS: u8 = 7;
+
+pub(super) const LOG_MAX_COUNTERS: u8 = 0;
 
 const NIC_RECEIVE: u8 = 0;
 const MISS_DROPS: u8 = 0;
@@ -48,6 +53,7 @@ const DISCONNECT_ROOT: u16 = 1;
 
 #[derive(Debug, Default)]
 pub(in crate::device) struct FlowTables {
+    pub(in crate::device) counters: FlowCounters,
     root: Option<u32>,
     tables: Table<FlowTable>,
 }
@@ -197,26 +203,30 @@ impl FlowTables {
         require(group.indices.contains(&index), INDEX)?;
         let value = outer_within(context.match_value(), &group.mask).ok_or(OUTSIDE_MASK)?;
 
+        let (action, counts) =
+            (context.action() & !flow_action::COUNT, context.action() & flow_action::COUNT != 0);
+        require(matches!(action, flow_action::ALLOW | flow_action::DROP | flow_action::FORWARD), ACTION)?;
         let count = context.destination_list_size() as usize;
-        require(
-            matches!(context.action(), flow_action::ALLOW | flow_action::DROP | flow_action::FORWARD),
-            ACTION,
-        )?;
-        require((count > 0) == (context.action() == flow_action::FORWARD), DESTINATIONS)?;
+        require((count > 0) == (action == flow_action::FORWARD), DESTINATIONS)?;
         require(count <= 1 << LOG_MAX_DESTINATIONS && !context.extended_destination(), DESTINATIONS)?;
-        let (destinations, _) =
+        let (destinations, rest) =
             <[DestFormatStruct]>::ref_from_prefix_with_elems(cmd.tail::<SetFteIn>(), count)
                 .map_err(|_| DESTINATIONS)?;
+        require(context.flow_counter_list_size() == counts.into(), COUNTERS)?;
+        let counter =
+            counts.then(|| FlowCounterList::ref_from_prefix(rest).map_err(|_| COUNTERS)).transpose()?;
 
         let mut entry = Entry {
             object: 0,
             mask: group.mask,
             value,
             tag: context.flow_tag(),
+            counter: counter.map(|(listed, _)| listed.flow_counter_id()),
             tirs: Vec::new(),
             next: None,
         };
         let mut uses = vec![(Kind::FlowGroup, context.group_id())];
+        uses.extend(entry.counter.map(|id| (Kind::FlowCounter, id)));
         for destination in destinations {
             let id = destination.destination_id();
             match destination.destination_type() {

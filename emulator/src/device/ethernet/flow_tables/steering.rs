@@ -17,6 +17,7 @@ pub(super) struct Entry {
     pub(super) mask: FteMatchSetLyr24,
     pub(super) value: FteMatchSetLyr24,
     pub(super) tag: u32,
+    pub(super) counter: Option<u32>,
     pub(super) tirs: Vec<u32>,
     pub(super) next: Option<u32>,
 }
@@ -36,7 +37,12 @@ impl Entry {
 }
 
 impl FlowTables {
-    pub(in crate::device::ethernet) fn targets(&self, headers: &Headers) -> Vec<Target> {
+    /// Where a frame goes. `count` is called with the counter of each entry that it matches on its way.
+    pub(in crate::device::ethernet) fn targets(
+        &self,
+        headers: &Headers,
+        mut count: impl FnMut(u32),
+    ) -> Vec<Target> {
         let mut targets = Vec::new();
         let Ok(fields) = fields_of(headers) else { return targets };
         let mut next = self.root;
@@ -44,6 +50,7 @@ impl FlowTables {
             next = match table.entries.values().find(|entry| entry.matches(&fields)) {
                 Some(entry) => {
                     targets.extend(entry.tirs.iter().map(|&tir| Target { tir, flow_tag: entry.tag }));
+                    entry.counter.into_iter().for_each(&mut count);
                     entry.next
                 }
                 None => table.next(),

@@ -9,6 +9,7 @@ use super::Qp;
 use super::request::Action;
 use super::requester::{Transfer, WorkRequest};
 use crate::device::fault::Fault;
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::queues::cq::error_cqe;
 use crate::device::transport::{Context, MIN_LINK_TIMEOUT, segment};
 use crate::syndrome::require;
@@ -100,6 +101,7 @@ impl Qp {
             // A response was lost. Retry once, and again only if the retry shows the same gap.
             let transfer = &mut self.requester.transfer;
             if !transfer.retrying || psn.since(transfer.unacknowledged) == 1 {
+                cx.count(self.target.counter_set, QueueCounter::ImpliedNaks);
                 transfer.rewind();
             }
         } else if let Err(fault) = self.handle_response(cx, packet) {
@@ -148,7 +150,7 @@ impl Qp {
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
                 let bytes = match work.length {
-                    8 if cx.host_order_atomics => original.to_le_bytes(),
+                    8 if cx.modes.host_order_atomics => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
                 self.store_response(cx, &work, 0, &bytes[bytes.len() - work.length..], true)
@@ -156,11 +158,13 @@ impl Qp {
             (Operation::Acknowledge { syndrome, .. }, _) => match syndrome {
                 AckSyndrome::Ack => Ok(()),
                 AckSyndrome::OutOfSequence => {
+                    cx.count(self.target.counter_set, QueueCounter::SequenceNaks);
                     transfer.rewind();
                     Ok(())
                 }
                 AckSyndrome::RnrNak(_) if transfer.paused_until.is_some() => Ok(()),
                 AckSyndrome::RnrNak(code) => {
+                    cx.count(self.target.counter_set, QueueCounter::RnrNaks);
                     let allowed = self.context.rnr_retry();
                     require(allowed == INFINITE_RNR_RETRY || transfer.rnr_naks < allowed, NOT_READY)?;
                     transfer.rewind();
@@ -221,12 +225,18 @@ impl Qp {
         }
     }
 
+    pub(super) fn complete_in_error(&self, cx: &mut Context, work: &WorkRequest, fault: Fault) {
+        cx.count(self.target.counter_set, QueueCounter::RequesterErrors);
+        cx.count(self.target.counter_set, QueueCounter::of_requester(fault.syndrome));
+        cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
+    }
+
     /// Fails the oldest request, and with it the queue pair; on UC and UD, only its sending half.
     pub(super) fn fail_oldest(&mut self, cx: &mut Context, fault: Fault) {
         cx.data.note_fault(self.number, fault);
         self.target.failure = Some(fault.reason);
         if let Some(work) = self.requester.transfer.pop() {
-            cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
+            self.complete_in_error(cx, &work, fault);
         }
         if self.service_type.survives_send_errors() {
             self.state = QpState::SQER;
@@ -255,6 +265,7 @@ impl Qp {
         if transfer.timeout.is_none_or(|timeout| timeout > cx.data.now()) {
             return false;
         }
+        cx.count(self.target.counter_set, QueueCounter::AckTimeouts);
         let on_link = cx.wire.has_link() && !self.peer.route.is_loopback();
         let too_soon_for_link =
             on_link && transfer.waiting_since.is_some_and(|since| cx.data.now() < since + MIN_LINK_TIMEOUT);

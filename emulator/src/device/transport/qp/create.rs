@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use prm_layouts::Layout;
 use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
 use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, TimestampFormat};
 use prm_layouts::wqe::{BLOCK, UNIT};
+use zerocopy::IntoBytes;
 
 use super::requester::Requester;
 use super::service_type::ServiceType;
@@ -161,7 +163,8 @@ impl QueuePairs {
 
     pub(crate) fn query(&self, command: &mut Command, objects: &Objects, bus: &dyn Bus) -> Outcome {
         let qp = self.pairs.get(command.named_object(objects, Kind::Qp)?).ok_or(Kind::Qp.missing())?;
-        let context = command.output::<QueryQpOut>()?.qpc_mut();
+        let mut reply = QueryQpOut::default();
+        let context = reply.qpc_mut();
         *context = qp.context;
         context.set_state(qp.state)?.set_next_rcv_psn(qp.responder.expected_psn().get())?;
         qp.requester.report(context)?;
@@ -169,7 +172,8 @@ impl QueuePairs {
             let posted = ring.taken.wrapping_add(ring.available(bus).unwrap_or(0));
             context.set_hw_rq_counter(ring.taken.into()).set_sw_rq_counter(posted.into());
         }
-        Ok(())
+        // UCX's reply ends before the extended context, where a create command's page list starts.
+        command.reply_prefix(reply.as_bytes(), CreateQpIn::SIZE)
     }
 
     pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {

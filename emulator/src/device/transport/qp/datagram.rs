@@ -6,6 +6,7 @@ use prm_layouts::values::{CqeOpcode, EventType, QpType};
 
 use super::Qp;
 use crate::device::fault::Fault;
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::port::DEFAULT_PKEY;
 use crate::device::transport::Context;
 use crate::device::transport::responder::{Failure, describe};
@@ -45,7 +46,10 @@ impl Qp {
             "a datagram that is larger than the queue pair's MTU",
         )?;
         let stored = match self.responder.take_receive(cx, &mut self.target, packet.header.service) {
-            Ok(false) => return Err("a datagram, as no receive is posted"),
+            Ok(false) => {
+                cx.count(self.target.counter_set, QueueCounter::OutOfBuffer);
+                return Err("a datagram, as no receive is posted");
+            }
             Ok(true) => self.store_datagram(cx, packet),
             Err(fault) => Err(fault),
         };

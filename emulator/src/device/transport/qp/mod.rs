@@ -19,6 +19,7 @@ use self::service_type::ServiceType;
 use super::responder::Responder;
 use super::target::{Receives, Target};
 use super::{Context, Peer};
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::memory::access::Scope;
 use crate::device::queues::eq::QueueType;
 use crate::device::table::Table;
@@ -160,6 +161,7 @@ impl QueuePairs {
     pub(super) fn fail_with_cq(&mut self, cx: &mut Context, number: u32) {
         self.with_qp(cx, number, |qp, cx| {
             if !matches!(qp.state, QpState::RST | QpState::ERR) {
+                cx.count(qp.target.counter_set, QueueCounter::CqOverflows);
                 qp.target.failure = Some("a completion queue of the queue pair has failed");
                 qp.fail(cx, Some(EventType::WQ_CATAS_ERROR));
             }

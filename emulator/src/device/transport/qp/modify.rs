@@ -9,6 +9,7 @@ use super::create::MIGRATION;
 use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
+use crate::device::function::counters::sets::check_counter_set;
 use crate::device::limits;
 use crate::device::objects::Kind;
 use crate::device::port::{self, Port};
@@ -135,6 +136,9 @@ impl Qp {
         }
         copy_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
         cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
+        if (always | input.opt_param_mask()) & COUNTER_SET_ID != 0 {
+            check_counter_set(cx.data.objects(), context.counter_set_id())?;
+        }
         // Only a reliable connection answers atomic requests; the rights of others do not matter.
         let answers = self.service_type.is_connected() && self.service_type.is_reliable();
         self.target.rights =
@@ -143,6 +147,7 @@ impl Qp {
         self.target.failure = None;
         self.target.mtu = context.mtu().bytes().unwrap_or_default();
         self.target.rnr_timer = context.min_rnr_nak();
+        self.target.counter_set = context.counter_set_id();
         self.target.max_reads = 1 << context.log_rra_max();
         (self.state, self.context, self.peer) = (to, context, peer);
         match opcode {

@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use prm_layouts::FieldError;
 use prm_layouts::ifc::Qpc;
-use prm_layouts::values::{CompletionMode, CqeOpcode, FenceMode, QpType, WqeOpcode};
+use prm_layouts::values::{CompletionMode, FenceMode, QpType, WqeOpcode};
 use prm_layouts::wqe::AddressVector;
 
 use super::request::{Action, Request};
 use super::{GSI_QPN, Qp};
 use crate::device::fault::Fault;
 use crate::device::objects::KERNEL_UID;
-use crate::device::queues::cq::error_cqe;
 use crate::device::queues::send_ring::SendRing;
 use crate::device::transport::{BURST, Context, Peer, packet_count, segment};
 use crate::device::wqe::Wqe;
@@ -335,10 +334,7 @@ impl Qp {
             }
         });
         for work in in_flight {
-            cx.data.complete(
-                self.context.cqn_snd(),
-                error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, self.target.flushed()),
-            );
+            self.complete_in_error(cx, &work, self.target.flushed());
         }
         let psn = self.requester.transfer.sent;
         self.requester.start(psn);

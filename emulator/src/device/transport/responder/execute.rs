@@ -6,6 +6,7 @@ use prm_layouts::values::AtomicMode;
 use super::reply::Reply;
 use super::{Incoming, Responder, describe, keyed};
 use crate::device::fault::Fault;
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
 use crate::device::memory::access::{Access, Scope};
 use crate::device::transport::target::Target;
@@ -173,6 +174,9 @@ impl Responder {
                 .map_err(denied)?;
         }
         self.incoming = Some(Incoming::Write { remote, received });
+        if part.last {
+            cx.count(target.counter_set, QueueCounter::WriteRequests);
+        }
         if extra != Extra::None {
             self.complete_receive(cx, target, packet, length, &[]);
         }
@@ -198,6 +202,7 @@ impl Responder {
                 .check_key(keyed(scope, Access::RemoteRead, remote, 0), remote.length.into())
                 .map_err(denied)?;
         }
+        cx.count(target.counter_set, QueueCounter::ReadRequests);
         self.replies.push_back((psn, Reply::Read { scope, remote, sent: 0, repeated: false }));
         Ok(())
     }
@@ -233,6 +238,7 @@ impl Responder {
         if self.results.len() >= 1 << limits::LOG_MAX_READS {
             self.results.pop_front();
         }
+        cx.count(target.counter_set, QueueCounter::AtomicRequests);
         self.results.push_back((psn, original));
         self.replies.push_back((psn, Reply::Atomic { original, repeated: false }));
         Ok(())

@@ -15,6 +15,7 @@ use self::reply::Reply;
 use super::target::{Receives, Target};
 use super::{Context, Peer};
 use crate::device::fault::Fault;
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
 use crate::device::memory::access::{Access, KeyedAddress, Scope};
 use crate::device::queues::cq::error_cqe;
@@ -106,6 +107,7 @@ impl Responder {
 
     /// Completes the receive that is held with an error.
     fn complete_in_error(&mut self, cx: &mut Context, target: &Target, fault: Fault) {
+        cx.count(target.counter_set, QueueCounter::ResponderErrors);
         let (cqn, cqe) = self.release_receive(cx, target);
         cx.data.complete(cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
     }
@@ -134,7 +136,10 @@ impl Responder {
                 Err(Rejection::Receive(fault)) => {
                     return Err(self.fail_receive(cx, target, fault, EventType::WQ_CATAS_ERROR));
                 }
-                Err(Rejection::NoReceive) => "a UC message, as no receive is posted",
+                Err(Rejection::NoReceive) => {
+                    cx.count(target.counter_set, QueueCounter::OutOfBuffer);
+                    "a UC message, as no receive is posted"
+                }
                 Err(Rejection::Invalid(reason) | Rejection::Denied(reason)) => reason,
             }
         };
@@ -160,6 +165,7 @@ impl Responder {
         let (syndrome, fault, event) = match self.execute(cx, target, packet) {
             Ok(()) => return Ok(()),
             Err(Rejection::NoReceive) => {
+                cx.count(target.counter_set, QueueCounter::OutOfBuffer);
                 self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
                 return Ok(());
             }
@@ -190,6 +196,7 @@ impl Responder {
         event: EventType,
     ) -> Failure {
         cx.data.note_fault(target.scope.queue, fault);
+        cx.count(target.counter_set, QueueCounter::of_responder(fault.syndrome));
         target.failure = Some(fault.reason);
         if !self.holds_receive {
             return Some(event);
@@ -239,6 +246,7 @@ impl Responder {
             {
                 break;
             }
+            cx.count(target.counter_set, QueueCounter::ResponderFlushes);
             self.complete_in_error(cx, target, target.flushed());
         }
     }

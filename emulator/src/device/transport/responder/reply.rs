@@ -1,6 +1,7 @@
 //! What a responder sends back, in the order of the requests.
 
 use super::{Responder, keyed};
+use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
 use crate::device::memory::access::{Access, Scope};
 use crate::device::transport::target::Target;
@@ -63,7 +64,7 @@ impl Responder {
     }
 
     /// Answers a request that has come before, has come too early, or follows a refusal.
-    pub(super) fn answer_out_of_order(&mut self, cx: &Context, target: &Target, packet: &Packet) {
+    pub(super) fn answer_out_of_order(&mut self, cx: &mut Context, target: &Target, packet: &Packet) {
         let (psn, mtu) = (packet.header.psn, target.mtu);
         if self.replies.len() >= MAX_REPLIES {
             return;
@@ -75,11 +76,15 @@ impl Responder {
                 .is_none_or(|latest| psn.is_before(latest) && psn.since(self.expected) <= RETRY_START_WINDOW);
             match self.refused {
                 Some(syndrome) if psn == self.expected => self.refuse(syndrome),
-                None if is_new_gap => self.request_retry(AckSyndrome::OutOfSequence, psn),
+                None if is_new_gap => {
+                    cx.count(target.counter_set, QueueCounter::OutOfSequence);
+                    self.request_retry(AckSyndrome::OutOfSequence, psn);
+                }
                 _ => self.last_out_of_order = Some(psn),
             }
             return;
         }
+        cx.count(target.counter_set, QueueCounter::DuplicateRequests);
         let (reply, packets) = match packet.header.operation {
             Operation::Read(remote) if remote.length <= 1 << limits::LOG_MAX_MESSAGE => {
                 let Some(scope) = target.scope_of(cx.srqs, packet.header.service) else { return };

@@ -212,7 +212,7 @@ impl FlowTables {
         let (destinations, rest) =
             <[DestFormatStruct]>::ref_from_prefix_with_elems(cmd.tail::<SetFteIn>(), count)
                 .map_err(|_| DESTINATIONS)?;
-        require(context.flow_counter_list_size() == counts.into(), COUNTERS)?;
+        require(context.flow_counter_list_size() == u32::from(counts), COUNTERS)?;
         let counter =
             counts.then(|| FlowCounterList::ref_from_prefix(rest).map_err(|_| COUNTERS)).transpose()?;
 

@@ -33,6 +33,8 @@ pub struct Config {
     pub(crate) role: Role,
     pub(crate) roce: bool,
     pub(crate) events: UserEvents,
+    /// `None` leaves it to the profile.
+    pub(crate) odp: Option<Odp>,
     pub(crate) host: Host,
     pub(crate) impairments: Impairments,
     pub(crate) faults: Vec<Injection>,
@@ -87,6 +89,16 @@ pub(crate) enum UserEvents {
     Legacy,
     /// Its page offers no event of an object.
     None,
+}
+
+/// The schemes of on-demand paging that firmware offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Odp {
+    Off,
+    /// A page fault names a WQE, or a peer's request.
+    Transport,
+    /// The driver may also choose page faults that name a key and an address.
+    Memory,
 }
 
 /// What only the front in this process can play. Behind PCI, the real kernel decides.
@@ -194,6 +206,7 @@ settings! {
     "function", "pf, vf, bonded or switchdev", role = one_of([("pf", Role::Physical), ("vf", Role::Virtual), ("bonded", Role::Bonded), ("switchdev", Role::Switchdev)]);
     "roce", "on or off", roce = switch;
     "events", "all, legacy or none", events = one_of([("all", UserEvents::All), ("legacy", UserEvents::Legacy), ("none", UserEvents::None)]);
+    "odp", "memory, transport or off", odp = one_of([("memory", Some(Odp::Memory)), ("transport", Some(Odp::Transport)), ("off", Some(Odp::Off))]);
     "ip", "both, ipv4, ipv6 or none", host.addresses = one_of([("both", Addresses::Both), ("ipv4", Addresses::Ipv4), ("ipv6", Addresses::Ipv6), ("none", Addresses::None)]);
     "kernel", "a version of Linux from 5.13, such as 5.15", host.kernel = kernel;
     "net-raw", "on or off", host.net_raw = switch;
@@ -261,6 +274,7 @@ impl Default for Config {
             role: Role::Physical,
             roce: true,
             events: UserEvents::All,
+            odp: None,
             host: Host::default(),
             impairments: Impairments::default(),
             faults: Vec::new(),
@@ -269,6 +283,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn odp(&self) -> Odp {
+        self.odp.unwrap_or(if self.profile == Profile::Cx7 { Odp::Memory } else { Odp::Transport })
+    }
+
     /// Whether an option asks for a kernel or an interface that only the front in this process can play.
     #[cfg(feature = "pci")]
     pub(crate) fn describes_host(&self) -> bool {

@@ -102,6 +102,8 @@ layouts! {
         /// What the completed send WQE asked for.
         0x1c0 wqe_opcode: WqeOpcode,
         0x1c8 qpn: Qpn,
+        /// On an Ethernet receive queue, the tag of the flow entry that the frame has matched.
+        0x1c8 flow_tag: u32(24),
         /// The first block of the completed WQE, which retires all earlier ones.
         0x1e0 wqe_counter: u16,
         /// With enhanced compression, the count of passes over the ring.

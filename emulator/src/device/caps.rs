@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, CmdHcaCap2, GeneralObjOutCmdHdr, QueryHcaCapIn, SetHcaCapIn};
+use prm_layouts::ifc::{
+    AtomicCaps, CmdHcaCap, CmdHcaCap2, GeneralObjOutCmdHdr, OdpCap, QueryHcaCapIn, SetHcaCapIn,
+};
 use prm_layouts::values::CapType;
 use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
@@ -12,7 +14,7 @@ use super::memory::{self, memic};
 use super::queues::{self, events};
 use super::transport::caps::Modes;
 use super::{doorbell, ethernet, function, port, transport};
-use crate::config::{Config, LinkLayer, UserEvents};
+use crate::config::{Config, LinkLayer, Odp, UserEvents};
 use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -30,6 +32,8 @@ pub(crate) const HOST_ORDER_REPLIES: u8 = 1;
 pub(super) struct Caps {
     /// The maximum values.
     pages: BTreeMap<CapType, Vec<u8>>,
+    /// The current values of those pages that do not start at their maximum.
+    at_power_on: BTreeMap<CapType, Vec<u8>>,
     /// What the driver has set.
     current: BTreeMap<CapType, Vec<u8>>,
     modes: Modes,
@@ -37,11 +41,23 @@ pub(super) struct Caps {
 
 impl Caps {
     pub(super) fn new(config: &Config, identity: &Identity) -> Result<Self, FieldError> {
-        let mut caps = Self { pages: BTreeMap::new(), current: BTreeMap::new(), modes: Modes::default() };
+        let mut caps = Self {
+            pages: BTreeMap::new(),
+            at_power_on: BTreeMap::new(),
+            current: BTreeMap::new(),
+            modes: Modes::default(),
+        };
         caps.add(CapType::GENERAL, &general(config, identity)?);
         caps.add(CapType::GENERAL_2, &second_general()?);
         caps.add(CapType::ATOMIC, &transport::caps::atomics(config));
         caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
+        if config.odp() != Odp::Off {
+            let maximum = transport::caps::paging(config);
+            caps.add(CapType::ODP, &maximum);
+            // The memory scheme is off until the driver turns it on.
+            caps.at_power_on
+                .insert(CapType::ODP, maximum.clone().set_mem_page_fault(false).as_bytes().to_vec());
+        }
         if config.events != UserEvents::Legacy {
             caps.add(CapType::DEVICE_EVENT, &events::caps(config));
         }
@@ -60,11 +76,11 @@ impl Caps {
     }
 
     pub(super) fn at_power_on(&self) -> Self {
-        Self { pages: self.pages.clone(), current: BTreeMap::new(), modes: Modes::default() }
+        Self { current: BTreeMap::new(), modes: Modes::default(), ..self.clone() }
     }
 
     fn page(&self, kind: CapType, current: bool) -> Outcome<&[u8]> {
-        let set = self.current.get(&kind).filter(|_| current);
+        let set = self.current.get(&kind).or(self.at_power_on.get(&kind)).filter(|_| current);
         set.or(self.pages.get(&kind)).map(Vec::as_slice).ok_or(NO_SUCH_PAGE)
     }
 
@@ -108,6 +124,13 @@ impl Caps {
                 self.modes.host_order_atomics = mode == HOST_ORDER_REPLIES;
                 page.set_atomic_req_8B_endianness_mode(mode)?.as_bytes().to_vec()
             }
+            CapType::ODP => {
+                let (wanted, mut page) =
+                    (input.capability().odp_cap().mem_page_fault(), self.maximum::<OdpCap>(kind)?);
+                require(!wanted || page.mem_page_fault(), BEYOND_MAXIMUM)?;
+                self.modes.memory_page_faults = wanted;
+                page.set_mem_page_fault(wanted).as_bytes().to_vec()
+            }
             _ => return Err(READ_ONLY_PAGE),
         };
         self.current.insert(kind, page);
@@ -122,7 +145,7 @@ fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError
     doorbell::advertise(&mut page, config)?;
     memory::advertise(&mut page, config)?;
     queues::advertise(&mut page, config)?;
-    transport::caps::advertise(&mut page)?;
+    transport::caps::advertise(&mut page, config)?;
     function::advertise(&mut page, config, identity)?;
     if config.link_layer == LinkLayer::Ethernet {
         ethernet::caps::advertise(&mut page, config)?;

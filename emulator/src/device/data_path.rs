@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
+use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::{Cqn, MemoryKey};
 use prm_layouts::values::EventType;
 
@@ -10,6 +11,7 @@ use super::bus::Bus;
 use super::fault::Fault;
 use super::memory::Memory;
 use super::memory::access::{KeyedAddress, Scope};
+use super::memory::umr::Umr;
 use super::objects::Objects;
 use super::platform::Platform;
 use super::queues::cq::CompletionQueues;
@@ -119,7 +121,7 @@ impl<'a> DataPath<'a> {
     }
 
     pub(super) fn execute_umr(&mut self, scope: Scope, privileged: bool, wqe: &Wqe) -> Result<(), Fault> {
-        self.memory.execute_umr(&*self.platform.bus, self.objects, scope, privileged, wqe)
+        self.memory.execute_umr(&*self.platform.bus, self.objects, scope, privileged, Umr::parse(wqe)?)
     }
 
     pub(super) fn cq_inline_room(&self, cqn: Cqn) -> usize {
@@ -138,6 +140,12 @@ impl<'a> DataPath<'a> {
 
     pub(super) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
         self.cqs.complete_compressibly(self.platform, self.eqs, cqn, cqe);
+    }
+
+    /// Gives an event to the queues that asked for its type, and says whether there is any.
+    pub(super) fn post_event(&mut self, event: Eqe) -> bool {
+        self.eqs.post(&mut *self.platform.bus, event);
+        self.eqs.has_queue_for(event.event_type())
     }
 
     pub(super) fn post_queue_event(&mut self, kind: EventType, queue: QueueType, number: u32) {

@@ -6,6 +6,7 @@ use super::Device;
 use super::command::{Command, NOT_MODELLED};
 use super::ethernet::Ethernet;
 use super::function::{Function, lifecycle, uctx, vport};
+use super::memory::mkey;
 use super::objects::Kind;
 use super::transport::Transports;
 use super::{injected, port};
@@ -61,6 +62,7 @@ impl Device {
             Opcode::CREATE_MKEY => memory.create_mkey(cmd, objects, memic),
             Opcode::QUERY_MKEY => memory.query_mkey(cmd, objects),
             Opcode::DESTROY_MKEY => memory.destroy_mkey(cmd, objects),
+            Opcode::QUERY_SPECIAL_CONTEXTS => mkey::query_special_keys(cmd),
             Opcode::ALLOC_MEMIC => memic.allocate(cmd),
             Opcode::MODIFY_MEMIC => memic.modify(cmd),
             Opcode::DEALLOC_MEMIC => memic.deallocate(cmd),
@@ -94,6 +96,7 @@ impl Device {
             | Opcode::_2RST_QP => self.transport_engine().modify_qp(cmd),
             Opcode::QUERY_QP => qps.query(cmd, objects, bus),
             Opcode::DESTROY_QP => qps.destroy(cmd, objects),
+            Opcode::PAGE_FAULT_RESUME => self.transport_engine().resume_page_fault(cmd),
             Opcode::ATTACH_TO_MCG => groups.attach(cmd, objects, qps),
             Opcode::DETACH_FROM_MCG => groups.detach(cmd, objects),
             Opcode::CREATE_DCT => dcts.create(cmd, objects, cqs, port),

@@ -1,5 +1,6 @@
 //! Why a work request fails.
 
+use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::CqeSyndrome;
 
 use super::BusError;
@@ -8,13 +9,22 @@ use super::BusError;
 pub(crate) struct Fault {
     pub(crate) syndrome: CqeSyndrome,
     pub(crate) reason: &'static str,
+    /// If the driver can mend it by bringing a page in, that page.
+    pub(crate) absent: Option<AbsentPage>,
+}
+
+/// An address that has no page yet, under the key whose translations lack it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AbsentPage {
+    pub(crate) key: MemoryKey,
+    pub(crate) address: u64,
 }
 
 impl Fault {
     pub(crate) const FLUSHED: Self = Self::new(CqeSyndrome::WR_FLUSH_ERR, "the queue is in error");
 
     pub(crate) const fn new(syndrome: CqeSyndrome, reason: &'static str) -> Self {
-        Self { syndrome, reason }
+        Self { syndrome, reason, absent: None }
     }
 
     /// The WQE makes no sense.
@@ -28,6 +38,12 @@ impl Fault {
 
     pub(crate) const fn protection(reason: &'static str) -> Self {
         Self::new(CqeSyndrome::LOCAL_PROT_ERR, reason)
+    }
+
+    pub(crate) const fn absent(key: MemoryKey, address: u64) -> Self {
+        let fault =
+            Self::protection("the memory key's page is not present, and this queue cannot wait for it");
+        Self { absent: Some(AbsentPage { key, address }), ..fault }
     }
 
     /// The vendor syndrome that real adapters are seen to give with this syndrome, or 0.

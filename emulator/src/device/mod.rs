@@ -50,7 +50,7 @@ use self::data_path::DataPath;
 use self::doorbell::PendingDoorbell;
 use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
-use self::memory::{Memory, memic::Memic};
+use self::memory::{Memory, access::Scope, memic::Memic, umr::Umr};
 use self::objects::{Objects, Reference};
 use self::platform::Platform;
 use self::port::Port;
@@ -188,6 +188,12 @@ impl Device {
         let Self { platform, objects, memory, eqs, cqs, ethernet, port, wire, schedule, function, .. } = self;
         let data = DataPath::new(platform, objects, memory, eqs, cqs);
         ethernet::Engine::new(ethernet, data, port, wire, schedule, &function.vport, &mut function.counters)
+    }
+
+    /// Carries out a UMR as the kernel's queue would, for a front that has none. Fails with the reason.
+    pub(crate) fn kernel_umr(&mut self, umr: Umr) -> Result<(), &'static str> {
+        let Self { platform, objects, memory, .. } = self;
+        memory.execute_umr(&*platform.bus, objects, Scope::default(), true, umr).map_err(|fault| fault.reason)
     }
 
     /// The bus, as the type that the front gave.

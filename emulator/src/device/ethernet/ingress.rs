@@ -3,7 +3,6 @@
 use etherparse::IpNumber;
 use prm_layouts::FieldError;
 use prm_layouts::cqe::{Cqe, OpOwn};
-use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Rqc;
 use prm_layouts::values::CqeOpcode;
 
@@ -127,8 +126,7 @@ fn describe(
 ) -> Result<Cqe, FieldError> {
     let mut cqe = Cqe::default();
     cqe.set_op_own(OpOwn::new().with_opcode(CqeOpcode::RESP_SEND)).set_srqn_uidx(context.user_index())?;
-    // On an RQ the flow's tag takes the place of the queue's number.
-    cqe.set_qpn(Qpn::new(flow_tag)?).set_rss_hash_result(hash.value);
+    cqe.set_flow_tag(flow_tag)?.set_rss_hash_result(hash.value);
     cqe.set_rss_hash_l3(hash.l3)?.set_rss_hash_l4(hash.l4)?;
     let valid = offload::verify(frame, headers);
     cqe.set_l2_ok(true).set_l3_ok(valid.ip).set_l4_ok(valid.transport);

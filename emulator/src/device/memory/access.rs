@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
+use prm_layouts::ifc::{Klm, Mtt};
 
 use super::Memory;
-use super::mkey::{Mkey, Translation};
-use super::region::walk_pages;
+use super::mkey::{Mkey, NULL_KEY, Translation};
+use super::region::{page_address, walk_pages};
 use crate::device::fault::Fault;
 use crate::device::injected;
 use crate::device::wqe::{SgList, Sge};
@@ -43,6 +44,14 @@ pub(crate) enum Access {
 }
 
 impl Access {
+    fn is_allowed_by(self, page: &Mtt) -> bool {
+        match self {
+            Self::LocalRead | Self::RemoteRead => page.rd_en(),
+            Self::LocalWrite | Self::RemoteWrite => page.wr_en(),
+            Self::Atomic => page.rd_en() && page.wr_en(),
+        }
+    }
+
     /// What it needs of the keys that an indirect key points at: only local rights, as under a memory window.
     fn for_inner_key(self) -> Self {
         match self {
@@ -128,35 +137,53 @@ impl Memory {
             Translation::Pages(pages) => {
                 let log_page_size = mkey.context.log_page_size();
                 let offset = offset.checked_add(start % (1 << log_page_size)).ok_or(OUT_OF_RANGE)?;
-                walk_pages(pages, log_page_size, offset, span.len(), host)
+                let page = |index, before: usize| match pages.get(index) {
+                    Some(page) if at.access.is_allowed_by(page) => Ok(page_address(*page)),
+                    _ => Err(Fault::absent(at.key, at.address.wrapping_add(before as u64))),
+                };
+                walk_pages(page, log_page_size, offset, span.len(), host)
             }
             Translation::Physical => visit(Place::Host(at.address), span),
             Translation::Memic => visit(Place::Memic(start.checked_add(offset).ok_or(OUT_OF_RANGE)?), span),
             Translation::Indirect(entries) => {
-                require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
-                let (mut skip, mut rest) = (offset, span);
-                for entry in entries {
-                    let size = u64::from(entry.byte_count());
-                    if skip >= size {
-                        skip -= size;
-                        continue;
-                    }
-                    let end = rest.start + rest.len().min((size - skip) as usize);
-                    let address = entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?;
-                    self.walk_key(
-                        KeyedAddress { key: entry.mkey(), address, access: at.access.for_inner_key(), ..at },
-                        rest.start..end,
-                        depth + 1,
-                        visit,
-                    )?;
-                    (skip, rest.start) = (0, end);
-                    if rest.is_empty() {
-                        break;
-                    }
-                }
-                require(rest.is_empty(), OUT_OF_RANGE)
+                let pieces = entries.iter().map(|entry| (entry, entry.byte_count().into()));
+                self.walk_pieces(pieces, at, offset, span, depth, visit)
+            }
+            Translation::Uniform(entries) => {
+                let size = 1u64 << mkey.context.log_page_size();
+                let pieces = entries.iter().skip((offset / size) as usize).map(|entry| (entry, size));
+                self.walk_pieces(pieces, at, offset % size, span, depth, visit)
             }
         }
+    }
+
+    /// The same through the entries of an indirect key, given with their sizes, from `skip` bytes into them.
+    fn walk_pieces<'a>(
+        &self,
+        pieces: impl Iterator<Item = (&'a Klm, u64)>,
+        at: KeyedAddress,
+        mut skip: u64,
+        mut rest: Range<usize>,
+        depth: u8,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
+        require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
+        for (entry, size) in pieces {
+            if skip >= size {
+                skip -= size;
+                continue;
+            }
+            let end = rest.start + rest.len().min((size - skip) as usize);
+            let (key, address) = (entry.mkey(), entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?);
+            require(key != NULL_KEY, Fault::absent(key, address))?;
+            let inner = KeyedAddress { key, address, access: at.access.for_inner_key(), ..at };
+            self.walk_key(inner, rest.start..end, depth + 1, visit)?;
+            (skip, rest.start) = (0, end);
+            if rest.is_empty() {
+                break;
+            }
+        }
+        require(rest.is_empty(), OUT_OF_RANGE)
     }
 
     pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {

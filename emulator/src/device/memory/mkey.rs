@@ -1,27 +1,28 @@
 //! Memory keys: the commands that make them, and what they point at.
 
-use prm_layouts::ids::Qpn;
-use prm_layouts::ifc::{CreateMkeyIn, Klm, Mkc, QueryMkeyOut};
+use prm_layouts::Layout;
+use prm_layouts::ids::{MemoryKey, Qpn};
+use prm_layouts::ifc::{CreateMkeyIn, Klm, Mkc, Mtt, QueryMkeyOut, QuerySpecialContextsOut};
 use prm_layouts::values::AccessMode;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Memory;
 use super::memic::Memic;
-use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_addresses};
+use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_entries};
 use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::limits;
 use crate::device::objects::{Kind, Objects};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    MODE = 0x0501, BAD_PARAM, "the key's access mode is not one of PA, MTT, KLM and MEMIC";
+    MODE = 0x0501, BAD_PARAM, "the key's access mode is not one of PA, MTT, KLM, KSM and MEMIC";
     MODE_ON_UMEM = 0x0502, BAD_PARAM, "a key on a UMEM must have access mode MTT";
     BOUND = 0x0503, BAD_PARAM, "a new key's qpn must be 0xffffff";
     NO_LOCAL_READ = 0x0504, BAD_PARAM, "a key's lr must be 1";
     PAGE_SIZE = 0x0505, BAD_PARAM, "a key's log_page_size is a plain logarithm, and at least 12";
     LIST_SIZE = 0x0506, BAD_PARAM, "translations_octword_actual_size exceeds translations_octword_size";
     KLM_LIST = 0x0507, BAD_PARAM, "a KLM list has room for a multiple of 4 entries, from 4 to 65,536";
-    KLM_LENGTH = 0x0508, BAD_PARAM, "the key is longer than its KLM entries together";
+    KLM_LENGTH = 0x0508, BAD_PARAM, "the key is longer than its KLM or KSM entries together";
     READ_ONLY_UMEM = 0x0509, BAD_PARAM, "a writable key needs a UMEM registered with LOCAL_WRITE";
     OUTSIDE_MEMIC = 0x050a, BAD_PARAM, "the key does not lie within one allocation of device memory";
     WRAPS = 0x050b, BAD_PARAM, "the key's range passes the end of the address space";
@@ -30,6 +31,8 @@ refusals! {
 
 /// The size of the unit in which a translation list is counted.
 pub(crate) const OCTWORD: usize = 16;
+/// What Linux fills the gaps of an implicit on-demand key with. Any access through it is a page fault.
+pub(crate) const NULL_KEY: MemoryKey = MemoryKey::new(0x200);
 /// A KLM list has room for a multiple of this many entries.
 const KLM_LIST_STEP: u32 = 4;
 
@@ -44,13 +47,15 @@ pub(super) struct Mkey {
 pub(super) enum Translation {
     /// Addresses are bus addresses.
     Physical,
-    /// Bus addresses of pages of the context's size. The key starts in the first, as far in as `start_addr` does.
-    Pages(Vec<u64>),
+    /// Pages of the context's size, each with its rights. The key starts in the first, as far in as `start_addr` does.
+    Pages(Vec<Mtt>),
     Umem(Region),
     /// Addresses count from 0, which stands for `start_addr` in the BAR.
     Memic,
     /// Pieces of other keys, end to end.
     Indirect(Vec<Klm>),
+    /// The same, with pieces of the context's page size: KSM.
+    Uniform(Vec<Klm>),
 }
 
 pub(crate) fn access_mode(context: &Mkc) -> AccessMode {
@@ -58,7 +63,9 @@ pub(crate) fn access_mode(context: &Mkc) -> AccessMode {
 }
 
 /// A free key is filled in later, by a work request, so its list need not cover it yet.
-fn translation(context: &Mkc, list: &[u8], memic: &Memic) -> Outcome<Translation> {
+fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Translation> {
+    let context = input.memory_key_mkey_entry();
+    let pieces = || <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT);
     match access_mode(context) {
         AccessMode::PA => Ok(Translation::Physical),
         AccessMode::MEMIC => {
@@ -66,7 +73,10 @@ fn translation(context: &Mkc, list: &[u8], memic: &Memic) -> Outcome<Translation
             Ok(Translation::Memic)
         }
         AccessMode::MTT => {
-            let pages: Vec<_> = page_addresses(list).collect();
+            let mut pages: Vec<_> = page_entries(list).collect();
+            if !input.pg_access() {
+                pages.iter_mut().for_each(|page| _ = page.set_rd_en(true).set_wr_en(true));
+            }
             if !context.free() {
                 require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
                 let page_size = 1 << context.log_page_size();
@@ -82,10 +92,21 @@ fn translation(context: &Mkc, list: &[u8], memic: &Memic) -> Outcome<Translation
                     && (KLM_LIST_STEP..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
                 KLM_LIST,
             )?;
-            let entries = <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT)?;
+            let entries = pieces()?;
             let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
             require(context.free() || context.len() <= total, KLM_LENGTH)?;
             Ok(Translation::Indirect(entries.to_vec()))
+        }
+        AccessMode::KSM => {
+            let entries = pieces()?;
+            if !context.free() {
+                require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+                require(
+                    context.len().div_ceil(1 << context.log_page_size()) <= entries.len() as u64,
+                    KLM_LENGTH,
+                )?;
+            }
+            Ok(Translation::Uniform(entries.to_vec()))
         }
         _ => Err(MODE),
     }
@@ -118,7 +139,7 @@ impl Memory {
             require(octwords <= context.translations_octword_size(), LIST_SIZE)?;
             let list =
                 command.tail::<CreateMkeyIn>().get(..octwords as usize * OCTWORD).ok_or(INPUT_TOO_SHORT)?;
-            translation(context, list, memic)?
+            translation(input, list, memic)?
         };
         let index = objects.create(Kind::Mkey, command.uid, &uses)?;
         self.mkeys.insert(index, Mkey { context: *context, translation });
@@ -127,8 +148,15 @@ impl Memory {
 
     pub(crate) fn query_mkey(&self, command: &mut Command, objects: &Objects) -> Outcome {
         let key = self.mkeys.get(command.named_object(objects, Kind::Mkey)?).ok_or(Kind::Mkey.missing())?;
-        *command.output::<QueryMkeyOut>()?.memory_key_mkey_entry_mut() = key.context;
-        Ok(())
+        let mut head = QueryMkeyOut::default();
+        *head.memory_key_mkey_entry_mut() = key.context;
+        // The list starts where the create command's does. Linux reads it to resolve a page fault, and never
+        // shows bus addresses to a program.
+        let list = match &key.translation {
+            Translation::Indirect(entries) | Translation::Uniform(entries) => entries.as_bytes(),
+            _ => &[],
+        };
+        command.reply_prefix(&[&head.as_bytes()[..CreateMkeyIn::SIZE], list].concat(), CreateMkeyIn::SIZE)
     }
 
     pub(crate) fn destroy_mkey(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
@@ -136,4 +164,10 @@ impl Memory {
         self.mkeys.remove(index);
         Ok(())
     }
+}
+
+pub(in crate::device) fn query_special_keys(command: &mut Command) -> Outcome {
+    let output = command.output::<QuerySpecialContextsOut>()?;
+    output.set_null_mkey(NULL_KEY.get()).set_terminate_scatter_list_mkey(MemoryKey::END_OF_LIST.get());
+    Ok(())
 }

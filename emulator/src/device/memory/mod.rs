@@ -5,7 +5,7 @@ pub(crate) mod memic;
 pub(crate) mod mkey;
 pub(crate) mod region;
 pub(crate) mod umem;
-mod umr;
+pub(crate) mod umr;
 
 use std::sync::Arc;
 
@@ -44,11 +44,14 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_pd(Kind::Pd.log_max())?.set_log_max_mkey(Kind::Mkey.log_max())?;
     page.set_log_max_mrw_sz(u64::BITS as u8)?.set_device_memory(true);
     page.set_log_max_klm_list_size(limits::LOG_MAX_KLM_LIST)?.set_max_indirection(limits::MAX_INDIRECTION);
+    page.set_fixed_buffer_size(true).set_null_mkey(true).set_terminate_scatter_list_mkey(true);
     page.set_imaicl(true).set_umr_ptr_rlky(true).set_umr_extended_translation_offset(true);
     Ok(())
 }
 
 pub(super) fn advertise_more(page: &mut CmdHcaCap2) -> Result<(), FieldError> {
     page.set_log_min_mkey_entity_size(LOG_PAGE)?.set_max_mkey_log_entity_size_mtt(limits::LOG_MAX_PAGE)?;
+    page.set_min_mkey_log_entity_size_fixed_buffer(LOG_PAGE)?
+        .set_min_mkey_log_entity_size_fixed_buffer_valid(true);
     Ok(())
 }

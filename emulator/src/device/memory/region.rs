@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use prm_layouts::Layout;
+use prm_layouts::ifc::Mtt;
+
 use crate::device::{Bus, BusError};
 use crate::syndrome::{Outcome, refusals, require};
 
@@ -24,14 +27,21 @@ pub(crate) struct Region {
     pub(crate) writable: bool,
 }
 
-/// The addresses in a list of big-endian entries, whose low bits are flags.
-pub(crate) fn page_addresses(list: &[u8]) -> impl Iterator<Item = u64> {
-    list.as_chunks().0.iter().map(|&entry| u64::from_be_bytes(entry) >> LOG_PAGE << LOG_PAGE)
+/// The address in an entry of a page list, whose low bits are flags.
+pub(super) fn page_address(entry: Mtt) -> u64 {
+    u64::from_be_bytes(zerocopy::transmute!(entry)) >> LOG_PAGE << LOG_PAGE
+}
+
+/// The whole entries of a page list.
+pub(super) fn page_entries(list: &[u8]) -> impl Iterator<Item = Mtt> {
+    list.as_chunks::<{ Mtt::SIZE }>().0.iter().map(|&entry| zerocopy::transmute!(entry))
 }
 
 /// Calls `each` with the bus address of every piece of `length` bytes at `offset`, and the piece's place in them.
-pub(crate) fn walk_pages<E: From<BusError>>(
-    pages: &[u64],
+///
+/// `page` gives the address of the page with an index. It is also told how many of the bytes lie before that page.
+pub(super) fn walk_pages<E: From<BusError>>(
+    page: impl Fn(usize, usize) -> Result<u64, E>,
     log_page_size: u8,
     offset: u64,
     length: usize,
@@ -41,7 +51,7 @@ pub(crate) fn walk_pages<E: From<BusError>>(
     let mut done = 0;
     while done < length {
         let at = offset.checked_add(done as u64).ok_or(BusError)?;
-        let page = pages.get((at >> log_page_size) as usize).ok_or(BusError)?;
+        let page = page((at >> log_page_size) as usize, done)?;
         let within = at & (page_size - 1);
         let size = (page_size - within).min((length - done) as u64) as usize;
         each(page.checked_add(within).ok_or(BusError)?, done..done + size)?;
@@ -54,7 +64,7 @@ impl Region {
     /// `length` bytes from `start` in the pages of `list`. `log_page_size` is at most 43, as its fields have 5 bits.
     pub(crate) fn of_pages(list: &[u8], log_page_size: u8, start: u64, length: u64) -> Outcome<Self> {
         let needed = (start + length).div_ceil(1 << log_page_size) as usize;
-        let pages: Arc<[u64]> = page_addresses(list).take(needed).collect();
+        let pages: Arc<[u64]> = page_entries(list).map(page_address).take(needed).collect();
         require(pages.len() == needed, TOO_FEW_PAGES)?;
         Ok(Self { pages, log_page_size, start, length, writable: true })
     }
@@ -76,7 +86,8 @@ impl Region {
         each: impl FnMut(u64, Range<usize>) -> Result<(), E>,
     ) -> Result<(), E> {
         require(offset.checked_add(length as u64).is_some_and(|end| end <= self.length), BusError)?;
-        walk_pages(&self.pages, self.log_page_size, self.start + offset, length, each)
+        let page = |index, _| self.pages.get(index).copied().ok_or(BusError.into());
+        walk_pages(page, self.log_page_size, self.start + offset, length, each)
     }
 
     pub(crate) fn read(&self, bus: &dyn Bus, offset: usize, into: &mut [u8]) -> Result<(), BusError> {

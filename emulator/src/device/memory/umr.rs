@@ -1,7 +1,7 @@
 //! The UMR work request, which changes a memory key: how Linux registers memory, and how windows are bound.
 
 use prm_layouts::ids::MemoryKey;
-use prm_layouts::ifc::{Klm, Mkc};
+use prm_layouts::ifc::{Klm, Mkc, Mtt};
 use prm_layouts::umr::{UmrSegment, mask};
 use prm_layouts::values::CqeSyndrome;
 use prm_layouts::wqe::DataSegment;
@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 use super::Memory;
 use super::access::Scope;
 use super::mkey::{OCTWORD, Translation};
-use super::region::{LOG_PAGE, page_addresses};
+use super::region::{LOG_PAGE, page_entries};
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::objects::{KERNEL_UID, Kind, Objects};
@@ -69,6 +69,24 @@ fn overwrite<T: Clone + Default>(entries: &mut Vec<T>, first: usize, new: &[T]) 
     entries[first..][..new.len()].clone_from_slice(new);
 }
 
+/// What a UMR asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Umr<'a> {
+    pub(crate) key: MemoryKey,
+    pub(crate) request: &'a UmrSegment,
+    pub(crate) context: &'a Mkc,
+    /// The translations if they are inline, or else the data segment that points at them.
+    pub(crate) rest: &'a [u8],
+}
+
+impl<'a> Umr<'a> {
+    pub(crate) fn parse(wqe: &'a Wqe) -> Result<Self, Fault> {
+        let mut segments = wqe.segments();
+        let (request, context) = (segments.take()?, segments.take()?);
+        Ok(Self { key: MemoryKey::new(wqe.control.imm()), request, context, rest: segments.0 })
+    }
+}
+
 impl Memory {
     /// `privileged` says that the queue is the kernel's. A UMR that fails changes nothing.
     pub(crate) fn execute_umr(
@@ -77,11 +95,9 @@ impl Memory {
         objects: &mut Objects,
         scope: Scope,
         privileged: bool,
-        wqe: &Wqe,
+        umr: Umr,
     ) -> Result<(), Fault> {
-        let mut segments = wqe.segments();
-        let (request, new) = (segments.take::<UmrSegment>()?, segments.take::<Mkc>()?);
-        let index = MemoryKey::new(wqe.control.imm()).index();
+        let (index, Umr { request, context: new, rest, .. }) = (umr.key.index(), umr);
         let key = self.mkeys.get(index).filter(|key| key.context.umr_en()).ok_or(NOT_CHANGEABLE)?;
         let old = key.context;
         require(privileged || old.pd() == scope.pd, FOREIGN)?;
@@ -95,27 +111,21 @@ impl Memory {
         let count = u64::from(request.xlt_octowords());
         let offset = u64::from(request.xlt_offset_47_16()) << u16::BITS | u64::from(request.xlt_offset());
         let first = if request.translation_offset_en() { offset } else { 0 };
-        let indirect = matches!(key.translation, Translation::Indirect(_));
+        let indirect = matches!(key.translation, Translation::Indirect(_) | Translation::Uniform(_));
         let only_frees = count == 0 && context.free();
         require(privileged || context.pd() == old.pd() && (indirect || only_frees), PRIVILEGED)?;
         let room = u64::from(old.translations_octword_size()).next_multiple_of(LIST_ALIGNMENT);
         require(first + count <= room.min(MAX_OCTWORDS), NO_ROOM)?;
-        let paged = matches!(key.translation, Translation::Pages(_));
+        let paged = matches!(key.translation, Translation::Pages(_) | Translation::Uniform(_));
         require(count == 0 || paged || indirect, NO_ROOM)?;
         require(!paged || context.free() || context.log_page_size() >= LOG_PAGE, BAD_CONTEXT)?;
 
         let mut list = vec![0; count as usize * OCTWORD];
         if request.inline() {
             let length = list.len();
-            list.copy_from_slice(segments.0.get(..length).ok_or(SHORT_LIST)?);
+            list.copy_from_slice(rest.get(..length).ok_or(SHORT_LIST)?);
         } else if count > 0 {
-            self.gather(
-                bus,
-                scope,
-                segments.0.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?,
-                0,
-                &mut list,
-            )?;
+            self.gather(bus, scope, rest.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?, 0, &mut list)?;
         }
         if context.pd() != old.pd() {
             let uses = [(Kind::Pd, context.pd().get())];
@@ -126,10 +136,10 @@ impl Memory {
         key.context = context;
         match &mut key.translation {
             Translation::Pages(pages) => {
-                let new: Vec<u64> = page_addresses(&list).collect();
-                overwrite(pages, first as usize * OCTWORD / size_of::<u64>(), &new);
+                let new: Vec<Mtt> = page_entries(&list).collect();
+                overwrite(pages, first as usize * OCTWORD / size_of::<Mtt>(), &new);
             }
-            Translation::Indirect(entries) => {
+            Translation::Indirect(entries) | Translation::Uniform(entries) => {
                 overwrite(entries, first as usize, <[Klm]>::ref_from_bytes(&list).unwrap_or_default());
             }
             _ => {}

@@ -1,10 +1,10 @@
 //! What the adapter advertises of its transports.
 
 use prm_layouts::FieldError;
-use prm_layouts::ifc::{AtomicCaps, CmdHcaCap};
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, OdpCap, OdpPerTransportServiceCap, OdpSchemeCap};
 use prm_layouts::values::atomic_operation;
 
-use crate::config::Config;
+use crate::config::{Config, Odp};
 use crate::device::limits::{
     LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_GROUP_MEMBERS, MAX_RECEIVE_WQE,
     MAX_SEND_WQE,
@@ -19,9 +19,12 @@ const ATOMIC_SIZES: u16 = 1 << 2 | 1 << 3;
 pub(crate) struct Modes {
     /// Whether 8-byte atomic replies are stored in the host's byte order.
     pub(crate) host_order_atomics: bool,
+    /// Whether page faults are those of the memory scheme.
+    pub(crate) memory_page_faults: bool,
 }
 
-pub(crate) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
+pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
+    page.set_pg(config.odp() != Odp::Off);
     page.set_sctr_data_cqe(true).set_dc_req_scat_data_cqe(true);
     page.set_rc(true).set_uc(true).set_ud(true).set_xrc(true).set_dct(true);
     page.set_atomic(true).set_log_max_msg(LOG_MAX_MESSAGE)?.set_log_max_xrcd(Kind::XrcDomain.log_max())?;
@@ -44,5 +47,25 @@ pub(crate) fn atomics(config: &Config) -> AtomicCaps {
     page.set_atomic_operations(COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD);
     page.set_atomic_size_qp(ATOMIC_SIZES).set_atomic_size_dc(ATOMIC_SIZES);
     page.set_supported_atomic_req_8B_endianness_mode_1(config.host_order_atomics);
+    page
+}
+
+/// A responder can hold its peer back only on a reliable transport. So UD can wait only to send, and UC never.
+pub(crate) fn paging(config: &Config) -> OdpCap {
+    let mut all = OdpPerTransportServiceCap::default();
+    all.set_send(true)
+        .set_receive(true)
+        .set_srq_receive(true)
+        .set_write(true)
+        .set_read(true)
+        .set_atomic(true);
+    let mut scheme = OdpSchemeCap::default();
+    (*scheme.rc_odp_caps_mut(), *scheme.xrc_odp_caps_mut(), *scheme.dc_odp_caps_mut()) = (all, all, all);
+    scheme.ud_odp_caps_mut().set_send(true);
+    let mut page = OdpCap::default();
+    *page.transport_page_fault_scheme_cap_mut() = scheme;
+    if config.odp() == Odp::Memory {
+        *page.set_mem_page_fault(true).memory_page_fault_scheme_cap_mut() = *scheme.set_page_prefetch(true);
+    }
     page
 }

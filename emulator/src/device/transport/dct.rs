@@ -6,6 +6,7 @@ use std::time::Duration;
 use prm_layouts::ifc::{CreateDctIn, Dctc, QueryDctOut};
 use prm_layouts::values::EventType;
 
+use super::page_fault::Resume;
 use super::responder::Responder;
 use super::target::{MTU, Receives, Rights, Target, check_scatter, new_cqe_template};
 use super::{Context, MIN_LINK_TIMEOUT, Peer};
@@ -134,12 +135,18 @@ impl DcTargets {
         dct.context.set_state(DRAINED)?;
         dct.target.failure = Some("the DC target was drained");
         for (_, Connection { mut responder, .. }) in dct.sessions.drain() {
-            while responder.send_replies(cx, &dct.target) {}
+            while responder.send_replies(cx, &mut dct.target) {}
             responder.flush_receives(cx, &mut dct.target);
         }
         dct.pending_replies.clear();
         cx.data.post_queue_event(EventType::DCT_DRAINED, QueueType::Pair, dct.target.scope.queue);
         Ok(())
+    }
+
+    pub(super) fn resume(&mut self, resume: Resume) {
+        if let Some(dct) = self.targets.get_mut(resume.token.queue()) {
+            dct.target.page_fault.resume(resume);
+        }
     }
 
     /// Why a target last refused a request.
@@ -153,7 +160,7 @@ impl DcTargets {
         let mut sent = false;
         dct.pending_replies.retain(|initiator| {
             dct.sessions.get_mut(initiator).is_some_and(|Connection { responder, .. }| {
-                sent |= responder.send_replies(cx, &dct.target);
+                sent |= responder.send_replies(cx, &mut dct.target);
                 responder.has_replies()
             })
         });
@@ -225,7 +232,7 @@ impl Dct {
             let mut responder = Responder::new(peer, session.first_psn);
             responder.refuse(AckSyndrome::AccessError);
             self.target.failure = Some("the DC access key is not the target's");
-            responder.send_replies(cx, &self.target);
+            responder.send_replies(cx, &mut self.target);
             return Err("a packet with the wrong DC access key");
         }
 

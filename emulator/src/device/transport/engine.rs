@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::caps::Modes;
 use super::dct::DcTargets;
 use super::multicast::MulticastGroups;
+use super::page_fault::Resume;
 use super::qp::QueuePairs;
 use super::{Context, Transports};
 use crate::device::command::Command;
@@ -46,6 +47,13 @@ impl<'a> Engine<'a> {
 
     pub(crate) fn drain_dct(&mut self, command: &mut Command) -> Outcome {
         self.dcts.drain(command, &mut self.cx)
+    }
+
+    pub(crate) fn resume_page_fault(&mut self, command: &Command) -> Outcome {
+        let resume = Resume::parse(command, self.cx.modes)?;
+        self.qps.resume(&mut self.cx, resume);
+        self.dcts.resume(resume);
+        Ok(())
     }
 
     /// `copy` is a whole BlueFlame copy, or empty.

@@ -4,6 +4,7 @@ pub(super) mod caps;
 pub(crate) mod dct;
 mod engine;
 pub(crate) mod multicast;
+mod page_fault;
 pub(crate) mod qp;
 mod responder;
 pub(crate) mod srq;

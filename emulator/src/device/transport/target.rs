@@ -5,6 +5,7 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::{AtomicMode, ResponderScatter};
 
+use super::page_fault::PageFault;
 use super::srq::SharedReceiveQueues;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
@@ -52,6 +53,7 @@ pub(super) struct Target {
     pub(super) rnr_timer: u8,
     pub(super) max_reads: usize,
     pub(super) counter_set: u8,
+    pub(super) page_fault: PageFault,
     /// Why it has failed; of a DC target, why it last failed an initiator.
     pub(super) failure: Option<&'static str>,
 }
@@ -75,6 +77,7 @@ impl Target {
             rnr_timer: 0,
             max_reads: 1,
             counter_set: 0,
+            page_fault: PageFault::default(),
             failure: None,
         }
     }

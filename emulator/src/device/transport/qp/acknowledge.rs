@@ -100,7 +100,8 @@ impl Qp {
         if !self.acknowledge_until(cx, psn + u32::from(is_ack)) {
             // A response was lost. Retry once, and again only if the retry shows the same gap.
             let transfer = &mut self.requester.transfer;
-            if !transfer.retrying || psn.since(transfer.unacknowledged) == 1 {
+            let is_new_gap = !transfer.retrying || psn.since(transfer.unacknowledged) == 1;
+            if is_new_gap && !transfer.page_fault.is_pending() {
                 cx.count(self.target.counter_set, QueueCounter::ImpliedNaks);
                 transfer.rewind();
             }
@@ -199,10 +200,14 @@ impl Qp {
             self.requester.transfer.pop();
             cx.data.complete_with_data(self.context.cqn_snd(), work.cqe(self), data);
         } else {
-            cx.with_wqe(|cx, wqe| {
+            let stored = cx.with_wqe(|cx, wqe| {
                 let list = self.refetch(cx, work, wqe)?;
                 cx.data.scatter(self.scope(), &wqe.segments().0[list..], offset, data)
-            })?;
+            });
+            // The response is dropped, and asked for again.
+            if let Err(fault) = stored {
+                return self.wait_for_page(cx, work, fault).map(|()| self.requester.transfer.rewind());
+            }
         }
         self.requester.transfer.progress(1);
         self.retire(cx);
@@ -262,7 +267,8 @@ impl Qp {
         if transfer.paused_until.is_some() {
             return transfer.paused_until.take_if(|until| *until <= cx.data.now()).is_some();
         }
-        if transfer.timeout.is_none_or(|timeout| timeout > cx.data.now()) {
+        if transfer.page_fault.is_pending() || transfer.timeout.is_none_or(|timeout| timeout > cx.data.now())
+        {
             return false;
         }
         cx.count(self.target.counter_set, QueueCounter::AckTimeouts);

@@ -16,6 +16,7 @@ use prm_layouts::values::{EventType, QpState, QpType};
 
 use self::requester::Requester;
 use self::service_type::ServiceType;
+use super::page_fault::Resume;
 use super::responder::Responder;
 use super::target::{Receives, Target};
 use super::{Context, Peer};
@@ -98,7 +99,7 @@ impl QueuePairs {
     pub(super) fn serve(&mut self, cx: &mut Context, number: u32) -> bool {
         let sent = self.with_qp(cx, number, |qp, cx| {
             qp.ready = false;
-            let replied = qp.responder.send_replies(cx, &qp.target);
+            let replied = qp.responder.send_replies(cx, &mut qp.target);
             replied | (qp.state == QpState::RTS && qp.send_requests(cx))
         });
         sent.unwrap_or(false)
@@ -139,6 +140,17 @@ impl QueuePairs {
         qp.reschedule(cx);
         self.pairs.put(number, qp);
         outcome
+    }
+
+    /// A responder needs no waking, as its peer retries.
+    pub(super) fn resume(&mut self, cx: &mut Context, resume: Resume) {
+        self.with_qp(cx, resume.token.queue(), |qp, _| {
+            qp.target.page_fault.resume(resume);
+            let transfer = &mut qp.requester.transfer;
+            if transfer.page_fault.resume(resume) {
+                transfer.timeout = None;
+            }
+        });
     }
 
     /// Gives a member of a group its copy. `sender` is the queue pair of this adapter that has sent it.

@@ -16,6 +16,7 @@ use super::{GSI_QPN, Qp};
 use crate::device::fault::Fault;
 use crate::device::objects::KERNEL_UID;
 use crate::device::queues::send_ring::SendRing;
+use crate::device::transport::page_fault::{Cause, PageFault};
 use crate::device::transport::{BURST, Context, Peer, packet_count, segment};
 use crate::device::wqe::Wqe;
 use crate::syndrome::require;
@@ -75,6 +76,8 @@ pub(super) struct Transfer {
     pub(super) paused_until: Option<Duration>,
     /// Whether nothing can be sent until an answer comes.
     pub(super) blocked: bool,
+    /// While one is pending, nothing is sent and no timeout counts.
+    pub(super) page_fault: PageFault,
 }
 
 #[derive(Debug)]
@@ -100,12 +103,15 @@ impl Requester {
     pub(super) fn has_work(&self) -> bool {
         let transfer = &self.transfer;
         !transfer.blocked
+            && !transfer.page_fault.is_pending()
             && transfer.paused_until.is_none()
             && (transfer.cursor < transfer.in_flight.len() || self.ring.has_work())
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.transfer.paused_until.or(self.transfer.timeout)
+        self.transfer
+            .paused_until
+            .or(self.transfer.timeout.filter(|_| !self.transfer.page_fault.is_pending()))
     }
 
     /// Fills in the fields of a queried context that traffic changes.
@@ -185,6 +191,18 @@ impl Qp {
         }
         transfer.blocked = outcome != Ok(true);
         outcome != Ok(false)
+    }
+
+    /// Succeeds if `work` is to try again, once the driver has brought in the page that `fault` lacks.
+    pub(super) fn wait_for_page(
+        &mut self,
+        cx: &mut Context,
+        work: &WorkRequest,
+        fault: Fault,
+    ) -> Result<(), Fault> {
+        require(self.service_type.waits_for_pages(), fault)?;
+        let cause = Cause::Request { index: work.index, fetches: work.action.fetches() };
+        self.requester.transfer.page_fault.wait(cx, self.number, fault, cause)
     }
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
@@ -295,7 +313,10 @@ impl Qp {
         };
         if !work.action.fetches() {
             payload.resize(size, 0);
-            cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload)?;
+            if let Err(fault) = cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload)
+            {
+                return self.wait_for_page(cx, work, fault);
+            }
         }
         let finished = part.last || work.action.fetches();
         let mut packet = self.peer.packet(psn, operation, payload);

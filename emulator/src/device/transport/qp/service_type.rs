@@ -73,6 +73,11 @@ impl ServiceType {
         }
     }
 
+    /// Whether a request can wait for the pages of its own buffers.
+    pub(super) fn waits_for_pages(self) -> bool {
+        self.reliable || self.is_datagram()
+    }
+
     /// Whether a failed request stops only its send queue.
     pub(super) fn survives_send_errors(self) -> bool {
         !self.reliable && self.addressing != Addressing::None

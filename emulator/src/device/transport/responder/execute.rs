@@ -9,7 +9,8 @@ use crate::device::fault::Fault;
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
 use crate::device::memory::access::{Access, Scope};
-use crate::device::transport::target::Target;
+use crate::device::transport::page_fault::Cause;
+use crate::device::transport::target::{Receives, Target};
 use crate::device::transport::{Context, packet_count};
 use crate::device::wqe::SgList;
 use crate::syndrome::require;
@@ -19,6 +20,8 @@ use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, S
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rejection {
     NoReceive,
+    /// The driver has been asked for a page.
+    PageFault,
     Invalid(&'static str),
     Denied(&'static str),
     /// The receive WQE, or its ring, is at fault.
@@ -85,6 +88,18 @@ impl Responder {
         Ok(())
     }
 
+    /// What a failed access comes to: a wait for a page, or else an error.
+    fn reject(&self, cx: &mut Context, target: &mut Target, fault: Fault, cause: Cause) -> Rejection {
+        let queue = target.scope.queue;
+        let waited =
+            require(self.is_reliable(), fault).and_then(|()| target.page_fault.wait(cx, queue, fault, cause));
+        match (waited, cause) {
+            (Ok(()), _) => Rejection::PageFault,
+            (Err(fault), Cause::Receive { .. }) => Rejection::Receive(fault),
+            (Err(fault), _) => denied(fault),
+        }
+    }
+
     fn require_receive(
         &mut self,
         cx: &mut Context,
@@ -135,7 +150,10 @@ impl Responder {
         } else {
             cx.data.scatter(receive.scope, &receive.list, offset, data)
         };
-        stored.map_err(Rejection::Receive)?;
+        let shared = Some(receive.scope.queue).filter(|_| !matches!(target.receives, Receives::Own(_)));
+        stored.map_err(|fault| {
+            self.reject(cx, target, fault, Cause::Receive { index: receive.counter, shared })
+        })?;
         let received = offset + data.len();
         self.incoming = Some(Incoming::Send { first, received });
         if let Extra::Invalidate(key) = extra {
@@ -171,7 +189,7 @@ impl Responder {
         if length > 0 {
             cx.data
                 .write_keyed(keyed(scope, Access::RemoteWrite, remote, offset), &packet.payload)
-                .map_err(denied)?;
+                .map_err(|fault| self.reject(cx, target, fault, Cause::Remote { remote, writes: true }))?;
         }
         self.incoming = Some(Incoming::Write { remote, received });
         if part.last {
@@ -210,7 +228,7 @@ impl Responder {
     fn execute_atomic(
         &mut self,
         cx: &mut Context,
-        target: &Target,
+        target: &mut Target,
         scope: Scope,
         psn: Psn,
         remote: Remote,
@@ -233,8 +251,10 @@ impl Responder {
         )?;
         self.require_resources(target)?;
         let at = keyed(scope, Access::Atomic, remote, 0);
-        let original =
-            cx.data.update_keyed(at, remote.length as usize, |old| atomic.apply(old)).map_err(denied)?;
+        let original = cx
+            .data
+            .update_keyed(at, remote.length as usize, |old| atomic.apply(old))
+            .map_err(|fault| self.reject(cx, target, fault, Cause::Remote { remote, writes: true }))?;
         if self.results.len() >= 1 << limits::LOG_MAX_READS {
             self.results.pop_front();
         }

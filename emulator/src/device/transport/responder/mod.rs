@@ -140,6 +140,7 @@ impl Responder {
                     cx.count(target.counter_set, QueueCounter::OutOfBuffer);
                     "a UC message, as no receive is posted"
                 }
+                Err(Rejection::PageFault) => "a UC message for a page that is not present",
                 Err(Rejection::Invalid(reason) | Rejection::Denied(reason)) => reason,
             }
         };
@@ -166,6 +167,10 @@ impl Responder {
             Ok(()) => return Ok(()),
             Err(Rejection::NoReceive) => {
                 cx.count(target.counter_set, QueueCounter::OutOfBuffer);
+                self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
+                return Ok(());
+            }
+            Err(Rejection::PageFault) => {
                 self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
                 return Ok(());
             }
@@ -229,7 +234,11 @@ impl Responder {
             CqeSyndrome::REMOTE_ABORTED_ERR,
             "the DC initiator fell silent in the middle of a SEND",
         );
-        let Some(Incoming::Send { first, .. }) = self.incoming else { return };
+        // A receive is also held while the message's first packet waits for a page.
+        let first = match self.incoming {
+            Some(Incoming::Send { first, .. }) => first,
+            _ => self.expected,
+        };
         (self.incoming, self.expected, self.last_out_of_order) = (None, first, None);
         cx.data.note_fault(target.scope.queue, SILENT);
         self.complete_in_error(cx, target, SILENT);

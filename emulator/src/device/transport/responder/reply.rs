@@ -1,9 +1,11 @@
 //! What a responder sends back, in the order of the requests.
 
 use super::{Responder, keyed};
+use crate::device::fault::Fault;
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
 use crate::device::memory::access::{Access, Scope};
+use crate::device::transport::page_fault::Cause;
 use crate::device::transport::target::Target;
 use crate::device::transport::{BURST, Context, packet_count, segment};
 use crate::wire::packet::{AckSyndrome, Operation, Packet, Psn, Remote};
@@ -111,11 +113,15 @@ impl Responder {
     }
 
     /// Sends a burst of replies, and says whether it sent any.
-    pub(in crate::device::transport) fn send_replies(&mut self, cx: &mut Context, target: &Target) -> bool {
+    pub(in crate::device::transport) fn send_replies(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+    ) -> bool {
         (0..BURST).take_while(|_| self.send_reply(cx, target)).count() > 0
     }
 
-    fn send_reply(&mut self, cx: &mut Context, target: &Target) -> bool {
+    fn send_reply(&mut self, cx: &mut Context, target: &mut Target) -> bool {
         let has_room = cx.wire.has_room(&self.peer.route);
         let may_go = |(_, reply): &&mut (Psn, Reply)| has_room || !matches!(reply, Reply::Read { .. });
         let Some((first, reply)) = self.replies.front_mut().filter(may_go) else { return false };
@@ -129,12 +135,29 @@ impl Responder {
                 (psn, *sent) = (psn + *sent, *sent + 1);
                 payload.resize(size, 0);
                 let at = keyed(*scope, Access::RemoteRead, *remote, offset);
-                if target.rights.read && (size == 0 || cx.data.read_keyed(at, &mut payload).is_ok()) {
-                    finished = part.last;
-                    Operation::ReadResponse { part, messages }
-                } else {
-                    payload.clear();
-                    Operation::Acknowledge { syndrome: AckSyndrome::AccessError, messages }
+                let read = match size {
+                    _ if !target.rights.read => {
+                        Err(Fault::protection("the responder no longer allows reads"))
+                    }
+                    0 => Ok(()),
+                    _ => cx.data.read_keyed(at, &mut payload),
+                };
+                let cause = Cause::Remote { remote: *remote, writes: false };
+                match read.map_err(|fault| target.page_fault.wait(cx, target.scope.queue, fault, cause)) {
+                    Ok(()) => {
+                        finished = part.last;
+                        Operation::ReadResponse { part, messages }
+                    }
+                    Err(waited) => {
+                        payload.clear();
+                        // The requester sends all from here again, so the later replies are dropped too.
+                        if waited.is_ok() {
+                            self.replies.clear();
+                        }
+                        let syndrome = waited
+                            .map_or(AckSyndrome::AccessError, |()| AckSyndrome::RnrNak(target.rnr_timer));
+                        Operation::Acknowledge { syndrome, messages }
+                    }
                 }
             }
         };

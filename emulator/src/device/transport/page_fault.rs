@@ -1,0 +1,169 @@
+//! On-demand paging: a queue that meets a page which is not present tells the driver, and waits for its answer.
+//!
+//! The events are those that Linux's `odp.c` reads. A requester stops meanwhile, and a responder sends RNR NAKs.
+
+use prm_layouts::FieldError;
+use prm_layouts::eqe::Eqe;
+use prm_layouts::ids::Qpn;
+use prm_layouts::ifc::PageFaultResumeIn;
+use prm_layouts::values::{EventType, PageFaultKind};
+
+use super::Context;
+use super::caps::Modes;
+use crate::device::command::Command;
+use crate::device::fault::{AbsentPage, Fault};
+use crate::device::memory::region::LOG_PAGE;
+use crate::device::objects::Kind;
+use crate::syndrome::{Outcome, require};
+use crate::wire::packet::Remote;
+
+const UNRESOLVED: Fault = Fault::protection("the driver could not bring in a page of on-demand memory");
+/// How many further pages a fault of the memory scheme suggests. The number is ours.
+const PREFETCH_PAGES: u16 = 15;
+
+/// What has met the page. Only the transport scheme tells the driver.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cause {
+    /// The buffers of the send WQE at this index.
+    Request { index: u16, fetches: bool },
+    /// The buffers of a receive WQE, in a queue pair's own ring or in a shared queue.
+    Receive { index: u16, shared: Option<u32> },
+    /// The memory that a peer's request names.
+    Remote { remote: Remote, writes: bool },
+}
+
+/// Names a fault to the driver, in 24 bits: the queue, which half of it waits, and a serial number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Token(u32);
+
+impl Token {
+    const QUEUE_BITS: u8 = Kind::Qp.log_max();
+    const MASK: u32 = 0xff_ffff;
+
+    fn new(queue: u32, cause: Cause, serial: u8) -> Self {
+        let is_requester = matches!(cause, Cause::Request { .. });
+        Self(((u32::from(serial) << 1 | u32::from(is_requester)) << Self::QUEUE_BITS | queue) & Self::MASK)
+    }
+
+    pub(super) fn queue(self) -> u32 {
+        self.0 % (1 << Self::QUEUE_BITS)
+    }
+}
+
+/// The driver's answer to a fault.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Resume {
+    pub(super) token: Token,
+    failed: bool,
+}
+
+impl Resume {
+    pub(super) fn parse(command: &Command, modes: Modes) -> Outcome<Self> {
+        command.require_kernel()?;
+        let info = command.input::<PageFaultResumeIn>()?.page_fault_info();
+        let (memory, transport) = (info.mem_page_fault_info(), info.trans_page_fault_info());
+        Ok(if modes.memory_page_faults {
+            Self { token: Token(memory.fault_token_31_0()), failed: memory.error() }
+        } else {
+            Self { token: Token(transport.fault_token()), failed: transport.error() }
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum State {
+    #[default]
+    Idle,
+    Pending(Token, AbsentPage),
+    /// The next access to this page fails.
+    Unresolved(AbsentPage),
+}
+
+/// The one fault that a requester or a responder can have outstanding.
+#[derive(Debug, Default)]
+pub(super) struct PageFault {
+    state: State,
+    serial: u8,
+}
+
+impl PageFault {
+    pub(super) fn is_pending(&self) -> bool {
+        matches!(self.state, State::Pending(..))
+    }
+
+    /// Succeeds if the access that failed with `fault` is to be tried again, once the driver has brought a page in.
+    pub(super) fn wait(
+        &mut self,
+        cx: &mut Context,
+        queue: u32,
+        fault: Fault,
+        cause: Cause,
+    ) -> Result<(), Fault> {
+        let page = fault.absent.ok_or(fault)?;
+        match self.state {
+            State::Pending(..) => Ok(()),
+            State::Unresolved(failed) if failed == page => {
+                self.state = State::Idle;
+                Err(UNRESOLVED)
+            }
+            State::Idle | State::Unresolved(_) => {
+                self.serial = self.serial.wrapping_add(1);
+                let token = Token::new(queue, cause, self.serial);
+                let event = if cx.modes.memory_page_faults {
+                    memory_event(token, page)
+                } else {
+                    transport_event(token, cause)
+                };
+                require(event.is_ok_and(|event| cx.data.post_event(event)), fault)?;
+                self.state = State::Pending(token, page);
+                Ok(())
+            }
+        }
+    }
+
+    /// Says whether the answer is to this fault. One that comes after a reset is to none.
+    pub(super) fn resume(&mut self, resume: Resume) -> bool {
+        let State::Pending(token, page) = self.state else { return false };
+        if token == resume.token {
+            self.state = if resume.failed { State::Unresolved(page) } else { State::Idle };
+        }
+        token == resume.token
+    }
+}
+
+fn new_event(kind: PageFaultKind) -> Eqe {
+    *Eqe::default().set_event_type(EventType::PAGE_FAULT).set_event_sub_type(kind.0)
+}
+
+fn memory_event(token: Token, page: AbsentPage) -> Result<Eqe, FieldError> {
+    let mut event = new_event(PageFaultKind::MEMORY);
+    let about = event.event_data_mut().memory_page_fault_event_mut();
+    about
+        .set_token_31_0(token.0)
+        .set_last(true)
+        .set_mkey(page.key)
+        .set_va(page.address >> LOG_PAGE << LOG_PAGE);
+    about.set_demand_fault_pages(1)?.set_post_demand_fault_pages(PREFETCH_PAGES);
+    Ok(event)
+}
+
+/// No bytes are reported as committed, so the driver brings in all that the request names.
+fn transport_event(token: Token, cause: Cause) -> Result<Eqe, FieldError> {
+    let (queue, index, is_requester, stores) = match cause {
+        Cause::Remote { remote, writes } => {
+            let mut event = new_event(PageFaultKind::RDMA);
+            let about = event.event_data_mut().rdma_page_fault_event_mut();
+            about.set_r_key(remote.key).set_rdma_va(remote.address).set_rdma_op_len(remote.length);
+            about.set_rdma(true).set_write(writes).set_qp_number(token.0)?;
+            return Ok(event);
+        }
+        Cause::Request { index, fetches } => (token.queue(), index, true, fetches),
+        // With neither bit, the number is that of a shared queue.
+        Cause::Receive { index, shared } => (shared.unwrap_or(token.queue()), index, false, shared.is_none()),
+    };
+    let mut event = new_event(PageFaultKind::WQE);
+    let about = event.event_data_mut().wqe_associated_page_fault_event_mut();
+    about.set_token(token.0).set_qpn(Qpn::new(queue)?).set_wqe_index(index);
+    about.set_requestor(is_requester).set_write_read(stores);
+    Ok(event)
+}

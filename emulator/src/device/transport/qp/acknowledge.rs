@@ -13,7 +13,7 @@ use crate::device::function::counters::sets::QueueCounter;
 use crate::device::queues::cq::error_cqe;
 use crate::device::transport::{Context, MIN_LINK_TIMEOUT, segment};
 use crate::syndrome::require;
-use crate::wire::packet::{AckSyndrome, Operation, Packet, Psn};
+use crate::wire::packet::{AckSyndrome, Operation, Packet, Part, Psn};
 
 /// An `rnr_retry` that never runs out.
 const INFINITE_RNR_RETRY: u8 = 7;
@@ -147,14 +147,17 @@ impl Qp {
                 let (part, offset, size) =
                     segment(work.length, self.target.mtu, packet.header.psn.since(work.first_psn));
                 require(packet.payload.len() == size, BAD_RESPONSE)?;
-                self.store_response(cx, &work, offset, &packet.payload, part.first && part.last)
+                let in_cqe = part == Part::ONLY && self.fits_in_cqe(cx, &work, size);
+                self.store_response(cx, &work, offset, &packet.payload, in_cqe)
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
+                // In a CQE the reply is big-endian whatever the mode, as UCX's `rc_mlx5_iface.c` knows of adapters.
+                let in_cqe = self.fits_in_cqe(cx, &work, work.length);
                 let bytes = match work.length {
-                    8 if cx.modes.host_order_atomics => original.to_le_bytes(),
+                    8 if cx.modes.host_order_atomics && !in_cqe => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
-                self.store_response(cx, &work, 0, &bytes[bytes.len() - work.length..], true)
+                self.store_response(cx, &work, 0, &bytes[bytes.len() - work.length..], in_cqe)
             }
             (Operation::Acknowledge { syndrome, .. }, _) => match syndrome {
                 AckSyndrome::Ack => Ok(()),
@@ -182,6 +185,16 @@ impl Qp {
         }
     }
 
+    /// Whether a whole response of `length` bytes goes into the request's completion.
+    fn fits_in_cqe(&self, cx: &Context, work: &WorkRequest, length: usize) -> bool {
+        let room = match self.context.cs_req() {
+            RequesterScatter::UP_TO_32B => Cqe::INLINE_BYTES,
+            RequesterScatter::UP_TO_64B => cx.data.cq_inline_room(self.context.cqn_snd()),
+            _ => 0,
+        };
+        work.signalled && (1..=room).contains(&length)
+    }
+
     /// Stores one packet's worth of what the oldest request fetched.
     fn store_response(
         &mut self,
@@ -189,14 +202,9 @@ impl Qp {
         work: &WorkRequest,
         offset: usize,
         data: &[u8],
-        whole: bool,
+        in_cqe: bool,
     ) -> Result<(), Fault> {
-        let room = match self.context.cs_req() {
-            RequesterScatter::UP_TO_32B => Cqe::INLINE_BYTES,
-            RequesterScatter::UP_TO_64B => cx.data.cq_inline_room(self.context.cqn_snd()),
-            _ => 0,
-        };
-        if whole && work.signalled && (1..=room).contains(&data.len()) {
+        if in_cqe {
             self.requester.transfer.pop();
             cx.data.complete_with_data(self.context.cqn_snd(), work.cqe(self), data);
         } else {

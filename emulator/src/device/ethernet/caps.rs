@@ -41,7 +41,9 @@ pub(crate) fn offloads(config: &Config) -> Result<PerProtocolNetworkingOffloadCa
     page.set_csum_cap(true).set_vlan_cap(true).set_scatter_fcs(true).set_self_lb_en_modifiable(true);
     page.set_max_lso_cap(LOG_MAX_SEGMENTED)?.set_rss_ind_tbl_cap(LOG_MAX_TABLE_SIZE)?.set_reg_umr_sq(true);
     page.set_wqe_inline_mode(if config.inline_l2 { InlineDemand::L2 } else { InlineDemand::NONE })?;
-    page.set_enhanced_multi_pkt_send_wqe(!config.inline_l2);
+    // DPDK uses the enhanced form only where there is the older one too.
+    page.set_multi_pkt_send_wqe((!config.inline_l2).into())?
+        .set_enhanced_multi_pkt_send_wqe(!config.inline_l2);
     Ok(page)
 }
 

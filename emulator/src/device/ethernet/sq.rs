@@ -37,10 +37,15 @@ const HEADER_OVERRUN: Fault = Fault::operation("inline_hdr_sz reaches past the W
 const TOO_LITTLE_INLINE: Fault =
     Fault::operation("the adapter demands the first 18 bytes of each frame inline");
 const MULTI_PACKET_HEADER: Fault = Fault::operation("a multi-packet send cannot have an inline header");
+const EQUAL_FRAMES: Fault = Fault::operation(
+    "a multi-packet send of the older form needs allow_multi_pkt_send_wqe, and data that are a multiple of its mss",
+);
 const NOT_TCP: Fault =
     Fault::operation("a TSO needs an mss, and exactly the frame's headers up to TCP's inline");
 const LENGTH: Fault = Fault::length("a frame is shorter than an Ethernet header, or longer than 256 KiB");
 
+/// Makes a TSO the older form of multi-packet send, whose frames all have `mss` bytes: DPDK's `MLX5_OPC_MOD_MPW`.
+const MULTI_PACKET_OPMOD: u8 = 1;
 const WQES_PER_TURN: usize = 64;
 /// Two addresses, a VLAN tag and a type.
 const L2_INLINE: usize = 18;
@@ -265,6 +270,17 @@ impl Sq {
                     let length = packet?.len();
                     egress.send_frame(domain, gather(&egress.data, offset, length)?, checksums);
                     offset += length;
+                }
+            }
+            WqeOpcode::TSO if wqe.control.opmod() == MULTI_PACKET_OPMOD => {
+                require(header.is_empty(), MULTI_PACKET_HEADER)?;
+                let (total, length) = (SgList::new(list).total()?, usize::from(segment.mss()));
+                require(
+                    self.context.allow_multi_pkt_send_wqe() && total.checked_rem(length) == Some(0),
+                    EQUAL_FRAMES,
+                )?;
+                for offset in (0..total).step_by(length) {
+                    egress.send_frame(domain, gather(&egress.data, offset, length)?, checksums);
                 }
             }
             WqeOpcode::TSO => {

@@ -25,7 +25,7 @@ const LOG_DEPTH: u8 = 4;
 pub(crate) const DEPTH: usize = 1 << LOG_DEPTH;
 const RECEIVE_BYTES: usize = DEPTH * UNIT;
 /// Where a queue's doorbell record lies in its memory.
-const RECORD: usize = 4096;
+pub(crate) const RECORD: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Memory(pub(crate) NonNull<u8>);

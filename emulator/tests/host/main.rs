@@ -2,9 +2,12 @@
 
 #![allow(clippy::unwrap_used, clippy::undocumented_unsafe_blocks)]
 
+mod counters;
 mod device_memory;
 mod driver;
 mod faults;
 mod kernel_rules;
 mod operations;
+mod other_drivers;
 mod strictness;
+mod unreliable;

@@ -4,9 +4,9 @@ use fastrand::Rng;
 use prm_layouts::Layout;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::doorbell::uar;
-use prm_layouts::ids::{MemoryKey, Qpn};
-use prm_layouts::values::{CompletionMode, CqeOpcode, WqeOpcode};
-use prm_layouts::wqe::{ControlSegment, DataSegment, EthernetSegment, RemoteSegment, UNIT};
+use prm_layouts::ids::{MemoryKey, Qpn, Srqn};
+use prm_layouts::values::{CompletionMode, CqeOpcode, QpType, WqeOpcode};
+use prm_layouts::wqe::{ControlSegment, DataSegment, EthernetSegment, RemoteSegment, UNIT, XrcSegment};
 use zerocopy::IntoBytes;
 
 use crate::driver::{Driver, FREE, PAGE, RAM, inbox};
@@ -21,6 +21,12 @@ const RECORD: u64 = 8 * PAGE;
 const SOURCE: u64 = FREE + 5 * PAGE;
 const TARGET: u64 = FREE + 6 * PAGE;
 const MESSAGE: [u8; 64] = [0x42; 64];
+
+const XRC_USER_INDEX: u32 = 77;
+
+fn message_at(key: MemoryKey, address: u64) -> DataSegment {
+    *DataSegment::default().set_byte_count(MESSAGE.len() as u32).set_lkey(key).set_addr(address)
+}
 
 struct Session<'a> {
     driver: &'a mut Driver,
@@ -72,8 +78,8 @@ impl Session<'_> {
         }
     }
 
-    /// Writes `MESSAGE` to `remote` by RDMA, and sends it to `TARGET + 64` as a frame. Gives the CQ's entries.
-    fn run(&mut self, remote: u64) -> Vec<Cqe> {
+    /// Starts the adapter. Gives a UAR page, a PD, a CQ, and a key for all memory.
+    fn start(&mut self) -> (u64, u64, u64, MemoryKey) {
         self.driver.start();
         self.driver.write(FREE, &vec![0; 2 * RECORD as usize]);
         self.driver.write(CQ_RING, &Cqe::unused().as_bytes().repeat(PAGE as usize / Cqe::SIZE));
@@ -92,11 +98,21 @@ impl Session<'_> {
         let key = MemoryKey::new(
             (self.nested("create_mkey", &[], "memory_key_mkey_entry", &fields, &[]) as u32) << 8,
         );
-        let data = |address| {
-            *DataSegment::default().set_byte_count(MESSAGE.len() as u32).set_lkey(key).set_addr(address)
-        };
+        (page, pd, cq, key)
+    }
 
-        let qp = self.loopback_qp(page, pd, cq);
+    fn completions(&mut self) -> Vec<Cqe> {
+        self.command("nop", &[], &[]);
+        let entries = (0..16).map(|slot| self.driver.load::<Cqe>(CQ_RING + slot * Cqe::SIZE as u64));
+        entries.filter(|cqe| cqe.opcode() != CqeOpcode::INVALID).collect()
+    }
+
+    /// Writes `MESSAGE` to `remote` by RDMA, and sends it to `TARGET + 64` as a frame. Gives the CQ's entries.
+    fn run(&mut self, remote: u64) -> Vec<Cqe> {
+        let (page, pd, cq, key) = self.start();
+        let data = |address| message_at(key, address);
+
+        let qp = self.loopback_qp(page, pd, cq, &[]);
         let remote = *RemoteSegment::default().set_raddr(remote).set_rkey(key);
         self.post(page, QP_RING, qp, WqeOpcode::RDMA_WRITE, &[remote.as_bytes(), data(SOURCE).as_bytes()]);
 
@@ -110,9 +126,35 @@ impl Session<'_> {
             WqeOpcode::SEND,
             &[EthernetSegment::default().as_bytes(), data(SOURCE).as_bytes()],
         );
-        self.command("nop", &[], &[]);
-        let entries = (0..16).map(|slot| self.driver.load::<Cqe>(CQ_RING + slot * Cqe::SIZE as u64));
-        entries.filter(|cqe| cqe.opcode() != CqeOpcode::INVALID).collect()
+        self.completions()
+    }
+
+    /// Sends `MESSAGE` to `TARGET` through an XRC queue of the queue pair's domain, or of another.
+    fn run_xrc(&mut self, in_domain: bool) -> Vec<Cqe> {
+        let (page, pd, cq, key) = self.start();
+        let [own, other] = [(); 2].map(|()| self.command("alloc_xrcd", &[], &[]));
+        let fields = [
+            ("xrcd", if in_domain { own } else { other }),
+            ("pd", pd),
+            ("cqn", cq),
+            ("user_index", XRC_USER_INDEX.into()),
+            ("log_xrc_srq_size", 4),
+            ("log_rq_stride", 1),
+            ("db_record_addr_l", (RQ_RING + RECORD) >> 2),
+        ];
+        let srq = self.nested("create_xrc_srq", &[], "xrc_srq_context_entry", &fields, &[RQ_RING]);
+        self.write(RQ_RING + UNIT as u64, message_at(key, TARGET).as_bytes());
+        self.write(RQ_RING + RECORD, &1u32.to_be_bytes());
+        let qp = self.loopback_qp(page, pd, cq, &[("st", QpType::XRC.0.into()), ("xrcd", own)]);
+        let named = *XrcSegment::default().set_xrc_srqn(Srqn::new(srq as u32).unwrap());
+        self.post(
+            page,
+            QP_RING,
+            qp,
+            WqeOpcode::SEND,
+            &[named.as_bytes(), message_at(key, SOURCE).as_bytes()],
+        );
+        self.completions()
     }
 
     /// A command with `outer` fields, and `inner` ones in its member `context`.
@@ -129,10 +171,10 @@ impl Session<'_> {
         self.command(name, &inner.chain(outer.iter().copied()).collect::<Vec<_>>(), list)
     }
 
-    fn loopback_qp(&mut self, page: u64, pd: u64, cq: u64) -> u64 {
+    fn loopback_qp(&mut self, page: u64, pd: u64, cq: u64, more: &[(&str, u64)]) -> u64 {
         let (port, migrated) = (("primary_address_path.vhca_port_num", 1), ("pm_state", 3));
         let owners = [("pd", pd), ("uar_page", page), ("cqn_snd", cq), ("dbr_addr", QP_RING + RECORD)];
-        let fields = [&owners[..], &[migrated, ("rq_type", 3), ("log_sq_size", 4)]].concat();
+        let fields = [&owners[..], &[migrated, ("rq_type", 3), ("log_sq_size", 4)], more].concat();
         let qp = self.nested("create_qp", &[], "qpc", &fields, &[QP_RING]);
         self.nested("rst2init_qp", &[("qpn", qp)], "qpc", &[port, migrated, ("rwe", 1)], &[]);
         let path =
@@ -182,6 +224,21 @@ fn rdma_and_frames_reach_the_guests_memory() {
 }
 
 #[test]
+fn an_xrc_request_reaches_only_the_shared_queues_of_its_domain() {
+    let mut driver = Driver::attach();
+    let refused = Session { driver: &mut driver, spoiler: None }.run_xrc(false);
+    let reason = devx_emulator::failure_reason(refused[0].as_error().unwrap());
+    assert_eq!(reason, Some("the request names no XRC SRQ of the queue pair's domain"));
+    assert_eq!(driver.read(TARGET, MESSAGE.len()), [0; MESSAGE.len()]);
+
+    let completions = Session { driver: &mut driver, spoiler: None }.run_xrc(true);
+    let reported: Vec<_> = completions.iter().map(|cqe| (cqe.opcode(), cqe.srqn_uidx())).collect();
+    assert_eq!(reported, [(CqeOpcode::RESP_SEND, XRC_USER_INDEX), (CqeOpcode::REQ, 0)]);
+    assert_eq!(driver.read(TARGET, MESSAGE.len()), MESSAGE);
+    driver.finish();
+}
+
+#[test]
 fn a_write_beside_the_guests_memory_fails() {
     let mut driver = Driver::attach();
     for address in [0, RAM - 1, 2 * RAM - 1, 2 * RAM, u64::MAX - 1] {
@@ -198,6 +255,7 @@ fn spoilt_commands_wqes_and_doorbells_leave_the_adapter_usable() {
     let mut failures = 0;
     for _ in 0..rounds {
         let completions = Session { driver: &mut driver, spoiler: Some(&mut random) }.run(TARGET);
+        Session { driver: &mut driver, spoiler: Some(&mut random) }.run_xrc(true);
         failures += completions.iter().filter_map(Cqe::as_error).count();
     }
     assert!(failures > 0, "no spoilt request came as far as a queue");

@@ -1,8 +1,8 @@
 //! What is known of a page's values, by which one reading of a saved reply is told from another.
 
 use prm_layouts::ifc::{
-    AtomicCaps, CmdHcaCap, DeviceEventCap, DeviceMemCap, FlowTableEswitchCap, FlowTableNicCap,
-    PerProtocolNetworkingOffloadCaps, QosCap, RoceCap,
+    AtomicCaps, CmdHcaCap, CmdHcaCap2, DeviceEventCap, DeviceMemCap, FlowTableEswitchCap, FlowTableNicCap,
+    OdpCap, PerProtocolNetworkingOffloadCaps, QosCap, RoceCap,
 };
 use prm_layouts::values::EventType;
 
@@ -67,6 +67,15 @@ pub(super) fn is_usual(page: Page, bytes: &[u8]) -> bool {
             it.num_ports() != 0
                 && it.log_max_msg() != 0
                 && (LOG_PAGE..LOG_ADDRESSES).contains(&it.log_pg_sz())
+        }
+        Page::General2 => {
+            let it: CmdHcaCap2 = padded(bytes);
+            it.log_min_mkey_entity_size() == LOG_PAGE && it.max_mkey_log_entity_size_mtt() > LOG_PAGE
+        }
+        Page::Odp => {
+            let it: OdpCap = padded(bytes);
+            let schemes = [it.transport_page_fault_scheme_cap(), it.memory_page_fault_scheme_cap()];
+            schemes.iter().any(|scheme| scheme.rc_odp_caps().send() && scheme.ud_odp_caps().send())
         }
         Page::DeviceMem => {
             let it: DeviceMemCap = padded(bytes);

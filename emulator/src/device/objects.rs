@@ -70,8 +70,8 @@ kinds! {
     Qp "queue pair", Qp, 0x100..1 << 17, private;
     Dct "DC target", Qp, 0x100..1 << 17, private;
     Rmp "shared receive queue", Rmp, 0x60..1 << 23, public;
-    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, public;
-    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, public;
+    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, private;
+    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, private;
     CounterSet "set of queue counters", CounterSet, 1..1 << 8, public;
     TransportDomain "transport domain", TransportDomain, 0x41..1 << 16, private;
     Tis "TIS", Tis, 0x51..1 << 16, private;

@@ -143,6 +143,8 @@ pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH: ib_uverbs_advise_mr_advice = 0;
 pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE: ib_uverbs_advise_mr_advice = 1;
 pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT: ib_uverbs_advise_mr_advice = 2;
 pub type ib_uverbs_advise_mr_advice = libc::c_uint;
+pub const IB_UVERBS_ADVISE_MR_FLAG_FLUSH: ib_uverbs_advise_mr_flag = 1;
+pub type ib_uverbs_advise_mr_flag = libc::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union ibv_gid {
@@ -870,6 +872,26 @@ pub struct ibv_qp_cap {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct ibv_qp_init_attr {
+    pub qp_context: *mut libc::c_void,
+    pub send_cq: *mut ibv_cq,
+    pub recv_cq: *mut ibv_cq,
+    pub srq: *mut ibv_srq,
+    pub cap: ibv_qp_cap,
+    pub qp_type: ibv_qp_type,
+    pub sq_sig_all: libc::c_int,
+}
+impl Default for ibv_qp_init_attr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct ibv_rx_hash_conf {
     pub rx_hash_function: u8,
     pub rx_hash_key_len: u8,
@@ -932,6 +954,29 @@ impl Default for ibv_qp_open_attr {
         }
     }
 }
+pub const IBV_QP_STATE: ibv_qp_attr_mask = 1;
+pub const IBV_QP_CUR_STATE: ibv_qp_attr_mask = 2;
+pub const IBV_QP_EN_SQD_ASYNC_NOTIFY: ibv_qp_attr_mask = 4;
+pub const IBV_QP_ACCESS_FLAGS: ibv_qp_attr_mask = 8;
+pub const IBV_QP_PKEY_INDEX: ibv_qp_attr_mask = 16;
+pub const IBV_QP_PORT: ibv_qp_attr_mask = 32;
+pub const IBV_QP_QKEY: ibv_qp_attr_mask = 64;
+pub const IBV_QP_AV: ibv_qp_attr_mask = 128;
+pub const IBV_QP_PATH_MTU: ibv_qp_attr_mask = 256;
+pub const IBV_QP_TIMEOUT: ibv_qp_attr_mask = 512;
+pub const IBV_QP_RETRY_CNT: ibv_qp_attr_mask = 1024;
+pub const IBV_QP_RNR_RETRY: ibv_qp_attr_mask = 2048;
+pub const IBV_QP_RQ_PSN: ibv_qp_attr_mask = 4096;
+pub const IBV_QP_MAX_QP_RD_ATOMIC: ibv_qp_attr_mask = 8192;
+pub const IBV_QP_ALT_PATH: ibv_qp_attr_mask = 16384;
+pub const IBV_QP_MIN_RNR_TIMER: ibv_qp_attr_mask = 32768;
+pub const IBV_QP_SQ_PSN: ibv_qp_attr_mask = 65536;
+pub const IBV_QP_MAX_DEST_RD_ATOMIC: ibv_qp_attr_mask = 131072;
+pub const IBV_QP_PATH_MIG_STATE: ibv_qp_attr_mask = 262144;
+pub const IBV_QP_CAP: ibv_qp_attr_mask = 524288;
+pub const IBV_QP_DEST_QPN: ibv_qp_attr_mask = 1048576;
+pub const IBV_QP_RATE_LIMIT: ibv_qp_attr_mask = 33554432;
+pub type ibv_qp_attr_mask = libc::c_uint;
 pub const IBV_QPS_RESET: ibv_qp_state = 0;
 pub const IBV_QPS_INIT: ibv_qp_state = 1;
 pub const IBV_QPS_RTR: ibv_qp_state = 2;
@@ -2022,6 +2067,27 @@ unsafe extern "C" {
     pub fn ibv_dereg_mr(mr: *mut ibv_mr) -> libc::c_int;
 }
 unsafe extern "C" {
+    pub fn ibv_create_cq(
+        context: *mut ibv_context,
+        cqe: libc::c_int,
+        cq_context: *mut libc::c_void,
+        channel: *mut ibv_comp_channel,
+        comp_vector: libc::c_int,
+    ) -> *mut ibv_cq;
+}
+unsafe extern "C" {
+    pub fn ibv_destroy_cq(cq: *mut ibv_cq) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn ibv_create_qp(pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
+}
+unsafe extern "C" {
+    pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, attr_mask: libc::c_int) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
+}
+unsafe extern "C" {
     pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;
 }
 unsafe extern "C" {
@@ -2662,6 +2728,15 @@ unsafe extern "C" {
 }
 unsafe extern "C" {
     pub fn mlx5dv_devx_query_eqn(context: *mut ibv_context, vector: u32, eqn: *mut u32) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_qp_query(
+        qp: *mut ibv_qp,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]

@@ -2,9 +2,10 @@
 
 use prm_layouts::Layout;
 use prm_layouts::ifc::{
-    AllocPdOut, CreateCqIn, CreateFlowGroupIn, CreateMkeyIn, CreatePsvIn, CreateQpIn, CreateRmpIn,
-    CreateRqIn, CreateSqIn, CreateXrcSrqIn, DeallocPdIn, DeleteFteIn, DestroyFlowGroupIn, DestroyFlowTableIn,
-    GeneralObjInCmdHdr, ModifyCqIn, NopIn, QueryQCounterIn, Wq,
+    AllocFlowCounterOut, AllocPdOut, AttachToMcgIn, CreateCqIn, CreateFlowGroupIn, CreateMkeyIn, CreatePsvIn,
+    CreateQpIn, CreateRmpIn, CreateRqIn, CreateSqIn, CreateXrcSrqIn, DeallocFlowCounterIn, DeallocPdIn,
+    DeleteFteIn, DestroyFlowGroupIn, DestroyFlowTableIn, DetachFromMcgIn, GeneralObjInCmdHdr, ModifyCqIn,
+    NopIn, QueryFlowCounterIn, QueryQCounterIn, Wq,
 };
 use prm_layouts::values::{AccessMode, Opcode, Status};
 use zerocopy::IntoBytes;
@@ -95,6 +96,7 @@ fn subject(family: &Family, input: &[u8]) -> u32 {
         Opcode::CREATE_FLOW_TABLE => padded::<DestroyFlowTableIn>(input).table_id(),
         Opcode::CREATE_FLOW_GROUP => padded::<DestroyFlowGroupIn>(input).group_id(),
         Opcode::SET_FLOW_TABLE_ENTRY => padded::<DeleteFteIn>(input).flow_index(),
+        Opcode::ALLOC_FLOW_COUNTER => padded::<QueryFlowCounterIn>(input).flow_counter_id(),
         Opcode::ALLOC_Q_COUNTER => padded::<QueryQCounterIn>(input).counter_set_id().into(),
         _ => padded::<DeallocPdIn>(input).pd().get(),
     }
@@ -129,6 +131,21 @@ impl DevxObject {
                     .set_table_type(table.table_type())
                     .set_table_id(table.table_id())?;
                 command.set_flow_index(number).as_bytes().to_vec()
+            }
+            Opcode::ATTACH_TO_MCG => {
+                let (attach, mut command) = (padded::<AttachToMcgIn>(input), DetachFromMcgIn::default());
+                number = attach.qpn().get();
+                *command.set_opcode(opcode).set_qpn(attach.qpn()).multicast_gid_mut() =
+                    *attach.multicast_gid();
+                command.as_bytes().to_vec()
+            }
+            Opcode::ALLOC_FLOW_COUNTER => {
+                number = padded::<AllocFlowCounterOut>(output).flow_counter_id();
+                DeallocFlowCounterIn::default()
+                    .set_opcode(opcode)
+                    .set_flow_counter_id(number)
+                    .as_bytes()
+                    .to_vec()
             }
             _ => DeallocPdIn::default().set_opcode(opcode).set_pd(created).as_bytes().to_vec(),
         };

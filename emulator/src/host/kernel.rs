@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use prm_layouts::Layout;
 use prm_layouts::ids::Pdn;
 use prm_layouts::ifc::{
-    AllocPdOut, CreateUctxIn, DeallocPdIn, GeneralObjInCmdHdr, GeneralObjOutCmdHdr, SetHcaCapIn,
+    AllocPdOut, CmdHcaCap, CreateUctxIn, DeallocPdIn, GeneralObjInCmdHdr, GeneralObjOutCmdHdr, QueryHcaCapIn,
+    QueryHcaCapOut, SetHcaCapIn,
 };
 use prm_layouts::values::{CapType, Opcode, Status};
 use zerocopy::{FromBytes, IntoBytes};
@@ -33,6 +34,11 @@ pub(super) struct Kernel {
     pub(super) memories: DeviceMemories,
     /// Lets contexts without DevX query capabilities.
     pub(super) query_uid: Option<u16>,
+    /// The general capabilities, as they were at boot.
+    pub(super) general: CmdHcaCap,
+    pub(super) counter_set: u8,
+    /// The address of each membership of the interface.
+    pub(super) multicast_macs: Vec<[u8; 6]>,
     last_handle: u64,
 }
 
@@ -47,6 +53,9 @@ impl Kernel {
             contexts: 0,
             memories: DeviceMemories::default(),
             query_uid: None,
+            general: CmdHcaCap::default(),
+            counter_set: 0,
+            multicast_macs: Vec::new(),
             last_handle: 0,
         };
         // Faults are counted from the first thing that the user does.
@@ -57,6 +66,7 @@ impl Kernel {
     }
 
     fn probe(&mut self) -> Result {
+        self.general = *self.capabilities(CapType::GENERAL, true)?.capability().cmd_hca_cap();
         if self.device.config.host_order_atomics && cfg!(target_endian = "little") {
             let mut input = SetHcaCapIn::default();
             input.set_opcode(Opcode::SET_HCA_CAP).set_op_mod(CapType::ATOMIC.op_mod(false));
@@ -68,7 +78,15 @@ impl Kernel {
         }
         self.query_uid = self.create_user_context().ok();
         self.create_event_queue()?;
+        self.allocate_counter_set()?;
         self.bring_interface_up()
+    }
+
+    /// A page's current values, or else its maxima.
+    pub(super) fn capabilities(&mut self, page: CapType, is_current: bool) -> Result<QueryHcaCapOut> {
+        let mut input = QueryHcaCapIn::default();
+        input.set_opcode(Opcode::QUERY_HCA_CAP).set_op_mod(page.op_mod(is_current));
+        self.query(KERNEL_UID, input.as_mut_bytes())
     }
 
     /// The major and minor version of the Linux that it plays.

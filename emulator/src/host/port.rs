@@ -1,6 +1,6 @@
 //! The port, its GID table, and the resolution of a peer's address.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use prm_layouts::ifc::{ModifyNicVportContextIn, SetRoceAddressIn};
 use prm_layouts::values::{Mtu, Opcode};
@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 use super::context::Context;
 use super::errno::{Errno, Result};
 use super::kernel::Kernel;
+use super::multicast;
 use crate::config::{Addresses, LinkLayer, Role};
 use crate::device::function::vport::address_layout;
 use crate::device::objects::KERNEL_UID;
@@ -175,8 +176,12 @@ impl Kernel {
         })
     }
 
-    /// The MAC that has `gid`: our own, or that of the other end of the link.
+    /// The MAC that has `gid`: a group's, our own, or that of the other end of the link.
     fn neighbour(&self, GidEntry { gid: source, kind }: GidEntry, gid: [u8; 16]) -> Result<[u8; 6]> {
+        let address = Ipv6Addr::from(gid).to_canonical();
+        if address.is_multicast() {
+            return Ok(multicast::mac_of(address));
+        }
         // On v1, Linux reads the MAC out of a link-local GID, and asks nobody (`ib_resolve_unicast_gid_dmac`).
         if kind == GidKind::RoceV1 && u128::from_be_bytes(gid) >> u64::BITS == LINK_LOCAL >> u64::BITS {
             let [a, b, c, _, _, d, e, f] =
@@ -185,7 +190,7 @@ impl Kernel {
         }
         let family =
             gids_of(&self.device.identity).iter().position(|own| *own == source).ok_or(Errno::EINVAL)?;
-        let is_ipv4 = |gid: [u8; 16]| std::net::Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
+        let is_ipv4 = |gid: [u8; 16]| Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
         require(is_ipv4(source) == is_ipv4(gid), Errno::EINVAL)?;
         let has_ipv6 = matches!(self.device.config.host.addresses, Addresses::Both | Addresses::Ipv6);
         require(is_ipv4(source) || has_ipv6, Errno::ENETUNREACH)?;

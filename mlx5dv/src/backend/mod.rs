@@ -9,6 +9,7 @@ pub(crate) mod rdmacm;
 mod resource;
 
 use std::fmt;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -221,7 +222,7 @@ pub(crate) trait Backend: Send + Sync {
     /// ENODATA for an empty entry.
     fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry>;
     /// The IP addresses of this process's network namespace, if the GID table may hold those of others too.
-    fn own_addresses(&self) -> Vec<std::net::IpAddr> {
+    fn own_addresses(&self) -> Vec<IpAddr> {
         Vec::new()
     }
     /// The Ethernet address of the function's interface, if this process can see that.
@@ -230,6 +231,10 @@ pub(crate) trait Backend: Send + Sync {
     fn kernel_version(&self) -> Option<(u16, u16)>;
     /// The event queue of the first completion vector.
     fn query_eqn(&self) -> Answer<Eqn>;
+    /// The set of queue counters that the kernel gives the port's verbs queues.
+    fn counter_set(&self, port: u8) -> Answer<u8>;
+    /// Has the interface of a GID join an IP multicast group, until the result is dropped.
+    fn join_on_interface(&self, port: u8, gid_index: u8, group: IpAddr) -> Answer<Owner>;
 
     unsafe fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer;
     unsafe fn create_object(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer<Handle>;

@@ -147,6 +147,25 @@ impl Device {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// Refuses a feature that is wanted, if its capability is not set.
+    pub(crate) fn require(&self, wanted: bool, offered: bool, feature: &str, field: &str) -> Result<()> {
+        if wanted && !offered { Err(self.lacks(feature, field)) } else { Ok(()) }
+    }
+
+    pub(crate) fn lacks(&self, feature: &str, field: &str) -> Error {
+        Error::unsupported(format!("{} does not offer {feature} ({field})", self.name()))
+    }
+
+    /// The set of queue counters behind the port's `hw_counters`, or else 0, which counts nowhere. A queue works
+    /// without one, so a refusal is no error, as in UCX.
+    pub(crate) fn counter_set(&self, port: u8) -> u8 {
+        self.backend().counter_set(port).unwrap_or_else(|refusal| {
+            let error = refusal.of(format_args!("find the counters of port {port}"));
+            tracing::warn!(target: "devx::resource", "{}; they will leave this queue out", error.message());
+            0
+        })
+    }
+
     /// Refuses something that was made on another device. `what` names it.
     pub(crate) fn check_same(&self, other: &Self, what: &str) -> Result<()> {
         if Arc::ptr_eq(&self.0, &other.0) {

@@ -154,15 +154,6 @@ impl Device {
         }
     }
 
-    /// Refuses a feature that is wanted, if its capability is not set.
-    pub(super) fn require(&self, wanted: bool, offered: bool, feature: &str, field: &str) -> Result<()> {
-        if wanted && !offered { Err(self.lacks(feature, field)) } else { Ok(()) }
-    }
-
-    fn lacks(&self, feature: &str, field: &str) -> Error {
-        Error::unsupported(format!("{} does not offer {feature} ({field})", self.name()))
-    }
-
     pub(super) fn transport_domain(&self) -> Result<Arc<TransportDomain>> {
         let slot = self.extension::<Mutex<Weak<TransportDomain>>>();
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,5 +1,6 @@
 //! The back end of the emulator in this process, whose front plays the part of libmlx5 and the kernel.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use prm_layouts::wqe::AddressVector;
 use crate::backend::op_window::Mapping;
 use crate::backend::{
     Answer, Backend, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow,
-    Opened, Refusal, Route,
+    Opened, Owner, Refusal, Route,
 };
 use crate::error::completion::REASON_LOOKUP;
 use crate::error::{Error, ErrorKind, Result};
@@ -152,6 +153,14 @@ impl Backend for Emulated {
 
     fn query_eqn(&self) -> Answer<Eqn> {
         Ok(self.0.query_eqn(0)?)
+    }
+
+    fn counter_set(&self, port: u8) -> Answer<u8> {
+        Ok(self.0.counter_set(port)?)
+    }
+
+    fn join_on_interface(&self, _port: u8, _gid_index: u8, group: IpAddr) -> Answer<Owner> {
+        Ok(Owner::new(self.0.add_membership(group)?))
     }
 
     unsafe fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer {

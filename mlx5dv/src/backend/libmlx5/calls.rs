@@ -1,6 +1,7 @@
 //! Each method of the back end, as calls of rdma-core.
 
 use std::ffi::{CStr, c_char};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::ptr::NonNull;
@@ -17,7 +18,8 @@ use super::event_channel::Channel;
 use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
 use crate::backend::op_window::Mapping;
 use crate::backend::{
-    Answer, Backend, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Refusal, Route,
+    Answer, Backend, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Owner, Refusal,
+    Route,
 };
 use crate::error::Result;
 use crate::values::{
@@ -60,6 +62,16 @@ impl Libmlx5 {
     unsafe fn or_release<T>(&self, kind: Kind, handle: Handle, rest: Answer<T>) -> Answer<(Handle, T)> {
         // SAFETY: nothing else knows the handle yet.
         rest.map(|value| (handle, value)).inspect_err(|_| _ = unsafe { self.release(kind, handle) })
+    }
+
+    fn gid_entry(&self, port: u8, index: u8) -> Answer<sys::ibv_gid_entry> {
+        let (mut entry, size) = (sys::ibv_gid_entry::default(), size_of::<sys::ibv_gid_entry>());
+        let (port, index) = (port.into(), index.into());
+        // SAFETY: the call is told the structure's size.
+        status(unsafe {
+            self.symbols._ibv_query_gid_ex(self.context, port, index, &raw mut entry, 0, size)?
+        })?;
+        Ok(entry)
     }
 
     /// # Safety
@@ -154,7 +166,7 @@ impl Backend for Libmlx5 {
         })
     }
 
-    fn own_addresses(&self) -> Vec<std::net::IpAddr> {
+    fn own_addresses(&self) -> Vec<IpAddr> {
         // They only break a tie, so a sandbox that hides them is no failure.
         if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
     }
@@ -172,18 +184,7 @@ impl Backend for Libmlx5 {
     }
 
     fn query_gid(&self, port: u8, index: u8) -> Answer<GidEntry> {
-        let (mut entry, size) = (sys::ibv_gid_entry::default(), size_of::<sys::ibv_gid_entry>());
-        // SAFETY: the call is told the structure's size.
-        status(unsafe {
-            self.symbols._ibv_query_gid_ex(
-                self.context,
-                port.into(),
-                index.into(),
-                &raw mut entry,
-                0,
-                size,
-            )?
-        })?;
+        let entry = self.gid_entry(port, index)?;
         let kind = match entry.gid_type {
             sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
             sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
@@ -199,6 +200,15 @@ impl Backend for Libmlx5 {
         // SAFETY: the call writes one word.
         status(unsafe { self.symbols.mlx5dv_devx_query_eqn(self.context, 0, &raw mut eqn)? })?;
         Ok(Eqn::new(eqn)?)
+    }
+
+    fn counter_set(&self, port: u8) -> Answer<u8> {
+        self.probe_counter_set(port)
+    }
+
+    fn join_on_interface(&self, port: u8, gid_index: u8, group: IpAddr) -> Answer<Owner> {
+        let socket = super::interface::join(self.gid_entry(port, gid_index)?.ndev_ifindex, group);
+        Ok(Owner::new(socket.map_err(|errno| Errno(errno.raw_os_error()))?))
     }
 
     unsafe fn general_command(&self, inbox: &[u8], outbox: &mut [u8]) -> Answer {

@@ -26,7 +26,7 @@ impl Libmlx5 {
         unsafe {
             // The context closes it, and so do some failures. Leaking it in the others is safer than closing twice.
             let context = made(symbols.ibv_import_device(export.file.into_raw_fd())?)?.as_ptr();
-            let backend = Self { symbols, context, is_owned: true };
+            let backend = Self::new(symbols, context, true);
             let dm = made(symbols.ibv_import_dm(context, export.handle)?)?;
             let view = direct_view!(symbols, dm, MLX5DV_OBJ_DM, mlx5dv_dm, dm.as_ptr());
             let data = view.and_then(|view| {

@@ -1,7 +1,11 @@
-//! A function's network interface, as sysfs shows it.
+//! A function's network interface: its address, as sysfs shows it, and its multicast groups.
 
 use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::OwnedFd;
 use std::path::Path;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
 /// In switchdev mode, the representors of other functions lie beside the uplink, whose port is named like `p0`.
 fn is_representor(interface: &Path) -> bool {
@@ -15,6 +19,20 @@ pub(super) fn address(function: &Path) -> Option<[u8; 6]> {
     let own = interfaces.find(|interface| !is_representor(interface))?;
     let digits = fs::read_to_string(own.join("address")).ok()?.trim().replace(':', "");
     hex::FromHex::from_hex(digits).ok()
+}
+
+/// A socket that keeps the interface of this index in a group, and has no port on which to receive. Linux's
+/// `rdma_join_multicast` joins in the same way (`cma_igmp_send`), but only for IPv4.
+pub(super) fn join(index: u32, group: IpAddr) -> rustix::io::Result<OwnedFd> {
+    let family = if group.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    match group {
+        IpAddr::V4(group) => {
+            sockopt::set_ip_add_membership_with_ifindex(&socket, &group, &Ipv4Addr::UNSPECIFIED, index)
+        }
+        IpAddr::V6(group) => sockopt::set_ipv6_add_membership(&socket, &group, index),
+    }?;
+    Ok(socket)
 }
 
 #[cfg(test)]

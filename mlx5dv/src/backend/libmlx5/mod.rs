@@ -1,6 +1,7 @@
 //! The back end of real adapters: rdma-core's libibverbs and libmlx5, and through them the kernel.
 
 mod calls;
+mod counter_set;
 mod event_channel;
 mod flows;
 mod import;
@@ -29,6 +30,7 @@ pub(crate) struct Libmlx5 {
     pub(crate) context: *mut sys::ibv_context,
     /// Whether it is ours to close.
     is_owned: bool,
+    counter_sets: counter_set::Probes,
 }
 
 // SAFETY: rdma-core lets any thread make control-path calls on a context at any time.
@@ -36,8 +38,15 @@ unsafe impl Send for Libmlx5 {}
 // SAFETY: as above.
 unsafe impl Sync for Libmlx5 {}
 
+impl Libmlx5 {
+    fn new(symbols: &'static Symbols, context: *mut sys::ibv_context, is_owned: bool) -> Self {
+        Self { symbols, context, is_owned, counter_sets: counter_set::Probes::default() }
+    }
+}
+
 impl Drop for Libmlx5 {
     fn drop(&mut self) {
+        self.counter_sets = counter_set::Probes::default();
         if self.is_owned {
             // SAFETY: everything made on the context keeps this value alive, so nothing uses it any more.
             let _ = unsafe { self.symbols.ibv_close_device(self.context) };

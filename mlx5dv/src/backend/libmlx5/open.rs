@@ -61,7 +61,7 @@ impl Libmlx5 {
         if !is_mlx5.map_err(|refusal| refusal.of("adopt a context"))? {
             return Err(Error::unsupported("the ibv_context is not of an mlx5 adapter"));
         }
-        Ok(Self { symbols, context: context.as_ptr(), is_owned: false })
+        Ok(Self::new(symbols, context.as_ptr(), false))
     }
 
     /// Opens the adapter for DevX; or, if only that is refused, without it, and then says why.
@@ -79,9 +79,7 @@ impl Libmlx5 {
             let mut attributes = sys::mlx5dv_context_attr { flags, ..Default::default() };
             // SAFETY: the list keeps the device alive during the call.
             let context = unsafe { symbols.mlx5dv_open_device(device.as_ptr(), &raw mut attributes) };
-            context
-                .and_then(made)
-                .map(|context| Arc::new(Self { symbols, context: context.as_ptr(), is_owned: true }))
+            context.and_then(made).map(|context| Arc::new(Self::new(symbols, context.as_ptr(), true)))
         };
         let devx_refusal = match open(sys::MLX5DV_CONTEXT_FLAGS_DEVX) {
             Ok(backend) => return Ok(Opened { backend, devx_refusal: None }),

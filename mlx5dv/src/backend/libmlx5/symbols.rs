@@ -114,6 +114,13 @@ symbols! {
         fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int;
         fn ibv_create_ah(pd: *mut ibv_pd, attributes: *mut ibv_ah_attr) -> *mut ibv_ah;
         fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int;
+        fn ibv_create_cq(
+            context: *mut ibv_context, slots: c_int, cookie: *mut c_void, channel: *mut ibv_comp_channel, vector: c_int
+        ) -> *mut ibv_cq;
+        fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int;
+        fn ibv_create_qp(pd: *mut ibv_pd, attributes: *mut ibv_qp_init_attr) -> *mut ibv_qp;
+        fn ibv_modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask: c_int) -> c_int;
+        fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
     }
     VERBS c"IBVERBS_1.8" 28 {
         fn ibv_reg_mr_iova2(pd: *mut ibv_pd, address: *mut c_void, len: usize, iova: u64, access: c_uint)
@@ -171,6 +178,9 @@ symbols! {
     }
     MLX5 c"MLX5_1.8" 22 {
         fn mlx5dv_is_supported(device: *mut ibv_device) -> bool;
+        fn mlx5dv_devx_qp_query(
+            qp: *mut ibv_qp, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
     }
     MLX5 c"MLX5_1.11" 25 {
         fn mlx5dv_devx_create_event_channel(context: *mut ibv_context, flags: c_uint)

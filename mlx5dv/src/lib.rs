@@ -27,6 +27,7 @@
 //! | open an adapter, read its capabilities, send a query | [`Device`] |
 //! | move data safely | [`RcQp`], [`CompletionQueue`], [`Request`], [`Pool`], [`Region`] |
 //! | use your own memory, huge pages or a GPU's, with no copy | [`Memory`], [`RegionRange`] |
+//! | send without acknowledgements, or to a multicast group | [`UcQp`], [`UdQp::join`] |
 //! | talk to many peers through one queue | [`UdQp`], [`DcInitiator`], [`DcTarget`], [`SharedQueue`] |
 //! | connect by IP address, also to programs on librdmacm | [`connection`] |
 //! | sleep until something happens | [`CompletionQueue::wait_asleep`], [`Events`], the feature `tokio` |
@@ -75,7 +76,7 @@ pub use prm_layouts;
 pub use prm_layouts::{ids::MemoryKey, ids::Qpn, values::Mtu};
 
 pub use self::address::{
-    ConnectOptions, DcKey, Endpoint, GRH_BYTES, PathOptions, Peer, PeerKey, QKey, Sender,
+    ConnectOptions, DcKey, Endpoint, GRH_BYTES, MulticastGroup, PathOptions, Peer, PeerKey, QKey, Sender,
 };
 pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, adapters};
 pub use self::error::{CompletionError, Error, ErrorKind, Result};
@@ -89,14 +90,14 @@ pub use self::queue::{
 };
 pub use self::raw::errors::PostError;
 pub use self::raw::notifier::Wake;
-pub use self::raw::qp::QpAttributes;
+pub use self::raw::qp::{Membership, QpAttributes};
 pub use self::request::{
     AtomicOperand, AtomicReply, Carries, CompletionKind, Destination, Inline, Masked, Operation,
     OwnedPayload, Payload, ReceiveBuffer, Request, op,
 };
 pub use self::transport::{
     DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, QueueBuilder, QueuePair, RcBuilder,
-    RcQp, UdBatch, UdBuilder, UdQp, qp_type,
+    RcQp, UcBatch, UcBuilder, UcQp, UdBatch, UdBuilder, UdQp, qp_type,
 };
 pub use self::values::{
     Access, Attributes, Gid, GidEntry, GidKind, LinkLayer, PortAttributes, PortState, UarKind,

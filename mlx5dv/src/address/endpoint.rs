@@ -33,7 +33,7 @@ pub struct Endpoint {
     /// The number of the queue pair or DC target.
     #[doc(alias("dest_qp_num", "remote_qpn"))]
     pub qpn: Qpn,
-    /// The 24-bit sequence number of the first packet that it sends. Only RC needs it.
+    /// The 24-bit sequence number of the first packet that it sends. Only RC and UC need it.
     #[doc(alias("sq_psn", "rq_psn"))]
     pub psn: u32,
     /// The largest MTU that it takes.

@@ -32,7 +32,9 @@ impl Default for PathOptions {
     }
 }
 
-/// How a reliable connection behaves. Start from the default and change fields.
+/// How a connection behaves. Start from the default and change fields.
+///
+/// UC takes only `path`, `max_mtu`, and the right to write from `remote_access`.
 #[doc(alias = "ibv_qp_attr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -10,7 +10,7 @@ use crate::backend::Route;
 use crate::device::LocalAddress;
 use crate::error::{Error, Result};
 use crate::memory::Pd;
-use crate::values::{GidKind, LinkLayer};
+use crate::values::{Gid, GidKind, LinkLayer};
 
 pub(super) const FLOW_LABEL_BITS: u32 = 20;
 const PRIORITIES: u8 = 8;
@@ -41,6 +41,9 @@ pub(crate) fn route(local: &LocalAddress, peer: &Endpoint, options: &PathOptions
     check_options(local, options)?;
     let problem = match peer.gid {
         None if port.needs_grh => format!("the peer has no GID, and this {} port needs one", port.link_layer),
+        Some(gid) if local.gid.kind == GidKind::RoceV1 && gid.is_multicast() && gid.ip().is_ipv4() => {
+            format!("{} is an IPv4 group, which needs a GID of RoCE v2", gid.ip())
+        }
         _ if !is_ethernet && peer.lid == 0 => {
             "the peer has no LID: it is on Ethernet, or has no subnet manager".into()
         }
@@ -66,7 +69,9 @@ pub(crate) fn route(local: &LocalAddress, peer: &Endpoint, options: &PathOptions
             });
         }
     };
-    Err(Error::invalid(format!("cannot reach QP {}: {problem}", peer.qpn)))
+    let peer =
+        if peer.gid.is_some_and(Gid::is_multicast) { "the group".into() } else { format!("QP {}", peer.qpn) };
+    Err(Error::invalid(format!("cannot reach {peer}: {problem}")))
 }
 
 /// Asks the kernel for the route's address vector. On Ethernet, that is what finds the peer's MAC address.

@@ -51,7 +51,7 @@ struct Ipv4 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sender {
     endpoint: Endpoint,
-    /// The local address that it wrote to.
+    /// The local address or the group that it wrote to.
     destination: Option<(Gid, GidKind)>,
     service_level: u8,
     traffic_class: u8,
@@ -92,7 +92,13 @@ impl Sender {
         self.endpoint
     }
 
-    /// The way back: from the GID that it wrote to, in its traffic class. `key` is the Q_Key that it listens on.
+    /// The MGID of the group that it sent to, if the datagram was a multicast.
+    pub fn group(&self) -> Option<Gid> {
+        self.destination.map(|(gid, _)| gid).filter(|gid| gid.is_multicast())
+    }
+
+    /// The way back: from the GID that it wrote to, or after a multicast from `local`, in its traffic class. `key` is
+    /// the Q_Key that it listens on.
     ///
     /// # Errors
     /// As for [`Peer::resolve`]; `NotFound` also if the port does not have the GID that it wrote to.
@@ -101,7 +107,7 @@ impl Sender {
         let Self { service_level, traffic_class, .. } = *self;
         let options = PathOptions { service_level, traffic_class, ..PathOptions::default() };
         let is_wanted = |entry: &GidEntry| self.destination.is_none_or(|it| it == (entry.gid, entry.kind));
-        if is_wanted(&local.gid) {
+        if is_wanted(&local.gid) || self.group().is_some() {
             return Peer::resolve(pd, local, &self.endpoint, key, &options);
         }
         let gid = pd.device().gids(local.port.number)?.into_iter().find(is_wanted).ok_or_else(|| {

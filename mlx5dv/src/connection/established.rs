@@ -42,10 +42,10 @@ impl Connection {
     /// - [`ErrorKind::TimedOut`] if the [timeout](Parameters::timeout) passes, or the peer's address gets no answer.
     /// - [`ErrorKind::ConnectionReset`] if the server hangs up or dies.
     /// - [`ErrorKind::Protocol`] if it speaks another protocol or version.
-    /// - [`ErrorKind::InvalidInput`] if `qp` is not an RC queue pair in RESET or INIT, the private data is too long,
-    ///   an option is out of range, or librdmacm chooses an adapter, MTU or partition that `qp` cannot use.
+    /// - [`ErrorKind::InvalidInput`] if `qp` is not an RC or UC queue pair in RESET or INIT, the private data is too
+    ///   long, an option is out of range, or librdmacm chooses an adapter, MTU or partition that `qp` cannot use.
     /// - [`ErrorKind::MissingLibrary`] without librdmacm, and [`ErrorKind::Unsupported`] if it is to connect an
-    ///   emulator in this process.
+    ///   emulator in this process or a UC queue pair.
     /// - [`ErrorKind::System`], [`ErrorKind::PermissionDenied`], [`ErrorKind::Exhausted`] or [`ErrorKind::Command`]
     ///   if the kernel or the firmware refuses a step.
     #[doc(alias = "rdma_connect", alias = "rdma_resolve_addr", alias = "rdma_resolve_route")]

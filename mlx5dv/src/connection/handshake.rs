@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use prm_layouts::values::QpType;
+
 use super::executor::Executor;
 use super::parameters::Negotiated;
 use super::state::ControlChannel;
@@ -56,6 +58,7 @@ impl<E: Executor> Handshake<E> {
 pub(super) struct RequestInfo {
     pub(super) local: SocketAddr,
     pub(super) peer: SocketAddr,
+    pub(super) transport: QpType,
     pub(super) private_data: Vec<u8>,
 }
 

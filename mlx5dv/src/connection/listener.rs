@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use prm_layouts::values::QpType;
+
 use super::established::Connection;
 use super::executor::{Blocking, Executor};
 use super::handshake::{Handshake, RequestInfo};
@@ -14,7 +16,7 @@ use super::{rdmacm, tcp};
 use crate::deadline::Deadline;
 #[cfg(doc)]
 use crate::error::ErrorKind;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 enum Socket {
     Tcp(tcp::Listener),
@@ -127,6 +129,12 @@ impl Incoming {
         self.info.local
     }
 
+    /// The transport of the peer's queue pair, RC or UC, which this end's must have too.
+    #[doc(alias = "qp_type")]
+    pub fn transport(&self) -> QpType {
+        self.info.transport
+    }
+
     /// What the peer sent with it.
     pub fn private_data(&self) -> &[u8] {
         &self.info.private_data
@@ -145,8 +153,8 @@ impl Incoming {
     /// - [`ErrorKind::TimedOut`] if the [timeout](Parameters::timeout) passes, or the peer's address gets no answer.
     /// - [`ErrorKind::ConnectionReset`] or [`ErrorKind::ConnectionRefused`] if the client gives up or dies.
     /// - [`ErrorKind::Protocol`] if it sends something unexpected.
-    /// - [`ErrorKind::InvalidInput`] if `qp` is not an RC queue pair in RESET or INIT, the private data is too long,
-    ///   an option is out of range, or the request needs an adapter, MTU or partition that `qp` cannot use.
+    /// - [`ErrorKind::InvalidInput`] if `qp` is not in RESET or INIT, the private data is too long, an option is out
+    ///   of range, or the request needs a transport, adapter, MTU or partition that `qp` cannot use.
     /// - [`ErrorKind::NotFound`] if the port has no GID of the client's IP family.
     /// - [`ErrorKind::System`], [`ErrorKind::Exhausted`] or [`ErrorKind::Command`] if the kernel or the firmware
     ///   refuses a step.
@@ -162,10 +170,17 @@ impl Incoming {
         parameters: &Parameters<'_>,
     ) -> Result<Connection> {
         self.carrier().check_private_data(Step::Accept, parameters.private_data)?;
+        let local = qp.local_qp()?;
+        let (own, RequestInfo { peer, transport, .. }) = (local.qp.service(), &self.info);
+        if own != *transport {
+            let message =
+                format!("the peer at {peer} asks for {transport}, and this queue pair is of type {own}");
+            return Err(Error::invalid(message).with_advice("choose it by `Incoming::transport`"));
+        }
         let handshake = Handshake::<E>::start(self.info.peer, parameters.timeout);
         let established = match self.responder {
-            Responder::Tcp(responder) => responder.accept(&handshake, qp.local_qp()?, parameters).await?,
-            Responder::RdmaCm(responder) => responder.accept(&handshake, qp.local_qp()?, parameters).await?,
+            Responder::Tcp(responder) => responder.accept(&handshake, local, parameters).await?,
+            Responder::RdmaCm(responder) => responder.accept(&handshake, local, parameters).await?,
         };
         Connection::new(established, self.info.peer)
     }

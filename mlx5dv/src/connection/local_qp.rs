@@ -9,14 +9,16 @@ use crate::address::{ConnectOptions, Endpoint};
 use crate::error::{Error, Result};
 use crate::queue::SendQueue;
 use crate::raw::qp::Qp;
-use crate::transport::RcQp;
+use crate::transport::QueuePair;
+use crate::transport::qp_type::Connected;
 use crate::values::Access;
 
-/// An RC queue pair of either layer: [`RcQp`] or [`raw::Qp`](Qp). No other type can implement it.
+/// An RC or UC queue pair of either layer: [`RcQp`](crate::RcQp), [`UcQp`](crate::UcQp) or [`raw::Qp`](Qp). No other
+/// type can implement it.
 pub trait Connectable: Sealed {}
 
 impl Connectable for Qp {}
-impl Connectable for RcQp {}
+impl<T: Connected> Connectable for QueuePair<T> {}
 
 /// Not exported, so that other crates cannot implement [`Connectable`].
 pub trait Sealed: Send {
@@ -29,7 +31,7 @@ impl Sealed for Qp {
     }
 }
 
-impl Sealed for RcQp {
+impl<T: Connected> Sealed for QueuePair<T> {
     fn local_qp(&mut self) -> Result<LocalQp<'_>> {
         self.pair.check_running()?;
         Ok(LocalQp { qp: &mut self.pair.qp, send: Some(&mut self.pair.send) })
@@ -48,16 +50,20 @@ impl LocalQp<'_> {
     /// The largest MTU and depths that `options` and the adapter allow. Both depths fit a byte.
     pub(super) fn limits(&self, options: &ConnectOptions) -> Result<Negotiated> {
         const LOG_MAX_DEPTH: u8 = 7;
-        if self.qp.service() != QpType::RC
+        if !self.qp.is_connected_transport()
             || !matches!(self.qp.commanded_state(), QpState::RST | QpState::INIT)
         {
             let message =
-                format!("QP {} is not an RC queue pair that waits to be connected", self.qp.number());
+                format!("QP {} is not an RC or UC queue pair that waits to be connected", self.qp.number());
             return Err(Error::invalid(message).with_advice("drain and reset it, or make a new one"));
         }
         let caps = self.qp.pd().device().caps().general();
+        let mtu = options.mtu(self.qp.local_address().port.active_mtu, options.max_mtu)?;
+        if self.qp.service() == QpType::UC {
+            return Ok(Negotiated { mtu, initiator_depth: 0, responder_resources: 0 });
+        }
         Ok(Negotiated {
-            mtu: options.mtu(self.qp.local_address().port.active_mtu, options.max_mtu)?,
+            mtu,
             initiator_depth: options.initiator_depth.min(1 << caps.log_max_ra_req_qp().min(LOG_MAX_DEPTH)),
             responder_resources: options
                 .responder_resources

@@ -1,4 +1,4 @@
-//! Connects reliable queue pairs by IP address and port: listen, connect, accept, reject and disconnect.
+//! Connects RC and UC queue pairs by IP address and port: listen, connect, accept, reject and disconnect.
 //!
 //! ```
 //! use std::time::Duration;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use devx_cmds::Errno;
 use prm_layouts::ids::Qpn;
-use prm_layouts::values::Mtu;
+use prm_layouts::values::{Mtu, QpType};
 
 use super::executor::Executor;
 use super::handshake::{Established, FailOnDrop, Handshake, RequestInfo};
@@ -157,6 +157,11 @@ pub(super) async fn connect(
     mut local: LocalQp<'_>,
     parameters: &Parameters<'_>,
 ) -> Result<Established> {
+    if local.qp.service() == QpType::UC {
+        // The port space of IP addresses stands for RC.
+        let error = Error::unsupported("librdmacm cannot connect a UC queue pair by IP address");
+        return Err(error.with_advice("connect over TCP"));
+    }
     if !local.qp.pd().device().has_kernel_driver() {
         let error = Error::unsupported("librdmacm cannot connect an emulator in this process");
         return Err(error.with_advice("connect over TCP"));
@@ -233,7 +238,12 @@ impl Listener {
             if let Some(id) = request.new_id.take()
                 && let [Some(local), Some(peer)] = id.addresses()
             {
-                let info = RequestInfo { local, peer, private_data: request.private_data.clone() };
+                let info = RequestInfo {
+                    transport: QpType::RC,
+                    local,
+                    peer,
+                    private_data: request.private_data.clone(),
+                };
                 return Ok(Some((Responder { id, request }, info)));
             }
         }

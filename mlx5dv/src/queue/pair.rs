@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use prm_layouts::values::QpType;
-
 use super::in_flight::InFlight;
 use super::members::DropState;
 use super::{ReceiveQueue, SendQueue, SrqUser};
@@ -47,7 +45,7 @@ impl Pair {
 
     /// Lets requests in, unless it has to be connected first.
     pub(super) fn open_if_connectionless(&mut self) {
-        if self.qp.service() != QpType::RC {
+        if !self.qp.is_connected_transport() {
             self.send.open();
         }
     }

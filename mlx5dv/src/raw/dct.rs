@@ -176,6 +176,7 @@ impl<'a> DctBuilder<'a> {
         context.set_pd(self.pd.number()).set_cqn(self.cq.number()).set_srqn_xrqn(self.receives.number());
         context.set_dc_access_key(self.key.0).set_mtu(mtu)?.set_min_rnr_nak(options.min_rnr_timer)?;
         context.set_port(local.port.number).set_pkey_index(self.partition).set_my_addr_index(local.gid.index);
+        context.set_counter_set_id(device.counter_set(local.port.number));
         context.set_tclass(options.path.traffic_class).set_hop_limit(options.path.hop_limit);
         context.set_flow_label(options.path.flow_label)?;
         if local.port.link_layer == LinkLayer::Ethernet {

@@ -43,6 +43,9 @@ pub enum PostError {
     /// A datagram cannot invalidate a key.
     #[error("a datagram cannot invalidate a key")]
     NotForDatagrams,
+    /// A SEND on UC cannot invalidate a key.
+    #[error("a SEND on an unreliable connection cannot invalidate a key")]
+    NotForUnreliable,
     /// The queue pair cannot send yet.
     #[error("the queue pair is not connected yet")]
     NotConnected,

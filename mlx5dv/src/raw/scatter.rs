@@ -15,7 +15,9 @@ pub(super) fn enable(context: &mut Qpc, caps: &CmdHcaCap, [is_send_large, is_rec
         return;
     }
     let is_initiator = context.st() == QpType::DCI;
-    if is_send_large {
+    if context.st() == QpType::UC {
+        // No request of it has a reply.
+    } else if is_send_large {
         context.set_cs_req(RequesterScatter::UP_TO_64B);
     } else if !is_initiator || caps.dc_req_scat_data_cqe() {
         context.set_cs_req(RequesterScatter::UP_TO_32B);
@@ -61,6 +63,7 @@ mod tests {
             (QpType::RC, CmdHcaCap::default(), [true; 2], 0, 0),
             (QpType::RC, general, [false, true], 0x11, 2),
             (QpType::RC, general, [true, false], 0x22, 1),
+            (QpType::UC, general, [true; 2], 0, 2),
             (QpType::UD, with_dc, [true; 2], 0, 0),
             (QpType::DCI, general, [false; 2], 0, 0),
             (QpType::DCI, with_dc, [false; 2], 0x11, 0),

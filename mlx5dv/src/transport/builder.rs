@@ -12,8 +12,8 @@ use crate::raw::send_cursor::blocks_of;
 use crate::values::UarKind;
 
 /// Makes a queue pair or a DC target. Use it by the name of its transport: [`RcBuilder`](super::RcBuilder),
-/// [`UdBuilder`](super::UdBuilder), [`DcInitiatorBuilder`](super::DcInitiatorBuilder) or
-/// [`DcTargetBuilder`](super::DcTargetBuilder).
+/// [`UcBuilder`](super::UcBuilder), [`UdBuilder`](super::UdBuilder),
+/// [`DcInitiatorBuilder`](super::DcInitiatorBuilder) or [`DcTargetBuilder`](super::DcTargetBuilder).
 #[doc(alias("ibv_qp_init_attr", "ibv_qp_cap"))]
 #[derive(Clone, Debug)]
 #[must_use]

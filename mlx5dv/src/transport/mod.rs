@@ -5,6 +5,7 @@ mod dc;
 mod dc_target;
 mod queue_pair;
 mod rc;
+mod uc;
 mod ud;
 
 pub use builder::QueueBuilder;
@@ -12,6 +13,7 @@ pub use dc::{DcBatch, DcInitiator, DcInitiatorBuilder};
 pub use dc_target::{DcTarget, DcTargetBuilder};
 pub use queue_pair::QueuePair;
 pub use rc::{RcBuilder, RcQp};
+pub use uc::{UcBatch, UcBuilder, UcQp};
 pub use ud::{UdBatch, UdBuilder, UdQp};
 
 /// The transports that a [`QueuePair`] or [`QueueBuilder`] can be of.
@@ -19,7 +21,8 @@ pub use ud::{UdBatch, UdBuilder, UdQp};
 pub mod qp_type {
     pub use super::dc::Dc;
     pub use super::dc_target::Dct;
-    pub use super::queue_pair::{Posts, Receiving, Transport};
+    pub use super::queue_pair::{Connected, Posts, Receiving, Transport};
     pub use super::rc::Rc;
+    pub use super::uc::Uc;
     pub use super::ud::Ud;
 }

@@ -7,7 +7,7 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Qpc;
 
 use super::QueueBuilder;
-use crate::address::Endpoint;
+use crate::address::{ConnectOptions, Endpoint};
 use crate::device::LocalAddress;
 use crate::error::Result;
 use crate::memory::Pd;
@@ -17,15 +17,22 @@ use crate::request::writer::Segments;
 use crate::request::{Operation, OwnedPayload, Payload, ReceiveBuffer, Request, Unowned};
 use crate::values::UarKind;
 
-/// The transport of a [`QueuePair`]: [`Rc`](super::qp_type::Rc), [`Ud`](super::qp_type::Ud) or
-/// [`Dc`](super::qp_type::Dc).
+/// The transport of a [`QueuePair`]: [`Rc`](super::qp_type::Rc), [`Uc`](super::qp_type::Uc),
+/// [`Ud`](super::qp_type::Ud) or [`Dc`](super::qp_type::Dc).
 pub trait Transport: sealed::Transport {}
 
-/// A transport whose queue pairs have an endpoint, and take receives: RC and UD.
+/// A transport whose queue pairs have an endpoint, and take receives: RC, UC and UD.
 pub trait Receiving: Transport {}
 
-/// The operations that a transport takes, and the address `A` that each needs: none on RC, and on UD and DC the
-/// [`Peer`](crate::Peer) that [`Request::to`] adds.
+/// A transport whose queue pairs have one peer: RC and UC.
+pub trait Connected: Receiving {}
+
+/// The operations that a transport takes, and the address `A` that each needs: none on RC and UC, and on UD and DC
+/// the [`Peer`](crate::Peer) that [`Request::to`] adds.
+#[diagnostic::on_unimplemented(
+    message = "the transport `{Self}` cannot carry `{Op}`",
+    note = "UC carries SENDs and WRITEs, and UD only SENDs"
+)]
 pub trait Posts<Op, A>: Transport {}
 
 pub(super) mod sealed {
@@ -35,7 +42,7 @@ pub(super) mod sealed {
     use crate::request::{Payload, Request};
 
     /// A value holds the choices that only this transport has.
-    pub trait Transport: Clone + Default + std::fmt::Debug {
+    pub trait Transport: Clone + Default + Send + std::fmt::Debug {
         /// The units of a WQE before its data, with the longest operation but a masked 8-byte compare-swap.
         const HEADER_UNITS: usize;
         /// The same for an operation that can carry inline data.
@@ -55,7 +62,7 @@ pub(super) mod sealed {
 }
 
 /// A queue pair of the safe layer. Use it by the name of its transport: [`RcQp`](super::RcQp),
-/// [`UdQp`](super::UdQp) or [`DcInitiator`](super::DcInitiator).
+/// [`UcQp`](super::UcQp), [`UdQp`](super::UdQp) or [`DcInitiator`](super::DcInitiator).
 ///
 /// Every request completes on its [`CompletionQueue`], which may be polled on another thread. When it is dropped, its
 /// outstanding requests are abandoned: their buffers return to their pools when the completion queue is next found
@@ -191,8 +198,8 @@ impl<T: Transport> QueuePair<T> {
         self.pair.drain(cq, timeout, visit)
     }
 
-    /// Makes it as new, with the same number. On RC it has another [endpoint](Self::endpoint), and must be connected
-    /// again.
+    /// Makes it as new, with the same number. On RC and UC it has another [endpoint](Self::endpoint), and must be
+    /// connected again.
     ///
     /// # Errors
     /// `InvalidInput` unless it is [idle](Self::is_idle): [drain](Self::drain) it first. `Command` if firmware or the
@@ -229,6 +236,30 @@ impl<T: Receiving> QueuePair<T> {
     #[inline]
     pub fn receive_room(&self) -> usize {
         self.pair.receive.as_ref().map_or(0, ReceiveQueue::room)
+    }
+}
+
+impl<T: Connected> QueuePair<T> {
+    /// Connects it to the queue pair at `peer`, by moving it to RTR and RTS. The peer must connect to this one too.
+    ///
+    /// # Errors
+    /// As for [`connect_with`](Self::connect_with).
+    #[doc(alias("ibv_modify_qp", "IBV_QPS_RTR", "IBV_QPS_RTS", "INIT2RTR_QP", "RTR2RTS_QP"))]
+    pub fn connect(&mut self, peer: &Endpoint) -> Result<()> {
+        self.connect_with(peer, &ConnectOptions::default())
+    }
+
+    /// Like [`connect`](Self::connect), with a choice of path, timeouts and rights.
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::connect`](crate::raw::Qp::connect); `InvalidInput` also if it has been
+    /// [stopped](crate::CompletionQueue#dropping).
+    #[doc(alias = "ibv_modify_qp")]
+    pub fn connect_with(&mut self, peer: &Endpoint, options: &ConnectOptions) -> Result<()> {
+        self.pair.check_running()?;
+        self.pair.qp.connect(peer, options)?;
+        self.pair.send.open();
+        Ok(())
     }
 }
 

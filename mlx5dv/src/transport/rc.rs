@@ -1,8 +1,8 @@
 //! Reliable connections of the safe layer.
 
-use super::queue_pair::{Posts, Receiving, Transport, sealed};
+use super::queue_pair::{Connected, Posts, Receiving, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
-use crate::address::{ConnectOptions, Endpoint};
+use crate::address::ConnectOptions;
 use crate::error::Result;
 use crate::queue::{Refused, SendBatch};
 use crate::raw::qp::Service;
@@ -22,6 +22,7 @@ pub struct Rc;
 
 impl Transport for Rc {}
 impl Receiving for Rc {}
+impl Connected for Rc {}
 impl<Op> Posts<Op, ()> for Rc {}
 
 impl sealed::Transport for Rc {
@@ -34,28 +35,6 @@ impl sealed::Transport for Rc {
 }
 
 impl RcQp {
-    /// Connects it to the queue pair at `peer`, by moving it to RTR and RTS. The peer must connect to this one too.
-    ///
-    /// # Errors
-    /// As for [`connect_with`](Self::connect_with).
-    #[doc(alias("ibv_modify_qp", "IBV_QPS_RTR", "IBV_QPS_RTS", "INIT2RTR_QP", "RTR2RTS_QP"))]
-    pub fn connect(&mut self, peer: &Endpoint) -> Result<()> {
-        self.connect_with(peer, &ConnectOptions::default())
-    }
-
-    /// Like [`connect`](Self::connect), with a choice of path, timeouts and rights.
-    ///
-    /// # Errors
-    /// As for [`raw::Qp::connect`](crate::raw::Qp::connect); `InvalidInput` also if it has been
-    /// [stopped](crate::CompletionQueue#dropping).
-    #[doc(alias = "ibv_modify_qp")]
-    pub fn connect_with(&mut self, peer: &Endpoint, options: &ConnectOptions) -> Result<()> {
-        self.pair.check_running()?;
-        self.pair.qp.connect(peer, options)?;
-        self.pair.send.open();
-        Ok(())
-    }
-
     /// Connects it and `other`, of the same adapter, to each other. Their packets stay inside the adapter, whose
     /// port need not be up if it can [force loopback](ConnectOptions::force_loopback).
     ///

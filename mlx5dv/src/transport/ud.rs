@@ -4,12 +4,12 @@ use prm_layouts::values::WqeOpcode;
 
 use super::queue_pair::{Posts, Receiving, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
-use crate::address::{Endpoint, GRH_BYTES, PathOptions, Peer, QKey, Sender};
+use crate::address::{Endpoint, GRH_BYTES, MulticastGroup, PathOptions, Peer, QKey, Sender};
 use crate::device::LocalAddress;
 use crate::error::Result;
 use crate::queue::{Completion, Refused, SendBatch};
 use crate::raw::PostError;
-use crate::raw::qp::Service;
+use crate::raw::qp::{Membership, Service};
 use crate::request::{ADDRESS_UNITS, CONTROL_UNITS, Carries, Operation, OwnedPayload, Payload, Request};
 
 /// A queue pair that sends datagrams of up to one MTU to any peer, and takes them from anyone who has its Q_Key.
@@ -120,6 +120,16 @@ impl UdQp {
     /// As for [`Peer::resolve`].
     pub fn peer_with(&self, endpoint: &Endpoint, key: QKey, path: &PathOptions) -> Result<Peer<QKey>> {
         Peer::resolve(self.pair.qp.pd(), self.local_address(), endpoint, key, path)
+    }
+
+    /// Joins a multicast group, until the result or the queue pair is dropped. To send to a group, give its
+    /// [endpoint](MulticastGroup::endpoint) to [`peer`](Self::peer).
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::join`](crate::raw::Qp::join), which also says what the network is told.
+    #[doc(alias("ibv_attach_mcast", "rdma_join_multicast"))]
+    pub fn join(&self, group: &MulticastGroup) -> Result<Membership> {
+        self.pair.qp.join(group)
     }
 
     /// Who sent a datagram; `None` for a completion that is not one of this queue pair.

@@ -19,6 +19,11 @@ impl Gid {
         Ipv6Addr::from(self.0).to_canonical()
     }
 
+    /// Whether it names a multicast group.
+    pub fn is_multicast(self) -> bool {
+        self.ip().is_multicast()
+    }
+
     /// Whether it means nothing beyond its own link.
     pub fn is_link_local(self) -> bool {
         match self.ip() {

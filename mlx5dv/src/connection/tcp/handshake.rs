@@ -50,7 +50,7 @@ pub(in crate::connection) async fn connect(
     let stream = socket::connect(handshake).await?;
     let send =
         |message: Message| message.send(&stream).map_err(|error| failure(handshake, ReadError::Io(error)));
-    send(Message::Request(Offer::new(local.qp.endpoint(), limits, private_data)))?;
+    send(Message::Request(local.qp.service(), Offer::new(local.qp.endpoint(), limits, private_data)))?;
     let Message::Accept(offer) = receive(handshake, &stream).await? else {
         return Err(failure(handshake, ReadError::Malformed));
     };

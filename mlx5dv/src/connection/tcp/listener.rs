@@ -120,7 +120,7 @@ impl Listener {
         }
         let PendingClient { stream, peer, .. } = client;
         self.unwatch(&stream);
-        let Ok(Some(Message::Request(offer))) = received else {
+        let Ok(Some(Message::Request(transport, offer))) = received else {
             tracing::debug!(target: "devx::connection", "dropped the client at {peer}: {received:?}");
             if let Err(ReadError::Version(_)) = received {
                 // The rejection's header tells the client our version.
@@ -128,8 +128,12 @@ impl Listener {
             }
             return None;
         };
-        let info =
-            RequestInfo { local: stream.local_addr().ok()?, peer, private_data: offer.private_data.clone() };
+        let info = RequestInfo {
+            local: stream.local_addr().ok()?,
+            peer,
+            transport,
+            private_data: offer.private_data.clone(),
+        };
         Some((Responder::new(stream, offer), info))
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::net::TcpStream;
 
+use prm_layouts::values::QpType;
 use rustix::net::SendFlags;
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -29,6 +30,7 @@ const REQUEST: u8 = 1;
 const ACCEPT: u8 = 2;
 const REJECT: u8 = 3;
 const READY: u8 = 4;
+const REQUEST_UC: u8 = 5;
 
 /// Private data follows it.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -79,7 +81,8 @@ impl Offer {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Message {
-    Request(Offer),
+    /// For a connection of this transport: RC or UC.
+    Request(QpType, Offer),
     Accept(Offer),
     Reject(Vec<u8>),
     /// The client's queue pair is connected, so the server may send.
@@ -89,7 +92,8 @@ pub(super) enum Message {
 impl Message {
     fn to_bytes(&self) -> Vec<u8> {
         let (kind, body) = match self {
-            Self::Request(offer) => (REQUEST, offer.to_bytes()),
+            Self::Request(QpType::UC, offer) => (REQUEST_UC, offer.to_bytes()),
+            Self::Request(_, offer) => (REQUEST, offer.to_bytes()),
             Self::Accept(offer) => (ACCEPT, offer.to_bytes()),
             Self::Reject(data) => (REJECT, data.clone()),
             Self::Ready => (READY, Vec::new()),
@@ -148,7 +152,8 @@ impl Reader {
 
 fn parse(kind: u8, body: &[u8]) -> Result<Message, ReadError> {
     match kind {
-        REQUEST => Offer::from_bytes(body).map(Message::Request),
+        REQUEST => Ok(Message::Request(QpType::RC, Offer::from_bytes(body)?)),
+        REQUEST_UC => Ok(Message::Request(QpType::UC, Offer::from_bytes(body)?)),
         ACCEPT => Offer::from_bytes(body).map(Message::Accept),
         REJECT => Ok(Message::Reject(body.into())),
         READY => Ok(Message::Ready),
@@ -174,7 +179,10 @@ mod tests {
 
     fn request(private_data: &[u8]) -> Message {
         let terms = Negotiated { mtu: Mtu::B512, initiator_depth: 4, responder_resources: 2 };
-        Message::Request(Offer::new(Endpoint::new(None, 3, Qpn::new(9).unwrap()), terms, private_data))
+        Message::Request(
+            QpType::RC,
+            Offer::new(Endpoint::new(None, 3, Qpn::new(9).unwrap()), terms, private_data),
+        )
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub struct QpAttributes {
     /// The MTU of its path.
     #[doc(alias = "path_mtu")]
     pub mtu: Mtu,
-    /// The peer of a reliable connection.
+    /// The peer of an RC or UC connection.
     #[doc(alias = "dest_qp_num")]
     pub remote_qpn: Option<Qpn>,
     /// The key of a UD queue pair.
@@ -62,7 +62,8 @@ impl From<&Qpc> for QpAttributes {
         remote_access.set(Access::REMOTE_READ, context.rre());
         remote_access.set(Access::REMOTE_WRITE, context.rwe());
         remote_access.set(Access::REMOTE_ATOMIC, context.rae());
-        let has_peer = transport == QpType::RC && !matches!(context.state(), QpState::RST | QpState::INIT);
+        let has_peer = matches!(transport, QpType::RC | QpType::UC)
+            && !matches!(context.state(), QpState::RST | QpState::INIT);
         Self {
             state: context.state(),
             transport,

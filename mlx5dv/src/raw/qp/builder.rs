@@ -15,7 +15,7 @@ use crate::device::{GidSelector, Object, Uar, timestamp_format};
 use crate::error::Result;
 use crate::memory::Pd;
 use crate::raw::ring_memory::{RingMemory, UserMemory};
-use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, dct, scatter};
+use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, scatter};
 use crate::values::{Access, UarKind};
 
 const DEFAULT_SLOTS: usize = 256;
@@ -154,6 +154,12 @@ impl<'a> QpBuilder<'a> {
         Self { hook: Some(Box::new(hook)), ..self }
     }
 
+    /// Makes it a UC queue pair, which is connected as RC is. A READ or an atomic on it completes with an error.
+    #[doc(alias = "IBV_QPT_UC")]
+    pub fn unreliable(self) -> Self {
+        self.service(Service::UnreliableConnected)
+    }
+
     /// Makes it a UD queue pair with this key. Its requests need [an address](crate::Request::to), and its
     /// receives start with [room for a header](crate::GRH_BYTES), which `byte_cnt` includes.
     #[doc(alias = "IBV_QPT_UD")]
@@ -231,10 +237,8 @@ impl<'a> QpBuilder<'a> {
         for cq in [self.send_cq, self.receive_cq] {
             device.check_same(cq.object().device(), "the completion queue")?;
         }
+        self.service.check_offered(device)?;
         let is_initiator = self.service.code() == QpType::DCI;
-        if is_initiator {
-            dct::check_offered(device)?;
-        }
         match &self.shared_receives {
             Some(queue) => device.check_same(queue.object().device(), "the shared queue")?,
             // Linux and UCX name a shared queue even here, and firmware may insist on one.

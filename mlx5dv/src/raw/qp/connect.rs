@@ -1,4 +1,4 @@
-//! The transitions of a reliable connection. The fields are those that Linux sets for a verbs QP.
+//! The transitions of an RC or UC connection. The fields are those that Linux sets for a verbs QP.
 
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{Ads, Init2rtrQpIn, Qpc, Rtr2rtsQpIn};
@@ -39,9 +39,9 @@ impl Qp {
     /// and RTS.
     ///
     /// # Errors
-    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not an RC queue pair in RESET or INIT, an option
-    ///   is out of range, or its port cannot address `peer`.
-    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter cannot force loopback as asked.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not an RC or UC queue pair in RESET or INIT, an
+    ///   option is out of range, or its port cannot address `peer`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter cannot force loopback as asked. It never can on UC.
     /// - [`TimedOut`](crate::ErrorKind::TimedOut) or [`System`](crate::ErrorKind::System) if the peer's MAC
     ///   address cannot be resolved.
     /// - [`Command`](crate::ErrorKind::Command) or [`Exhausted`](crate::ErrorKind::Exhausted) if firmware refuses
@@ -58,11 +58,15 @@ impl Qp {
         peer: &Endpoint,
         options: &ConnectOptions,
     ) -> Result<PendingConnect> {
-        if self.service() != QpType::RC {
+        if !self.is_connected_transport() {
             let (number, service) = (self.number, self.service());
             return Err(Error::invalid(format!(
-                "QP {number} is of type {service}, and only RC is connected"
+                "QP {number} is of type {service}, and only RC and UC are connected"
             )));
+        }
+        if options.force_loopback && self.service() == QpType::UC {
+            return Err(Error::unsupported("only an RC queue pair can force loopback")
+                .with_advice("connect to the port's own address, which stays in the adapter too"));
         }
         if self.state == QpState::RST {
             self.start()?;
@@ -97,12 +101,12 @@ impl Qp {
         self.transition::<Init2rtrQpIn>(|context| {
             *context.primary_address_path_mut() = path;
             context.set_mtu(mtu)?.set_log_msg_max(caps.log_max_msg())?.set_remote_qpn(peer.qpn);
-            context
-                .set_next_rcv_psn(peer.psn)?
-                .set_min_rnr_nak(options.min_rnr_timer)?
-                .set_log_rra_max(log_incoming)?;
+            context.set_next_rcv_psn(peer.psn)?.set_rwe(options.remote_access.contains(Access::REMOTE_WRITE));
+            if context.st() == QpType::UC {
+                return Ok(optional_param::RWE);
+            }
+            context.set_min_rnr_nak(options.min_rnr_timer)?.set_log_rra_max(log_incoming)?;
             context.set_rre(options.remote_access.contains(Access::REMOTE_READ));
-            context.set_rwe(options.remote_access.contains(Access::REMOTE_WRITE));
             if let Some(mode) = device.atomics().mode()
                 && options.remote_access.contains(Access::REMOTE_ATOMIC)
             {
@@ -116,17 +120,19 @@ impl Qp {
         })
     }
 
-    /// The context of RTR2RTS on a reliable transport.
+    /// The context of RTR2RTS on RC, UC and DC.
     pub(super) fn sending_context(&self, options: &ConnectOptions) -> Result<Qpc> {
+        let mut context = self.identity;
+        context.set_next_send_psn(self.first_psn)?;
+        context.set_log_ack_req_freq(LOG_ACK_REQUEST_FREQUENCY)?.set_pm_state(PathMigration::MIGRATED)?;
+        if self.service() == QpType::UC {
+            return Ok(context);
+        }
         let caps = self.pd.device().caps().general();
         let log_limit =
             if self.service() == QpType::DCI { caps.log_max_ra_req_dc() } else { caps.log_max_ra_req_qp() };
-        let mut context = self.identity;
-        context
-            .set_next_send_psn(self.first_psn)?
-            .set_log_sra_max(log_reads(options.initiator_depth, log_limit)?)?;
+        context.set_log_sra_max(log_reads(options.initiator_depth, log_limit)?)?;
         context.set_retry_count(options.retry_count)?.set_rnr_retry(options.rnr_retry)?;
-        context.set_log_ack_req_freq(LOG_ACK_REQUEST_FREQUENCY)?.set_pm_state(PathMigration::MIGRATED)?;
         context.primary_address_path_mut().set_ack_timeout(options.ack_timeout_code())?;
         Ok(context)
     }

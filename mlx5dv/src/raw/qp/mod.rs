@@ -5,6 +5,7 @@ mod builder;
 mod connect;
 mod error_trigger;
 mod geometry;
+mod multicast;
 mod object;
 mod rings;
 mod start;
@@ -23,6 +24,7 @@ pub use self::builder::QpBuilder;
 pub(crate) use self::builder::QpParts;
 pub(crate) use self::error_trigger::ErrorTrigger;
 pub(crate) use self::geometry::Geometry;
+pub use self::multicast::Membership;
 pub(crate) use self::object::QpObject;
 pub use self::rings::QpRings;
 pub(crate) use self::start::Service;
@@ -195,6 +197,11 @@ impl Qp {
 
     pub(crate) fn service(&self) -> QpType {
         self.identity.st()
+    }
+
+    /// Whether it is of RC or UC.
+    pub(crate) fn is_connected_transport(&self) -> bool {
+        matches!(self.service(), QpType::RC | QpType::UC)
     }
 
     /// Sends a transition. `fill` sets its fields and returns its `opt_param_mask`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::Qp2errIn;
 
+use super::multicast::Groups;
 use crate::device::Object;
 use crate::error::Result;
 use crate::raw::last_wqe::LastWqeEvents;
@@ -13,6 +14,8 @@ use crate::raw::last_wqe::LastWqeEvents;
 /// Shared by the queue pair, its rings, and the handles that stop it from another thread.
 #[derive(Debug)]
 pub(crate) struct QpObject {
+    /// Declared first, so that the queue pair has left them when it is destroyed.
+    pub(super) groups: Groups,
     pub(super) object: Object,
     pub(super) number: Qpn,
     /// The last-WQE events of its SRQ, if it has one.
@@ -28,7 +31,13 @@ impl QpObject {
         last_wqe: Option<Arc<LastWqeEvents>>,
     ) -> Result<Arc<Self>> {
         last_wqe.iter().try_for_each(|events| events.subscribe(&object, number))?;
-        Ok(Arc::new(Self { object, number, last_wqe, is_receiving: Mutex::new(false) }))
+        Ok(Arc::new(Self {
+            groups: Groups::default(),
+            object,
+            number,
+            last_wqe,
+            is_receiving: Mutex::new(false),
+        }))
     }
 
     fn is_receiving(&self) -> MutexGuard<'_, bool> {

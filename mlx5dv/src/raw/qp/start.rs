@@ -1,4 +1,4 @@
-//! The transitions that need no peer: all those of UD and of a DC initiator, and the first of RC.
+//! The transitions that need no peer: all those of UD and of a DC initiator, and the first of RC and UC.
 //!
 //! The fields of UD are those that Linux sets for a verbs QP, and those of DC are UCX's.
 
@@ -10,6 +10,7 @@ use super::connect::LOG_ACK_REQUEST_FREQUENCY;
 use crate::address::{ConnectOptions, QKey, path};
 use crate::device::{Atomics, Device};
 use crate::error::Result;
+use crate::raw::dct;
 use crate::values::LinkLayer;
 
 /// A datagram is one packet, of the largest MTU at most. Linux says so in every transition.
@@ -22,6 +23,7 @@ fn for_datagrams(context: &mut Qpc) -> Result<&mut Qpc> {
 #[derive(Clone, Copy, Debug)]
 pub enum Service {
     Connected,
+    UnreliableConnected,
     Datagram(QKey),
     DcInitiator(ConnectOptions),
 }
@@ -37,9 +39,20 @@ impl Service {
         !matches!(self, Self::DcInitiator(_))
     }
 
+    pub(super) fn check_offered(&self, device: &Device) -> Result<()> {
+        match self {
+            Self::UnreliableConnected => {
+                device.require(true, device.caps().general().uc(), "the UC transport", "uc")
+            }
+            Self::DcInitiator(_) => dct::check_offered(device),
+            Self::Connected | Self::Datagram(_) => Ok(()),
+        }
+    }
+
     pub(super) fn code(&self) -> QpType {
         match self {
             Self::Connected => QpType::RC,
+            Self::UnreliableConnected => QpType::UC,
             Self::Datagram(_) => QpType::UD,
             Self::DcInitiator(_) => QpType::DCI,
         }
@@ -48,7 +61,7 @@ impl Service {
 
 impl Qp {
     /// Takes it from the [reset](Self::reset) state to the one in which it was made: UD and a DC initiator can
-    /// then send, and RC can take receives and be connected.
+    /// then send, and RC and UC can take receives and be connected.
     ///
     /// # Errors
     /// `InvalidInput` if it is not in the reset state or an option is out of range, `Command` if firmware or the kernel
@@ -56,17 +69,20 @@ impl Qp {
     #[doc(alias("IBV_QPS_INIT", "RST2INIT_QP"))]
     pub fn start(&mut self) -> Result<()> {
         let (port, partition, service) = (self.local.port.number, self.partition, self.service);
+        let counter_set = self.pd.device().counter_set(port);
         self.transition::<Rst2initQpIn>(|context| {
+            context.set_counter_set_id(counter_set);
             context.primary_address_path_mut().set_vhca_port_num(port).set_pkey_index(partition);
             match service {
                 Service::Connected => context.set_rre(true).set_rwe(true),
+                Service::UnreliableConnected => context.set_rwe(true),
                 Service::Datagram(key) => for_datagrams(context)?.set_q_key(key.get()),
                 Service::DcInitiator(_) => context,
             };
             Ok(0)
         })?;
         match service {
-            Service::Connected => Ok(()),
+            Service::Connected | Service::UnreliableConnected => Ok(()),
             Service::Datagram(_) => self.start_datagrams(),
             Service::DcInitiator(options) => self.start_initiator(&options),
         }
@@ -109,7 +125,7 @@ impl Qp {
     pub(crate) fn atomics(&self) -> Atomics {
         match self.service {
             Service::Connected => self.pd.device().atomics(),
-            Service::Datagram(_) => Atomics::default(),
+            Service::UnreliableConnected | Service::Datagram(_) => Atomics::default(),
             Service::DcInitiator(_) => self.pd.device().dc_atomics(),
         }
     }

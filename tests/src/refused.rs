@@ -38,6 +38,12 @@ refused! {
     a_datagram_is_a_write: E0277
         { let _ = |ud: &mut UdQp, peer| ud.post(peer, Request::write(buffer, to)).is_ok(); }
         but { let _ = |dc: &mut DcInitiator, peer| dc.post(peer, Request::write(buffer, to)).is_ok(); }
+    an_unreliable_connection_reads: E0277
+        { let _ = |uc: &mut UcQp| uc.post(Request::read(buffer, to)).is_ok(); }
+        but { let _ = |uc: &mut UcQp| uc.post(Request::write(buffer, to)).is_ok(); }
+    an_unreliable_batch_has_an_atomic: E0277
+        { let _ = |uc: &mut UcQp| uc.batch(|batch| batch.push(Request::fetch_add(buffer, to, 1_u64)).is_ok()); }
+        but { let _ = |rc: &mut RcQp| rc.batch(|batch| batch.push(Request::fetch_add(buffer, to, 1_u64)).is_ok()); }
     a_read_carries_an_immediate: E0599
         { let _ = Request::read(buffer, to).with_immediate(1); }
         but { let _ = Request::write(buffer, to).with_immediate(1); }

@@ -10,12 +10,14 @@ mod link;
 mod async_connections;
 mod commands;
 mod connections;
+mod counters;
 mod dc;
 mod departures;
 mod ethernet;
 mod events;
 mod memic;
 mod memory;
+mod multicast;
 mod queues;
 mod raw;
 mod rc;
@@ -23,6 +25,7 @@ mod reuse;
 mod shared_memic;
 mod shared_queues;
 mod sizing;
+mod uc;
 mod ud;
 mod unwinding;
 mod wraps;
@@ -44,7 +47,10 @@ fn main() -> std::process::ExitCode {
         rc::TESTS,
         reuse::TESTS,
         sizing::TESTS,
+        uc::TESTS,
         ud::TESTS,
+        multicast::TESTS,
+        counters::TESTS,
         wraps::TESTS,
         dc::TESTS,
         shared_queues::TESTS,

@@ -19,7 +19,7 @@ use vector::Vector;
 fn replay(vector: &Vector) {
     match vector.inputs.queue.as_str() {
         "eth" => ethernet::send(vector),
-        "rc" => rc::send(vector),
+        "rc" | "uc" => rc::send(vector),
         "rq" => rc::receive(vector),
         "ud" => addressed::datagram(vector),
         "dc" => addressed::dynamic(vector),

@@ -1,4 +1,4 @@
-//! The vectors of a reliable connection's send and receive queues.
+//! The vectors of the send and receive queues of RC and UC.
 
 use mlx5dv::Sge;
 use mlx5dv::raw::{ReceiveRing, ReceiveRingParts};

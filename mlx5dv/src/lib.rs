@@ -27,6 +27,7 @@
 //! | open an adapter, read its capabilities, send a query | [`Device`] |
 //! | move data safely | [`RcQp`], [`CompletionQueue`], [`Request`], [`Pool`], [`Region`] |
 //! | use your own memory, huge pages or a GPU's, with no copy | [`Memory`], [`RegionRange`] |
+//! | register memory without pinning it | [`Region::on_demand`] |
 //! | send without acknowledgements, or to a multicast group | [`UcQp`], [`UdQp::join`] |
 //! | talk to many peers through one queue | [`UdQp`], [`DcInitiator`], [`DcTarget`], [`SharedQueue`] |
 //! | connect by IP address, also to programs on librdmacm | [`connection`] |
@@ -78,12 +79,12 @@ pub use prm_layouts::{ids::MemoryKey, ids::Qpn, values::Mtu};
 pub use self::address::{
     ConnectOptions, DcKey, Endpoint, GRH_BYTES, MulticastGroup, PathOptions, Peer, PeerKey, QKey, Sender,
 };
-pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, adapters};
+pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, Paging, adapters};
 pub use self::error::{CompletionError, Error, ErrorKind, Result};
 pub use self::events::{Event, EventKind, Events, Watchable};
 pub use self::memory::{
     Buffer, DeviceBuffer, DmaBuf, Gather, HostMemory, IndirectKey, Memory, Mr, NotRegistered, Pages, Part,
-    Pd, Pool, ReadOnly, Region, RegionRange, Remote, RemoteRegion, Sge,
+    Pd, Pool, Prefetch, ReadOnly, Region, RegionRange, Remote, RemoteRegion, Sge,
 };
 pub use self::queue::{
     Completion, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch, SharedQueue,

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use memmap2::MmapRaw;
 
+use super::mappings::is_mapped;
 use crate::device::{Bus, BusError};
 use crate::syndrome::require;
 
@@ -28,6 +29,8 @@ struct Window {
     address: u64,
     length: usize,
     writable: bool,
+    /// Unless it is pinned, the process may have unmapped any part.
+    is_pinned: bool,
     /// The mapping of a dma-buf, which only this window uses.
     _mapping: Option<MmapRaw>,
 }
@@ -61,7 +64,24 @@ impl ProcessBus {
         let index = reused.unwrap_or(self.windows.len());
         let address = (index as u64 + 1).checked_mul(1 << LOG_WINDOW)? + lead;
         self.windows.resize_with(self.windows.len().max(index + 1), || None);
-        self.windows[index] = Some(Window { first, address, length, writable, _mapping: None });
+        self.windows[index] =
+            Some(Window { first, address, length, writable, is_pinned: true, _mapping: None });
+        Some(address)
+    }
+
+    /// Like [`map`](Self::map), for memory that need not be there.
+    ///
+    /// # Safety
+    /// As for `map`, of those bytes that are mapped when they are accessed.
+    pub(super) unsafe fn map_on_demand(
+        &mut self,
+        first: NonNull<u8>,
+        length: usize,
+        writable: bool,
+    ) -> Option<u64> {
+        // SAFETY: `locate` lets through only what is mapped, and for that the caller vouches.
+        let address = unsafe { self.map(first, length, writable) }?;
+        self.windows[window_of(address)].as_mut()?.is_pinned = false;
         Some(address)
     }
 
@@ -94,6 +114,10 @@ impl ProcessBus {
         let offset = address.checked_sub(window.address).ok_or(BusError)? as usize;
         require(length <= window.length && offset <= window.length - length, BusError)?;
         require(window.writable || !writing, BusError)?;
+        require(
+            window.is_pinned || is_mapped(window.first.as_ptr().wrapping_add(offset), length, writing),
+            BusError,
+        )?;
         Ok((window, offset))
     }
 }

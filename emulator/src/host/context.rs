@@ -8,6 +8,7 @@ use super::adapter::Adapter;
 use super::devx::DevxObject;
 use super::doorbells::Slot;
 use super::errno::{Errno, Result};
+use super::flows::Flow;
 use super::kernel::Kernel;
 use super::memory::Backing;
 use crate::device::memory::memic;
@@ -49,10 +50,10 @@ pub(super) enum Resource {
     },
     /// Device memory, by its address in the BAR.
     Dm(u64),
-    /// A TIR among the destinations of the steering rule at `index`.
+    /// One of those that share the steering rule at `index`.
     Flow {
         index: u32,
-        tir: u32,
+        flow: Flow,
     },
 }
 
@@ -157,7 +158,7 @@ impl Context {
             Resource::Pd(_) | Resource::Dm(_) if has_region(kernel) => return Err(Errno::EBUSY),
             Resource::Pd(number) => kernel.run_on(uid, Opcode::DEALLOC_PD, number)?,
             Resource::Dm(address) => kernel.free_device_memory(address),
-            Resource::Flow { index, tir } => kernel.remove_flow(index, tir)?,
+            Resource::Flow { index, flow } => kernel.remove_flow(index, flow)?,
             Resource::Devx(object) => kernel.destroy_devx_object(uid, object)?,
             Resource::Umem { number, address } => {
                 kernel.run_on(uid, Opcode::DESTROY_UMEM, number)?;
@@ -165,9 +166,7 @@ impl Context {
             }
             Resource::Mr { index, backing, .. } => {
                 kernel.run_on(KERNEL_UID, Opcode::DESTROY_MKEY, index)?;
-                if let Backing::Host(address) = backing {
-                    kernel.bus()?.unmap(address);
-                }
+                kernel.free_backing(index, backing)?;
             }
             Resource::Uar(slot) | Resource::SharedUar(slot) => kernel.pages.give_back(slot),
         }
@@ -196,14 +195,11 @@ impl Drop for Context {
         }
         // Another context keeps these alive, but their memory is no longer promised to us.
         for handle in left {
-            if let Some((
-                _,
-                Resource::Umem { address, .. } | Resource::Mr { backing: Backing::Host(address), .. },
-            )) = kernel.resources.remove(&handle)
-                && let Ok(bus) = kernel.bus()
-            {
-                bus.unmap(address);
-            }
+            _ = match kernel.resources.remove(&handle) {
+                Some((_, Resource::Umem { address, .. })) => kernel.bus().map(|bus| bus.unmap(address)),
+                Some((_, Resource::Mr { index, backing, .. })) => kernel.free_backing(index, backing),
+                _ => Ok(()),
+            };
         }
         kernel.count_context(-1);
         kernel.free_pages(self.id, self.uid());

@@ -169,7 +169,8 @@ impl Kernel {
             .bus
             .write(ring, &unused.as_bytes().repeat(1 << LOG_RING))
             .map_err(|_| Errno::EIO)?;
-        let mut types = event_mask(OBJECT_EVENTS) | event_mask(ADAPTER_EVENTS);
+        let mut types =
+            event_mask(OBJECT_EVENTS) | event_mask(ADAPTER_EVENTS) | event_mask(&[EventType::PAGE_FAULT]);
         if self.device.config.events != UserEvents::All {
             types &= !event_mask(&[EventType::DCT_KEY_VIOLATION]);
         }
@@ -203,6 +204,10 @@ impl Kernel {
     pub(super) fn dispatch_events(&mut self) {
         while self.bus().is_ok_and(|bus| std::mem::take(&mut bus.interrupted)) {
             while let Some(event) = self.next_event() {
+                if event.event_type() == EventType::PAGE_FAULT {
+                    self.handle_page_fault(&event);
+                    continue;
+                }
                 let Some(list) = self.events.subscriptions.get_mut(&Subject::of_event(&event)) else {
                     continue;
                 };

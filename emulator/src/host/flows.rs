@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 
 use prm_layouts::ifc::{
     CreateFlowGroupIn, CreateFlowTableIn, DeleteFteIn, DestFormatStruct, DestroyFlowGroupIn,
-    DestroyFlowTableIn, FteMatchParam, SetFlowTableRootIn, SetFteIn,
+    DestroyFlowTableIn, FlowCounterList, FteMatchParam, SetFlowTableRootIn, SetFteIn,
 };
-use prm_layouts::values::{FlowDestination, Opcode, flow_action, match_criteria};
+use prm_layouts::values::{CapType, FlowDestination, Opcode, flow_action, match_criteria};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, Handle, Resource};
@@ -16,6 +16,7 @@ use super::kernel::Kernel;
 use crate::device::objects::KERNEL_UID;
 use crate::syndrome::require;
 
+const TAG_BITS: u32 = 24;
 const LAST_PRIORITY: u8 = 15;
 /// Linux puts every multicast rule behind all others, whatever priority it asks for.
 const MULTICAST_PRIORITY: u8 = LAST_PRIORITY + 1;
@@ -37,7 +38,27 @@ struct Rule {
     group: u32,
     mask: FteMatchParam,
     value: FteMatchParam,
-    tirs: Vec<u32>,
+    /// The first flow's.
+    tag: u32,
+    flows: Vec<Flow>,
+}
+
+/// The numbers of a flow's objects. Without a TIR it drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Flow {
+    tir: Option<u32>,
+    counter: Option<u32>,
+}
+
+/// The list of `mlx5dv_flow_action_attr` of a flow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FlowActions {
+    /// `MLX5DV_FLOW_ACTION_DEST_DEVX`, or else `MLX5DV_FLOW_ACTION_DROP`.
+    pub tir: Option<Handle>,
+    /// `MLX5DV_FLOW_ACTION_COUNTERS_DEVX`.
+    pub counter: Option<Handle>,
+    /// `MLX5DV_FLOW_ACTION_TAG`.
+    pub tag: Option<u32>,
 }
 
 fn is_multicast(mask: &FteMatchParam, value: &FteMatchParam) -> bool {
@@ -54,14 +75,18 @@ impl Kernel {
         priority: u8,
         mask: &FteMatchParam,
         value: &FteMatchParam,
-        tir: u32,
+        flow: Flow,
+        tag: Option<u32>,
     ) -> Result<u32> {
         let first = u32::from(priority) << LOG_RULES_PER_PRIORITY;
         let mut indices = first..first + (1 << LOG_RULES_PER_PRIORITY);
         let mut peers = self.flows.rules.range(indices.clone());
         if let Some((&index, rule)) = peers.find(|(_, rule)| (&rule.mask, &rule.value) == (mask, value)) {
-            let tirs = [&rule.tirs[..], &[tir]].concat();
-            return self.set_rule(index, Rule { tirs, ..rule.clone() }).map(|()| index);
+            // As in `check_conflicting_ftes`.
+            let has_same_fate = rule.flows.iter().all(|other| other.tir.is_some() == flow.tir.is_some());
+            require(has_same_fate && tag.is_none_or(|tag| tag == rule.tag), Errno::EEXIST)?;
+            let flows = [&rule.flows[..], &[flow]].concat();
+            return self.set_rule(index, Rule { flows, ..rule.clone() }).map(|()| index);
         }
         let index = indices.find(|index| !self.flows.rules.contains_key(index)).ok_or(Errno::ENOMEM)?;
         if self.flows.rules.is_empty() {
@@ -69,25 +94,35 @@ impl Kernel {
             input.set_opcode(Opcode::CREATE_FLOW_TABLE).flow_table_context_mut().set_log_size(LOG_TABLE_SIZE);
             self.flows.table = self.create(KERNEL_UID, input.as_mut_bytes())?;
         }
-        let added = self.add_rule(index, mask, value, tir);
+        let added = self.add_rule(
+            index,
+            Rule { group: 0, mask: *mask, value: *value, tag: tag.unwrap_or(0), flows: vec![flow] },
+        );
         added.map(|()| index).inspect_err(|_| _ = self.drop_empty_table())
     }
 
-    fn add_rule(&mut self, index: u32, mask: &FteMatchParam, value: &FteMatchParam, tir: u32) -> Result {
+    /// Gives the rule a group of its own.
+    fn add_rule(&mut self, index: u32, rule: Rule) -> Result {
         let mut root = SetFlowTableRootIn::default();
         root.set_opcode(Opcode::SET_FLOW_TABLE_ROOT).set_table_id(self.flows.table)?;
         self.run(KERNEL_UID, root.as_mut_bytes())?;
         let mut input = CreateFlowGroupIn::default();
         input.set_opcode(Opcode::CREATE_FLOW_GROUP).set_table_id(self.flows.table)?;
         input.set_start_flow_index(index).set_end_flow_index(index);
-        *input.set_match_criteria_enable(match_criteria::OUTER_HEADERS).match_criteria_mut() = *mask;
+        *input.set_match_criteria_enable(match_criteria::OUTER_HEADERS).match_criteria_mut() = rule.mask;
         let group = self.create(KERNEL_UID, input.as_mut_bytes())?;
-        let set = self.set_rule(index, Rule { group, mask: *mask, value: *value, tirs: vec![tir] });
+        let set = self.set_rule(index, Rule { group, ..rule });
         set.inspect_err(|_| _ = self.drop_group(group))
     }
 
     fn set_rule(&mut self, index: u32, rule: Rule) -> Result {
-        let mut tirs = rule.tirs.clone();
+        let counters: Vec<_> = rule.flows.iter().filter_map(|flow| flow.counter).collect();
+        if counters.len() > 1 {
+            let caps = self.capabilities(CapType::FLOW_TABLE, true)?;
+            let table = caps.capability().flow_table_nic_cap().flow_table_properties_nic_receive();
+            require(counters.len() <= 1 << table.log_max_flow_counter(), Errno::EINVAL)?;
+        }
+        let mut tirs: Vec<_> = rule.flows.iter().filter_map(|flow| flow.tir).collect();
         tirs.sort_unstable();
         tirs.dedup();
         let mut input = SetFteIn::default();
@@ -95,7 +130,13 @@ impl Kernel {
             .set_opcode(Opcode::SET_FLOW_TABLE_ENTRY)
             .set_op_mod(self.flows.rules.contains_key(&index).into());
         let context = input.set_table_id(self.flows.table)?.set_flow_index(index).flow_context_mut();
-        context.set_group_id(rule.group).set_action(flow_action::FORWARD);
+        let fate = if tirs.is_empty() { flow_action::DROP } else { flow_action::FORWARD };
+        context.set_group_id(rule.group).set_action(if counters.is_empty() {
+            fate
+        } else {
+            fate | flow_action::COUNT
+        });
+        context.set_flow_tag(rule.tag)?.set_flow_counter_list_size(counters.len() as u32)?;
         *context.set_destination_list_size(tirs.len() as u32)?.match_value_mut() = rule.value;
         let mut input = input.as_bytes().to_vec();
         for tir in tirs {
@@ -104,13 +145,16 @@ impl Kernel {
                 destination.set_destination_type(FlowDestination::TIR).set_destination_id(tir)?.as_bytes(),
             );
         }
+        for counter in counters {
+            input.extend(FlowCounterList::default().set_flow_counter_id(counter).as_bytes());
+        }
         self.run(KERNEL_UID, &mut input).map(|()| _ = self.flows.rules.insert(index, rule))
     }
 
-    pub(super) fn remove_flow(&mut self, index: u32, tir: u32) -> Result {
+    pub(super) fn remove_flow(&mut self, index: u32, flow: Flow) -> Result {
         let mut rule = self.flows.rules.get(&index).ok_or(Errno::ENOENT)?.clone();
-        rule.tirs.remove(rule.tirs.iter().position(|&other| other == tir).ok_or(Errno::ENOENT)?);
-        if !rule.tirs.is_empty() {
+        rule.flows.remove(rule.flows.iter().position(|&other| other == flow).ok_or(Errno::ENOENT)?);
+        if !rule.flows.is_empty() {
             return self.set_rule(index, rule);
         }
         let mut input = DeleteFteIn::default();
@@ -153,15 +197,30 @@ impl Context {
         value: &FteMatchParam,
         tir: Handle,
     ) -> Result<Handle> {
+        self.create_flow_with(priority, mask, value, FlowActions { tir: Some(tir), ..FlowActions::default() })
+    }
+
+    /// Like [`create_flow`](Self::create_flow), with any actions.
+    pub fn create_flow_with(
+        &self,
+        priority: u8,
+        mask: &FteMatchParam,
+        value: &FteMatchParam,
+        actions: FlowActions,
+    ) -> Result<Handle> {
         let mut kernel = self.adapter.lock();
-        let object = self.devx_object(&kernel, tir)?;
+        let find =
+            |handle: Option<Handle>| handle.map(|handle| self.devx_object(&kernel, handle)).transpose();
+        let (tir, counter) = (find(actions.tir)?, find(actions.counter)?);
         require(kernel.device.config.host.net_raw, Errno::EPERM)?;
-        require(object.family.create == Opcode::CREATE_TIR, Errno::EINVAL)?;
+        require(tir.is_none_or(|it| it.family.create == Opcode::CREATE_TIR), Errno::EINVAL)?;
+        require(counter.is_none_or(|it| it.family.create == Opcode::ALLOC_FLOW_COUNTER), Errno::EINVAL)?;
+        require(actions.tag.is_none_or(|tag| tag >> TAG_BITS == 0), Errno::EINVAL)?;
         require(priority <= LAST_PRIORITY, Errno::ENOMEM)?;
-        let (tir, priority) =
-            (object.number, if is_multicast(mask, value) { MULTICAST_PRIORITY } else { priority });
-        let index = kernel.add_flow(priority, mask, value, tir)?;
-        Ok(self.adopt(&mut kernel, Resource::Flow { index, tir }))
+        let flow = Flow { tir: tir.map(|it| it.number), counter: counter.map(|it| it.number) };
+        let priority = if is_multicast(mask, value) { MULTICAST_PRIORITY } else { priority };
+        let index = kernel.add_flow(priority, mask, value, flow, actions.tag)?;
+        Ok(self.adopt(&mut kernel, Resource::Flow { index, flow }))
     }
 
     /// `ibv_destroy_flow` and `mlx5dv_destroy_flow_matcher`.

@@ -18,6 +18,7 @@ use super::doorbells::Pages;
 use super::errno::{self, Errno, Result};
 use super::events::Events;
 use super::flows::Flows;
+use super::on_demand::Paging;
 use crate::device::objects::KERNEL_UID;
 use crate::device::{Clock, Device, Progress, caps};
 use crate::{Config, StartError};
@@ -29,6 +30,7 @@ pub(super) struct Kernel {
     pub(super) pages: Pages,
     pub(super) events: Events,
     pub(super) flows: Flows,
+    pub(super) paging: Paging,
     /// How many contexts are open.
     pub(super) contexts: usize,
     pub(super) memories: DeviceMemories,
@@ -50,6 +52,7 @@ impl Kernel {
             pages: Pages::default(),
             events: Events::default(),
             flows: Flows::default(),
+            paging: Paging::default(),
             contexts: 0,
             memories: DeviceMemories::default(),
             query_uid: None,
@@ -76,6 +79,7 @@ impl Kernel {
                 .set_atomic_req_8B_endianness_mode(caps::HOST_ORDER_REPLIES)?;
             self.run(KERNEL_UID, input.as_mut_bytes())?;
         }
+        self.choose_paging_scheme()?;
         self.query_uid = self.create_user_context().ok();
         self.create_event_queue()?;
         self.allocate_counter_set()?;

@@ -1,11 +1,14 @@
 //! What Linux would find behind a descriptor or an address that is to be pinned.
 
+#![allow(unsafe_code)]
+
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FsWord, SealFlags, fcntl_get_seals, fstat, fstatfs, statfs};
+use rustix::mm::{Advice, madvise};
 
 // From Linux's `magic.h`.
 const DMA_BUF_MAGIC: FsWord = 0x444d_4142;
@@ -17,6 +20,18 @@ const RAMFS_MAGIC: FsWord = 0x8584_58f6;
 const PAGEMAP_PRESENT: u64 = 1 << 63;
 /// The page is a file's, or is shared.
 const PAGEMAP_FILE: u64 = 1 << 61;
+
+/// Whether the pages of `length` bytes at `first` are mapped with these rights. It brings them in, as a fault would.
+pub(super) fn is_mapped(first: *mut u8, length: usize, writable: bool) -> bool {
+    let populate = |first: *mut u8, length: usize, writable| {
+        let lead = first.addr() % rustix::param::page_size();
+        let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+        // SAFETY: this advice changes no byte and no mapping.
+        unsafe { madvise(first.wrapping_sub(lead).cast(), lead.saturating_add(length), advice) }.is_ok()
+    };
+    // Linux before 5.14 cannot tell, which a byte that is surely writable shows.
+    populate(first, length, writable) || !populate(&mut 0, 1, true)
+}
 
 /// Maps part of a dma-buf, or of a memfd with the seals that `/dev/udmabuf` demands.
 pub(super) fn map_dma_buf(file: BorrowedFd<'_>, offset: u64, length: usize) -> Option<MmapRaw> {

@@ -8,7 +8,6 @@ use std::ptr::NonNull;
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn, UmemId};
 use prm_layouts::ifc::{CreateMkeyIn, CreateUmemIn, Mtt};
 use prm_layouts::values::{AccessMode, Opcode};
-use rustix::mm::{Advice, madvise};
 use zerocopy::IntoBytes;
 
 use super::bus::LOG_LARGEST_PAGE;
@@ -22,14 +21,15 @@ use crate::device::objects::KERNEL_UID;
 use crate::syndrome::require;
 
 // The bits of `enum ibv_access_flags`.
-const LOCAL_WRITE: u32 = 1 << 0;
+pub(super) const LOCAL_WRITE: u32 = 1 << 0;
 const REMOTE_WRITE: u32 = 1 << 1;
 const REMOTE_READ: u32 = 1 << 2;
 const REMOTE_ATOMIC: u32 = 1 << 3;
-const MW_BIND: u32 = 1 << 4;
+pub(super) const MW_BIND: u32 = 1 << 4;
 const ZERO_BASED: u32 = 1 << 5;
-const RELAXED_ORDERING: u32 = 1 << 20;
-const RIGHTS: u32 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
+pub(super) const ON_DEMAND: u32 = 1 << 6;
+pub(super) const RELAXED_ORDERING: u32 = 1 << 20;
+pub(super) const RIGHTS: u32 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
 
 /// The first Linux whose `devx_umem_get` takes a dma-buf.
 const DMA_BUF_UMEM_SINCE: (u16, u16) = (6, 1);
@@ -45,23 +45,16 @@ pub(super) enum Backing {
     /// By its bus address.
     Host(u64),
     Device(Handle),
+    OnDemand,
 }
 
-fn check_access(access: u32, allowed: u32) -> Result {
+pub(super) fn check_access(access: u32, allowed: u32) -> Result {
     let peers_write = access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0;
     require(access & !allowed == 0 && (access & LOCAL_WRITE != 0 || !peers_write), Errno::EINVAL)
 }
 
-/// Whether the page of `byte` is mapped with these rights.
-fn can_pin(byte: *mut u8, writable: bool) -> bool {
-    let page = byte.map_addr(|address| address - address % rustix::param::page_size());
-    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
-    // SAFETY: this advice changes no byte and no mapping.
-    unsafe { madvise(page.cast(), 1, advice) }.is_ok()
-}
-
 /// The start of a CREATE_MKEY. The key's variant comes from `serial`, so that a reused index gives another key.
-fn new_key(
+pub(super) fn new_key(
     pd: Pdn,
     mode: AccessMode,
     start: u64,
@@ -80,6 +73,15 @@ fn new_key(
 }
 
 impl Kernel {
+    /// Takes from the adapter what the key at `index` stood on.
+    pub(super) fn free_backing(&mut self, index: u32, backing: Backing) -> Result {
+        match backing {
+            Backing::Host(address) => self.bus().map(|bus| bus.unmap(address)),
+            Backing::Device(_) => Ok(()),
+            Backing::OnDemand => self.forget_on_demand(index),
+        }
+    }
+
     /// Whether this byte lies in a mapping of a file that this Linux would not pin.
     fn refuses_file_at(&self, address: usize, access: u32) -> bool {
         let mapping = || mappings::shared_at(address);
@@ -103,10 +105,8 @@ impl Kernel {
     ) -> Result<T> {
         require(length > 0, Errno::EINVAL)?;
         let ends = [first.as_ptr(), first.as_ptr().wrapping_add(length - 1)];
-        // Linux before 5.14 cannot tell, which a byte that is surely writable shows.
-        let can_tell = || can_pin(&mut 0, true);
         require(
-            ends.iter().all(|&byte| can_pin(byte, access & LOCAL_WRITE != 0)) || !can_tell(),
+            ends.iter().all(|&byte| mappings::is_mapped(byte, 1, access & LOCAL_WRITE != 0)),
             Errno::EFAULT,
         )?;
         require(!ends.iter().any(|&byte| self.refuses_file_at(byte.addr(), access)), Errno::EFAULT)?;
@@ -203,7 +203,7 @@ impl Context {
         self.destroy(umem, |resource| matches!(resource, Resource::Umem { .. }))
     }
 
-    /// `ibv_reg_mr`. The key is both `lkey` and `rkey`.
+    /// `ibv_reg_mr`, which with `IBV_ACCESS_ON_DEMAND` pins nothing. The key is both `lkey` and `rkey`.
     ///
     /// # Safety
     /// As for [`umem_reg`](Self::umem_reg).
@@ -214,6 +214,10 @@ impl Context {
         length: usize,
         access: u32,
     ) -> Result<(Handle, MemoryKey)> {
+        if access & ON_DEMAND != 0 {
+            // SAFETY: the caller makes the same promise.
+            return unsafe { self.reg_explicit_mr(pd, first, length, access) };
+        }
         check_access(access, RIGHTS | MW_BIND | RELAXED_ORDERING)?;
         let register = |kernel: &mut Kernel, address: u64| {
             let (start, serial) = (first.addr().get() as u64, kernel.new_handle());
@@ -255,7 +259,7 @@ impl Context {
         self.destroy(mr, |resource| matches!(resource, Resource::Mr { .. }))
     }
 
-    fn pd_number(&self, kernel: &Kernel, pd: Handle) -> Result<Pdn> {
+    pub(super) fn pd_number(&self, kernel: &Kernel, pd: Handle) -> Result<Pdn> {
         match self.find(kernel, pd)? {
             &Resource::Pd(number) => Ok(Pdn::new(number)?),
             _ => Err(Errno::EINVAL),

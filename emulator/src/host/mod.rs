@@ -21,7 +21,9 @@ mod kernel;
 mod mappings;
 mod memory;
 mod multicast;
+mod on_demand;
 mod opcodes;
+mod page_faults;
 mod port;
 mod shared_window;
 
@@ -30,5 +32,6 @@ pub use context::{Context, DeviceInfo, Handle};
 pub use device_memory::{Export, OpMapping};
 pub use doorbells::{Uar, UarKind};
 pub use events::EventChannel;
+pub use flows::FlowActions;
 pub use multicast::IpMembership;
 pub use port::{AddressRequest, GidEntry, GidKind, PortInfo};

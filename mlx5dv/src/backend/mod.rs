@@ -119,6 +119,15 @@ pub(crate) struct DmaBufRange<'a> {
     pub(crate) len: usize,
 }
 
+/// What a steering rule does with a frame.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RuleActions {
+    /// Without one, the frame is dropped.
+    pub(crate) tir: Option<Handle>,
+    pub(crate) counter: Option<Handle>,
+    pub(crate) tag: Option<u32>,
+}
+
 /// A peer and the way to it, as `ibv_create_ah` takes them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {
@@ -144,6 +153,10 @@ impl Access {
             (Self::RELAXED_ORDERING, sys::IBV_ACCESS_RELAXED_ORDERING),
         ];
         flags.into_iter().filter(|&(right, _)| self.contains(right)).fold(0, |all, (_, flag)| all | flag)
+    }
+
+    fn on_demand_flags(self) -> u32 {
+        self.verbs_flags() | sys::IBV_ACCESS_ON_DEMAND
     }
 
     /// The flags of a region whose addresses count from 0.
@@ -247,6 +260,22 @@ pub(crate) trait Backend: Send + Sync {
     fn alloc_pd(&self) -> Answer<(Handle, Pdn)>;
     unsafe fn register_mr(&self, pd: Handle, memory: NonNull<[u8]>, access: Access)
     -> Answer<(Handle, Keys)>;
+    /// Registers memory without pinning it; with `None`, the whole address space.
+    unsafe fn register_on_demand(
+        &self,
+        pd: Handle,
+        memory: Option<NonNull<[u8]>>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)>;
+    /// Maps the pages of `len` bytes of an on-demand region for the adapter, and returns when that is done.
+    unsafe fn prefetch(
+        &self,
+        pd: Handle,
+        key: MemoryKey,
+        address: u64,
+        len: u32,
+        is_for_writes: bool,
+    ) -> Answer;
     /// Registers a dma-buf with addresses from 0. EOPNOTSUPP on an adapter without on-demand paging.
     unsafe fn register_dma_buf(
         &self,
@@ -275,13 +304,13 @@ pub(crate) trait Backend: Send + Sync {
 
     fn create_event_channel(&self) -> Answer<Box<dyn EventChannel>>;
 
-    /// Leads the frames whose headers equal `value` under `mask` to a TIR. Priorities are 0 to 15.
+    /// Makes a rule for the frames whose headers equal `value` under `mask`. Priorities are 0 to 15.
     unsafe fn create_flow(
         &self,
         priority: u8,
         mask: &FteMatchSetLyr24,
         value: &FteMatchSetLyr24,
-        tir: Handle,
+        actions: RuleActions,
     ) -> Answer<Handle>;
 
     /// The handle is dead afterwards, unless this fails.

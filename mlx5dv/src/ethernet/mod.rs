@@ -40,7 +40,7 @@ pub use self::receive::{
 };
 pub use self::send::{Outgoing, Piece, SendBatch, SendBuilder, SendQueue};
 pub use self::steering::{
-    Filter, Flow, HashConfig, HashFields, HashKey, IndirectionTable, Priority, Protocol, Rss, Tir,
-    TrafficType, Tuple,
+    Filter, Flow, FlowActions, FlowCounter, FlowCounts, FlowTag, HashConfig, HashFields, HashKey,
+    IndirectionTable, Priority, Protocol, Rss, Tir, TrafficType, Tuple,
 };
 pub use crate::request::frame::Checksums;

@@ -64,8 +64,9 @@ impl DmaBuf {
     /// Registers it by `ibv_reg_dmabuf_mr` where the kernel offers that, which takes on-demand paging. It then has an
     /// [`ibv_mr`](crate::verbs::mr_of), and its exporter may move it.
     ///
-    /// If the exporter does, a request with it as local data faults. Linux serves such a fault only for a verbs queue
-    /// pair, so one of this library would hang. A peer's access is served.
+    /// If the exporter does, a request with it as local data faults. Without
+    /// [`Paging::local_data`](crate::Paging::local_data), a queue pair of this library then stalls. A peer's access is
+    /// served.
     #[must_use]
     pub fn unpinned(self) -> Self {
         Self { is_unpinned: true, ..self }

@@ -19,6 +19,8 @@ pub(crate) struct Extent {
     len: usize,
     /// Its first byte in this process, if it is mapped there.
     host: Option<NonNull<u8>>,
+    /// Whether a DevX queue that has it as local data would wait for ever for a page.
+    stalls: bool,
 }
 
 // SAFETY: this value only knows where the memory is. Touching it takes an unsafe step.
@@ -34,12 +36,17 @@ impl Extent {
             address: memory.as_ptr().expose_provenance() as u64,
             len: memory.len(),
             host: Some(memory.cast()),
+            stalls: false,
         }
     }
 
     /// Memory with no host pointer, under a key that counts addresses from 0.
     pub(crate) fn zero_based(len: usize) -> Self {
-        Self { address: 0, len, host: None }
+        Self { address: 0, len, host: None, stalls: false }
+    }
+
+    pub(super) fn stalling(self, stalls: bool) -> Self {
+        Self { stalls, ..self }
     }
 }
 
@@ -73,9 +80,7 @@ impl Mr {
     /// reference to it may exist.
     #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn new(pd: &Pd, memory: NonNull<[u8]>, access: Access) -> Result<Self> {
-        if memory.is_empty() {
-            return Err(Error::invalid("memory of 0 bytes cannot be registered"));
-        }
+        check_not_empty(memory)?;
         let backend = pd.device().backend();
         // SAFETY: the PD is live, and the caller lends the memory.
         let made = unsafe { backend.register_mr(pd.handle(), memory, access.completed()) };
@@ -105,7 +110,7 @@ impl Mr {
             resource,
             *keys,
             access,
-            Extent { address: extent.address + offset as u64, len, host },
+            Extent { address: extent.address + offset as u64, len, host, ..*extent },
         ))
     }
 
@@ -151,8 +156,8 @@ impl Mr {
         self.0.extent.address
     }
 
-    /// Its first byte in this process; `None` for device memory and a dma-buf. Addresses under its key need not be
-    /// the process's, so never make a pointer of one.
+    /// Its first byte in this process; `None` for device memory, a dma-buf and an implicit key. Addresses under its
+    /// key need not be the process's, so never make a pointer of one.
     #[inline(always)]
     pub fn host_pointer(&self) -> Option<NonNull<u8>> {
         self.0.extent.host
@@ -161,6 +166,11 @@ impl Mr {
     #[inline(always)]
     pub(crate) fn access(&self) -> Access {
         self.0.access
+    }
+
+    #[inline(always)]
+    pub(super) fn stalls_as_local_data(&self) -> bool {
+        self.0.extent.stalls
     }
 
     /// Whether both are clones of one.
@@ -197,6 +207,10 @@ impl Mr {
     pub(super) fn resource_mut(&mut self) -> Option<&mut Resource> {
         Arc::get_mut(&mut self.0).map(|registration| &mut registration.resource)
     }
+}
+
+pub(super) fn check_not_empty(memory: NonNull<[u8]>) -> Result<()> {
+    if memory.is_empty() { Err(Error::invalid("memory of 0 bytes cannot be registered")) } else { Ok(()) }
 }
 
 /// The error of a call that pins memory. `action` completes "cannot ...".

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::words::{WORD, Words};
 use super::{
-    DeviceBuffer, HostMemory, Memory, Mr, NotRegistered, Pages, Pd, RegionRange, RemoteRegion, Sge,
-    check_range, resolve_range,
+    DeviceBuffer, HostMemory, Memory, Mr, NotRegistered, Pages, Pd, Prefetch, RegionRange, RemoteRegion, Sge,
+    check_range, on_demand, resolve_range,
 };
 use crate::error::{Error, Result};
 use crate::mmio::barrier;
@@ -104,9 +104,13 @@ impl<M> Region<M> {
     /// These bytes as the local data of a request or a receive, with no copy.
     ///
     /// # Errors
-    /// `InvalidInput` if they lie outside the region, or are 2 GiB or more.
+    /// `InvalidInput` if they lie outside the region, or are 2 GiB or more. `Unsupported` if the region is
+    /// [on demand](Self::on_demand), without [`Paging::local_data`](crate::Paging::local_data).
     #[inline]
     pub fn range(&self, range: impl RangeBounds<usize>) -> Result<RegionRange> {
+        if self.mr.stalls_as_local_data() {
+            return Err(on_demand::would_stall());
+        }
         let range = resolve_range(WHAT, range, self.len() as u64, |&offset| offset as u64)?;
         let sge = Sge::new(
             self.mr.address() + range.start,
@@ -118,6 +122,31 @@ impl<M> Region<M> {
 }
 
 impl<M: HostMemory> Region<M> {
+    /// Like [`from_memory`](Self::from_memory), but pins nothing: a page is mapped when the adapter first touches it,
+    /// and can be swapped out or written back later. So the region may exceed the limit on locked memory, or stand on
+    /// a shared mapping of a file on disk.
+    ///
+    /// Peers can reach it over RC and DC. It has [ranges](Self::range) only where
+    /// [`Paging::local_data`](crate::Paging::local_data) is set.
+    ///
+    /// # Errors
+    /// The error holds the memory. It is as for [`Mr::on_demand`], and `InvalidInput` also for an adopted region, or
+    /// for read-only memory if `access` allows writes.
+    #[doc(alias("IBV_ACCESS_ON_DEMAND", "ODP"))]
+    pub fn on_demand(pd: &Pd, memory: M, access: Access) -> Result<Self, NotRegistered<M>> {
+        Ok(Self { mr: Mr::paging_in(pd, memory, access)?, _memory: PhantomData })
+    }
+
+    /// Maps these bytes of an on-demand region for the adapter now, which spares it their page faults.
+    ///
+    /// # Errors
+    /// As for [`Mr::prefetch`].
+    #[doc(alias = "ibv_advise_mr")]
+    pub fn prefetch(&self, range: impl RangeBounds<usize>, purpose: Prefetch) -> Result<()> {
+        let range = resolve_range(WHAT, range, self.len() as u64, |&offset| offset as u64)?;
+        self.mr.prefetch(range.start as usize, (range.end - range.start) as usize, purpose)
+    }
+
     /// Copies out as many bytes as `into` holds.
     ///
     /// # Errors

@@ -49,7 +49,15 @@ pub trait Register: Sized {
     /// # Safety
     /// Until the result has been released, `self` is neither moved nor dropped and, if it has a host pointer, not
     /// used at all.
-    unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr>;
+    unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr> {
+        // SAFETY: the caller lets the borrow of the bytes last as long as the registration.
+        unsafe { Mr::new(pd, self.own_bytes(access)?, access) }
+    }
+
+    /// Its bytes, if they are plain memory of this process that can be lent to the adapter for `access`.
+    fn own_bytes(&mut self, _access: Access) -> Result<NonNull<[u8]>> {
+        Err(Error::invalid("this memory has a registration of its own kind, which cannot be on demand"))
+    }
 }
 
 impl<M: DerefMut<Target: FromBytes + IntoBytes>> Register for M {
@@ -57,9 +65,8 @@ impl<M: DerefMut<Target: FromBytes + IntoBytes>> Register for M {
         size_of_val(&**self)
     }
 
-    unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr> {
-        // SAFETY: the caller lets this borrow last as long as the registration, and any bytes are a valid target.
-        unsafe { Mr::new(pd, (**self).as_mut_bytes().into(), access) }
+    fn own_bytes(&mut self, _: Access) -> Result<NonNull<[u8]>> {
+        Ok((**self).as_mut_bytes().into())
     }
 }
 
@@ -81,13 +88,12 @@ impl<M: Deref<Target: IntoBytes + Immutable>> Register for ReadOnly<M> {
         size_of_val(&*self.0)
     }
 
-    unsafe fn register(&mut self, pd: &Pd, access: Access) -> Result<Mr> {
+    fn own_bytes(&mut self, access: Access) -> Result<NonNull<[u8]>> {
         if access.completed().contains(Access::LOCAL_WRITE) {
             return Err(Error::invalid(format!("read-only memory cannot be registered for {access:?}"))
                 .with_advice("make a region of it, with `Access::REMOTE_READ` or `Access::empty()`"));
         }
-        // SAFETY: the caller lets this borrow last as long as the registration, which allows no write.
-        unsafe { Mr::new(pd, (*self.0).as_bytes().into(), access) }
+        Ok((*self.0).as_bytes().into())
     }
 }
 
@@ -169,10 +175,27 @@ impl<M> Drop for HeapOwner<M> {
 impl Mr {
     /// Registers `memory`, and keeps it.
     pub(crate) fn on<M: Memory>(pd: &Pd, memory: M, access: Access) -> Result<Self, NotRegistered<M>> {
+        // SAFETY: `owning` leaves the memory alone until the registration has been released.
+        Self::owning(memory, |memory| unsafe { memory.register(pd, access) })
+    }
+
+    /// Like [`on`](Self::on), without pinning it.
+    pub(super) fn paging_in<M: HostMemory>(
+        pd: &Pd,
+        memory: M,
+        access: Access,
+    ) -> Result<Self, NotRegistered<M>> {
+        // SAFETY: as above.
+        Self::owning(memory, |memory| unsafe { Self::on_demand(pd, memory.own_bytes(access)?, access) })
+    }
+
+    fn owning<M: Memory>(
+        memory: M,
+        register: impl FnOnce(&mut M) -> Result<Self>,
+    ) -> Result<Self, NotRegistered<M>> {
         let mut owner = HeapOwner(NonNull::from(Box::leak(Box::new(memory))));
         // SAFETY: the owner stays in its place. It goes to the registration, or back if there is none.
-        let registered = unsafe { owner.0.as_mut().register(pd, access) };
-        match registered {
+        match register(unsafe { owner.0.as_mut() }) {
             Ok(mr) => Ok(mr.keeping(owner)),
             Err(error) => Err(NotRegistered { error, memory: owner.into_inner() }),
         }

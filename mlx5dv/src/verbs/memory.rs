@@ -8,7 +8,8 @@ use crate::values::Access;
 /// The memory of an `ibv_mr`, on which a [`Region`](crate::Region::from_memory) or a
 /// [`Pool`](crate::Pool::from_memory) of the same protection domain can stand. They use its key, and register nothing.
 ///
-/// Verbs does not tell a region's rights, and they stay as they are. Give `from_memory` no more than it has.
+/// Verbs does not tell a region's rights, and they stay as they are. Give `from_memory` no more than it has. Nor
+/// does it tell whether the region is on demand: see [`Mr::on_demand`] before you use such a one as local data.
 #[derive(Debug)]
 pub struct AdoptedMemory(Mr);
 

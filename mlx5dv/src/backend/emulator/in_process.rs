@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use devx_cmds::Errno;
 use devx_cmds::caps::MemicOp;
 use devx_emulator::host::{self, Adapter, Context};
 pub(crate) use devx_emulator::syndrome_reason;
@@ -19,7 +18,7 @@ use prm_layouts::wqe::AddressVector;
 use crate::backend::op_window::Mapping;
 use crate::backend::{
     Answer, Backend, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow,
-    Opened, Owner, Refusal, Route,
+    Opened, Owner, Refusal, Route, RuleActions,
 };
 use crate::error::completion::REASON_LOOKUP;
 use crate::error::{Error, ErrorKind, Result};
@@ -211,9 +210,41 @@ impl Backend for Emulated {
         }))
     }
 
-    unsafe fn register_dma_buf(&self, _: Handle, _: DmaBufRange<'_>, _: Access) -> Answer<(Handle, Keys)> {
-        // The emulator has no on-demand paging.
-        Err(Errno::EOPNOTSUPP.into())
+    unsafe fn register_on_demand(
+        &self,
+        pd: Handle,
+        memory: Option<NonNull<[u8]>>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        let (pd, access) = (emulator_handle(pd), access.on_demand_flags());
+        // SAFETY: the caller lends the memory.
+        Ok(with_keys(unsafe {
+            match memory {
+                Some(memory) => self.0.reg_mr(pd, memory.cast(), memory.len(), access)?,
+                None => self.0.reg_implicit_mr(pd, access)?,
+            }
+        }))
+    }
+
+    unsafe fn prefetch(
+        &self,
+        pd: Handle,
+        key: MemoryKey,
+        address: u64,
+        len: u32,
+        is_for_writes: bool,
+    ) -> Answer {
+        Ok(self.0.advise_mr(emulator_handle(pd), key, address, len, is_for_writes)?)
+    }
+
+    unsafe fn register_dma_buf(
+        &self,
+        pd: Handle,
+        range: DmaBufRange<'_>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        let DmaBufRange { file, offset, len } = range;
+        Ok(with_keys(self.0.reg_dmabuf_mr(emulator_handle(pd), file, offset, len, access.verbs_flags())?))
     }
 
     fn register_dma_buf_umem(&self, range: DmaBufRange<'_>, access: Access) -> Answer<(Handle, UmemId)> {
@@ -274,14 +305,16 @@ impl Backend for Emulated {
         priority: u8,
         mask: &FteMatchSetLyr24,
         value: &FteMatchSetLyr24,
-        tir: Handle,
+        RuleActions { tir, counter, tag }: RuleActions,
     ) -> Answer<Handle> {
         let [mask, value] = [mask, value].map(|headers| {
             let mut whole = FteMatchParam::default();
             *whole.outer_headers_mut() = *headers;
             whole
         });
-        Ok(self.0.create_flow(priority, &mask, &value, emulator_handle(tir))?.into())
+        let actions =
+            host::FlowActions { tir: tir.map(emulator_handle), counter: counter.map(emulator_handle), tag };
+        Ok(self.0.create_flow_with(priority, &mask, &value, actions)?.into())
     }
 
     unsafe fn release(&self, kind: Kind, handle: Handle) -> Answer {

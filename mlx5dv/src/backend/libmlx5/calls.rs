@@ -19,7 +19,7 @@ use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
 use crate::backend::op_window::Mapping;
 use crate::backend::{
     Answer, Backend, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Owner, Refusal,
-    Route,
+    Route, RuleActions,
 };
 use crate::error::Result;
 use crate::values::{
@@ -298,6 +298,42 @@ impl Backend for Libmlx5 {
         }
     }
 
+    unsafe fn register_on_demand(
+        &self,
+        pd: Handle,
+        memory: Option<NonNull<[u8]>>,
+        access: Access,
+    ) -> Answer<(Handle, Keys)> {
+        let (address, len) =
+            memory.map_or((std::ptr::null_mut(), usize::MAX), |it| (it.as_ptr().cast(), it.len()));
+        let (iova, access) = (<*mut _>::addr(address) as u64, access.on_demand_flags());
+        // SAFETY: the caller vouches for the PD and lends the memory; a pointer that is not null is a live MR.
+        unsafe {
+            Ok(keys_of(made(self.symbols.ibv_reg_mr_iova2(pd.pointer(), address, len, iova, access)?)?))
+        }
+    }
+
+    unsafe fn prefetch(
+        &self,
+        pd: Handle,
+        key: MemoryKey,
+        address: u64,
+        len: u32,
+        is_for_writes: bool,
+    ) -> Answer {
+        let mut range = sys::ibv_sge { addr: address, length: len, lkey: key.get() };
+        let advice = if is_for_writes {
+            sys::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE
+        } else {
+            sys::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH
+        };
+        let wait = sys::IB_UVERBS_ADVISE_MR_FLAG_FLUSH;
+        // SAFETY: the caller vouches for the PD, and the call changes no byte.
+        status(unsafe {
+            extended_op!(self.context, advise_mr)?(pd.pointer(), advice, wait, &raw mut range, 1)
+        })
+    }
+
     unsafe fn register_dma_buf(
         &self,
         pd: Handle,
@@ -390,10 +426,10 @@ impl Backend for Libmlx5 {
         priority: u8,
         mask: &FteMatchSetLyr24,
         value: &FteMatchSetLyr24,
-        tir: Handle,
+        actions: RuleActions,
     ) -> Answer<Handle> {
-        // SAFETY: the caller vouches for the TIR.
-        unsafe { self.create_rule(priority, mask, value, tir) }
+        // SAFETY: the caller vouches for the objects.
+        unsafe { self.create_rule(priority, mask, value, actions) }
     }
 
     unsafe fn release(&self, kind: Kind, handle: Handle) -> Answer {

@@ -2,6 +2,8 @@
 
 use prm_layouts::cqe::Cqe;
 
+use crate::ethernet::FlowTag;
+
 /// What the adapter found out about a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,6 +21,9 @@ pub struct Details {
     pub vlan: Option<u16>,
     /// When it arrived, by [`Device::frame_clock`](crate::Device::frame_clock). A compressed completion has none.
     pub timestamp: Option<u64>,
+    /// The tag that its [flow](crate::ethernet::FlowActions::tag) gave it.
+    #[doc(alias = "ibv_wc_read_flow_tag")]
+    pub flow_tag: Option<FlowTag>,
 }
 
 /// A frame that has arrived in a posted buffer. It lies within that buffer.
@@ -83,6 +88,8 @@ impl Arrival<'_> {
             transport_checksum_ok: (cqe.l4_hdr_type() != 0 && !cqe.ip_frag()).then(|| cqe.l4_ok()),
             vlan: cqe.vlan_stripped().then(|| cqe.vlan_info()),
             timestamp: (!is_compressed).then(|| cqe.timestamp()),
+            // Only frames of one tag are compressed together, so DPDK too reads the title's.
+            flow_tag: FlowTag::of(cqe.flow_tag()),
         }
     }
 }

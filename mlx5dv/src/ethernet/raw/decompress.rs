@@ -19,7 +19,7 @@ const PASSES_BETWEEN_STAMPS: u32 = 128;
 
 /// Lets the adapter report up to eight alike frames in one write, when it is short of PCIe bandwidth.
 ///
-/// A compressed completion keeps its length and hash, and loses its timestamp.
+/// A compressed completion keeps its length, hash and flow tag, and loses its timestamp.
 #[doc(alias("MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE", "cqe_comp_en"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

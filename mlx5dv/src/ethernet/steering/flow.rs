@@ -1,10 +1,11 @@
-//! Flows: the rules that lead frames to a TIR.
+//! Flows: the rules that lead frames to a TIR, or drop them.
 
 use devx_cmds::Errno;
 
 use super::privilege::GRANT_NET_RAW;
-use super::{Filter, Tir};
-use crate::backend::{Kind, Resource};
+use super::{Filter, FlowActions, FlowCounter, FlowTag, Tir};
+use crate::backend::{Kind, Resource, RuleActions};
+use crate::device::Device;
 use crate::error::{Error, Result};
 
 /// Which of two flows gets a frame that matches both: that of the lower number, from 0 to 4.
@@ -31,6 +32,11 @@ impl Priority {
             .filter(|&priority| priority <= Self::LAST)
             .ok_or_else(|| Error::invalid(format!("a priority is 0 to {}, not {number}", Self::LAST.0)))
     }
+
+    /// The kernel's priority for a level within this one.
+    fn of_level(self, level: u8) -> u8 {
+        self.0 * Self::LEVELS + level
+    }
 }
 
 /// Takes the frames that match a filter away from the kernel, until it is dropped.
@@ -50,25 +56,80 @@ impl Flow {
     /// - `NotFound`: a virtual function gets no frames for the [destination MAC](Filter::destination_mac).
     #[doc(alias("ibv_create_flow", "mlx5dv_create_flow", "mlx5dv_create_flow_matcher"))]
     pub fn new(tir: &Tir, filter: &Filter, priority: Priority) -> Result<Self> {
-        Self::of_rules([(tir, *filter, 0)], priority)
+        Self::with_actions(tir, filter, priority, FlowActions::default())
+    }
+
+    /// Like [`new`](Self::new), and tags or counts the frames.
+    ///
+    /// Linux makes one rule of all flows that have the same filter and priority. So they share the first one's tag,
+    /// and only one of them may have a counter.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new); `InvalidInput` also if the counter is of another device, and `System` if such a flow
+    /// has another tag, has a counter too, or drops.
+    pub fn with_actions(
+        tir: &Tir,
+        filter: &Filter,
+        priority: Priority,
+        actions: FlowActions<'_>,
+    ) -> Result<Self> {
+        Self::of_rules([(tir, *filter, 0)], priority, actions)
+    }
+
+    /// Has the adapter discard the frames that match `filter`, so that neither a flow of a later priority nor the
+    /// kernel gets them. `counter` counts them.
+    ///
+    /// # Errors
+    /// As for [`with_actions`](Self::with_actions); `Unsupported` also if the adapter has no raw Ethernet.
+    #[doc(alias("ibv_flow_spec_action_drop", "MLX5DV_FLOW_ACTION_DROP"))]
+    pub fn dropping<'a>(
+        device: &Device,
+        filter: &Filter,
+        priority: Priority,
+        counter: impl Into<Option<&'a FlowCounter>>,
+    ) -> Result<Self> {
+        device.offloads()?;
+        let actions = FlowActions::default().count(counter);
+        Ok(Self { _rules: vec![create_rule(device, None, filter, priority.of_level(0), actions)?] })
     }
 
     /// Each rule has a level within the priority, of which 0 is tried first.
     pub(super) fn of_rules<'a>(
         rules: impl IntoIterator<Item = (&'a Tir, Filter, u8)>,
         priority: Priority,
+        actions: FlowActions<'_>,
     ) -> Result<Self> {
         let create = |(tir, filter, level): (&Tir, Filter, u8)| {
-            let ([mask, value], backend) = (filter.encode()?, tir.object().device().backend());
-            filter.destination_mac.map_or(Ok(()), |mac| tir.object().device().check_reached_at(mac))?;
-            let priority = priority.0 * Priority::LEVELS + level;
-            // SAFETY: the TIR is live, and the rule keeps it so.
-            let handle = unsafe { backend.create_flow(priority, &mask, &value, tir.object().handle()) };
-            let handle =
-                handle.map_err(|it| it.of("steer frames").advice_for(Errno::EPERM, GRANT_NET_RAW))?;
-            // SAFETY: the handle has just been made.
-            Ok(unsafe { Resource::new(backend, Kind::Flow, handle) }.using(tir.clone()))
+            create_rule(tir.object().device(), Some(tir), &filter, priority.of_level(level), actions)
         };
         Ok(Self { _rules: rules.into_iter().map(create).collect::<Result<_>>()? })
     }
+}
+
+/// Without a TIR the rule drops.
+fn create_rule(
+    device: &Device,
+    tir: Option<&Tir>,
+    filter: &Filter,
+    priority: u8,
+    FlowActions { tag, counter }: FlowActions<'_>,
+) -> Result<Resource> {
+    const SAME_RULE: &str = "flows of one filter and priority must all drop or all not, and can have one tag and one \
+        counter between them: choose another priority";
+    let ([mask, value], backend) = (filter.encode()?, device.backend());
+    filter.destination_mac.map_or(Ok(()), |mac| device.check_reached_at(mac))?;
+    counter.map_or(Ok(()), |counter| device.check_same(counter.object.device(), "the flow counter"))?;
+    let actions = RuleActions {
+        tir: tir.map(|tir| tir.object().handle()),
+        counter: counter.map(|counter| counter.object.handle()),
+        tag: tag.map(FlowTag::get),
+    };
+    // SAFETY: the objects are live and of this device, and the rule keeps them so.
+    let handle = unsafe { backend.create_flow(priority, &mask, &value, actions) }.map_err(|refusal| {
+        let error = refusal.of("steer frames").advice_for(Errno::EPERM, GRANT_NET_RAW);
+        let error = error.advice_for(Errno::EEXIST, SAME_RULE);
+        if counter.is_some() { error.advice_for(Errno::EINVAL, SAME_RULE) } else { error }
+    })?;
+    // SAFETY: the handle has just been made.
+    Ok(unsafe { Resource::new(backend, Kind::Flow, handle) }.using((tir.cloned(), counter.cloned())))
 }

@@ -1,5 +1,6 @@
 //! Which frames go to which queue.
 
+mod actions;
 mod filter;
 mod flow;
 mod hash;
@@ -8,6 +9,7 @@ mod rss;
 mod table;
 mod tir;
 
+pub use self::actions::{FlowActions, FlowCounter, FlowCounts, FlowTag};
 pub use self::filter::{Filter, Protocol};
 pub use self::flow::{Flow, Priority};
 pub use self::hash::{HashConfig, HashFields, HashKey, TrafficType, Tuple};

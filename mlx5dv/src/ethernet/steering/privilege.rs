@@ -3,7 +3,7 @@
 use devx_cmds::Errno;
 use prm_layouts::ifc::{AllocTransportDomainIn, FteMatchSetLyr24};
 
-use crate::backend::{Kind, Refusal, Resource};
+use crate::backend::{Kind, Refusal, Resource, RuleActions};
 use crate::device::{Device, Object};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,10 +17,11 @@ impl Device {
     pub(crate) fn check_net_raw(&self) -> Result<()> {
         // SAFETY: a transport domain names no memory.
         let (domain, _) = unsafe { Object::create(self, AllocTransportDomainIn::default()) }?;
+        let actions = RuleActions { tir: Some(domain.handle()), counter: None, tag: None };
         let any = FteMatchSetLyr24::default();
         // Linux checks the capability, and then refuses a destination that is no TIR. So no frame is taken.
         // SAFETY: the object is live.
-        match unsafe { self.backend().create_flow(0, &any, &any, domain.handle()) } {
+        match unsafe { self.backend().create_flow(0, &any, &any, actions) } {
             Err(Refusal::Errno(Errno::EPERM)) => {
                 return Err(Error::unsupported("the kernel does not grant this process CAP_NET_RAW")
                     .with_advice(GRANT_NET_RAW));

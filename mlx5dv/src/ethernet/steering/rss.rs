@@ -3,7 +3,9 @@
 use zerocopy::IntoBytes;
 
 use super::table::device_of;
-use super::{Filter, Flow, HashConfig, HashFields, IndirectionTable, Priority, Tir, TrafficType};
+use super::{
+    Filter, Flow, FlowActions, HashConfig, HashFields, IndirectionTable, Priority, Tir, TrafficType,
+};
 use crate::error::Result;
 use crate::ethernet::WorkQueue;
 
@@ -40,12 +42,20 @@ impl Rss {
     /// # Errors
     /// As for [`Flow::new`].
     pub fn steer(&self, filter: &Filter, priority: Priority) -> Result<Flow> {
+        self.steer_with(filter, priority, FlowActions::default())
+    }
+
+    /// Like [`steer`](Self::steer), and tags or counts the frames.
+    ///
+    /// # Errors
+    /// As for [`Flow::with_actions`].
+    pub fn steer_with(&self, filter: &Filter, priority: Priority, actions: FlowActions<'_>) -> Result<Flow> {
         let filter = filter.checked()?;
         let rules = self.tirs.iter().filter_map(|(kind, tir)| {
             let level = u8::from(kind.protocol().is_none()) + u8::from(kind.is_ipv6().is_none());
             Some((tir, filter.narrowed(*kind)?, level))
         });
-        Flow::of_rules(rules, priority)
+        Flow::of_rules(rules, priority, actions)
     }
 
     /// Its table, which predicts a hash's queue and can be changed under traffic.

@@ -9,8 +9,9 @@ use crate::deadline::Deadline;
 use crate::diagnose::doctor::net_raw;
 use crate::error::{ErrorKind, Result};
 use crate::ethernet::{
-    Checksums, Compression, Details, Filter, Flow, HashConfig, Mac, Priority, Protocol, ReceiveBuilder,
-    ReceiveQueue, Rss, SendBuilder, SendQueue, Strides, Tir, TrafficType, Tuple,
+    Checksums, Compression, Details, Filter, Flow, FlowActions, FlowCounter, FlowTag, HashConfig, Mac,
+    Priority, Protocol, ReceiveBuilder, ReceiveQueue, Rss, SendBuilder, SendQueue, Strides, Tir, TrafficType,
+    Tuple,
 };
 use crate::memory::{Pd, Pool};
 
@@ -28,6 +29,7 @@ pub(super) const WIRE_CHECKS: &[Check] = &[
     }),
     ("Ethernet multi-packet send", |fixture| spread(fixture, |it| it, |it| it.multi_packet(true))),
     ("Ethernet checksums", checksums),
+    ("Ethernet drop, count and tag", actions),
     ("question: frames to self", to_self),
     ("question: frames of no hash", unhashed),
 ];
@@ -156,6 +158,37 @@ fn checksums(fixture: &Fixture<'_>) -> Result<String> {
         expect("whether a checksum is right", arrivals[0].details.transport_checksum_ok, Some(is_right))?;
     }
     Ok("a wrong one is found, and one that the adapter fills in is right".into())
+}
+
+/// The first frame is dropped, and the others are tagged by turns, so that compression meets a change of tag.
+fn actions(fixture: &Fixture<'_>) -> Result<String> {
+    let (device, far, mac) = (fixture.device, second_context_pd(fixture)?, fixture.device.mac()?);
+    let compression =
+        if device.caps().general().cqe_compression() { Compression::Basic } else { Compression::Off };
+    let mut queue = [ReceiveQueue::builder(&Pd::new(device)?).compression(compression).create()?];
+    let (tir, dropped, passed) =
+        (Tir::direct(&queue[0])?, FlowCounter::new(device)?, FlowCounter::new(device)?);
+    let from = |number| filter().protocol(Protocol::UDP).source_port(source(number).port());
+    let mut flows = vec![Flow::dropping(device, &from(0), Priority::FIRST, &dropped)?];
+    for number in [1, 2] {
+        let actions = FlowActions::default().tag(FlowTag::new(number.into())?).count(&passed);
+        flows.push(Flow::with_actions(&tir, &from(number), Priority::FIRST, actions)?);
+    }
+    let (mut sender, pool) = (SendQueue::new(&far)?, Pool::new(&far, 1, frame(mac, 0)?.len())?);
+    sender.send(pool.take_copy(&frame(mac, 0)?)?)?;
+    sender.flush(fixture.options.timeout)?;
+    let numbers: Vec<u16> = (0..FRAMES).map(|count| 1 + count / 5 % 2).collect();
+    let frames = numbers.iter().map(|&number| frame(mac, number)).collect::<Result<Vec<_>>>()?;
+    let arrivals = send_and_receive(fixture, &far, SendQueue::builder(&far), &frames, &mut queue)?;
+    let tags = arrivals.iter().map(|arrival| arrival.details.flow_tag.map_or(0, |tag| tag.get() as u16));
+    expect("the tags", tags.collect(), numbers)?;
+    let counts = passed.read()?;
+    expect("the frames dropped and passed", (dropped.read()?.packets, counts.packets), (1, FRAMES.into()))?;
+    let bytes = frames.iter().map(Vec::len).sum::<usize>();
+    Ok(format!(
+        "one frame is dropped; {FRAMES} of {bytes} bytes keep their tags, and count as {}",
+        counts.bytes
+    ))
 }
 
 /// The queue that a frame comes back to, in words.

@@ -27,8 +27,8 @@ pub struct SelftestOptions {
     pub only: Vec<String>,
     /// How long a check waits for a completion. The default is 5 s.
     pub timeout: Duration,
-    /// Lets the checks of raw Ethernet attach flows and send frames, which may go onto the wire. Their addresses
-    /// are the port's own MAC and IP addresses that are reserved for documentation. It is off by default.
+    /// Lets the checks of raw Ethernet and multicast attach flows, join a group and send, which may go onto the wire.
+    /// Their addresses are the port's own, and IP addresses that are reserved for documentation. It is off by default.
     pub use_wire: bool,
 }
 
@@ -83,7 +83,8 @@ pub fn selftest<'a>(device: &'a Device, options: &'a SelftestOptions) -> impl It
     let is_wanted =
         move |name: &str| options.only.is_empty() || options.only.iter().any(|part| is_named(name, part));
     let checks = GROUPS.iter().copied().flatten().map(|check| (check, true));
-    let checks = checks.chain(ethernet::WIRE_CHECKS.iter().map(|check| (check, options.use_wire)));
+    let wire_checks = transports::WIRE_CHECKS.iter().chain(ethernet::WIRE_CHECKS);
+    let checks = checks.chain(wire_checks.map(|check| (check, options.use_wire)));
     checks.filter(move |((name, _), _)| is_wanted(name)).map(move |(&(name, check), is_allowed)| {
         // Without DevX nothing works, which must not pass for an adapter of few features.
         let mut finding = match device.check_devx() {

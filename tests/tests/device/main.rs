@@ -33,6 +33,7 @@ mod wraps;
 fn main() -> std::process::ExitCode {
     harness::run(&[
         commands::TESTS,
+        ethernet::actions::TESTS,
         ethernet::rate::TESTS,
         ethernet::receive::TESTS,
         ethernet::rss::TESTS,
@@ -41,6 +42,8 @@ fn main() -> std::process::ExitCode {
         memic::TESTS,
         memory::dma_buf::TESTS,
         memory::host::TESTS,
+        memory::on_demand::TESTS,
+        memory::on_demand::by_wqe::TESTS,
         memory::ranges::TESTS,
         queues::TESTS,
         raw::TESTS,

@@ -1,5 +1,6 @@
 //! Raw Ethernet. The frames come from a second opening of the adapter, which loops them back.
 
+pub(crate) mod actions;
 pub(crate) mod rate;
 pub(crate) mod receive;
 pub(crate) mod rss;

@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use mlx5dv::raw::{Object, Umem};
-use mlx5dv::{Access, CqError, Device, DmaBuf, ErrorKind, Part, Pd, Pool, Qpn, Region, Remote, Request};
+use mlx5dv::{
+    Access, CqError, Device, DmaBuf, ErrorKind, Part, Pd, Pool, Prefetch, Qpn, Region, Remote, Request,
+};
 use prm_layouts::ifc::CreateMkeyIn;
 use prm_layouts::values::AccessMode;
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -27,7 +29,7 @@ tests![
     what_is_no_dma_buf_is_refused_and_handed_back,
     a_key_made_through_devx_has_no_verbs_region: EXPORTER + KERNEL,
     a_key_on_a_umem_need_not_state_its_page_size,
-    an_old_kernel_is_named: IN_PROCESS,
+    an_old_kernel_needs_on_demand_paging: IN_PROCESS,
 ];
 
 fn memfd(bytes: &[u8]) -> File {
@@ -71,9 +73,19 @@ fn read(file: &File, offset: usize, len: usize) -> Vec<u8> {
 }
 
 fn a_dma_buf_is_the_source_and_target_of_rdma(target: &Target) {
-    let (device, mut expected) = (target.open(), pattern(1, 2 * PAGE));
-    let (link, (exported, file)) = (&mut Link::new(&device), export(&device, &expected));
-    let region = Region::from_memory(&link.pd, DmaBuf::new(exported).unwrap(), Access::REMOTE).unwrap();
+    let device = target.open();
+    let (exported, file) = export(&device, &[0; 2 * PAGE]);
+    let memory = use_as_source_and_target(&device, DmaBuf::new(exported).unwrap(), &file, false);
+    // Given back, it can be registered again; by `ibv_reg_dmabuf_mr`, where the adapter has on-demand paging.
+    use_as_source_and_target(&device, memory.unpinned(), &file, device.paging().is_ok());
+}
+
+fn use_as_source_and_target(device: &Device, memory: DmaBuf, file: &File, is_paged: bool) -> DmaBuf {
+    let (link, mut expected) = (&mut Link::new(device), pattern(1, 2 * PAGE));
+    file.write_all_at(&expected, 0).unwrap();
+    let region = Region::from_memory(&link.pd, memory, Access::REMOTE).unwrap();
+    // The kernel prefetches only for a key that is not pinned.
+    assert_eq!(region.mr().prefetch(0, PAGE, Prefetch::Write).is_ok(), is_paged);
     let (host, own) = (link.region.remote(), region.remote());
     assert_eq!((region.len(), region.memory().len()), (2 * PAGE, 2 * PAGE));
 
@@ -92,13 +104,9 @@ fn a_dma_buf_is_the_source_and_target_of_rdma(target: &Target) {
     let counter = u64::from_ne_bytes(expected[..8].try_into().unwrap());
     assert_eq!(run(link, Request::fetch_add(reply, own, 5)).atomic_value(), Some(counter));
     expected[..8].copy_from_slice(&counter.wrapping_add(5).to_ne_bytes());
-    assert_eq!(read(&file, 0, 2 * PAGE), expected);
+    assert_eq!(read(file, 0, 2 * PAGE), expected);
 
-    // Given back, it can be registered again; by verbs, where the adapter has on-demand paging.
-    let again =
-        Region::from_memory(&link.pd, region.into_memory().unwrap().unpinned(), Access::empty()).unwrap();
-    run(link, Request::write(again.range(..100).unwrap(), host));
-    assert_eq!(link.region.to_vec(0, 100).unwrap(), expected[..100]);
+    region.into_memory().unwrap()
 }
 
 fn part_of_a_dma_buf_is_reached_at_its_offset_and_no_further(target: &Target) {
@@ -170,9 +178,12 @@ fn a_key_on_a_umem_need_not_state_its_page_size(target: &Target) {
     unsafe { Object::create(&device, command) }.unwrap().0.destroy().unwrap();
 }
 
-fn an_old_kernel_is_named(_: &Target) {
-    let device = Target::emulator("kernel=5.15").open();
-    let memory = DmaBuf::new(export(&device, &[0; PAGE]).0).unwrap();
-    let region = Region::from_memory(&Pd::new(&device).unwrap(), memory, Access::empty());
-    assert_refused(region, ErrorKind::Unsupported, "Linux 6.1");
+fn an_old_kernel_needs_on_demand_paging(_: &Target) {
+    let register = |options| {
+        let device = Target::emulator(options).open();
+        let memory = DmaBuf::new(export(&device, &[0; PAGE]).0).unwrap();
+        Region::from_memory(&Pd::new(&device).unwrap(), memory, Access::empty())
+    };
+    register("kernel=5.15").unwrap();
+    assert_refused(register("kernel=5.15,odp=off"), ErrorKind::Unsupported, "Linux 6.1");
 }

@@ -173,10 +173,11 @@ impl Kernel {
     fn map_pages(&mut self, leaf: &mut Leaf, wanted: Range<u64>, is_writable: bool) -> Result {
         let host =
             |address: u64| with_exposed_provenance_mut(leaf.host + (address - leaf.range.start) as usize);
-        require(
-            is_mapped(host(wanted.start), (wanted.end - wanted.start) as usize, is_writable),
-            Errno::EFAULT,
-        )?;
+        let is_there =
+            |is_writable| is_mapped(host(wanted.start), (wanted.end - wanted.start) as usize, is_writable);
+        if !is_there(is_writable) {
+            return Err(if is_there(false) { Errno::EPERM } else { Errno::EFAULT });
+        }
         let (log_page, first) = (leaf.log_page, leaf.range.start >> leaf.log_page);
         let pages = (wanted.start >> log_page) - first..wanted.end.div_ceil(1 << log_page) - first;
         let first_on_bus = leaf.bus - leaf.range.start % (1 << log_page);

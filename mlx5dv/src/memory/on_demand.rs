@@ -106,16 +106,21 @@ impl Mr {
             let done = unsafe {
                 pd.device().backend().prefetch(pd.handle(), self.local_key(), address, piece, is_for_writes)
             };
-            done.map_err(|refusal| match refusal.of(format_args!("prefetch {len} bytes")) {
-                error if error.errno() == Some(Errno::ENOENT) => error
-                    .with_kind(ErrorKind::InvalidInput)
-                    .with_advice("the region is pinned, and needs no prefetching"),
-                error => error.advice_for(
-                    Errno::EFAULT,
-                    "check that all of the memory is mapped, with the rights for it",
-                ),
-            })
+            done.map_err(|refusal| prefetch_error(refusal.of(format_args!("prefetch {len} bytes"))))
         })
+    }
+}
+
+fn prefetch_error(error: Error) -> Error {
+    match error.errno() {
+        Some(Errno::ENOENT) => error
+            .with_kind(ErrorKind::InvalidInput)
+            .with_advice("the region is pinned, and needs no prefetching"),
+        // EPERM is for a page that is read-only.
+        Some(Errno::EFAULT | Errno::EPERM) => error
+            .with_kind(ErrorKind::System)
+            .with_advice("check that all of the memory is mapped, with the rights for it"),
+        _ => error,
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mlx5dv::raw::{CompletionRing, QpRings, RegisterKind};
 use mlx5dv::verbs::{self, Doorbell};
-use mlx5dv::{Access, CompletionQueue, Device, Inline, Pd, Pool, RcQp, Region, Request};
+use mlx5dv::{Access, CompletionQueue, Device, Inline, Mr, Pages, Pd, Pool, RcQp, Region, Request};
 use prm_layouts::cqe::Cqe;
 use prm_layouts::values::CqeFormat;
 use rdma_sys::*;
@@ -33,6 +33,44 @@ fn thread_domain(verbs: &Verbs) -> *mut ibv_pd {
         let td = made(extended.alloc_td.unwrap()(verbs.context, &mut zeroed()));
         let mut attributes = ibv_parent_domain_init_attr { pd: verbs.pd, td, ..zeroed() };
         made(extended.alloc_parent_domain.unwrap()(verbs.context, &raw mut attributes))
+    }
+}
+
+/// Linux answers the page faults of a verbs queue pair under either scheme.
+pub fn an_adopted_queue_pages_in_its_local_data(_: &Device) {
+    const LEN: usize = 10_000;
+    let theirs = Verbs::open();
+    let their_qp = theirs.create_qp(ibv_qp_type::IBV_QPT_RC, theirs.create_cq(32), 8, 8);
+    // SAFETY: the context goes last, and the queues are unused.
+    let (pd, mut completions, mut rings) = unsafe {
+        let device = verbs::adopt_context(theirs.context).unwrap();
+        let (ring, rings) =
+            (verbs::adopt_cq(&device, their_qp.cq), verbs::adopt_qp(&device, their_qp.qp, Doorbell::Shared));
+        (verbs::adopt_pd(&device, theirs.pd).unwrap(), ring.unwrap(), rings.unwrap())
+    };
+    let mut cq = CompletionQueue::new(pd.device(), 512).unwrap();
+    let (mut peer, pinned) =
+        (RcQp::new(&pd, &mut cq).unwrap(), Region::new(&pd, LEN, Access::REMOTE).unwrap());
+    let endpoint = their_qp.endpoint_beside(peer.endpoint());
+    peer.connect(&endpoint).unwrap();
+    their_qp.connect(peer.local_address().gid.index, endpoint.psn, &peer.endpoint());
+
+    let explicit = Region::on_demand(&pd, Pages::new(8 * LEN).unwrap(), Access::LOCAL_WRITE).unwrap();
+    let [read, received] = [2, 5].map(|place| explicit.mr().sge(place * LEN, LEN).unwrap());
+    // SAFETY: the key has no rights but to be read locally. The memory is looked at only between requests.
+    unsafe {
+        let (implicit, message) = (Mr::implicit(&pd, Access::empty()).unwrap(), crate::random(LEN));
+        let source = implicit.sge(message.as_ptr().expose_provenance(), LEN).unwrap();
+        rings.send.post(Request::write(source, pinned.remote())).unwrap();
+        rings.send.post(Request::read(read, pinned.remote())).unwrap();
+        (0..2).for_each(|_| _ = next(&mut completions, &mut rings));
+        rings.receive.as_mut().unwrap().post(0, received).unwrap();
+        peer.post(Request::send(pinned.range(..).unwrap())).unwrap();
+        next(&mut completions, &mut rings);
+        assert_eq!(
+            [2, 5].map(|place| explicit.to_vec(place * LEN, LEN).unwrap()),
+            [message.clone(), message]
+        );
     }
 }
 

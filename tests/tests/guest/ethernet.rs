@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use etherparse::PacketBuilder;
@@ -11,6 +10,7 @@ use mlx5dv::ethernet::{Filter, Flow, HashConfig, Priority, Protocol, ReceiveQueu
 use mlx5dv::{Device, Pd, Pool};
 use rdma_sys::{ibv_qp_type, ibv_wr_opcode};
 
+use crate::run;
 use crate::verbs::Verbs;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -19,12 +19,6 @@ const US: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::new(192, 0
 const OUR_MAC: [u8; 6] = [2, 0, 0, 0, 0, 9];
 /// Of Ethernet, IPv4 and UDP.
 const HEADERS: usize = 42;
-
-fn run(line: &str) -> String {
-    let output = Command::new("sh").args(["-c", line]).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
 
 /// How the interface's counters grow during `action`.
 fn counted(action: impl FnOnce()) -> BTreeMap<String, u64> {

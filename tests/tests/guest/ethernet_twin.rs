@@ -3,8 +3,8 @@
 use std::mem::{offset_of, zeroed};
 
 use mlx5dv::ethernet::{
-    Compression, Filter, Flow, HashConfig, IndirectionTable, Mac, Priority, ReceiveQueue, SendQueue, Strides,
-    Tir, TrafficType,
+    Compression, Filter, Flow, FlowActions, FlowCounter, FlowTag, HashConfig, IndirectionTable, Mac,
+    Priority, ReceiveQueue, SendQueue, Strides, Tir, TrafficType,
 };
 use mlx5dv::{Device, Pd};
 use prm_layouts::ifc::ModifySqIn;
@@ -12,9 +12,10 @@ use prm_layouts::values::{Opcode, WqState};
 use rdma_sys::*;
 use zerocopy::FromBytes;
 
+use crate::compare::{Difference, Why, compare};
 use crate::record::commands_of;
-use crate::twin::{CQ, Difference, PAGES, UMEM, Why, compare};
-use crate::verbs::{PORT, Verbs, made};
+use crate::twin::{CQ, PAGES, UMEM};
+use crate::verbs::{PORT, Verbs, VerbsQp, made};
 
 const MAC: Mac = Mac([2, 0, 0, 0, 0, 0x77]);
 
@@ -25,12 +26,15 @@ const QUEUES: &[Difference] = &[
     (
         "MODIFY_RQ",
         "modify_bitmask ctx.counter_set_id",
-        Why::OnlyKernel("it adds the queue to the port's counters in sysfs"),
+        Why::OnlyTheirs("it adds the queue to the port's counters in sysfs"),
     ),
 ];
 
 const RAW_QP: &[Difference] =
     &[("*", "sqn ctx.tis_num_0 ctx.wq.uar_page ctx.inline_rqn table_id flow_context.group_id", Why::Own)];
+
+const ACTIONS: &[Difference] =
+    &[("*", "table_id flow_context.group_id flow_context.destination flow_counter_id", Why::Own)];
 
 const RSS: &[Difference] = &[("*", "rqt_context.rq_num rqt_context.rq_vhca ctx.indirect_table", Why::Own)];
 
@@ -72,10 +76,89 @@ fn extended(verbs: &Verbs) -> &verbs_context {
     unsafe { &*verbs.context.byte_sub(offset_of!(verbs_context, context)).cast() }
 }
 
-pub fn send_and_receive_queues_are_the_kernels(device: &Device) {
-    #[repr(C)]
-    struct Rule(ibv_flow_attr, ibv_flow_spec_eth);
+/// A flow for [`MAC`], with `count` more specifications in `actions`.
+fn create_flow<T>(verbs: &Verbs, qp: &VerbsQp, count: u8, actions: T) -> *mut ibv_flow {
+    #[repr(C, packed)]
+    struct Rule<T>(ibv_flow_attr, ibv_flow_spec_eth, T);
 
+    // SAFETY: the rule is plain data, and its sizes are those of its parts, which follow each other with no gap.
+    unsafe {
+        let head = ibv_flow_attr {
+            size: size_of::<Rule<T>>() as u16,
+            num_of_specs: 1 + count,
+            port: PORT,
+            ..zeroed()
+        };
+        let (type_, size) = (ibv_flow_spec_type::IBV_FLOW_SPEC_ETH, size_of::<ibv_flow_spec_eth>() as u16);
+        let mut ethernet = ibv_flow_spec_eth { type_, size, ..zeroed() };
+        (ethernet.val.dst_mac, ethernet.mask.dst_mac) = (MAC.0, [0xff; 6]);
+        let mut rule = Box::new(Rule(head, ethernet, actions));
+        made(extended(verbs).ibv_create_flow.unwrap()(qp.qp, (&raw mut *rule).cast()))
+    }
+}
+
+pub fn flow_actions_are_the_kernels(device: &Device) {
+    use ibv_flow_spec_type::{
+        IBV_FLOW_SPEC_ACTION_COUNT, IBV_FLOW_SPEC_ACTION_DROP, IBV_FLOW_SPEC_ACTION_TAG,
+    };
+    const TAG: u32 = 0x12_3456;
+    #[repr(C, packed)]
+    struct Both<A, B>(A, B);
+
+    let (queue, _ring) = ReceiveQueue::builder(&Pd::new(device).unwrap()).create_raw().unwrap();
+    let (tir, filter) = (Tir::direct(&queue).unwrap(), Filter::any().destination_mac(MAC));
+    let verbs = Verbs::open();
+    let (qp, functions) =
+        (verbs.create_qp(ibv_qp_type::IBV_QPT_RAW_PACKET, verbs.create_cq(64), 64, 64), extended(&verbs));
+    qp.start_raw();
+    for drops in [false, true] {
+        let (_, ours) = commands_of(|| {
+            let counter = FlowCounter::new(device).unwrap();
+            let actions = FlowActions::default().tag(FlowTag::new(TAG).unwrap()).count(&counter);
+            let flow = if drops {
+                Flow::dropping(device, &filter, Priority::FIRST, &counter)
+            } else {
+                Flow::with_actions(&tir, &filter, Priority::FIRST, actions)
+            };
+            (counter.read().unwrap(), drop(flow.unwrap()))
+        });
+        // SAFETY: the attributes are plain data, and name live objects.
+        let ((), kernel) = commands_of(|| unsafe {
+            let counters = made(functions.create_counters.unwrap()(verbs.context, &mut zeroed()));
+            assert_eq!(
+                functions.attach_counters_point_flow.unwrap()(counters, &mut zeroed(), std::ptr::null_mut()),
+                0
+            );
+            let size = size_of::<ibv_flow_spec_counter_action>() as u16;
+            let count = ibv_flow_spec_counter_action { type_: IBV_FLOW_SPEC_ACTION_COUNT, size, counters };
+            let flow = if drops {
+                let size = size_of::<ibv_flow_spec_action_drop>() as u16;
+                create_flow(
+                    &verbs,
+                    &qp,
+                    2,
+                    Both(ibv_flow_spec_action_drop { type_: IBV_FLOW_SPEC_ACTION_DROP, size }, count),
+                )
+            } else {
+                let size = size_of::<ibv_flow_spec_action_tag>() as u16;
+                let tag = ibv_flow_spec_action_tag { type_: IBV_FLOW_SPEC_ACTION_TAG, size, tag_id: TAG };
+                create_flow(&verbs, &qp, 2, Both(tag, count))
+            };
+            assert_eq!(functions.read_counters.unwrap()(counters, &mut 0, 1, 0), 0);
+            assert_eq!(functions.ibv_destroy_flow.unwrap()(flow), 0);
+            assert_eq!(functions.destroy_counters.unwrap()(counters), 0);
+        });
+        let steps = [
+            Opcode::ALLOC_FLOW_COUNTER,
+            Opcode::CREATE_FLOW_GROUP,
+            Opcode::SET_FLOW_TABLE_ENTRY,
+            Opcode::QUERY_FLOW_COUNTER,
+        ];
+        compare(&steps, &kernel, &ours, ACTIONS);
+    }
+}
+
+pub fn send_and_receive_queues_are_the_kernels(device: &Device) {
     let pd = Pd::new(device).unwrap();
     let (made_by_us, ours) = commands_of(|| {
         let sender = SendQueue::builder(&pd).blocks(64).create_raw().unwrap();
@@ -91,15 +174,7 @@ pub fn send_and_receive_queues_are_the_kernels(device: &Device) {
     let ((), mut kernel) = commands_of(|| {
         let qp = verbs.create_qp(ibv_qp_type::IBV_QPT_RAW_PACKET, verbs.create_cq(64), 64, 64);
         qp.start_raw();
-        // SAFETY: the rule is plain data, and its sizes are those of its parts.
-        unsafe {
-            let mut rule: Rule = zeroed();
-            (rule.0.size, rule.0.num_of_specs, rule.0.port) = (size_of::<Rule>() as u16, 1, PORT);
-            (rule.1.type_, rule.1.size) =
-                (ibv_flow_spec_type::IBV_FLOW_SPEC_ETH, size_of_val(&rule.1) as u16);
-            (rule.1.val.dst_mac, rule.1.mask.dst_mac) = (MAC.0, [0xff; 6]);
-            made(extended(&verbs).ibv_create_flow.unwrap()(qp.qp, (&raw mut rule).cast()));
-        }
+        create_flow(&verbs, &qp, 0, ());
     });
     // Verbs has four states, so it first moves the SQ from reset to reset.
     let stays_reset =

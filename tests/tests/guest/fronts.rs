@@ -32,6 +32,10 @@ pub enum Call {
     DeallocPd(u64),
     RegisterMr(u64, NonNull<[u8]>, u32),
     DeregisterMr(u64),
+    /// Registers the whole address space.
+    RegisterImplicit(u64, u32),
+    /// Registers memory in a PD with these rights, prefetches a range of it for writes, and deregisters it.
+    Prefetch(u64, NonNull<[u8]>, u32, (u64, u32)),
     /// The length, and the logarithm of the alignment.
     AllocDm(usize, u32),
     FreeDm(u64),
@@ -80,6 +84,12 @@ impl Front for Context {
                 Call::DeallocPd(pd) => self.dealloc_pd(of(pd)).map(done),
                 Call::RegisterMr(pd, memory, access) => {
                     self.reg_mr(of(pd), memory.cast(), memory.len(), access).map(new)
+                }
+                Call::RegisterImplicit(pd, access) => self.reg_implicit_mr(of(pd), access).map(new),
+                Call::Prefetch(pd, memory, access, (offset, len)) => {
+                    let (mr, key) = self.reg_mr(of(pd), memory.cast(), memory.len(), access).unwrap();
+                    let advised = self.advise_mr(of(pd), key, memory.addr().get() as u64 + offset, len, true);
+                    self.dereg_mr(mr).and(advised).map(done)
                 }
                 Call::DeregisterMr(mr) => self.dereg_mr(of(mr)).map(done),
                 Call::AllocDm(len, log_alignment) => self.alloc_dm(len, log_alignment).map(new),
@@ -167,7 +177,7 @@ impl Libmlx5 {
         // SAFETY: the attributes are a word of flags and zeros, and longer than any release's.
         Self(
             crate::verbs::made(unsafe {
-                mlx5dv_open_device(crate::verbs::device().cast(), &[FLAGS_DEVX, 0, 0, 0])
+                mlx5dv_open_device(crate::verbs::device(&crate::device_name()).cast(), &[FLAGS_DEVX, 0, 0, 0])
             })
             .cast(),
         )
@@ -231,6 +241,18 @@ impl Front for Libmlx5 {
                 Call::DeallocPd(pd) => status(ibv_dealloc_pd(pd as _)),
                 Call::RegisterMr(pd, memory, access) => {
                     handle(ibv_reg_mr(pd as _, memory.as_ptr().cast(), memory.len(), access as c_int))
+                }
+                Call::RegisterImplicit(pd, access) => {
+                    handle(ibv_reg_mr(pd as _, std::ptr::null_mut(), usize::MAX, access as c_int))
+                }
+                Call::Prefetch(pd, memory, access, (offset, length)) => {
+                    const FOR_WRITES: u32 = 1;
+                    const FLUSH: u32 = 1;
+                    let mr = self.call(Call::RegisterMr(pd, memory, access)).unwrap() as *mut ibv_mr;
+                    let mut range = ibv_sge { addr: (*mr).addr as u64 + offset, length, lkey: (*mr).lkey };
+                    let advised =
+                        status(extended.advise_mr.unwrap()(pd as _, FOR_WRITES, FLUSH, &raw mut range, 1));
+                    status(ibv_dereg_mr(mr)).and(advised)
                 }
                 Call::DeregisterMr(mr) => status(ibv_dereg_mr(mr as _)),
                 Call::AllocDm(length, log_align_req) => {

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use libc::{EBUSY, EFAULT, EINVAL, ENOMEM, EOPNOTSUPP, EREMOTEIO};
+use libc::{EBUSY, EFAULT, EINVAL, ENOENT, ENOMEM, EOPNOTSUPP, EPERM, EREMOTEIO};
 use mlx5dv::Device;
 use mlx5dv::devx_emulator::{Config, host::Adapter};
 use prm_layouts::ifc::*;
@@ -18,6 +18,7 @@ const REMOTE_READ: u32 = 1 << 2;
 const REMOTE_ATOMIC: u32 = 1 << 3;
 const MW_BIND: u32 = 1 << 4;
 const ZERO_BASED: u32 = 1 << 5;
+const ON_DEMAND: u32 = 1 << 6;
 pub const PAGE: usize = 4096;
 const DEVICE_MEMORY: usize = 128 << 10;
 
@@ -115,7 +116,9 @@ pub fn calls_are_refused_alike(_: &Device) {
         mailboxes(table);
         objects(table);
         host_memory(table);
+        on_demand_memory(table);
         device_memory(table);
+        flow_counters(table);
     });
 }
 
@@ -184,6 +187,47 @@ fn host_memory(table: &mut Table) {
         }
     }
     table.call("freeing the PD", OK, Call::DeallocPd(pd));
+}
+
+fn on_demand_memory(table: &mut Table) {
+    let (writable, read_only) =
+        (pages(PAGE, libc::PROT_READ | libc::PROT_WRITE), pages(PAGE, libc::PROT_READ));
+    let (pd, paged, whole) =
+        (table.call("a PD", OK, Call::AllocPd), ON_DEMAND | LOCAL_WRITE, (0, PAGE as u32));
+    for (what, errno, call) in [
+        ("a page on demand", OK, Call::RegisterMr(pd, writable, paged | REMOTE_ATOMIC)),
+        ("a read-only one, for writes", OK, Call::RegisterMr(pd, read_only, paged)),
+        ("one with remote write alone", EINVAL, Call::RegisterMr(pd, writable, ON_DEMAND | REMOTE_WRITE)),
+        ("an implicit key", OK, Call::RegisterImplicit(pd, paged | REMOTE_WRITE)),
+        ("one that would be pinned", EINVAL, Call::RegisterImplicit(pd, LOCAL_WRITE)),
+    ] {
+        if let mr @ 1.. = table.call(what, errno, call) {
+            table.call("freeing its PD", EBUSY, Call::DeallocPd(pd));
+            table.call("deregistering it", OK, Call::DeregisterMr(mr));
+        }
+    }
+    table.call("a UMEM on demand", EINVAL, Call::RegisterUmem(writable, paged));
+    for (what, errno, memory, access, range) in [
+        ("a page", OK, writable, paged, whole),
+        ("past the end", EFAULT, writable, paged, (1, PAGE as u32)),
+        ("a read-only page", EPERM, read_only, paged, whole),
+        ("under a read-only key", EPERM, writable, ON_DEMAND, whole),
+        ("what is pinned", ENOENT, writable, LOCAL_WRITE, whole),
+    ] {
+        table.call(&format!("prefetching {what}"), errno, Call::Prefetch(pd, memory, access, range));
+    }
+    table.call("freeing the PD", OK, Call::DeallocPd(pd));
+}
+
+fn flow_counters(table: &mut Table) {
+    let [(counter, id), (other, _)] =
+        [(); 2].map(|()| table.create("a flow counter", &bare(Opcode::ALLOC_FLOW_COUNTER, 16)));
+    let query = *QueryFlowCounterIn::default().set_opcode(Opcode::QUERY_FLOW_COUNTER).set_flow_counter_id(id);
+    table.send("reading it", OK, Mailbox::Query(counter), query.as_bytes());
+    table.send("reading it on another's handle", EINVAL, Mailbox::Query(other), query.as_bytes());
+    for object in [counter, other] {
+        table.call("freeing it", OK, Call::DestroyObject(object));
+    }
 }
 
 fn device_memory(table: &mut Table) {

@@ -1,4 +1,4 @@
-//! The parity table's rows for shared queues, DC targets, UD and events.
+//! The parity table's rows for shared queues, DC targets, UD, multicast and events.
 
 use libc::{EINVAL, EREMOTEIO};
 use mlx5dv::Device;
@@ -101,6 +101,7 @@ fn datagram_queue(table: &mut Table, pd: Pdn, uar: UarPage, cqn: Cqn, rmpn: Srqn
     let (qp, number) = table.create("a UD QP", create.as_bytes());
     let mut step = *Rst2initQpIn::default().set_qpn(Qpn::new(number).unwrap());
     step.qpc_mut().primary_address_path_mut().set_vhca_port_num(1);
+    multicast(table, qp, step.qpn());
     for (opcode, errno) in [
         (Opcode::RTR2RTS_QP, EREMOTEIO),
         (Opcode::RST2INIT_QP, OK),
@@ -111,6 +112,17 @@ fn datagram_queue(table: &mut Table, pd: Pdn, uar: UarPage, cqn: Cqn, rmpn: Srqn
         table.send(&format!("its {opcode}"), errno, Mailbox::Modify(qp), step.set_opcode(opcode).as_bytes());
     }
     qp
+}
+
+fn multicast(table: &mut Table, qp: u64, qpn: Qpn) {
+    let mut attach = *AttachToMcgIn::default().set_opcode(Opcode::ATTACH_TO_MCG).set_qpn(qpn);
+    attach.multicast_gid_mut().fill(0xff);
+    let (attachment, _) = table.create("joining a group", attach.as_bytes());
+    table.call("destroying a member", EINVAL, Call::DestroyObject(qp));
+    let detach = *attach.clone().set_opcode(Opcode::DETACH_FROM_MCG);
+    table.send("leaving as a modify", EINVAL, Mailbox::Modify(attachment), detach.as_bytes());
+    table.call("leaving", OK, Call::DestroyObject(attachment));
+    table.send("joining with no queue pair", EREMOTEIO, Mailbox::Create, attach.set_qpn(Qpn::MAX).as_bytes());
 }
 
 fn subscriptions(table: &mut Table, [cq, rmp, dct, qp]: [u64; 4]) {

@@ -3,23 +3,19 @@
 use std::time::Duration;
 
 use mlx5dv::{
-    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Device, GRH_BYTES, Pd, Pool, QKey, Region,
-    RemoteRegion, Request, SharedQueue, UdQp,
+    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Device, GRH_BYTES, MulticastGroup, Pd, Pool, QKey,
+    Region, Request, SharedQueue, UdQp,
 };
-use prm_layouts::ids::MemoryKey;
 use rdma_sys::ibv_wr_opcode::IBV_WR_SEND;
 use rdma_sys::{ibv_create_ah_from_wc, ud_t};
 
+use crate::random;
 use crate::verbs::{MEMORY, PORT, Verbs, made};
 use crate::verbs_transports::DcRequest;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The half of the verbs region that its own requests use. Ours go to the first half.
 const LOCAL: usize = MEMORY / 2;
-
-fn random(len: usize) -> Vec<u8> {
-    std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect()
-}
 
 /// Each side finds the other from a datagram alone.
 pub fn datagrams_pass_both_ways_between_devx_and_verbs(device: &Device) {
@@ -52,6 +48,43 @@ pub fn datagrams_pass_both_ways_between_devx_and_verbs(device: &Device) {
     }
 }
 
+/// Each sends to a group that only the other is in.
+pub fn multicasts_pass_both_ways_between_devx_and_verbs(device: &Device) {
+    let (pd, mut cq) = (Pd::new(device).unwrap(), CompletionQueue::new(device, 1024).unwrap());
+    let (mut ours, verbs) = (UdQp::new(&pd, &mut cq).unwrap(), Verbs::open());
+    let (pool, theirs) =
+        (Pool::new(&pd, 4, ours.receive_capacity()).unwrap(), verbs.create_ud(16, 16, ours.q_key(), 0));
+    let [our_group, their_group] = [1, 2].map(|number| MulticastGroup::roce([233, 252, 0, number]).unwrap());
+    let is_on_interface = || crate::run("ip maddress show dev eth0").contains("inet  233.252.0.1");
+    let membership = ours.join(&our_group).unwrap();
+    assert!(is_on_interface());
+    let to_them = ours.peer(&their_group.endpoint()).unwrap();
+    let ah = verbs.create_ah_to(ours.local_address().gid.index, &our_group.endpoint());
+    theirs.while_in(&their_group, || {
+        for size in [1, ours.max_payload()] {
+            let (question, answer) = (random(size), random(size));
+            theirs.post_receive(verbs.sge(0, GRH_BYTES + size));
+            ours.post_receive(0, pool.take().unwrap()).unwrap();
+            ours.post(&to_them, Request::send(pool.take_copy(&question).unwrap())).unwrap();
+            cq.wait(PATIENCE).unwrap();
+            assert_eq!((theirs.wait().src_qp, verbs.read(GRH_BYTES, size)), (ours.number().get(), question));
+
+            verbs.write(LOCAL, &answer);
+            theirs.run(IBV_WR_SEND, verbs.sge(LOCAL, size), |request| {
+                request.wr.ud =
+                    ud_t { ah, remote_qpn: our_group.endpoint().qpn.get(), remote_qkey: ours.q_key().get() };
+            });
+            let arrival = cq.wait(PATIENCE).unwrap();
+            assert_eq!(
+                (arrival.data(), ours.sender(&arrival).unwrap().group()),
+                (&answer[..], Some(our_group.gid()))
+            );
+        }
+    });
+    membership.leave().unwrap();
+    assert!(!is_on_interface());
+}
+
 pub fn our_dc_initiator_reaches_a_verbs_target(device: &Device) {
     let (pd, mut cq) = (Pd::new(device).unwrap(), CompletionQueue::new(device, 1024).unwrap());
     let (mut ours, pool) = (DcInitiator::new(&pd, &mut cq).unwrap(), Pool::new(&pd, 4, LOCAL).unwrap());
@@ -60,8 +93,7 @@ pub fn our_dc_initiator_reaches_a_verbs_target(device: &Device) {
     let theirs = verbs.create_dct(ours.local_address(), srq, key);
     let neighbour = UdQp::new(&pd, &mut cq).unwrap().endpoint();
     let peer = ours.peer(&theirs.endpoint_beside(neighbour), key).unwrap();
-    let memory =
-        RemoteRegion { address: verbs.mr.addr as u64, len: LOCAL as u64, key: MemoryKey::new(verbs.mr.rkey) };
+    let memory = verbs.remote(LOCAL);
     for size in [1, 1025, 20_000] {
         let [sent, written] = [size; 2].map(random);
         verbs.post_shared(srq, verbs.sge(LOCAL, size));

@@ -6,7 +6,7 @@ use std::mem::zeroed;
 use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
-use mlx5dv::{Endpoint, Gid};
+use mlx5dv::{Endpoint, Gid, MemoryKey, RemoteRegion};
 use prm_layouts::ids::Qpn;
 use rdma_sys::*;
 
@@ -23,13 +23,12 @@ pub fn made<T>(pointer: *mut T) -> *mut T {
     pointer
 }
 
-/// The device of the tests. The list that it is in is never freed.
-pub fn device() -> *mut ibv_device {
+/// The device of this name. The list that it is in is never freed.
+pub fn device(name: &str) -> *mut ibv_device {
     // SAFETY: a null pointer ends the list, and each name is a terminated string.
     unsafe {
         let list = made(ibv_get_device_list(ptr::null_mut()));
         let mut devices = (0..).map(|index| made(*list.add(index)));
-        let name = crate::device_name();
         devices
             .find(|&device| CStr::from_ptr(ibv_get_device_name(device)).to_bytes() == name.as_bytes())
             .unwrap()
@@ -47,14 +46,28 @@ pub struct Verbs {
 // Throughout, the structures are plain data that may be zero, and every pointer lives as long as the context.
 impl Verbs {
     pub fn open() -> Self {
+        Self::open_named(&crate::device_name())
+    }
+
+    pub fn open_named(name: &str) -> Self {
         let memory = NonNull::from(Box::leak(vec![0u8; MEMORY].into_boxed_slice()));
         // SAFETY: the memory is never freed, and no reference to it is kept.
         unsafe {
-            let context = made(ibv_open_device(device()));
+            let context = made(ibv_open_device(device(name)));
             let pd = made(ibv_alloc_pd(context));
             let mr = made(ibv_reg_mr(pd, memory.as_ptr().cast(), MEMORY, ALL_ACCESS as i32)).read();
             Self { context, pd, mr, memory }
         }
+    }
+
+    /// The place of a GID in the port's table.
+    pub fn gid_index(&self, wanted: Gid) -> u8 {
+        // SAFETY: the context is open, and any 16 bytes are a GID.
+        let has_it = |&index: &u8| unsafe {
+            let mut gid: ibv_gid = zeroed();
+            ibv_query_gid(self.context, PORT, index.into(), &raw mut gid) == 0 && gid.raw == wanted.0
+        };
+        (0..=u8::MAX).find(has_it).unwrap_or_else(|| panic!("the port has no GID {wanted}"))
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
@@ -65,6 +78,11 @@ impl Verbs {
     pub fn read(&self, offset: usize, len: usize) -> Vec<u8> {
         // SAFETY: as for `write`.
         unsafe { self.memory.as_ref()[offset..][..len].to_vec() }
+    }
+
+    /// The region's first `len` bytes, for a peer.
+    pub fn remote(&self, len: usize) -> RemoteRegion {
+        RemoteRegion { address: self.mr.addr as u64, len: len as u64, key: MemoryKey::new(self.mr.rkey) }
     }
 
     pub fn sge(&self, offset: usize, len: usize) -> ibv_sge {
@@ -125,14 +143,18 @@ impl VerbsQp {
         }
     }
 
-    /// Connects with the values that `ConnectOptions` has by default.
+    /// Connects RC or UC with the values that `ConnectOptions` has by default.
     pub fn connect(&self, gid_index: u8, first_psn: u32, peer: &Endpoint) {
         use ibv_qp_attr_mask as Mask;
+        // SAFETY: the QP is live.
+        let is_reliable = unsafe { (*self.qp).qp_type } == ibv_qp_type::IBV_QPT_RC;
+        let if_reliable = |mask: Mask| if is_reliable { mask } else { Mask(0) };
+        let access = if is_reliable { ALL_ACCESS } else { ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0 };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
-        self.modify(ibv_qp_state::IBV_QPS_INIT, mask.0, |to| to.qp_access_flags = ALL_ACCESS);
+        self.modify(ibv_qp_state::IBV_QPS_INIT, mask.0, |to| to.qp_access_flags = access);
 
         let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
-        let mask = mask | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+        let mask = mask | if_reliable(Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER);
         self.modify(ibv_qp_state::IBV_QPS_RTR, mask.0, |to| {
             (to.path_mtu, to.dest_qp_num, to.rq_psn) = (peer.mtu.0.into(), peer.qpn.get(), peer.psn);
             (to.max_dest_rd_atomic, to.min_rnr_timer) = (16, 12);
@@ -144,9 +166,11 @@ impl VerbsQp {
             }
         });
 
-        let mask =
-            Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_SQ_PSN;
-        self.modify(ibv_qp_state::IBV_QPS_RTS, (mask | Mask::IBV_QP_MAX_QP_RD_ATOMIC).0, |to| {
+        let mask = Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_RNR_RETRY
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        self.modify(ibv_qp_state::IBV_QPS_RTS, (if_reliable(mask) | Mask::IBV_QP_SQ_PSN).0, |to| {
             (to.timeout, to.retry_cnt, to.rnr_retry, to.sq_psn, to.max_rd_atomic) = (14, 7, 7, first_psn, 16);
         });
     }
@@ -178,16 +202,23 @@ impl VerbsQp {
 
     /// The next completion, which must be a success.
     pub fn wait(&self) -> ibv_wc {
-        let deadline = Instant::now() + Duration::from_secs(20);
+        self.wait_for(Duration::from_secs(20)).unwrap_or_else(|| panic!("verbs saw no completion"))
+    }
+
+    /// Like [`wait`](Self::wait), for one that may never come.
+    pub fn wait_for(&self, timeout: Duration) -> Option<ibv_wc> {
+        let deadline = Instant::now() + timeout;
         // SAFETY: a completion is plain data, and the CQ is live.
         unsafe {
             let mut completion: ibv_wc = zeroed();
             while ibv_poll_cq(self.cq, 1, &raw mut completion) == 0 {
-                assert!(Instant::now() < deadline, "verbs saw no completion");
+                if Instant::now() > deadline {
+                    return None;
+                }
                 std::thread::yield_now();
             }
             assert_eq!(completion.status, ibv_wc_status::IBV_WC_SUCCESS);
-            completion
+            Some(completion)
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::zeroed;
 use std::ptr;
 
-use mlx5dv::{DcKey, LocalAddress, QKey};
+use mlx5dv::{DcKey, Endpoint, LocalAddress, MulticastGroup, QKey};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::*;
@@ -53,6 +53,17 @@ impl Verbs {
     pub fn create_ah(&self, local: &LocalAddress) -> *mut ibv_ah {
         // SAFETY: see above.
         made(unsafe { ibv_create_ah(self.pd, &mut route(local)) })
+    }
+
+    /// The way to a peer on RoCE.
+    pub fn create_ah_to(&self, gid_index: u8, peer: &Endpoint) -> *mut ibv_ah {
+        // SAFETY: see above.
+        unsafe {
+            let mut route = ibv_ah_attr { port_num: PORT, is_global: 1, ..zeroed() };
+            (route.grh.dgid, route.grh.sgid_index, route.grh.hop_limit) =
+                (ibv_gid { raw: peer.gid.unwrap().0 }, gid_index, 64);
+            made(ibv_create_ah(self.pd, &raw mut route))
+        }
     }
 
     /// A queue whose ring has room for `receives`, and an armed limit.
@@ -151,6 +162,16 @@ pub enum DcRequest {
 }
 
 impl VerbsQp {
+    /// Runs `action` with the queue pair attached to a group.
+    pub fn while_in(&self, group: &MulticastGroup, action: impl FnOnce()) {
+        let (gid, lid) = (ibv_gid { raw: group.gid().0 }, group.endpoint().lid);
+        // SAFETY: the QP is live.
+        assert_eq!(unsafe { ibv_attach_mcast(self.qp, &raw const gid, lid) }, 0);
+        action();
+        // SAFETY: as above.
+        assert_eq!(unsafe { ibv_detach_mcast(self.qp, &raw const gid, lid) }, 0);
+    }
+
     /// Posts one signalled request of a DC initiator, and waits for it.
     pub fn run_dc(&self, (ah, target, key): (*mut ibv_ah, u32, DcKey), request: DcRequest, sge: ibv_sge) {
         // SAFETY: the QP was made with these operations, and the entry lies in the context's region.

@@ -48,7 +48,7 @@ pub(crate) struct Host {
 impl Host {
     fn new(options: &str) -> Self {
         let device = Device::open(&format!("emu:{options}")).unwrap();
-        let (pd, mut cq) = (Pd::new(&device).unwrap(), CompletionQueue::new(&device, 1024).unwrap());
+        let (pd, mut cq) = (Pd::new(&device).unwrap(), CompletionQueue::new(&device, 2048).unwrap());
         let (rc, ud) =
             (RcQp::new(&pd, &mut cq).unwrap(), UdQp::builder(&pd).receive_depth(8).create(&mut cq).unwrap());
         Self { pool: Pool::new(&pd, 8 * DEPTH, LONGEST).unwrap(), pd, cq, rc, ud }

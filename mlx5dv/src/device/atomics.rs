@@ -36,6 +36,11 @@ impl Atomics {
         if self.replies_in_host_order { u64::from_ne_bytes(reply) } else { u64::from_be_bytes(reply) }
     }
 
+    /// An 8-byte reply from a CQE, as it would have been in memory. UCX's `rc_mlx5_iface.c` tells of the difference.
+    pub(crate) fn reply_in_memory(self, in_cqe: [u8; 8]) -> [u8; 8] {
+        if self.replies_in_host_order { u64::from_be_bytes(in_cqe).to_ne_bytes() } else { in_cqe }
+    }
+
     /// The value in the reply of a 4-byte atomic, which is always big-endian.
     #[inline]
     pub fn reply_u32(self, reply: [u8; 4]) -> u32 {

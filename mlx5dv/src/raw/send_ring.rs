@@ -13,6 +13,7 @@ use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
 use super::{PollError, PostError, scatter};
 use crate::backend::Owner;
+use crate::device::Atomics;
 use crate::error::Result;
 use crate::mmio::RegisterKind;
 use crate::request::Request;
@@ -66,6 +67,7 @@ pub struct SendRing {
     tail: u16,
     /// The doorbell of the last WQE, if it has not been rung. The cursor then knows of no room.
     staged: Option<u64>,
+    atomics: Atomics,
     _owner: Option<Owner>,
 }
 
@@ -93,7 +95,15 @@ impl SendRing {
     pub(crate) unsafe fn new(parts: &SendRingParts, owner: Option<Owner>) -> Result<Self> {
         // SAFETY: the caller makes the same promises.
         let (doorbells, cursor) = unsafe { Doorbells::with_cursor(parts)? };
-        Ok(Self { cursor, doorbells, tags: Tags::new(parts.blocks), tail: 0, staged: None, _owner: owner })
+        let (tags, atomics) = (Tags::new(parts.blocks), Atomics::default());
+        Ok(Self { cursor, doorbells, tags, tail: 0, staged: None, atomics, _owner: owner })
+    }
+
+    /// Tells a ring [of raw parts](Self::from_raw_parts) its adapter's byte order. An atomic's reply is big-endian in a
+    /// CQE, and polling then copies it in the order in which the adapter would have written it to memory.
+    #[must_use]
+    pub fn with_atomics(self, atomics: Atomics) -> Self {
+        Self { atomics, ..self }
     }
 
     /// Posts one request and rings the doorbell; by BlueFlame, if the ring has such a register. Staged
@@ -234,6 +244,9 @@ impl SendRing {
             // Any other request's memory is not the adapter's to write, whatever a CQE says.
             let has_reply = is_read || ATOMICS.contains(&control.opcode());
             let payload = payload.get(..len).filter(|_| has_reply && covered == len);
+            let word = payload.filter(|_| !is_read).and_then(|reply| reply.try_into().ok());
+            let word = word.map(|reply| self.atomics.reply_in_memory(reply));
+            let payload = word.as_ref().map_or(payload, |word| Some(word));
             // SAFETY: the request was outstanding until now, so its memory is still lent.
             unsafe { scatter::copy(payload, (first..units).map(segment), entry)? };
         }

@@ -85,7 +85,7 @@ pub unsafe fn adopt_qp(device: &Device, qp: impl Pointer<QpRings>, doorbell: Doo
         let receive = NonNull::new(view.rq.buf.cast()).filter(|_| slots > 0);
         let receive =
             receive.map(|ring| ReceiveRing::from_raw_parts(ReceiveRingParts { ring, slots, stride, record }));
-        Ok(QpRings { send, receive: receive.transpose()? })
+        Ok(QpRings { send: send.with_atomics(device.atomics()), receive: receive.transpose()? })
     }
 }
 

@@ -191,10 +191,12 @@ fn small_messages_arrive_in_their_cqes(target: &Target) {
         assert_eq!(it.next().unwrap().1.cqe_format(), format);
         it.assert_copied(3000, len);
 
-        it.region.store(4000, u64::MAX).unwrap();
+        // The CQE has the reply in an order of its own.
+        it.region.store(4000, 0x0102_0304_0506_07ff).unwrap();
         unsafe { it.rings.send.post(Request::fetch_add(it.sge(4008, 8), it.place(4000), 1)) }.unwrap();
         assert_ne!(it.next().unwrap().1.cqe_format(), CqeFormat::PLAIN);
-        assert_eq!([4000, 4008].map(|offset| it.region.load(offset).unwrap()), [0, u64::MAX]);
+        let reply = pd.device().atomics().reply_u64(it.region.load(4008).unwrap().to_ne_bytes());
+        assert_eq!((reply, it.region.load(4000).unwrap()), (0x0102_0304_0506_07ff, 0x0102_0304_0506_0800));
     }
 }
 

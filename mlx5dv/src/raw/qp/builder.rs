@@ -226,7 +226,7 @@ impl<'a> QpBuilder<'a> {
         // SAFETY: the queue pair is new, and each ring keeps it, and so its memory and its register, alive.
         let rings = unsafe {
             let receive = receive.map(|parts| ReceiveRing::new(&parts, owner())).transpose()?;
-            QpRings { send: SendRing::new(&send, owner())?, receive }
+            QpRings { send: SendRing::new(&send, owner())?.with_atomics(qp.atomics()), receive }
         };
         Ok((qp, rings))
     }

@@ -124,6 +124,12 @@ pub fn adopted_queues_carry_data_on_both_doorbells(_: &Device) {
                 [message.clone(), message]
             );
         }
+
+        region.store(0, 0x1356).unwrap();
+        // SAFETY: as above.
+        unsafe { rings.send.post(Request::fetch_add(mr.sge(0, 8).unwrap(), region.remote(), 1)) }.unwrap();
+        assert_eq!(next(&mut completions, &mut rings).1.cqe_format(), CqeFormat::SCATTER_32);
+        assert_eq!(pd.device().atomics().reply_u64(theirs.read(0, 8).try_into().unwrap()), 0x1356);
     }
 }
 

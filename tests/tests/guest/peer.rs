@@ -56,7 +56,7 @@ impl Peer {
     }
 
     fn connect<T: Connected>(&self, kind: ibv_qp_type::Type, ours: &mut QueuePair<T>) -> VerbsQp {
-        let theirs = self.verbs.create_qp(kind, self.verbs.create_cq(64), 16, 16);
+        let theirs = self.verbs.create_requester(kind);
         let endpoint = self.endpoint(&theirs, ours.endpoint());
         ours.connect(&endpoint).unwrap();
         self.at_home(|| theirs.connect(self.gid_index, endpoint.psn, &ours.endpoint()));

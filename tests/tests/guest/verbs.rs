@@ -95,11 +95,32 @@ impl Verbs {
         made(unsafe { ibv_create_cq(self.context, slots - 1, ptr::null_mut(), ptr::null_mut(), 0) })
     }
 
+    /// It signals every request, so Linux has small replies arrive in their CQEs.
     pub fn create_qp(&self, kind: ibv_qp_type::Type, cq: *mut ibv_cq, sends: u32, receives: u32) -> VerbsQp {
+        self.create(kind, cq, [sends, receives], true)
+    }
+
+    /// Its replies go to memory. libmlx5 copies an atomic's from a CQE as it is, which is big-endian.
+    pub fn create_requester(&self, kind: ibv_qp_type::Type) -> VerbsQp {
+        self.create(kind, self.create_cq(64), [16, 16], false)
+    }
+
+    fn create(
+        &self,
+        kind: ibv_qp_type::Type,
+        cq: *mut ibv_cq,
+        [sends, receives]: [u32; 2],
+        signals_all: bool,
+    ) -> VerbsQp {
         // SAFETY: the attributes are plain data, and name live objects.
         unsafe {
-            let mut attributes =
-                ibv_qp_init_attr { send_cq: cq, recv_cq: cq, qp_type: kind, sq_sig_all: 1, ..zeroed() };
+            let mut attributes = ibv_qp_init_attr {
+                send_cq: cq,
+                recv_cq: cq,
+                qp_type: kind,
+                sq_sig_all: signals_all.into(),
+                ..zeroed()
+            };
             attributes.cap = ibv_qp_cap {
                 max_send_wr: sends,
                 max_recv_wr: receives,

@@ -43,7 +43,7 @@ fn an_adapter_opens_without_a_page_that_firmware_withholds() {
 
 #[test]
 fn selftest_has_no_failure_on_linux_5_15() {
-    assert_eq!(unsupported("kernel=5.15"), ["firmware refusals", "queue events", "ranges of a dma-buf"]);
+    assert_eq!(unsupported("kernel=5.15"), ["firmware refusals", "queue events"]);
     assert_finding(&step("kernel=5.15", "CAP_NET_RAW"), Verdict::Pass, &[]);
 }
 

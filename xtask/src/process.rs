@@ -1,7 +1,7 @@
 //! Child processes: those that must succeed, and one whose status becomes ours.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
@@ -20,22 +20,38 @@ pub(crate) fn output_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Runs `command` to its end, and passes signals on to it, so that we outlive it and can clean up.
-pub(crate) fn status_of(command: &mut Command) -> Result<ExitCode> {
-    let pending = Arc::new(AtomicUsize::new(0));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_usize(signal, Arc::clone(&pending), signal as usize)?;
+/// Ctrl-C and SIGTERM, which go to a child, so that we outlive it and can clean up.
+pub(crate) struct Signals(Arc<AtomicUsize>);
+
+impl Signals {
+    pub(crate) fn catch() -> Result<Self> {
+        let last = Arc::new(AtomicUsize::new(0));
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_usize(signal, Arc::clone(&last), signal as usize)?;
+        }
+        Ok(Self(last))
     }
-    let mut child =
-        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            let code = status.code().or(status.signal().map(|signal| 128 + signal));
-            return Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)));
+
+    fn last(&self) -> Option<Signal> {
+        Signal::from_named_raw(self.0.load(Ordering::Relaxed) as i32)
+    }
+
+    pub(crate) fn have_come(&self) -> bool {
+        self.last().is_some()
+    }
+
+    /// Runs `command` to its end, and returns its status as a shell would.
+    pub(crate) fn status_of(&self, command: &mut Command) -> Result<u8> {
+        let program = command.get_program().display().to_string();
+        let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+        while child.try_wait()?.is_none() {
+            if let Some(signal) = self.last() {
+                kill_process(Pid::from_child(&child), signal)?;
+                break;
+            }
+            sleep(Duration::from_millis(20));
         }
-        if let Some(signal) = Signal::from_named_raw(pending.swap(0, Ordering::Relaxed) as i32) {
-            kill_process(Pid::from_child(&child), signal)?;
-        }
-        sleep(Duration::from_millis(20));
+        let status = child.wait()?;
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 }

@@ -1,19 +1,18 @@
 //! Builds `devx` and the tests, and runs the suite or a command with `devx guest`.
 
 mod programs;
+mod suite;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::process::status_of;
+use crate::process::Signals;
 use programs::Programs;
+use suite::Boot;
 
-/// The test binaries of `devx-tests` that the suite runs.
-const SUITE_TESTS: &[&str] = &["device", "guest"];
-const SUITE_FEATURES: &str = "rdma-sys";
 /// How the tests find the adapter, and the emulator's record of commands.
 const TEST_ENVIRONMENT: &[&str] = &["DEVX_TEST_DEVICE=mlx5_0", "DEVX_TEST_RECORD=/results/commands.jsonl"];
 
@@ -28,6 +27,15 @@ pub(crate) struct Arguments {
     /// Build devx and the test binaries with optimisation
     #[arg(long)]
     release: bool,
+    /// Give the command all that the suite has: its test binaries, packages and huge pages
+    #[arg(long)]
+    suite: bool,
+    /// Run the suite on each of its adapters and kernels, one guest after another
+    #[arg(long, conflicts_with_all = ["command", "tests", "device", "kernel", "peer"])]
+    all: bool,
+    /// Run the long form of each check
+    #[arg(long)]
+    long: bool,
     /// What to run, as root [default: the guest suite]
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -36,7 +44,7 @@ pub(crate) struct Arguments {
 }
 
 /// `devx guest` checks these.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of devx guest")]
 struct Guest {
     /// The emulated adapter: emu[:PROFILE][,key=value...]
@@ -60,7 +68,7 @@ struct Guest {
     /// How many huge pages of 2 MiB to reserve of it
     #[arg(long, value_name = "N")]
     huge_pages: Option<OsString>,
-    /// Stop the guest after this long, and show its console and the emulator's last commands [default: 1200]
+    /// Stop the guest after this long, and show its console and the emulator's last commands [default: 1200; 7200 for the suite]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<OsString>,
     /// The Debian archive to build the guest from [default: the one that the host's apt uses]
@@ -75,26 +83,50 @@ struct Guest {
 }
 
 pub(crate) fn run(mut arguments: Arguments) -> Result<ExitCode> {
-    arguments.choose_command();
+    arguments.complete();
     let programs = arguments.programs()?;
-    let mut devx = Command::new(programs.program("devx"));
-    devx.arg("guest").args(arguments.guest.into_words()).arg("--programs").arg(programs.path());
-    status_of(devx.args(["--", "env"]).args(TEST_ENVIRONMENT).args(arguments.command))
+    let signals = Signals::catch()?;
+    let boot = |guest: Guest, command: &[OsString]| {
+        let mut devx = Command::new(programs.program("devx"));
+        devx.arg("guest").args(guest.into_words()).arg("--programs").arg(programs.path());
+        devx.args(["--", "env"]).args(TEST_ENVIRONMENT).args(arguments.long.then_some("DEVX_TEST_LONG=1"));
+        signals.status_of(devx.args(command))
+    };
+    if !arguments.all {
+        return boot(arguments.guest.clone(), &arguments.command).map(ExitCode::from);
+    }
+    let mut failed = Vec::new();
+    for each in suite::BOOTS {
+        println!("--- {}: {}", each.name, each.command);
+        let command: Vec<OsString> = each.command.split(' ').map(Into::into).collect();
+        match boot(arguments.guest.for_boot(each), &command)? {
+            status if signals.have_come() => return Ok(status.max(1).into()),
+            0 => {}
+            _ => failed.push(each.name),
+        }
+    }
+    ensure!(failed.is_empty(), "these guests failed: {}", failed.join(", "));
+    println!("all {} guests passed", suite::BOOTS.len());
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Arguments {
     /// With no command given, runs the tests that were named, or else the suite.
-    fn choose_command(&mut self) {
-        if !self.command.is_empty() {
-            return;
-        }
-        if self.tests.is_empty() {
-            self.tests = SUITE_TESTS.iter().map(|&name| name.to_owned()).collect();
-            self.features = SUITE_FEATURES.to_owned();
+    fn complete(&mut self) {
+        if self.command.is_empty() && self.tests.is_empty() {
+            self.suite = true;
+            self.guest.peer |= !self.guest.device.to_string_lossy().contains("link");
             self.command = vec!["guest-suite".into()];
-        } else {
+        } else if self.command.is_empty() {
             let binaries: Vec<String> = self.tests.iter().map(|name| format!("test-{name}")).collect();
             self.command = vec!["sh".into(), "-c".into(), binaries.join(" && ").into()];
+        }
+        if self.suite {
+            self.tests.extend(suite::TESTS.iter().map(|&name| name.to_owned()));
+            self.features = format!("{} {}", self.features, suite::FEATURES);
+            self.guest.packages.extend(suite::PACKAGES.iter().map(Into::into));
+            self.guest.huge_pages.get_or_insert(suite::HUGE_PAGES.into());
+            self.guest.timeout.get_or_insert(suite::TIMEOUT.into());
         }
     }
 
@@ -114,8 +146,17 @@ impl Arguments {
 }
 
 impl Guest {
+    fn logs(&self) -> PathBuf {
+        self.logs.clone().unwrap_or_else(|| crate::workspace().join("target/guest"))
+    }
+
+    fn for_boot(&self, boot: &Boot) -> Self {
+        let (kernel, logs) = (Some(boot.kernel.into()), Some(self.logs().join(boot.name)));
+        Self { device: boot.device.into(), kernel, peer: boot.has_peer, logs, ..self.clone() }
+    }
+
     fn into_words(self) -> impl Iterator<Item = OsString> {
-        let logs = self.logs.unwrap_or_else(|| crate::workspace().join("target/guest"));
+        let logs = self.logs();
         let options = [
             ("--device=", Some(self.device)),
             ("--kernel=", self.kernel),

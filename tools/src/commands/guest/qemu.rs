@@ -65,7 +65,9 @@ impl Qemu {
 
     /// An ordinary NIC on the adapter's link, whose framing is that of QEMU's stream back end.
     pub(super) fn peer(&mut self, link: &Path) {
-        self.command.arg("-netdev").arg(with_path("stream,id=link,server=off,addr.type=unix,addr.path=", link));
+        self.command
+            .arg("-netdev")
+            .arg(with_path("stream,id=link,server=off,addr.type=unix,addr.path=", link));
         self.plug(&format!("virtio-net-pci,netdev=link,mac={PEER_MAC},romfile="));
     }
 

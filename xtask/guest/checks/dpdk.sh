@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# DPDK's testpmd. The guest needs 200 huge pages.
+
+# Without --peer, whose NIC would have to take every frame. The short form still passes the 65,536 completions after
+# which a 16-bit counter wraps.
+check_dpdk_send() {
+    if is_long; then
+        "$CHECKS/testpmd.py" send --queues 2 --packets 10000000
+    else
+        "$CHECKS/testpmd.py" send --queues 1 --packets 2500000
+    fi
+}
+
+forwards() { "$CHECKS/testpmd.py" forward --frames "$(by_length 1000 20000)" "$@"; }
+
+# With --peer.
+check_dpdk_forward() {
+    forwards && forwards --striding --compression || return
+    is_long || return 0
+    forwards --striding && forwards --compression
+}
+
+check_dpdk_twins() { some_tests test-guest --ignored dpdk::; }

@@ -1,0 +1,54 @@
+//! What the suite needs, and the adapters and kernels that it runs on.
+
+/// The test binaries of `devx-tests` that it runs.
+pub(super) const TESTS: &[&str] = &["device", "guest"];
+pub(super) const FEATURES: &str = "rdma-sys";
+
+/// UCX, Open MPI with a compiler, DPDK and libfabric.
+pub(super) const PACKAGES: &[&str] = &[
+    "dpdk-dev",
+    "gcc",
+    "libc6-dev",
+    "libfabric-bin",
+    "libopenmpi-dev",
+    "librte-net-mlx5-25",
+    "openmpi-bin",
+    "ucx-utils",
+];
+
+/// For DPDK.
+pub(super) const HUGE_PAGES: &str = "200";
+/// In seconds, for each guest.
+pub(super) const TIMEOUT: &str = "7200";
+
+/// One guest of the whole suite.
+pub(super) struct Boot {
+    /// Also the folder of its logs.
+    pub(super) name: &'static str,
+    pub(super) device: &'static str,
+    pub(super) kernel: &'static str,
+    pub(super) has_peer: bool,
+    pub(super) command: &'static str,
+}
+
+impl Boot {
+    const fn new(name: &'static str, device: &'static str, command: &'static str) -> Self {
+        Self { name, device, kernel: "stable", has_peer: false, command }
+    }
+}
+
+pub(super) const BOOTS: &[Boot] = &[
+    Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
+    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss") },
+    Boot {
+        kernel: "backports",
+        ..Boot::new("backports", "emu", "guest-suite device_tests selftest dpdk_send")
+    },
+    Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest"),
+    // Linux uses the basic layout of compressed completions only where there is no other.
+    Boot::new("cx5", "emu:cx5", "test-guest ethernet::"),
+    Boot::new("vf", "emu:function=vf", "doctor-cases virtual_function"),
+    Boot::new("devx-off", "emu:devx=off", "doctor-cases devx_off"),
+    Boot::new("devx-absent", "emu:devx=absent", "doctor-cases devx_absent"),
+    Boot::new("no-blueflame", "emu:blueflame=off", "doctor-cases no_blueflame"),
+];

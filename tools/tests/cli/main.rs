@@ -8,6 +8,7 @@ mod diagnose;
 mod encodings;
 mod explain;
 mod general;
+mod guest;
 mod interrupt;
 mod limits;
 mod live_caps;

@@ -1,13 +1,15 @@
 # shellcheck shell=bash
 # DPDK's testpmd. The guest needs 200 huge pages.
 
+sends() { "$CHECKS/testpmd.py" send "$@"; }
+
 # Without --peer, whose NIC would have to take every frame. The short form still passes the 65,536 completions after
 # which a 16-bit counter wraps.
 check_dpdk_send() {
     if is_long; then
-        "$CHECKS/testpmd.py" send --queues 2 --packets 10000000
+        sends --queues 2 --packets 10000000 && sends --queues 2 --packets 10000000 --multi-packet
     else
-        "$CHECKS/testpmd.py" send --queues 1 --packets 2500000
+        sends --queues 1 --packets 2500000 --multi-packet
     fi
 }
 

@@ -85,8 +85,10 @@ def testpmd(device_options: str, queues: int, mode: str) -> Iterator[Testpmd]:
             raise
 
 
-def send(queues: int, packets: int) -> None:
-    with testpmd("", queues, "txonly") as session:
+def send(queues: int, packets: int, multi_packet: bool) -> None:
+    with testpmd(f",txq_mpw_en={multi_packet:d}", queues, "txonly") as session:
+        mode = session.ask("show txq info 0 0")
+        expect("multi-packet WQEs", "Enhanced MPW" in mode, multi_packet)
         session.ask("start")
         least, progressed = 0, time.monotonic()
         while least * queues < packets:
@@ -142,7 +144,9 @@ def datagrams(count: int) -> list[Datagram]:
 def bounce(packets: list[bytes]) -> None:
     """Sends each from eth1. All must come back whole, with their MAC addresses swapped."""
     adapter, peer = (
-        bytes.fromhex(Path(f"/sys/class/net/{name}/address").read_text().replace(":", ""))
+        bytes.fromhex(
+            Path(f"/sys/class/net/{name}/address").read_text().replace(":", "")
+        )
         for name in ["eth0", "eth1"]
     )
     kind = ETH_P_IP.to_bytes(2)
@@ -176,11 +180,13 @@ def forward(count: int, striding: bool, compression: bool) -> None:
     options = f",mprq_en={striding:d},rxqs_min_mprq=1,rxq_cqe_comp_en={compression:d}"
     record_offset = os.path.getsize(RECORD)
     with testpmd(options, FORWARDING_QUEUES, "macswap") as session:
-        session.ask("set promisc 0 off")
         mode = session.ask("show rxq info 0 0")
-        expect("striding", re.search("Multi-Packet RQ|MPRQ", mode) is not None, striding)
-        wanted = FORWARDING_QUEUES * compression
-        expect("queues that compress", compressing_queues(record_offset), wanted)
+        expect(
+            "striding", re.search("Multi-Packet RQ|MPRQ", mode) is not None, striding
+        )
+        # DPDK makes one more than it is asked for.
+        compressing = min(compressing_queues(record_offset), FORWARDING_QUEUES)
+        expect("queues that compress", compressing, FORWARDING_QUEUES * compression)
         rss = session.ask("show port 0 rss-hash key")
         key = bytes.fromhex(re.findall(r"[0-9A-F]{80}", rss)[0])
 
@@ -191,14 +197,22 @@ def forward(count: int, striding: bool, compression: bool) -> None:
         session.ask("stop")
 
         counters = session.counters()
-        spread = Counter(datagram.toeplitz(key) % FORWARDING_QUEUES for datagram in sent)
+        spread = Counter(
+            datagram.toeplitz(key) % FORWARDING_QUEUES for datagram in sent
+        )
         for queue in range(FORWARDING_QUEUES):
-            expect(f"frames of queue {queue}", counters[f"rx_q{queue}_packets"], spread[queue])
+            expect(
+                f"frames of queue {queue}",
+                counters[f"rx_q{queue}_packets"],
+                spread[queue],
+            )
         size = sum(14 + len(packet) for packet in packets)
         for way in ["rx", "tx"]:
             expect(f"{way} frames", counters[f"{way}_good_packets"], count)
             expect(f"{way} bytes", counters[f"{way}_good_bytes"], size)
-            expect(f"{way} frames of the vport", counters[f"{way}_unicast_packets"], count)
+            expect(
+                f"{way} frames of the vport", counters[f"{way}_unicast_packets"], count
+            )
         for name in ["rx_missed_errors", "rx_errors", "tx_errors"]:
             expect(name, counters[name], 0)
 
@@ -206,9 +220,12 @@ def forward(count: int, striding: bool, compression: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     actions = parser.add_subparsers(dest="action", required=True)
-    sending = actions.add_parser("send", help="send until each queue has done its share")
+    sending = actions.add_parser(
+        "send", help="send until each queue has done its share"
+    )
     sending.add_argument("--queues", type=int, required=True)
     sending.add_argument("--packets", type=int, required=True)
+    sending.add_argument("--multi-packet", action="store_true")
     forwarding = actions.add_parser("forward", help="return eth1's frames, through RSS")
     forwarding.add_argument("--frames", type=int, required=True)
     forwarding.add_argument("--striding", action="store_true")
@@ -218,7 +235,7 @@ def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("testpmd took too long"))
     signal.alarm(SECONDS_IN_ALL)
     if arguments.action == "send":
-        send(arguments.queues, arguments.packets)
+        send(arguments.queues, arguments.packets, arguments.multi_packet)
     else:
         forward(arguments.frames, arguments.striding, arguments.compression)
 

@@ -45,8 +45,9 @@ pub(super) const BOOTS: &[Boot] = &[
         ..Boot::new("backports", "emu", "guest-suite device_tests selftest dpdk_send")
     },
     Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest"),
-    // Linux uses the basic layout of compressed completions only where there is no other.
-    Boot::new("cx5", "emu:cx5", "test-guest ethernet::"),
+    // Linux uses the basic layout of compressed completions only where there is no other. This adapter also has the
+    // older scheme of on-demand paging.
+    Boot::new("cx5", "emu:cx5", "guest-suite ethernet_tests older_paging perftest_odp"),
     Boot::new("vf", "emu:function=vf", "doctor-cases virtual_function"),
     Boot::new("devx-off", "emu:devx=off", "doctor-cases devx_off"),
     Boot::new("devx-absent", "emu:devx=absent", "doctor-cases devx_absent"),

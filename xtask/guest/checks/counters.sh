@@ -51,19 +51,19 @@ pings_are_counted() {
 # requests_are_counted OPERATION OPTION...: Soft-RoCE makes them. What is not RDMA is perftest's own TCP connection.
 requests_are_counted() {
     local -ri count=$(by_length 50 1000)
-    local operation way port peer
+    local operation way verb peer
     measure across --gid-index "ib_$1_bw" --CPU-freq --iters "$count" --tx-depth 8 "${@:2}" && port_agrees_with_peer || return
     for operation in write read atomic; do
         moved_by "rx_${operation}_requests" "$([ $operation = "$1" ] && echo "$count" || echo 0)" || return
     done
-    while read -r way port peer; do
-        local -i packets=$((moved[eth1_${peer}_packets] - moved[${way}_vport_unicast_packets]))
-        local -i bytes=$((moved[eth1_${peer}_bytes] - moved[${way}_vport_unicast_bytes]))
+    while read -r way verb peer; do
+        local -i packets="${moved[eth1_${peer}_packets]} - ${moved[${way}_vport_unicast_packets]}"
+        local -i bytes="${moved[eth1_${peer}_bytes]} - ${moved[${way}_vport_unicast_bytes]}"
         # The port's data is in units of 4 bytes.
         holds "RDMA packets, $way" "$packets > 0" && moved_by "${way}_vport_rdma_unicast_packets" "$packets" &&
-            moved_by "port_${port}_packets" "$packets" && moved_by "unicast_${port}_packets" "$packets" &&
+            moved_by "port_${verb}_packets" "$packets" && moved_by "unicast_${verb}_packets" "$packets" &&
             holds "${way}_vport_rdma_unicast_bytes" "${moved[${way}_vport_rdma_unicast_bytes]} == $bytes" &&
-            holds "port_${port}_data" "(${moved[port_${port}_data]} - $bytes / 4) ** 2 <= 1" || return
+            holds "port_${verb}_data" "(${moved[port_${verb}_data]} - $bytes / 4) ** 2 <= 1" || return
     done <<<$'rx rcv tx\ntx xmit rx'
 }
 

@@ -6,7 +6,7 @@
 mpi_job() {
     local -r sent=/sys/class/infiniband/mlx5_0/ports/1/counters/port_xmit_data
     local -ri before=$(<$sent)
-    timeout 900 mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ucx --mca osc ucx --mca btl self \
+    timeout "$(by_length 300 900)" mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ucx --mca osc ucx --mca btl self \
         -x UCX_TLS="$1" -x UCX_NET_DEVICES=mlx5_0:1 -x UCX_LOG_LEVEL=info /tmp/mpi-exchange "$(by_length 1 10)" \
         >/tmp/mpi.log 2>&1 || { tail --lines 40 /tmp/mpi.log && return 1; }
     never "$UCX_COMPLAINT" </tmp/mpi.log | shows "intra-node cfg.* tag\($2/mlx5_0:1" '^verified [0-9]+ bytes' || return

@@ -29,11 +29,9 @@ soft_roce_traffic() {
         some_tests test-guest --ignored soft_roce:: --skip under_loss
 }
 
-# The emulator loses only what it sends, so eth1 does the same.
+# The emulator loses only what it sends. The test has eth1 do the same.
 soft_roce_traffic_under_loss() {
-    tc qdisc add dev eth1 root netem loss 1% && pingpong_across ibv_rc_pingpong &&
-        some_tests test-guest --ignored soft_roce::under_loss && tc -statistics qdisc show dev eth1 | shows 'dropped [1-9]' &&
-        tc qdisc delete dev eth1 root
+    pingpong_across ibv_rc_pingpong && some_tests test-guest --ignored soft_roce::under_loss
 }
 
 check_soft_roce() { with_soft_roce soft_roce_traffic; }

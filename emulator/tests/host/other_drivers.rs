@@ -89,11 +89,11 @@ fn the_pieces_of_a_ksm_key_have_one_size_and_count_from_its_start() {
             .map(|at| *Klm::default().set_mkey(region.key).set_address(region.memory.address(at)));
         driver.create(&[input.as_bytes(), pieces.as_bytes()].concat())
     };
-    assert!(create(8193).unwrap_err().contains("longer than"));
-    let key = MemoryKey::from_parts(create(8192).unwrap().1, 0).unwrap();
+    assert!(create(8192 - 63).unwrap_err().contains("longer than"));
+    let key = MemoryKey::from_parts(create(8192 - 64).unwrap().1, 0).unwrap();
     region.memory.write(0, b"abcd");
     a.post(WqeOpcode::RDMA_WRITE, &[&remote(key, START + 4094), &region.local(0, 4)]);
-    a.post(WqeOpcode::RDMA_WRITE, &[&remote(key, START + 8190), &region.local(0, 4)]);
+    a.post(WqeOpcode::RDMA_WRITE, &[&remote(key, START + 8192 - 66), &region.local(0, 4)]);
     driver.adapter.settle();
     assert_eq!(a.cq.outcomes(), [None, Some(CqeSyndrome::REMOTE_ACCESS_ERR)]);
     assert_eq!([region.memory.read(8192 + 4094, 2), region.memory.read(4096, 2)], [b"ab", b"cd"]);

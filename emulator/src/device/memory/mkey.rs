@@ -62,7 +62,17 @@ pub(crate) fn access_mode(context: &Mkc) -> AccessMode {
     AccessMode(context.access_mode_4_2() << 2 | context.access_mode_1_0())
 }
 
-/// A free key is filled in later, by a work request, so its list need not cover it yet.
+/// Whether so many pages cover a key. A free key is filled in later, by a work request, so any number does.
+fn is_covered(context: &Mkc, pages: usize) -> Outcome<bool> {
+    if context.free() {
+        return Ok(true);
+    }
+    require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
+    let page_size = 1 << context.log_page_size();
+    let end = (context.start_addr() % page_size).saturating_add(context.len());
+    Ok(end.div_ceil(page_size) <= pages as u64)
+}
+
 fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Translation> {
     let context = input.memory_key_mkey_entry();
     let pieces = || <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT);
@@ -77,12 +87,7 @@ fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Tran
             if !input.pg_access() {
                 pages.iter_mut().for_each(|page| _ = page.set_rd_en(true).set_wr_en(true));
             }
-            if !context.free() {
-                require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
-                let page_size = 1 << context.log_page_size();
-                let end = (context.start_addr() % page_size).saturating_add(context.len());
-                require(end.div_ceil(page_size) <= pages.len() as u64, TOO_FEW_PAGES)?;
-            }
+            require(is_covered(context, pages.len())?, TOO_FEW_PAGES)?;
             Ok(Translation::Pages(pages))
         }
         AccessMode::KLM => {
@@ -99,13 +104,9 @@ fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Tran
         }
         AccessMode::KSM => {
             let entries = pieces()?;
-            if !context.free() {
-                require(context.log_page_size() >= LOG_PAGE, PAGE_SIZE)?;
-                require(
-                    context.len().div_ceil(1 << context.log_page_size()) <= entries.len() as u64,
-                    KLM_LENGTH,
-                )?;
-            }
+            // Firmware checks as it does for pages, though addresses count from the first piece's start. UCX adds
+            // an entry for that.
+            require(is_covered(context, entries.len())?, KLM_LENGTH)?;
             Ok(Translation::Uniform(entries.to_vec()))
         }
         _ => Err(MODE),

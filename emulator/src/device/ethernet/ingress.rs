@@ -55,11 +55,11 @@ impl Ingress<'_> {
                 "a frame that is longer than the port's MTU"
             }
             Some(_) if is_unlisted => {
-                counters.count_received(Counted::frame(frame));
+                counters.count_received(Counted::frame(frame).of_length(wire_length));
                 "a frame for a MAC address that the virtual function has not listed"
             }
             Some(headers) => {
-                counters.count_received(Counted::frame(frame));
+                counters.count_received(Counted::frame(frame).of_length(wire_length));
                 let cut_from = u32::try_from(wire_length).ok().filter(|_| wire_length > frame.len());
                 return self.steer(data, frame, &headers, None, cut_from);
             }
@@ -100,11 +100,12 @@ impl Ingress<'_> {
         sender: Option<u32>,
         cut_from: Option<u32>,
     ) {
+        let length = cut_from.map_or(frame.len(), |whole| whole as usize);
         let mut matched = Vec::new();
         let deliveries = self.deliveries(headers, sender, |counter| matched.push(counter));
-        matched.into_iter().for_each(|counter| self.flows.counters.count(counter, frame.len()));
+        matched.into_iter().for_each(|counter| self.flows.counters.count(counter, length));
         if sender.is_none() || !deliveries.is_empty() {
-            self.counters.vport.count_received(Counted::frame(frame), sender.is_some());
+            self.counters.vport.count_received(Counted::frame(frame).of_length(length), sender.is_some());
         }
         for Delivery { rqn, hash, flow_tag } in deliveries {
             self.rqs.deliver(data, self.counters, rqn, frame, |context| {

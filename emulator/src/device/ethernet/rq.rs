@@ -281,7 +281,6 @@ impl Rq {
     ) -> Result<Option<usize>, Fault> {
         let (needed, all) = (self.strides_for(length), 1 << self.context.wq().log_strides());
         if needed > all {
-            counters.port.count_too_long();
             data.note_drop(self.number, "a frame that is longer than all the strides of a WQE");
             return Ok(None);
         }

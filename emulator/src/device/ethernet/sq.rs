@@ -279,6 +279,7 @@ impl Sq {
                     self.context.allow_multi_pkt_send_wqe() && total.checked_rem(length) == Some(0),
                     EQUAL_FRAMES,
                 )?;
+                require(total <= 1 << LOG_MAX_SEGMENTED, LENGTH)?;
                 for offset in (0..total).step_by(length) {
                     egress.send_frame(domain, gather(&egress.data, offset, length)?, checksums);
                 }

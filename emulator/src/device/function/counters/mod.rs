@@ -52,6 +52,11 @@ impl Counted {
         Self { destination, is_rdma: false, bytes: frame.len() }
     }
 
+    /// A replay may hold only the start of a frame.
+    pub(crate) fn of_length(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
+    }
+
     pub(crate) fn rdma_packet(is_multicast: bool, bytes: usize) -> Self {
         let destination = if is_multicast { Destination::Multicast } else { Destination::Unicast };
         Self { destination, is_rdma: true, bytes }

@@ -9,5 +9,6 @@ mod faults;
 mod kernel_rules;
 mod operations;
 mod other_drivers;
+mod page_faults;
 mod strictness;
 mod unreliable;

@@ -135,7 +135,7 @@ impl DcTargets {
         dct.context.set_state(DRAINED)?;
         dct.target.failure = Some("the DC target was drained");
         for (_, Connection { mut responder, .. }) in dct.sessions.drain() {
-            while responder.send_replies(cx, &mut dct.target) {}
+            while responder.send_replies(cx, &mut dct.target) == Ok(true) {}
             responder.flush_receives(cx, &mut dct.target);
         }
         dct.pending_replies.clear();
@@ -143,9 +143,13 @@ impl DcTargets {
         Ok(())
     }
 
-    pub(super) fn resume(&mut self, resume: Resume) {
-        if let Some(dct) = self.targets.get_mut(resume.token.queue()) {
-            dct.target.page_fault.resume(resume);
+    pub(super) fn resume(&mut self, cx: &mut Context, number: u32, resume: Resume) {
+        let Some(dct) = self.targets.get_mut(number) else { return };
+        let mut sessions = dct.sessions.iter_mut();
+        if let Some(initiator) =
+            sessions.find_map(|(initiator, it)| it.responder.resume(resume).then_some(*initiator))
+        {
+            dct.schedule_replies(cx, initiator);
         }
     }
 
@@ -160,7 +164,10 @@ impl DcTargets {
         let mut sent = false;
         dct.pending_replies.retain(|initiator| {
             dct.sessions.get_mut(initiator).is_some_and(|Connection { responder, .. }| {
-                sent |= responder.send_replies(cx, &mut dct.target);
+                sent |= responder.send_replies(cx, &mut dct.target).unwrap_or_else(|_| {
+                    responder.flush_receives(cx, &mut dct.target);
+                    true
+                });
                 responder.has_replies()
             })
         });
@@ -182,7 +189,15 @@ impl DcTargets {
     }
 
     /// Aborts the SENDs of initiators that have fallen silent, and says whether there were any.
-    pub(super) fn timer(&mut self, cx: &mut Context, number: u32, due: Duration) -> bool {
+    ///
+    /// `is_held_up` says whether an initiator on this adapter waits after an RNR NAK, or for a page.
+    pub(super) fn timer(
+        &mut self,
+        cx: &mut Context,
+        number: u32,
+        due: Duration,
+        is_held_up: impl Fn(u32) -> bool,
+    ) -> bool {
         let Some(dct) = self.targets.get_mut(number).filter(|dct| dct.timer == Some(due)) else {
             return false;
         };
@@ -192,7 +207,7 @@ impl DcTargets {
             dct.sessions.iter_mut().filter(|(_, it)| it.responder.is_in_send())
         {
             // An initiator that waits for its turn was delayed by the emulator, and is not silent.
-            if connection.is_loopback && cx.schedule.is_ready(*initiator) {
+            if connection.is_loopback && (cx.schedule.is_ready(*initiator) || is_held_up(*initiator)) {
                 connection.deadline = cx.data.now() + LOOPBACK_SEND_TIMEOUT;
             }
             if connection.deadline <= cx.data.now() {
@@ -210,6 +225,13 @@ impl DcTargets {
 }
 
 impl Dct {
+    fn schedule_replies(&mut self, cx: &mut Context, initiator: Initiator) {
+        if self.pending_replies.is_empty() {
+            cx.schedule.push_ready(self.target.scope.queue);
+        }
+        self.pending_replies.push_back(initiator);
+    }
+
     fn accept_request(
         &mut self,
         cx: &mut Context,
@@ -232,7 +254,8 @@ impl Dct {
             let mut responder = Responder::new(peer, session.first_psn);
             responder.refuse(AckSyndrome::AccessError);
             self.target.failure = Some("the DC access key is not the target's");
-            responder.send_replies(cx, &mut self.target);
+            // Only the reply to a read can fail.
+            let _ = responder.send_replies(cx, &mut self.target);
             return Err("a packet with the wrong DC access key");
         }
 
@@ -265,14 +288,11 @@ impl Dct {
         if responder.receive_request(cx, &mut self.target, packet).is_err() {
             responder.flush_receives(cx, &mut self.target);
         }
-        if responder.has_replies() && !had_replies {
-            if self.pending_replies.is_empty() {
-                cx.schedule.push_ready(number);
-            }
-            self.pending_replies.push_back(initiator);
-        }
         if responder.is_in_send() {
             cx.schedule.set_timer(number, &mut self.timer, due);
+        }
+        if responder.has_replies() && !had_replies {
+            self.schedule_replies(cx, initiator);
         }
         Ok(())
     }

@@ -36,8 +36,19 @@ impl<'a> Engine<'a> {
         counters: &'a mut Counters,
         modes: Modes,
     ) -> Self {
-        let Transports { qps, dcts, srqs, groups, scratch, last_dc_session } = transports;
-        let cx = Context { data, port, wire, schedule, srqs, scratch, last_dc_session, counters, modes };
+        let Transports { qps, dcts, srqs, groups, page_faults, scratch, last_dc_session } = transports;
+        let cx = Context {
+            data,
+            port,
+            wire,
+            schedule,
+            srqs,
+            page_faults,
+            scratch,
+            last_dc_session,
+            counters,
+            modes,
+        };
         Self { qps, dcts, groups, cx }
     }
 
@@ -51,8 +62,10 @@ impl<'a> Engine<'a> {
 
     pub(crate) fn resume_page_fault(&mut self, command: &Command) -> Outcome {
         let resume = Resume::parse(command, self.cx.modes)?;
-        self.qps.resume(&mut self.cx, resume);
-        self.dcts.resume(resume);
+        if let Some(queue) = self.cx.page_faults.take(resume) {
+            self.qps.resume(&mut self.cx, queue, resume);
+            self.dcts.resume(&mut self.cx, queue, resume);
+        }
         Ok(())
     }
 
@@ -70,7 +83,8 @@ impl<'a> Engine<'a> {
 
     /// Says whether the timer that was due at `due` had any effect.
     pub(crate) fn timer(&mut self, number: u32, due: Duration) -> bool {
-        self.qps.timer(&mut self.cx, number, due) | self.dcts.timer(&mut self.cx, number, due)
+        self.qps.timer(&mut self.cx, number, due)
+            | self.dcts.timer(&mut self.cx, number, due, |qp| self.qps.is_held_up(qp))
     }
 
     /// Fails with what was dropped, and why.
@@ -83,24 +97,20 @@ impl<'a> Engine<'a> {
             self.cx.counters.port.count_received(counted);
         }
         require(self.cx.port.is_destination_of(route), "a packet for a MAC or GID that is not the port's")?;
+        let mut members = route.is_multicast().then(|| self.groups.members(route.to.gid).peekable());
+        let is_wanted = members.as_mut().is_none_or(|members| members.peek().is_some());
+        require(is_wanted, "a packet for a multicast group that has no queue pair here")?;
         self.cx.counters.vport.count_received(counted, is_own);
-        match packet.header.service {
-            Service::Datagram { source, .. } if packet.route.is_multicast() => {
-                require(
-                    packet.header.destination == MULTICAST_QPN,
-                    "a multicast packet whose QP number is not 0xffffff",
-                )?;
-                let mut members = self.groups.members(packet.route.to.gid).peekable();
-                require(
-                    members.peek().is_some(),
-                    "a packet for a multicast group that has no queue pair here",
-                )?;
+        match (packet.header.service, members) {
+            (Service::Datagram { source, .. }, Some(members))
+                if packet.header.destination == MULTICAST_QPN =>
+            {
                 let sender = is_own.then_some(source);
                 members.for_each(|member| self.qps.receive_multicast(&mut self.cx, member, sender, packet));
                 Ok(())
             }
-            _ if packet.route.is_multicast() => Err("a multicast packet that is not a datagram"),
-            Service::Dynamic(session) if packet.header.operation.is_request() => {
+            (_, Some(_)) => Err("a multicast packet that is not a datagram for QP 0xffffff"),
+            (Service::Dynamic(session), None) if packet.header.operation.is_request() => {
                 self.dcts.receive(&mut self.cx, session, packet)
             }
             _ => self.qps.receive(&mut self.cx, packet, |dct| self.dcts.take_failure(dct)),

@@ -16,6 +16,7 @@ use self::caps::Modes;
 use self::dct::DcTargets;
 pub(super) use self::engine::Engine;
 use self::multicast::MulticastGroups;
+use self::page_fault::OutstandingFaults;
 use self::qp::QueuePairs;
 use self::srq::SharedReceiveQueues;
 use super::data_path::DataPath;
@@ -40,6 +41,7 @@ pub(super) struct Transports {
     pub(super) dcts: DcTargets,
     pub(super) srqs: SharedReceiveQueues,
     pub(super) groups: MulticastGroups,
+    page_faults: OutstandingFaults,
     scratch: Scratch,
     /// The serial number of the last DC session.
     last_dc_session: u64,
@@ -59,6 +61,7 @@ struct Context<'a> {
     wire: &'a mut Wire,
     schedule: &'a mut Schedule,
     srqs: &'a mut SharedReceiveQueues,
+    page_faults: &'a mut OutstandingFaults,
     scratch: &'a mut Scratch,
     last_dc_session: &'a mut u64,
     counters: &'a mut Counters,
@@ -109,7 +112,9 @@ impl Context<'_> {
             }
             return self.wire.send(packet);
         };
-        self.counters.port.count_discarded();
+        if !packet.route.is_loopback() {
+            self.counters.port.count_discarded();
+        }
         self.data.note_drop(queue, reason);
         self.wire.recycle(packet.payload);
     }

@@ -2,6 +2,8 @@
 //!
 //! The events are those that Linux's `odp.c` reads. A requester stops meanwhile, and a responder sends RNR NAKs.
 
+use std::collections::HashMap;
+
 use prm_layouts::FieldError;
 use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::Qpn;
@@ -13,7 +15,6 @@ use super::caps::Modes;
 use crate::device::command::Command;
 use crate::device::fault::{AbsentPage, Fault};
 use crate::device::memory::region::LOG_PAGE;
-use crate::device::objects::Kind;
 use crate::syndrome::{Outcome, require};
 use crate::wire::packet::Remote;
 
@@ -32,28 +33,34 @@ pub(super) enum Cause {
     Remote { remote: Remote, writes: bool },
 }
 
-/// Names a fault to the driver, in 24 bits: the queue, which half of it waits, and a serial number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Token(u32);
+/// Names a fault to the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Token(u32);
 
-impl Token {
-    const QUEUE_BITS: u8 = Kind::Qp.log_max();
-    const MASK: u32 = 0xff_ffff;
+/// The faults that the driver has yet to answer, each with its queue.
+#[derive(Debug, Default)]
+pub(super) struct OutstandingFaults {
+    queues: HashMap<Token, u32>,
+    last: Token,
+}
 
-    fn new(queue: u32, cause: Cause, serial: u8) -> Self {
-        let is_requester = matches!(cause, Cause::Request { .. });
-        Self(((u32::from(serial) << 1 | u32::from(is_requester)) << Self::QUEUE_BITS | queue) & Self::MASK)
+impl OutstandingFaults {
+    /// Tokens have 24 bits in the transport scheme.
+    fn next_token(&mut self) -> Token {
+        self.last = Token((self.last.0 + 1) & 0xff_ffff);
+        self.last
     }
 
-    pub(super) fn queue(self) -> u32 {
-        self.0 % (1 << Self::QUEUE_BITS)
+    /// The queue that an answer is for.
+    pub(super) fn take(&mut self, resume: Resume) -> Option<u32> {
+        self.queues.remove(&resume.token)
     }
 }
 
 /// The driver's answer to a fault.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Resume {
-    pub(super) token: Token,
+    token: Token,
     failed: bool,
 }
 
@@ -70,6 +77,12 @@ impl Resume {
     }
 }
 
+/// The one fault that a requester or a responder can have outstanding.
+#[derive(Debug, Default)]
+pub(super) struct PageFault {
+    state: State,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 enum State {
     #[default]
@@ -79,14 +92,14 @@ enum State {
     Unresolved(AbsentPage),
 }
 
-/// The one fault that a requester or a responder can have outstanding.
-#[derive(Debug, Default)]
-pub(super) struct PageFault {
-    state: State,
-    serial: u8,
-}
-
 impl PageFault {
+    /// Forgets that the driver has failed, once the queue has got on without that page.
+    pub(super) fn forget_failure(&mut self) {
+        if !self.is_pending() {
+            self.state = State::Idle;
+        }
+    }
+
     pub(super) fn is_pending(&self) -> bool {
         matches!(self.state, State::Pending(..))
     }
@@ -107,14 +120,14 @@ impl PageFault {
                 Err(UNRESOLVED)
             }
             State::Idle | State::Unresolved(_) => {
-                self.serial = self.serial.wrapping_add(1);
-                let token = Token::new(queue, cause, self.serial);
+                let token = cx.page_faults.next_token();
                 let event = if cx.modes.memory_page_faults {
                     memory_event(token, page)
                 } else {
-                    transport_event(token, cause)
+                    transport_event(token, queue, cause)
                 };
                 require(event.is_ok_and(|event| cx.data.post_event(event)), fault)?;
+                cx.page_faults.queues.insert(token, queue);
                 self.state = State::Pending(token, page);
                 Ok(())
             }
@@ -148,7 +161,7 @@ fn memory_event(token: Token, page: AbsentPage) -> Result<Eqe, FieldError> {
 }
 
 /// No bytes are reported as committed, so the driver brings in all that the request names.
-fn transport_event(token: Token, cause: Cause) -> Result<Eqe, FieldError> {
+fn transport_event(token: Token, queue: u32, cause: Cause) -> Result<Eqe, FieldError> {
     let (queue, index, is_requester, stores) = match cause {
         Cause::Remote { remote, writes } => {
             let mut event = new_event(PageFaultKind::RDMA);
@@ -157,9 +170,9 @@ fn transport_event(token: Token, cause: Cause) -> Result<Eqe, FieldError> {
             about.set_rdma(true).set_write(writes).set_qp_number(token.0)?;
             return Ok(event);
         }
-        Cause::Request { index, fetches } => (token.queue(), index, true, fetches),
+        Cause::Request { index, fetches } => (queue, index, true, fetches),
         // With neither bit, the number is that of a shared queue.
-        Cause::Receive { index, shared } => (shared.unwrap_or(token.queue()), index, false, shared.is_none()),
+        Cause::Receive { index, shared } => (shared.unwrap_or(queue), index, false, shared.is_none()),
     };
     let mut event = new_event(PageFaultKind::WQE);
     let about = event.event_data_mut().wqe_associated_page_fault_event_mut();

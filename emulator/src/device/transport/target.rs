@@ -5,7 +5,6 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::{AtomicMode, ResponderScatter};
 
-use super::page_fault::PageFault;
 use super::srq::SharedReceiveQueues;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
@@ -53,7 +52,6 @@ pub(super) struct Target {
     pub(super) rnr_timer: u8,
     pub(super) max_reads: usize,
     pub(super) counter_set: u8,
-    pub(super) page_fault: PageFault,
     /// Why it has failed; of a DC target, why it last failed an initiator.
     pub(super) failure: Option<&'static str>,
 }
@@ -77,7 +75,6 @@ impl Target {
             rnr_timer: 0,
             max_reads: 1,
             counter_set: 0,
-            page_fault: PageFault::default(),
             failure: None,
         }
     }
@@ -96,18 +93,16 @@ impl Target {
         Some(Scope { pd: context.pd(), ..self.scope })
     }
 
-    /// The queue in which a receive completes, and the start of its completion.
-    pub(super) fn completion_of(&self, srqs: &SharedReceiveQueues, receive: &Receive) -> (Cqn, Cqe) {
-        let (mut cqn, mut cqe, srq) = (self.cqn, self.cqe_template, receive.scope.queue);
-        if let Receives::Xrc { .. } = self.receives
-            && let Some(context) = srqs.xrc_context(srq)
-            && let Ok(template) =
-                new_cqe_template(self.scope.queue, context.user_index(), &Receives::Shared(srq))
-        {
-            (cqn, cqe) = (context.cqn(), template);
-        }
-        cqe.set_wqe_counter(receive.counter);
-        (cqn, cqe)
+    /// The queue in which a receive completes, and the start of its completion. `None` if its XRC queue is gone.
+    pub(super) fn completion_of(&self, srqs: &SharedReceiveQueues, receive: &Receive) -> Option<(Cqn, Cqe)> {
+        let (cqn, mut cqe) = if let Receives::Xrc { .. } = self.receives {
+            let (srq, context) =
+                (Receives::Shared(receive.scope.queue), srqs.xrc_context(receive.scope.queue)?);
+            (context.cqn(), new_cqe_template(self.scope.queue, context.user_index(), &srq).ok()?)
+        } else {
+            (self.cqn, self.cqe_template)
+        };
+        Some((cqn, *cqe.set_wqe_counter(receive.counter)))
     }
 
     /// How long a message may be to arrive in its completion. On XRC, where the CQ varies, none does.

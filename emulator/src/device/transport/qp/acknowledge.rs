@@ -65,6 +65,7 @@ impl Transfer {
         self.cursor = self.cursor.saturating_sub(1);
         self.fetches -= usize::from(work.action.fetches());
         self.blocked = false;
+        self.page_fault.forget_failure();
         Some(work)
     }
 }

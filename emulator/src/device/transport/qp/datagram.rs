@@ -61,7 +61,10 @@ impl Qp {
                 EventType::WQ_CATAS_ERROR,
             )));
         }
-        let (cqn, mut cqe) = self.responder.release_receive(cx, &self.target);
+        let (cqn, mut cqe) = self
+            .responder
+            .release_receive(cx, &self.target)
+            .ok_or("a datagram, as its receive queue is gone")?;
         describe(&mut cqe, packet, source, GRH_SIZE + packet.payload.len());
         describe_route(&mut cqe, &packet.route).map_err(|_| "a datagram with an impossible service level")?;
         if self.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {

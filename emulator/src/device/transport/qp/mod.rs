@@ -99,7 +99,10 @@ impl QueuePairs {
     pub(super) fn serve(&mut self, cx: &mut Context, number: u32) -> bool {
         let sent = self.with_qp(cx, number, |qp, cx| {
             qp.ready = false;
-            let replied = qp.responder.send_replies(cx, &mut qp.target);
+            let replied = qp.responder.send_replies(cx, &mut qp.target).unwrap_or_else(|event| {
+                qp.fail(cx, event);
+                true
+            });
             replied | (qp.state == QpState::RTS && qp.send_requests(cx))
         });
         sent.unwrap_or(false)
@@ -142,10 +145,17 @@ impl QueuePairs {
         outcome
     }
 
-    /// A responder needs no waking, as its peer retries.
-    pub(super) fn resume(&mut self, cx: &mut Context, resume: Resume) {
-        self.with_qp(cx, resume.token.queue(), |qp, _| {
-            qp.target.page_fault.resume(resume);
+    /// Whether a queue pair would be sending, but for an RNR NAK or a page fault.
+    pub(super) fn is_held_up(&self, number: u32) -> bool {
+        self.pairs
+            .get(number)
+            .map(|qp| &qp.requester.transfer)
+            .is_some_and(|transfer| transfer.paused_until.is_some() || transfer.page_fault.is_pending())
+    }
+
+    pub(super) fn resume(&mut self, cx: &mut Context, number: u32, resume: Resume) {
+        self.with_qp(cx, number, |qp, _| {
+            qp.responder.resume(resume);
             let transfer = &mut qp.requester.transfer;
             if transfer.page_fault.resume(resume) {
                 transfer.timeout = None;

@@ -13,7 +13,6 @@ use crate::device::function::counters::sets::check_counter_set;
 use crate::device::limits;
 use crate::device::objects::Kind;
 use crate::device::port::{self, Port};
-use crate::device::transport::page_fault::PageFault;
 use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{MTU, Receives, Rights};
 use crate::device::transport::{Context, Peer};
@@ -92,7 +91,6 @@ impl Qp {
     fn reset(&mut self) {
         (self.state, self.established, self.target.failure) = (QpState::RST, false, None);
         (self.peer, self.responder) = (Peer::default(), Responder::default());
-        self.target.page_fault = PageFault::default();
         self.requester.reset();
         if let Receives::Own(ring) = &mut self.target.receives {
             ring.reset();

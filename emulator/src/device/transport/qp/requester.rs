@@ -315,6 +315,7 @@ impl Qp {
             payload.resize(size, 0);
             if let Err(fault) = cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload)
             {
+                cx.wire.recycle(payload);
                 return self.wait_for_page(cx, work, fault);
             }
         }

@@ -19,9 +19,8 @@ use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, S
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rejection {
-    NoReceive,
-    /// The driver has been asked for a page.
-    PageFault,
+    /// No receive is posted, or the driver has been asked for a page.
+    NotReady,
     Invalid(&'static str),
     Denied(&'static str),
     /// The receive WQE, or its ring, is at fault.
@@ -77,6 +76,7 @@ impl Responder {
         self.expected = psn + packets;
         if part.last {
             self.incoming = None;
+            self.page_fault.forget_failure();
             self.messages = self.messages.wrapping_add(1);
         }
         if packet.header.ack_request
@@ -89,12 +89,12 @@ impl Responder {
     }
 
     /// What a failed access comes to: a wait for a page, or else an error.
-    fn reject(&self, cx: &mut Context, target: &mut Target, fault: Fault, cause: Cause) -> Rejection {
+    fn reject(&mut self, cx: &mut Context, target: &Target, fault: Fault, cause: Cause) -> Rejection {
         let queue = target.scope.queue;
         let waited =
-            require(self.is_reliable(), fault).and_then(|()| target.page_fault.wait(cx, queue, fault, cause));
+            require(self.is_reliable(), fault).and_then(|()| self.page_fault.wait(cx, queue, fault, cause));
         match (waited, cause) {
-            (Ok(()), _) => Rejection::PageFault,
+            (Ok(()), _) => Rejection::NotReady,
             (Err(fault), Cause::Receive { .. }) => Rejection::Receive(fault),
             (Err(fault), _) => denied(fault),
         }
@@ -108,8 +108,9 @@ impl Responder {
     ) -> Result<(), Rejection> {
         require(
             self.take_receive(cx, target, packet.header.service).map_err(Rejection::Receive)?,
-            Rejection::NoReceive,
+            Rejection::NotReady,
         )
+        .inspect_err(|_| cx.count(target.counter_set, QueueCounter::OutOfBuffer))
     }
 
     fn complete_receive(
@@ -124,7 +125,7 @@ impl Responder {
             Service::Dynamic(session) => session.initiator,
             _ => self.peer.destination,
         };
-        let (cqn, mut cqe) = self.release_receive(cx, target);
+        let Some((cqn, mut cqe)) = self.release_receive(cx, target) else { return };
         describe(&mut cqe, packet, source, length);
         cx.data.complete_with_data(cqn, cqe, data);
     }
@@ -151,9 +152,8 @@ impl Responder {
             cx.data.scatter(receive.scope, &receive.list, offset, data)
         };
         let shared = Some(receive.scope.queue).filter(|_| !matches!(target.receives, Receives::Own(_)));
-        stored.map_err(|fault| {
-            self.reject(cx, target, fault, Cause::Receive { index: receive.counter, shared })
-        })?;
+        let cause = Cause::Receive { index: receive.counter, shared };
+        stored.map_err(|fault| self.reject(cx, target, fault, cause))?;
         let received = offset + data.len();
         self.incoming = Some(Incoming::Send { first, received });
         if let Extra::Invalidate(key) = extra {
@@ -228,7 +228,7 @@ impl Responder {
     fn execute_atomic(
         &mut self,
         cx: &mut Context,
-        target: &mut Target,
+        target: &Target,
         scope: Scope,
         psn: Psn,
         remote: Remote,

@@ -12,6 +12,7 @@ use prm_layouts::values::{CqeOpcode, CqeSyndrome, EventType};
 
 use self::execute::Rejection;
 use self::reply::Reply;
+use super::page_fault::{PageFault, Resume};
 use super::target::{Receives, Target};
 use super::{Context, Peer};
 use crate::device::fault::Fault;
@@ -46,6 +47,9 @@ pub(super) struct Responder {
     /// The NAK that ended the stream.
     refused: Option<AckSyndrome>,
     replies: VecDeque<(Psn, Reply)>,
+    page_fault: PageFault,
+    /// Whether the first of `replies` waits for a page.
+    stalled: bool,
     /// The latest atomics' results, so that a repeated request is answered and not applied again.
     results: VecDeque<(Psn, u64)>,
 }
@@ -82,7 +86,14 @@ impl Responder {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.incoming.is_none() && !self.has_replies()
+        self.incoming.is_none() && self.replies.is_empty()
+    }
+
+    /// Says whether the driver's answer is to this responder's page fault.
+    pub(super) fn resume(&mut self, resume: Resume) -> bool {
+        let is_own = self.page_fault.resume(resume);
+        self.stalled &= !is_own;
+        is_own
     }
 
     /// The PSN that the next request must have.
@@ -100,7 +111,7 @@ impl Responder {
     }
 
     /// Lets go of the receive that is held, and gives its completion queue and the start of its completion.
-    pub(super) fn release_receive(&mut self, cx: &Context, target: &Target) -> (Cqn, Cqe) {
+    pub(super) fn release_receive(&mut self, cx: &Context, target: &Target) -> Option<(Cqn, Cqe)> {
         self.holds_receive = false;
         target.completion_of(cx.srqs, &self.receive)
     }
@@ -108,8 +119,9 @@ impl Responder {
     /// Completes the receive that is held with an error.
     fn complete_in_error(&mut self, cx: &mut Context, target: &Target, fault: Fault) {
         cx.count(target.counter_set, QueueCounter::ResponderErrors);
-        let (cqn, cqe) = self.release_receive(cx, target);
-        cx.data.complete(cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
+        if let Some((cqn, cqe)) = self.release_receive(cx, target) {
+            cx.data.complete(cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
+        }
     }
 
     /// A message that has lost a packet is dropped whole, and leaves its receive to the next. Only a receive that is
@@ -136,11 +148,7 @@ impl Responder {
                 Err(Rejection::Receive(fault)) => {
                     return Err(self.fail_receive(cx, target, fault, EventType::WQ_CATAS_ERROR));
                 }
-                Err(Rejection::NoReceive) => {
-                    cx.count(target.counter_set, QueueCounter::OutOfBuffer);
-                    "a UC message, as no receive is posted"
-                }
-                Err(Rejection::PageFault) => "a UC message for a page that is not present",
+                Err(Rejection::NotReady) => "a UC message, as no receive is posted",
                 Err(Rejection::Invalid(reason) | Rejection::Denied(reason)) => reason,
             }
         };
@@ -165,12 +173,7 @@ impl Responder {
         self.last_out_of_order = None;
         let (syndrome, fault, event) = match self.execute(cx, target, packet) {
             Ok(()) => return Ok(()),
-            Err(Rejection::NoReceive) => {
-                cx.count(target.counter_set, QueueCounter::OutOfBuffer);
-                self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
-                return Ok(());
-            }
-            Err(Rejection::PageFault) => {
+            Err(Rejection::NotReady) => {
                 self.request_retry(AckSyndrome::RnrNak(target.rnr_timer), packet.header.psn);
                 return Ok(());
             }
@@ -234,12 +237,10 @@ impl Responder {
             CqeSyndrome::REMOTE_ABORTED_ERR,
             "the DC initiator fell silent in the middle of a SEND",
         );
-        // A receive is also held while the message's first packet waits for a page.
-        let first = match self.incoming {
-            Some(Incoming::Send { first, .. }) => first,
-            _ => self.expected,
-        };
-        (self.incoming, self.expected, self.last_out_of_order) = (None, first, None);
+        // A receive is also held by a packet that waits for a page. That packet is then still the next.
+        if let Some(Incoming::Send { first, .. }) = self.incoming {
+            (self.incoming, self.expected, self.last_out_of_order) = (None, first, None);
+        }
         cx.data.note_fault(target.scope.queue, SILENT);
         self.complete_in_error(cx, target, SILENT);
     }

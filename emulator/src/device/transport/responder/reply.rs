@@ -1,6 +1,8 @@
 //! What a responder sends back, in the order of the requests.
 
-use super::{Responder, keyed};
+use prm_layouts::values::{CqeSyndrome, EventType};
+
+use super::{Failure, Responder, keyed};
 use crate::device::fault::Fault;
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::limits;
@@ -40,7 +42,7 @@ impl Reply {
 
 impl Responder {
     pub(in crate::device::transport) fn has_replies(&self) -> bool {
-        !self.replies.is_empty()
+        !self.replies.is_empty() && !self.stalled
     }
 
     /// Acknowledges all that has been carried out.
@@ -110,61 +112,77 @@ impl Responder {
         });
         let place = self.replies.iter().take_while(|(first, _)| first.is_before(psn)).count();
         self.replies.insert(place, (psn, reply));
+        // A read that still lacks its page gets another RNR NAK.
+        self.stalled &= place > 0;
     }
 
-    /// Sends a burst of replies, and says whether it sent any.
+    /// Sends a burst of replies, and says whether it sent any. Fails if a read's memory cannot be read.
     pub(in crate::device::transport) fn send_replies(
         &mut self,
         cx: &mut Context,
         target: &mut Target,
-    ) -> bool {
-        (0..BURST).take_while(|_| self.send_reply(cx, target)).count() > 0
+    ) -> Result<bool, Failure> {
+        let mut sent = 0;
+        while sent < BURST && self.has_replies() && self.send_reply(cx, target)? {
+            sent += 1;
+        }
+        Ok(sent > 0)
     }
 
-    fn send_reply(&mut self, cx: &mut Context, target: &mut Target) -> bool {
-        let has_room = cx.wire.has_room(&self.peer.route);
-        let may_go = |(_, reply): &&mut (Psn, Reply)| has_room || !matches!(reply, Reply::Read { .. });
-        let Some((first, reply)) = self.replies.front_mut().filter(may_go) else { return false };
-        let (mut psn, messages) = (*first, self.messages);
-        let (mut payload, mut finished) = (cx.wire.buffer(), true);
+    fn send_reply(&mut self, cx: &mut Context, target: &mut Target) -> Result<bool, Failure> {
+        let Some(&(psn, reply)) = self.replies.front() else { return Ok(false) };
+        let messages = self.messages;
         let operation = match reply {
-            &mut Reply::Acknowledge(syndrome) => Operation::Acknowledge { syndrome, messages },
-            &mut Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
+            Reply::Acknowledge(syndrome) => Operation::Acknowledge { syndrome, messages },
+            Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
+            Reply::Read { .. } if !cx.wire.has_room(&self.peer.route) => return Ok(false),
             Reply::Read { scope, remote, sent, .. } => {
-                let (part, offset, size) = segment(remote.length as usize, target.mtu, *sent);
-                (psn, *sent) = (psn + *sent, *sent + 1);
-                payload.resize(size, 0);
-                let at = keyed(*scope, Access::RemoteRead, *remote, offset);
-                let read = match size {
-                    _ if !target.rights.read => {
-                        Err(Fault::protection("the responder no longer allows reads"))
-                    }
-                    0 => Ok(()),
-                    _ => cx.data.read_keyed(at, &mut payload),
-                };
-                let cause = Cause::Remote { remote: *remote, writes: false };
-                match read.map_err(|fault| target.page_fault.wait(cx, target.scope.queue, fault, cause)) {
-                    Ok(()) => {
-                        finished = part.last;
-                        Operation::ReadResponse { part, messages }
-                    }
-                    Err(waited) => {
-                        payload.clear();
-                        // The requester sends all from here again, so the later replies are dropped too.
-                        if waited.is_ok() {
-                            self.replies.clear();
-                        }
-                        let syndrome = waited
-                            .map_or(AckSyndrome::AccessError, |()| AckSyndrome::RnrNak(target.rnr_timer));
-                        Operation::Acknowledge { syndrome, messages }
-                    }
-                }
+                return self.send_read_response(cx, target, psn + sent, scope, remote, sent).map(|()| true);
             }
         };
-        if finished {
-            self.replies.pop_front();
-        }
-        cx.transmit(target.scope.queue, self.peer.packet(psn, operation, payload));
-        true
+        self.replies.pop_front();
+        cx.transmit(target.scope.queue, self.peer.packet(psn, operation, Vec::new()));
+        Ok(true)
+    }
+
+    /// Sends packet `index` of the first reply, or a NAK in its place.
+    fn send_read_response(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+        psn: Psn,
+        scope: Scope,
+        remote: Remote,
+        index: u32,
+    ) -> Result<(), Failure> {
+        let (part, offset, size) = segment(remote.length as usize, target.mtu, index);
+        let (queue, messages, mut payload) = (target.scope.queue, self.messages, cx.wire.buffer());
+        payload.resize(size, 0);
+        let read = match size {
+            _ if !target.rights.read => Err(Fault::protection("the responder no longer allows reads")),
+            0 => Ok(()),
+            _ => cx.data.read_keyed(keyed(scope, Access::RemoteRead, remote, offset), &mut payload),
+        };
+        let Err(fault) = read else {
+            match self.replies.front_mut() {
+                Some((_, Reply::Read { sent, .. })) if !part.last => *sent += 1,
+                _ => _ = self.replies.pop_front(),
+            }
+            cx.transmit(queue, self.peer.packet(psn, Operation::ReadResponse { part, messages }, payload));
+            return Ok(());
+        };
+        cx.wire.recycle(payload);
+        // The later replies keep their places behind it, and the NAK keeps the requester from timing out.
+        let waited = self.page_fault.wait(cx, queue, fault, Cause::Remote { remote, writes: false });
+        self.stalled = waited.is_ok();
+        let syndrome =
+            if self.stalled { AckSyndrome::RnrNak(target.rnr_timer) } else { AckSyndrome::AccessError };
+        cx.transmit(queue, self.peer.packet(psn, Operation::Acknowledge { syndrome, messages }, Vec::new()));
+        waited.map_err(|fault| {
+            self.replies.clear();
+            self.refused = Some(syndrome);
+            let fault = Fault::new(CqeSyndrome::LOCAL_ACCESS_ERR, fault.reason);
+            self.fail_receive(cx, target, fault, EventType::WQ_ACCESS_ERROR)
+        })
     }
 }

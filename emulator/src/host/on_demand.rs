@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -225,7 +226,7 @@ impl Kernel {
             // No pointer can name the first page, so the first child starts after it.
             let (start, end) = ((index << LOG_CHILD).max(1 << LOG_PAGE), (index + 1) << LOG_CHILD);
             let part = wanted.start.max(start)..wanted.end.min(end);
-            if !children.contains_key(&index) {
+            if let Entry::Vacant(place) = children.entry(index) {
                 // A peer that names unmapped addresses must not make keys without end.
                 require(
                     is_mapped(with_exposed_provenance_mut(part.start as usize), 1, false),
@@ -236,7 +237,7 @@ impl Kernel {
                     self.create_leaf(region.pd, start, start as usize, (end - start) as usize, region.access)?
                 };
                 self.paging.owners.insert(child.key, region.key.index());
-                children.insert(index, child);
+                place.insert(child);
                 let written = aligned(index..index + 1, size_of::<Klm>());
                 let list = self.child_list(children, placeholder, written.clone());
                 self.update_list(region.key, written.start * size_of::<Klm>() as u64, list.as_bytes())?;
@@ -324,7 +325,7 @@ impl Context {
         length: usize,
         access: u32,
     ) -> Result<(Handle, MemoryKey)> {
-        let (kernel, host) = (&mut *self.adapter.lock(), first.expose_provenance().get());
+        let (kernel, host) = (&mut *self.adapter.lock(), first.as_ptr().expose_provenance());
         let number = self.check_on_demand(kernel, pd, access)?;
         // SAFETY: the caller's promise lasts until the region is deregistered.
         let leaf = unsafe { kernel.create_leaf(number, host as u64, host, length, access)? };

@@ -3,12 +3,12 @@
 use std::any::Any;
 
 use mlx5dv::diagnose::{self, Verdict};
-use mlx5dv::ethernet::{DropCounter, Filter, Priority, ReceiveQueue, Rss, SendQueue};
+use mlx5dv::ethernet::{DropCounter, Filter, Flow, FlowCounter, Priority, ReceiveQueue, Rss, SendQueue};
 use mlx5dv::memic::DeviceMemory;
 use mlx5dv::raw::{CqBuilder, QpBuilder, Uar, Umem};
 use mlx5dv::{
-    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Device, ErrorKind, Events, IndirectKey, Pd, Pool,
-    RcQp, Region, Result, SharedQueue, UarKind, UdQp, Wake,
+    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, Device, ErrorKind, Events, IndirectKey, Mr,
+    MulticastGroup, Pd, Pool, Prefetch, RcQp, Region, Result, SharedQueue, UarKind, UcQp, UdQp, Wake,
 };
 
 use crate::Rig;
@@ -34,6 +34,23 @@ const CONSTRUCTORS: &[(&str, Constructor)] = &[
         kept(RcQp::builder(&rig.pd).create_split(&mut rig.cq, &mut receives))
     }),
     ("a connection", |rig| kept(rig.pair())),
+    ("UcQp", |rig| {
+        let mut qp = UcQp::new(&rig.pd, &mut rig.cq)?;
+        kept(qp.connect(&qp.endpoint()).map(|()| qp))
+    }),
+    ("Membership", |rig| {
+        let qp = UdQp::new(&rig.pd, &mut rig.cq)?;
+        kept(qp.join(&MulticastGroup::roce([233, 252, 0, 1])?).map(|membership| (qp, membership)))
+    }),
+    ("an on-demand Region", |rig| kept(Ok(Region::on_demand(&rig.pd, vec![0_u8; 8], Access::REMOTE)?))),
+    ("an implicit Mr", |rig| {
+        // SAFETY: the key has no rights, and no request names it.
+        let (everything, byte) = (unsafe { Mr::implicit(&rig.pd, Access::empty())? }, 0_u8);
+        kept(everything.prefetch((&raw const byte).addr(), 1, Prefetch::Read).map(|()| everything))
+    }),
+    ("a Flow that drops and counts", |rig| {
+        kept(Flow::dropping(&rig.device, &Filter::any(), Priority::FIRST, &FlowCounter::new(&rig.device)?))
+    }),
     ("UdQp", |rig| kept(UdQp::new(&rig.pd, &mut rig.cq))),
     ("DcInitiator", |rig| kept(DcInitiator::new(&rig.pd, &mut rig.cq))),
     ("DcTarget", |rig| kept(DcTarget::new(&rig.pd, &mut rig.cq, &SharedQueue::new(&rig.pd, 15)?, DcKey(1)))),

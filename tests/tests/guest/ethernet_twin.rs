@@ -33,8 +33,7 @@ const QUEUES: &[Difference] = &[
 const RAW_QP: &[Difference] =
     &[("*", "sqn ctx.tis_num_0 ctx.wq.uar_page ctx.inline_rqn table_id flow_context.group_id", Why::Own)];
 
-const ACTIONS: &[Difference] =
-    &[("*", "table_id flow_context.group_id flow_context.destination flow_counter_id", Why::Own)];
+const ACTIONS: &[Difference] = &[("*", "table_id flow_context.group_id flow_counter_id", Why::Own)];
 
 const RSS: &[Difference] = &[("*", "rqt_context.rq_num rqt_context.rq_vhca ctx.indirect_table", Why::Own)];
 
@@ -154,14 +153,16 @@ pub fn flow_actions_are_the_kernels(device: &Device) {
             Opcode::SET_FLOW_TABLE_ENTRY,
             Opcode::QUERY_FLOW_COUNTER,
         ];
-        compare(&steps, &kernel, &ours, ACTIONS);
+        let to_tir: &[Difference] = if drops { &[] } else { &[("*", "flow_context.destination", Why::Own)] };
+        compare(&steps, &kernel, &ours, &[ACTIONS, to_tir].concat());
     }
 }
 
 pub fn send_and_receive_queues_are_the_kernels(device: &Device) {
     let pd = Pd::new(device).unwrap();
     let (made_by_us, ours) = commands_of(|| {
-        let sender = SendQueue::builder(&pd).blocks(64).create_raw().unwrap();
+        // Linux allows multi-packet WQEs wherever the adapter has them.
+        let sender = SendQueue::builder(&pd).blocks(64).multi_packet(true).create_raw().unwrap();
         let (queue, _) = ReceiveQueue::builder(&pd).buffers(64).create_raw().unwrap();
         (
             sender,

@@ -21,7 +21,8 @@ const STATUS_BYTES: usize = 8;
 
 /// Linux answers such commands with success for a dead adapter, so that its users can let go of it.
 fn is_teardown(opcode: Opcode) -> bool {
-    let verbs = ["DESTROY_", "DEALLOC_", "DELETE_", "DISABLE_", "TEARDOWN_", "DRAIN_", "2ERR_", "2RST_"];
+    let verbs =
+        ["DESTROY_", "DEALLOC_", "DELETE_", "DETACH_", "DISABLE_", "TEARDOWN_", "DRAIN_", "2ERR_", "2RST_"];
     let by_name = opcode.name().is_some_and(|name| verbs.iter().any(|verb| name.starts_with(verb)));
     by_name || matches!(opcode, Opcode::MODIFY_MEMIC | Opcode::MANAGE_PAGES)
 }

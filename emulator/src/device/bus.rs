@@ -9,6 +9,11 @@ pub(crate) trait Bus: Any + Send {
     fn read(&self, address: u64, into: &mut [u8]) -> Result<(), BusError>;
     fn write(&self, address: u64, from: &[u8]) -> Result<(), BusError>;
     fn interrupt(&mut self, vector: u16);
+
+    /// Whether a read of host memory can show what the driver wrote after stores to the BAR that have yet to arrive.
+    fn delays_stores(&self) -> bool {
+        false
+    }
 }
 
 /// The address is not memory that the adapter may reach in this way.

@@ -1,5 +1,6 @@
 //! Stores to UAR pages: doorbells, and the BlueFlame copies that begin like them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prm_layouts::FieldError;
@@ -8,6 +9,7 @@ use prm_layouts::ifc::CmdHcaCap;
 use prm_layouts::wqe::UNIT;
 
 use super::objects::Kind;
+use super::queues::send_ring::{Doorbell, Reach};
 use super::{Device, bar, limits};
 use crate::config::Config;
 
@@ -15,6 +17,8 @@ use crate::config::Config;
 const MIB: u64 = 1 << 20;
 /// How long the start of a BlueFlame copy waits for the rest, before it counts as a plain doorbell.
 const COPY_TIMEOUT: Duration = Duration::from_micros(100);
+/// How long WQEs wait for a doorbell of their own, before it is assumed that the driver sends none.
+const WITHHOLDING: Duration = Duration::from_millis(250);
 
 pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     page.set_log_pg_sz(bar::UAR_SIZE.ilog2() as u8);
@@ -45,6 +49,9 @@ impl PendingDoorbell {
         self.doorbell().is_some_and(|doorbell| self.bytes.len() >= usize::from(doorbell.ds()).max(1) * UNIT)
     }
 }
+
+/// The send queues that may have WQEs withheld, by UAR page and number, and until when.
+pub(super) type Withholding = BTreeMap<(u32, u32), Duration>;
 
 impl Device {
     /// One store to a UAR page. One that is no doorbell, or names a queue on another page, does nothing.
@@ -83,17 +90,42 @@ impl Device {
         let mut pending = std::mem::take(&mut self.pending_doorbell);
         if let Some(doorbell) = pending.doorbell() {
             let copy = if pending.is_whole_copy() { &pending.bytes[..] } else { &[] };
-            self.send_doorbell(pending.page, doorbell.qpn().get(), copy);
+            let queue = doorbell.qpn().get();
+            let reach = self.reach_of(pending.page, queue, doorbell.wqe_index());
+            self.send_doorbell(pending.page, queue, Doorbell { copy, reach });
         }
         pending.bytes.clear();
         self.pending_doorbell = pending;
     }
 
-    fn send_doorbell(&mut self, page: u32, queue: u32, copy: &[u8]) {
+    /// On PCIe, the read of a doorbell record cannot pass the driver's earlier stores to device memory. Where it can,
+    /// a WQE that the record counts might send stale data. Its own doorbell follows those stores, so it waits for that.
+    fn reach_of(&mut self, page: u32, queue: u32, index: u16) -> Reach {
+        let is_on_page =
+            [self.transports.qps.uar_page(queue), self.ethernet.sqs.uar_page(queue)].contains(&Some(page));
+        if !is_on_page || !self.platform.bus.delays_stores() || self.memic.count() == 0 {
+            return Reach::Record;
+        }
+        self.withholding.insert((page, queue), self.platform.clock.now() + WITHHOLDING);
+        Reach::UpTo(index)
+    }
+
+    /// Lets go of the WQEs for which no doorbell has come in time.
+    pub(super) fn release_withheld(&mut self) {
+        let now = self.platform.now();
+        while let Some((&(page, queue), _)) = self.withholding.iter().find(|&(_, &until)| until <= now) {
+            self.withholding.remove(&(page, queue));
+            if self.objects.users(Kind::Uar, page).any(|(_, user)| user == queue) {
+                self.send_doorbell(page, queue, Doorbell { copy: &[], reach: Reach::Withheld });
+            }
+        }
+    }
+
+    fn send_doorbell(&mut self, page: u32, queue: u32, doorbell: Doorbell) {
         if self.transports.qps.uar_page(queue) == Some(page) {
-            self.transport_engine().doorbell(queue, copy);
+            self.transport_engine().doorbell(queue, doorbell);
         } else if self.ethernet.sqs.uar_page(queue) == Some(page) {
-            self.ethernet_engine().doorbell(queue, copy);
+            self.ethernet_engine().doorbell(queue, doorbell);
         } else {
             self.platform
                 .history
@@ -106,7 +138,7 @@ impl Device {
     pub(crate) fn recover_send_doorbells(&mut self, page: u32) {
         self.for_each_on_page(page, |device, kind, number| {
             if !matches!(kind, Kind::Cq | Kind::Eq) {
-                device.send_doorbell(page, number, &[]);
+                device.send_doorbell(page, number, Doorbell::default());
             }
         });
     }

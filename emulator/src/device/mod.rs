@@ -47,7 +47,7 @@ pub(crate) use run::Progress;
 
 use self::caps::Caps;
 use self::data_path::DataPath;
-use self::doorbell::PendingDoorbell;
+use self::doorbell::{PendingDoorbell, Withholding};
 use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, access::Scope, memic::Memic, umr::Umr};
@@ -81,6 +81,7 @@ pub(crate) struct Device {
     function: Function,
     ethernet: Ethernet,
     pending_doorbell: PendingDoorbell,
+    withholding: Withholding,
     schedule: Schedule,
     /// Kept so that recovering doorbells allocates nothing.
     queues_on_page: Vec<Reference>,
@@ -128,6 +129,7 @@ impl Device {
             function: Function::new(&config, identity),
             ethernet: Ethernet::new(&config, replay),
             pending_doorbell: PendingDoorbell::default(),
+            withholding: Withholding::new(),
             schedule: Schedule::default(),
             queues_on_page: Vec::new(),
             config,

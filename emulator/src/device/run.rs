@@ -27,6 +27,7 @@ impl Device {
         if self.pending_doorbell.deadline().is_some_and(|deadline| deadline <= self.platform.now()) {
             self.release_doorbell();
         }
+        self.release_withheld();
         let mut busy = self.wire.exchange() | self.receive_all() | self.ethernet_engine().advance_replay();
         for _ in 0..self.schedule.ready_count() {
             let Some(number) = self.schedule.pop_ready() else { break };
@@ -54,6 +55,7 @@ impl Device {
         let deadlines = [
             self.schedule.next_deadline(),
             self.pending_doorbell.deadline(),
+            self.withholding.values().min().copied(),
             self.ethernet.replay_retry().map(|retry| self.platform.now() + retry),
             self.wire.has_link().then_some(self.platform.now() + LINK_POLL),
         ];

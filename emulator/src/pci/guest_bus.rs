@@ -114,6 +114,11 @@ impl Bus for GuestBus {
         Ok(())
     }
 
+    /// The memory is mapped, while stores come through a socket.
+    fn delays_stores(&self) -> bool {
+        true
+    }
+
     fn interrupt(&mut self, vector: u16) {
         self.vectors.raise(vector);
     }

@@ -6,7 +6,9 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::doorbell::uar;
 use prm_layouts::ids::{MemoryKey, Qpn, Srqn};
 use prm_layouts::values::{CompletionMode, CqeOpcode, QpType, WqeOpcode};
-use prm_layouts::wqe::{ControlSegment, DataSegment, EthernetSegment, RemoteSegment, UNIT, XrcSegment};
+use prm_layouts::wqe::{
+    BLOCK, ControlSegment, DataSegment, EthernetSegment, RemoteSegment, UNIT, XrcSegment,
+};
 use zerocopy::IntoBytes;
 
 use crate::driver::{Driver, FREE, PAGE, RAM, inbox};
@@ -129,6 +131,41 @@ impl Session<'_> {
         self.completions()
     }
 
+    /// Posts a NOP, and then a write of device memory to `TARGET`. The record counts both when the NOP's doorbell
+    /// arrives, and only then do the stores to device memory.
+    fn run_with_late_stores(&mut self, rings_again: bool) {
+        const MEMIC: u64 = 16 << 20;
+        let (page, pd, cq, key) = self.start();
+        let size = MESSAGE.len() as u64;
+        self.command(
+            "alloc_memic",
+            &[("range_start_addr", MEMIC), ("range_size", PAGE), ("memic_size", size)],
+            &[],
+        );
+        let mode = [("access_mode_4_2", 1), ("access_mode_1_0", 1), ("start_addr", MEMIC), ("len", size)];
+        let fields = [&mode[..], &[("pd", pd), ("qpn", 0xff_ffff), ("lr", 1)]].concat();
+        let index = self.nested("create_mkey", &[], "memory_key_mkey_entry", &fields, &[]);
+        let source = message_at(MemoryKey::from_parts(index as u32, 0).unwrap(), 0);
+        let qp = Qpn::new(self.loopback_qp(page, pd, cq, &[]) as u32).unwrap();
+
+        let nop = *ControlSegment::default().set_qpn(qp).set_ds(1).unwrap();
+        let write = *nop.clone().set_opcode(WqeOpcode::RDMA_WRITE).set_wqe_index(1).set_ds(3).unwrap();
+        let target = *RemoteSegment::default().set_raddr(TARGET).set_rkey(key);
+        self.write(QP_RING, nop.as_bytes());
+        self.write(
+            QP_RING + BLOCK as u64,
+            &[write.as_bytes(), target.as_bytes(), source.as_bytes()].concat(),
+        );
+        self.write(QP_RING + RECORD, &2u64.to_be_bytes());
+        let register = page * PAGE + uar::SEND as u64;
+        self.driver.store(register, &nop.as_bytes()[..8]);
+        self.command("nop", &[], &[]);
+        (MEMIC..).step_by(8).zip(MESSAGE.chunks(8)).for_each(|(at, word)| self.driver.store(at, word));
+        if rings_again {
+            self.driver.store(register, &write.as_bytes()[..8]);
+        }
+    }
+
     /// Sends `MESSAGE` to `TARGET` through an XRC queue of the queue pair's domain, or of another.
     fn run_xrc(&mut self, in_domain: bool) -> Vec<Cqe> {
         let (page, pd, cq, key) = self.start();
@@ -235,6 +272,20 @@ fn an_xrc_request_reaches_only_the_shared_queues_of_its_domain() {
     let reported: Vec<_> = completions.iter().map(|cqe| (cqe.opcode(), cqe.srqn_uidx())).collect();
     assert_eq!(reported, [(CqeOpcode::RESP_SEND, XRC_USER_INDEX), (CqeOpcode::REQ, 0)]);
     assert_eq!(driver.read(TARGET, MESSAGE.len()), MESSAGE);
+    driver.finish();
+}
+
+#[test]
+fn a_wqe_does_not_overtake_the_stores_to_device_memory_before_its_doorbell() {
+    let mut driver = Driver::attach();
+    for rings_again in [true, false] {
+        Session { driver: &mut driver, spoiler: None }.run_with_late_stores(rings_again);
+        let arrived = (0..10_000).find_map(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            Some(driver.read(TARGET, MESSAGE.len())).filter(|bytes| !bytes.contains(&0))
+        });
+        assert_eq!(arrived.unwrap(), MESSAGE);
+    }
     driver.finish();
 }
 

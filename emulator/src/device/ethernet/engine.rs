@@ -10,6 +10,7 @@ use crate::device::data_path::DataPath;
 use crate::device::function::counters::Counters;
 use crate::device::function::vport::Vport;
 use crate::device::port::Port;
+use crate::device::queues::send_ring::Doorbell;
 use crate::device::schedule::Schedule;
 use crate::syndrome::Outcome;
 use crate::wire::Wire;
@@ -47,9 +48,8 @@ impl<'a> Engine<'a> {
         self.egress.ingress.rqs.modify(command, &mut self.egress.data)
     }
 
-    /// `copy` is a whole BlueFlame copy, or empty.
-    pub(crate) fn doorbell(&mut self, number: u32, copy: &[u8]) {
-        self.sqs.doorbell(&mut self.egress.data, self.egress.schedule, number, copy);
+    pub(crate) fn doorbell(&mut self, number: u32, doorbell: Doorbell) {
+        self.sqs.doorbell(&mut self.egress.data, self.egress.schedule, number, doorbell);
     }
 
     /// Gives a queue its turn if it is an SQ, and says whether it took a WQE.

@@ -23,7 +23,7 @@ use crate::device::objects::{KERNEL_UID, Kind, Objects};
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::eq::QueueType;
 use crate::device::queues::memory::QueueMemory;
-use crate::device::queues::send_ring::SendRing;
+use crate::device::queues::send_ring::{Doorbell, SendRing};
 use crate::device::schedule::Schedule;
 use crate::device::table::Table;
 use crate::device::wqe::{Segments, SgList, Wqe};
@@ -118,7 +118,7 @@ impl SendQueues {
         sq.context.set_state(input.ctx().state())?;
         match sq.context.state() {
             WqState::RST => sq.ring.reset(),
-            WqState::ERR => sq.doorbell(data, schedule, &[]),
+            WqState::ERR => sq.doorbell(data, schedule, Doorbell::default()),
             _ => {}
         }
         Ok(())
@@ -140,16 +140,15 @@ impl SendQueues {
         self.queues.get(number).map(|sq| sq.context.wq().uar_page().get())
     }
 
-    /// `copy` is a whole BlueFlame copy, or empty.
     pub(super) fn doorbell(
         &mut self,
         data: &mut DataPath,
         schedule: &mut Schedule,
         number: u32,
-        copy: &[u8],
+        doorbell: Doorbell,
     ) {
         if let Some(sq) = self.queues.get_mut(number) {
-            sq.doorbell(data, schedule, copy);
+            sq.doorbell(data, schedule, doorbell);
         }
     }
 
@@ -179,11 +178,11 @@ impl Sq {
         cqe
     }
 
-    fn doorbell(&mut self, data: &mut DataPath, schedule: &mut Schedule, copy: &[u8]) {
+    fn doorbell(&mut self, data: &mut DataPath, schedule: &mut Schedule, doorbell: Doorbell) {
         if self.context.state() == WqState::RST {
             return;
         }
-        if let Err(fault) = self.ring.doorbell(data.bus(), copy) {
+        if let Err(fault) = self.ring.doorbell(data.bus(), doorbell) {
             data.note_fault(self.number, fault);
             self.fail(data);
         } else if self.ring.has_work() && !std::mem::replace(&mut self.scheduled, true) {

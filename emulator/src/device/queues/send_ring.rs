@@ -20,6 +20,26 @@ const NO_SIZE: Fault = Fault::operation("the WQE's ds is 0");
 const BEYOND_RECORD: Fault = Fault::operation("the WQE reaches past the count in the doorbell record");
 const COPY_DIFFERS: Fault = Fault::operation("the BlueFlame copy differs from the WQE in the ring");
 
+/// A send doorbell, as a ring sees it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Doorbell<'a> {
+    /// A whole BlueFlame copy, or empty.
+    pub(crate) copy: &'a [u8],
+    pub(crate) reach: Reach,
+}
+
+/// Which WQEs a doorbell lets the adapter take.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Reach {
+    /// All that the record counts.
+    #[default]
+    Record,
+    /// Of those, the ones up to this index. The rest are withheld.
+    UpTo(u16),
+    /// The ones that were withheld. The record is not read again.
+    Withheld,
+}
+
 #[derive(Debug)]
 pub(crate) struct SendRing {
     ring: Region,
@@ -31,6 +51,8 @@ pub(crate) struct SendRing {
     copy: Vec<u8>,
     /// The record's count at the last doorbell.
     pub(crate) posted: u16,
+    /// In how many of the last posted blocks no WQE may be started yet.
+    withheld: u16,
     /// The first block that has not been taken.
     pub(crate) next: u16,
 }
@@ -44,22 +66,48 @@ impl SendRing {
         queue: u32,
         strict: bool,
     ) -> Self {
-        Self { ring, record, blocks: 1 << log_blocks, queue, strict, copy: Vec::new(), posted: 0, next: 0 }
+        Self {
+            ring,
+            record,
+            blocks: 1 << log_blocks,
+            queue,
+            strict,
+            copy: Vec::new(),
+            posted: 0,
+            withheld: 0,
+            next: 0,
+        }
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.posted, self.next) = (0, 0);
+        (self.posted, self.withheld, self.next) = (0, 0, 0);
         self.copy.clear();
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.next != self.posted
+        self.posted.wrapping_sub(self.next) > self.withheld
     }
 
-    /// Learns from the record how far the ring is filled. `copy` is a whole BlueFlame copy, or empty.
-    pub(crate) fn doorbell(&mut self, bus: &dyn Bus, copy: &[u8]) -> Result<(), Fault> {
-        let posted = self.record.read(bus, record::SEND)? as u16;
+    /// Learns from the record how far the ring is filled.
+    pub(crate) fn doorbell(
+        &mut self,
+        bus: &dyn Bus,
+        Doorbell { copy, reach }: Doorbell,
+    ) -> Result<(), Fault> {
+        let posted = match reach {
+            Reach::Withheld => self.posted,
+            _ => self.record.read(bus, record::SEND)? as u16,
+        };
         require(usize::from(posted.wrapping_sub(self.next)) <= self.blocks, RECORD_AHEAD)?;
+        self.withheld = match reach {
+            // A doorbell takes back nothing that an earlier one has allowed.
+            Reach::UpTo(last) => {
+                let after_last = posted.wrapping_sub(last).saturating_sub(1);
+                let new = self.withheld.saturating_add(posted.wrapping_sub(self.posted));
+                if usize::from(after_last) < self.blocks { after_last.min(new) } else { 0 }
+            }
+            Reach::Record | Reach::Withheld => 0,
+        };
         self.posted = posted;
         // The copy of a WQE that has been taken already would pass for a new one when the index wraps.
         let is_ahead = |index: u16| index.wrapping_sub(self.next) < posted.wrapping_sub(self.next);

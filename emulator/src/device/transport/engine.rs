@@ -12,6 +12,7 @@ use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::function::counters::Counters;
 use crate::device::port::Port;
+use crate::device::queues::send_ring::Doorbell;
 use crate::device::schedule::Schedule;
 use crate::syndrome::{Outcome, require};
 use crate::wire::Wire;
@@ -69,10 +70,9 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    /// `copy` is a whole BlueFlame copy, or empty.
     #[inline]
-    pub(crate) fn doorbell(&mut self, number: u32, copy: &[u8]) {
-        self.qps.doorbell(&mut self.cx, number, copy);
+    pub(crate) fn doorbell(&mut self, number: u32, doorbell: Doorbell) {
+        self.qps.doorbell(&mut self.cx, number, doorbell);
     }
 
     /// Gives a queue its turn if it is a transport's, and says whether it sent anything.

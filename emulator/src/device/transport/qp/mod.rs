@@ -23,6 +23,7 @@ use super::{Context, Peer};
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::memory::access::Scope;
 use crate::device::queues::eq::QueueType;
+use crate::device::queues::send_ring::Doorbell;
 use crate::device::table::Table;
 use crate::syndrome::require;
 use crate::wire::packet::{Packet, Service};
@@ -86,10 +87,9 @@ impl QueuePairs {
         Some(result)
     }
 
-    /// `copy` is a whole BlueFlame copy, or empty.
-    pub(super) fn doorbell(&mut self, cx: &mut Context, number: u32, copy: &[u8]) {
+    pub(super) fn doorbell(&mut self, cx: &mut Context, number: u32, doorbell: Doorbell) {
         self.with_qp(cx, number, |qp, cx| match qp.state {
-            QpState::RTS => qp.requester_doorbell(cx, copy),
+            QpState::RTS => qp.requester_doorbell(cx, doorbell),
             QpState::SQER | QpState::ERR => qp.flush(cx),
             _ => tracing::trace!(number, "a doorbell before RTS does nothing"),
         });

@@ -15,7 +15,7 @@ use super::request::{Action, Request};
 use super::{GSI_QPN, Qp};
 use crate::device::fault::Fault;
 use crate::device::objects::KERNEL_UID;
-use crate::device::queues::send_ring::SendRing;
+use crate::device::queues::send_ring::{Doorbell, SendRing};
 use crate::device::transport::page_fault::{Cause, PageFault};
 use crate::device::transport::{BURST, Context, Peer, packet_count, segment};
 use crate::device::wqe::Wqe;
@@ -142,8 +142,8 @@ impl WorkRequest {
 }
 
 impl Qp {
-    pub(super) fn requester_doorbell(&mut self, cx: &mut Context, copy: &[u8]) {
-        if let Err(fault) = self.requester.ring.doorbell(cx.data.bus(), copy) {
+    pub(super) fn requester_doorbell(&mut self, cx: &mut Context, doorbell: Doorbell) {
+        if let Err(fault) = self.requester.ring.doorbell(cx.data.bus(), doorbell) {
             let Requester { ring, transfer } = &mut self.requester;
             if transfer.in_flight.is_empty() {
                 transfer.in_flight.push_back(WorkRequest::new(&Wqe::default(), ring.next, transfer.sent));
@@ -346,7 +346,7 @@ impl Qp {
         let mut in_flight = std::mem::take(&mut self.requester.transfer.in_flight);
         let Requester { ring, transfer } = &mut self.requester;
         // A record that makes no sense adds nothing to flush.
-        let _ = ring.doorbell(cx.data.bus(), &[]);
+        let _ = ring.doorbell(cx.data.bus(), Doorbell::default());
         cx.with_wqe(|cx, wqe| {
             while ring.has_work() {
                 // Whatever is wrong with it, it is flushed.

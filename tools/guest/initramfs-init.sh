@@ -13,7 +13,8 @@ options=trans=virtio,version=9p2000.L,msize=512000
 /busybox mkdir /changes/upper /changes/work
 # What the packages' scripts did is an archive, as only root could keep its owners and deletions in a folder.
 if [ -n "$CONFIGURED" ]; then /busybox tar -xf "$CONFIGURED" --numeric-owner -C /changes/upper; fi
-/busybox mount -t overlay -o "lowerdir=$LAYERS,upperdir=/changes/upper,workdir=/changes/work" overlay /new
+# Files belong to the host's user, whom a set-user-ID program would make of root.
+/busybox mount -t overlay -o "nosuid,lowerdir=$LAYERS,upperdir=/changes/upper,workdir=/changes/work" overlay /new
 /busybox mkdir -p /new/opt/devx /new/results /new/share /new/run/changes
 /busybox mount -o move /devx /new/opt/devx
 /busybox mount -o bind /changes/upper /new/run/changes

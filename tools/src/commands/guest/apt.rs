@@ -9,6 +9,7 @@ use std::str::FromStr;
 use fs_err as fs;
 use tempfile::TempDir;
 
+use super::cache::scratch;
 use super::error::{Error, Result};
 use super::process::{Task, command, output_of};
 use crate::output::note;
@@ -102,7 +103,7 @@ pub(super) struct Apt<'a> {
 impl<'a> Apt<'a> {
     pub(super) fn update(mirror: Option<&str>, interrupt: &'a Interrupt) -> Result<Self> {
         let mirror = mirror.map_or_else(|| host_mirror(interrupt), |mirror| Ok(mirror.into()))?;
-        let apt = Self { state: TempDir::with_prefix("devx-apt-")?, interrupt };
+        let apt = Self { state: scratch()?, interrupt };
         let state = apt.state.path();
         for folder in ["lists/partial", "archives/partial", "empty", "keys"] {
             fs::create_dir_all(state.join(folder))?;

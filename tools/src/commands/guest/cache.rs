@@ -1,10 +1,13 @@
-//! Folders that are built once, however many runs want them, and never seen half built.
+//! Folders that are built once, however many runs want them, and never seen half built; and those of one run.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
+use tempfile::TempDir;
 
 use super::error::Result;
 use super::process::wait_for;
@@ -33,6 +36,11 @@ pub(super) fn build_once(
     fs::create_dir(&unfinished.0)?;
     build(&unfinished.0)?;
     Ok(fs::rename(&unfinished.0, folder)?)
+}
+
+/// A temporary folder that no other user of the host can enter.
+pub(super) fn scratch() -> Result<TempDir> {
+    Ok(tempfile::Builder::new().prefix("devx-guest-").permissions(Permissions::from_mode(0o700)).tempdir()?)
 }
 
 fn lock(folder: &Path, interrupt: &Interrupt) -> Result<fs::File> {

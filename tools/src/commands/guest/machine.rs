@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use devx_cmds::text::Printable;
 use fs_err as fs;
-use tempfile::TempDir;
 
+use super::cache::scratch;
 use super::error::{Error, Result};
 use super::image::Image;
 use super::payload;
@@ -66,7 +66,7 @@ pub(super) struct Machine<'a> {
 impl Machine<'_> {
     /// Boots, passes on the command's output as it comes, and returns its exit status.
     pub(super) fn run(&self, command: &[OsString], streams: Streams, interrupt: &Interrupt) -> Result<u8> {
-        let scratch = TempDir::with_prefix("devx-guest-")?;
+        let scratch = scratch()?;
         let mut run =
             Run { machine: self, scratch: scratch.path(), interrupt, input: streams.input, boot_log: None };
         fs::create_dir(run.results())?;

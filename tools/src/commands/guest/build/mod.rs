@@ -9,6 +9,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
+use rustix::fs::Mode;
+use rustix::process::umask;
 
 pub(super) use self::kernel::Kernel;
 use super::apt::{Apt, PackageName, SUITE};
@@ -41,6 +43,7 @@ impl Recipe<'_> {
             return Ok(image);
         }
         fs::create_dir_all(self.cache)?;
+        let _umask = ReadableFiles::from_now();
         let builder = Builder { apt: Apt::update(self.mirror, interrupt)?, interrupt };
         let names: Vec<String> = self.packages.iter().map(PackageName::to_string).collect();
         if image.packages.as_ref().is_some_and(|layer| !layer.exists()) {
@@ -73,6 +76,21 @@ fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
+}
+
+/// Until it is dropped, what we make can be read by every user of the guest, whatever the host's umask.
+struct ReadableFiles(Mode);
+
+impl ReadableFiles {
+    fn from_now() -> Self {
+        Self(umask(Mode::WGRP | Mode::WOTH))
+    }
+}
+
+impl Drop for ReadableFiles {
+    fn drop(&mut self) {
+        umask(self.0);
+    }
 }
 
 /// What every step needs.

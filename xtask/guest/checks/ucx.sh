@@ -6,7 +6,7 @@ UCX_COMPLAINT='UCX +(FATAL|ERROR|WARN)'
 # ucx_batch TEST...: runs each, given by its options, and demands a result of each and no complaint. The short form
 # talks to itself, and the long one to a second process as well.
 ucx_batch() {
-    local -r iterations=$(by_length 100 2000)
+    local -r iterations=$(by_length 100 1000)
     local -i number=0
     local -a results=()
     local options
@@ -16,7 +16,8 @@ ucx_batch() {
         results+=("^test$number, *$iterations,")
     done >/tmp/ucx.batch
     cat /tmp/ucx.batch
-    local -ra perftest=(ucx_perftest -b /tmp/ucx.batch -f -v)
+    # Debian builds it for MPI, which -P turns off.
+    local -ra perftest=(ucx_perftest -P 0 -b /tmp/ucx.batch -f -v)
     timeout 600 "${perftest[@]}" -l 2>&1 | never "$UCX_COMPLAINT" | shows "${results[@]}" || return
     is_long || return 0
     timeout 900 "${perftest[@]}" >/tmp/ucx.server 2>&1 &

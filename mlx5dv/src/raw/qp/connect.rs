@@ -41,7 +41,8 @@ impl Qp {
     /// # Errors
     /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is not an RC or UC queue pair in RESET or INIT, an
     ///   option is out of range, or its port cannot address `peer`.
-    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter cannot force loopback as asked. It never can on UC.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter cannot force loopback as asked.
+    ///   It never can on UC.
     /// - [`TimedOut`](crate::ErrorKind::TimedOut) or [`System`](crate::ErrorKind::System) if the peer's MAC
     ///   address cannot be resolved.
     /// - [`Command`](crate::ErrorKind::Command) or [`Exhausted`](crate::ErrorKind::Exhausted) if firmware refuses

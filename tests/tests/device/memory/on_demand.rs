@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use mlx5dv::ErrorKind::{InvalidInput, System, Unsupported};
 use mlx5dv::{
-    Access, CompletionQueue, DcInitiator, DcKey, DcTarget, IndirectKey, Inline, Mr, Pages, Pd, Prefetch,
-    ReadOnly, Region, RemoteRegion, Request, SharedQueue,
+    Access, CompletionQueue, ConnectOptions, DcInitiator, DcKey, DcTarget, IndirectKey, Inline, Mr, Pages,
+    Pd, Prefetch, ReadOnly, Region, RemoteRegion, Request, SharedQueue,
 };
 use prm_layouts::values::CqeSyndrome;
 
@@ -42,6 +42,8 @@ macro_rules! under_both_schemes {
 under_both_schemes![
     peers_write_read_and_add_on_pages_that_nothing_has_touched: PAGING,
     a_dc_target_serves_it: PAGING + DC,
+    a_dc_target_with_the_longest_rnr_timer_receives_into_it: PAGING + DC,
+    a_dc_target_fails_only_the_initiators_whose_pages_are_gone: IMPLICIT + DC + PROTECTION,
     it_is_local_data_only_where_faults_are_answered: PAGING,
     a_file_on_disk_is_written_through_its_mapping: PAGING,
     an_implicit_key_reaches_memory_that_came_after_it: IMPLICIT,
@@ -99,6 +101,61 @@ fn a_dc_target_serves_it(target: &Target) {
     initiator.post(&peer, Request::write(Inline(b"paged in"), region.remote())).unwrap();
     next(&mut cq);
     assert_eq!(region.to_vec(0, 8).unwrap(), b"paged in");
+}
+
+fn a_dc_target_with_the_longest_rnr_timer_receives_into_it(target: &Target) {
+    let (device, mut options) = (target.open(), ConnectOptions::default());
+    // Code 0 is 655 ms, for which the target must remember a message that a fault has interrupted.
+    options.min_rnr_timer = 0;
+    let pd = Pd::new(&device).unwrap();
+    let [mut sent, mut received] = [(); 2].map(|()| CompletionQueue::new(&device, 512).unwrap());
+    let (mut shared, cold) = (SharedQueue::new(&pd, 7).unwrap(), on_demand(&pd, 8 * PAGE));
+    if !device.paging().unwrap().local_data {
+        return assert_refused(cold.range(..8), Unsupported, "never answer the page fault");
+    }
+    let served = DcTarget::builder(&pd, &shared, DcKey(1)).options(&options).create(&mut received).unwrap();
+    let mut initiator = DcInitiator::new(&pd, &mut sent).unwrap();
+    let peer = initiator.peer(&served.endpoint(), DcKey(1)).unwrap();
+    let (source, bytes) = (Region::new(&pd, PAGE, Access::empty()).unwrap(), pattern(1, 10_000));
+    source.write(0, &bytes).unwrap();
+    for page in [1, 3, 5] {
+        let place = page * PAGE - 5000..page * PAGE + 5000;
+        // The first message faults at its start, and the others part of the way through.
+        if page != 1 {
+            cold.prefetch(place.start..page * PAGE, Prefetch::Write).unwrap();
+        }
+        shared.post(0, cold.range(place.clone()).unwrap()).unwrap();
+        initiator.post(&peer, Request::send(source.range(..bytes.len()).unwrap())).unwrap();
+        assert_eq!(next(&mut received).received_len(), Some(bytes.len()));
+        next(&mut sent);
+        assert_eq!(cold.to_vec(place.start, bytes.len()).unwrap(), bytes);
+    }
+}
+
+fn a_dc_target_fails_only_the_initiators_whose_pages_are_gone(target: &Target) {
+    let device = target.open();
+    let (pd, mut cq) = (Pd::new(&device).unwrap(), CompletionQueue::new(&device, 8).unwrap());
+    let everything = unsafe { Mr::implicit(&pd, Access::REMOTE) }.unwrap();
+    let served = DcTarget::new(&pd, &mut cq, &SharedQueue::new(&pd, 7).unwrap(), DcKey(1)).unwrap();
+    let mut pages = Pages::new(3 * PAGE).unwrap();
+    let start = address_of(&mut pages);
+    assert_eq!(unsafe { libc::mprotect(pages.as_mut_ptr().cast(), 2 * PAGE, libc::PROT_NONE) }, 0);
+    let mut callers = [0, 1, 2].map(|page| {
+        let mut cq = CompletionQueue::new(&device, 512).unwrap();
+        (DcInitiator::new(&pd, &mut cq).unwrap(), cq, (start + page * PAGE) as u64)
+    });
+    for (initiator, _, address) in &mut callers {
+        let peer = initiator.peer(&served.endpoint(), DcKey(1)).unwrap();
+        let to = everything.remote().slice(*address..).unwrap();
+        initiator.post(&peer, Request::write(Inline(b"served"), to)).unwrap();
+    }
+    let [lost @ .., (_, cq, _)] = &mut callers;
+    next(cq);
+    for (_, cq, _) in lost {
+        assert_eq!(next_failure(cq).0.syndrome(), CqeSyndrome::REMOTE_ACCESS_ERR);
+    }
+    drop(everything);
+    assert_eq!(&pages[2 * PAGE..][..6], b"served");
 }
 
 fn it_is_local_data_only_where_faults_are_answered(target: &Target) {

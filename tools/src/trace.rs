@@ -46,7 +46,8 @@ pub(crate) fn start(shown: Shown) {
         Shown::Warnings => Targets::new().with_default(LevelFilter::WARN),
         Shown::Faults => Targets::new()
             .with_default(LevelFilter::WARN)
-            .with_target("devx_emulator::fault", LevelFilter::DEBUG),
+            .with_target("devx_emulator::fault", LevelFilter::DEBUG)
+            .with_target("devx_emulator::compression", LevelFilter::DEBUG),
         Shown::All => Targets::new().with_default(LevelFilter::TRACE),
     };
     let lines =

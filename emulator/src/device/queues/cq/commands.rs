@@ -79,6 +79,7 @@ impl CompletionQueues {
             armed: None,
             last_event_sequence: None,
             held: Vec::new(),
+            compressed: 0,
             last_request: queue.record.read(bus, record::CQ_ARM).unwrap_or(0),
         };
         self.queues.insert(number, cq);
@@ -148,7 +149,10 @@ impl CompletionQueues {
 
     pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
         let number = command.destroy_object(objects, Kind::Cq)?;
-        self.queues.remove(number);
+        // Whether any are compressed depends on timing, and a driver's user cannot see it.
+        if let Some(cq) = self.queues.take(number).filter(|cq| cq.context.cqe_comp_en()) {
+            tracing::debug!(target: "devx_emulator::compression", "completion queue {number:#x} compressed {} completions", cq.compressed);
+        }
         Ok(())
     }
 }

@@ -78,6 +78,7 @@ impl Cq {
     fn write_block(&mut self, bus: &dyn Bus, head: Cqe, span: usize) -> Result<(), CqErrorSyndrome> {
         self.write(bus, head, &[])?;
         self.produced = self.produced.wrapping_add(span as u32 - 1);
+        self.compressed += span;
         Ok(())
     }
 

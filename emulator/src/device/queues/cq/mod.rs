@@ -59,6 +59,8 @@ struct Cq {
     last_request: u32,
     /// Completions that wait to be compressed.
     held: Vec<Cqe>,
+    /// How many completions it has written as mini-CQEs.
+    compressed: usize,
 }
 
 fn slot_size(context: &Cqc) -> usize {

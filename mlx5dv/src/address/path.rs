@@ -44,6 +44,9 @@ pub(crate) fn route(local: &LocalAddress, peer: &Endpoint, options: &PathOptions
         Some(gid) if local.gid.kind == GidKind::RoceV1 && gid.is_multicast() && gid.ip().is_ipv4() => {
             format!("{} is an IPv4 group, which needs a GID of RoCE v2", gid.ip())
         }
+        Some(gid) if is_ethernet && gid.is_multicast() && peer.lid != 0 => {
+            "it is a group of InfiniBand, and this port is on Ethernet: use `MulticastGroup::roce`".into()
+        }
         _ if !is_ethernet && peer.lid == 0 => {
             "the peer has no LID: it is on Ethernet, or has no subnet manager".into()
         }

@@ -16,6 +16,7 @@ tests![
     every_kind_of_gid_has_groups: IN_PROCESS,
     a_member_replies_to_the_sender_alone: EMULATED,
     a_queue_pair_leaves_when_it_goes_and_stays_through_a_reset: IN_PROCESS,
+    a_membership_that_is_ending_does_not_keep_its_queue_pair: IN_PROCESS,
     the_adapter_is_told_the_groups_mac_address: EMULATED + ADDRESS,
     what_is_no_group_here_is_refused: IN_PROCESS,
 ];
@@ -124,6 +125,24 @@ fn a_queue_pair_leaves_when_it_goes_and_stays_through_a_reset(target: &Target) {
     membership.leave().unwrap();
 }
 
+fn a_membership_that_is_ending_does_not_keep_its_queue_pair(target: &Target) {
+    let device = target.open();
+    let (pd, (cq, _ring)) = (Pd::new(&device).unwrap(), CqBuilder::new(&device, 1024).create().unwrap());
+    let create = || QpBuilder::new(&pd, &cq).datagram(QKey::new(5).unwrap()).create().unwrap();
+    drop(create());
+    let (idle, start) = (target.adapter().live_objects(), std::sync::Barrier::new(2));
+    for _ in 0..200 {
+        let (qp, rings) = create();
+        let membership = qp.join(&group_for(qp.local_address(), 1)).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| (start.wait(), membership.leave().unwrap()));
+            start.wait();
+            drop((qp, rings));
+            assert_eq!(target.adapter().live_objects(), idle);
+        });
+    }
+}
+
 /// A virtual function gets only the multicast frames that its list names.
 fn the_adapter_is_told_the_groups_mac_address(target: &Target) {
     use prm_layouts::ifc::{MacAddressLayout, QueryNicVportContextIn};
@@ -147,7 +166,18 @@ fn the_adapter_is_told_the_groups_mac_address(target: &Target) {
     becomes(false);
     let membership = station.qp.join(&group_for(station.qp.local_address(), 9)).unwrap();
     becomes(true);
+    // They share the interface's membership.
+    let second = Station::new(&device, |it| it.gid(GidSelector::Ipv4));
+    let last = second.qp.join(&membership.group()).unwrap();
+    if device.name() != "emu" {
+        let groups = std::fs::read_to_string("/proc/net/igmp").unwrap();
+        let group = format!("{:08X}", u32::from_ne_bytes([233, 252, 0, 9]));
+        let sockets = groups.split_whitespace().skip_while(|word| *word != group).nth(1);
+        assert_eq!(sockets, Some("1"));
+    }
     drop(membership);
+    becomes(true);
+    drop(last);
     becomes(false);
 }
 
@@ -166,6 +196,7 @@ fn what_is_no_group_here_is_refused(target: &Target) {
     for (device, gid, group, words) in [
         (&device, GidSelector::Ipv4, on_ipv6, "different families"),
         (&device, GidSelector::Index(v1), on_ipv4, "needs a GID of RoCE v2"),
+        (&device, GidSelector::Index(v1), MulticastGroup::infiniband(ipv6, 0xc000).unwrap(), "of InfiniBand"),
         (&infiniband, GidSelector::Best, on_ipv6, "no LID"),
     ] {
         let station = Station::new(device, |it| it.gid(gid));

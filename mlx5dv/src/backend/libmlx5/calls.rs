@@ -207,7 +207,7 @@ impl Backend for Libmlx5 {
     }
 
     fn join_on_interface(&self, port: u8, gid_index: u8, group: IpAddr) -> Answer<Owner> {
-        let socket = super::interface::join(self.gid_entry(port, gid_index)?.ndev_ifindex, group);
+        let socket = self.memberships.join(self.gid_entry(port, gid_index)?.ndev_ifindex, group);
         Ok(Owner::new(socket.map_err(|errno| Errno(errno.raw_os_error()))?))
     }
 

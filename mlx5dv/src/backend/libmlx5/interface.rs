@@ -1,9 +1,11 @@
 //! A function's network interface: its address, as sysfs shows it, and its multicast groups.
 
+use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
@@ -21,9 +23,27 @@ pub(super) fn address(function: &Path) -> Option<[u8; 6]> {
     hex::FromHex::from_hex(digits).ok()
 }
 
+/// The sockets by interface and group, so that many members cost one file descriptor.
+#[derive(Default)]
+pub(super) struct Memberships(Mutex<HashMap<(u32, IpAddr), Weak<OwnedFd>>>);
+
+impl Memberships {
+    /// Keeps the interface of this index in a group for as long as any of the results lives.
+    pub(super) fn join(&self, index: u32, group: IpAddr) -> rustix::io::Result<Arc<OwnedFd>> {
+        let mut sockets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(socket) = sockets.get(&(index, group)).and_then(Weak::upgrade) {
+            return Ok(socket);
+        }
+        let socket = Arc::new(join(index, group)?);
+        sockets.retain(|_, socket| socket.strong_count() > 0);
+        sockets.insert((index, group), Arc::downgrade(&socket));
+        Ok(socket)
+    }
+}
+
 /// A socket that keeps the interface of this index in a group, and has no port on which to receive. Linux's
 /// `rdma_join_multicast` joins in the same way (`cma_igmp_send`), but only for IPv4.
-pub(super) fn join(index: u32, group: IpAddr) -> rustix::io::Result<OwnedFd> {
+fn join(index: u32, group: IpAddr) -> rustix::io::Result<OwnedFd> {
     let family = if group.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     match group {

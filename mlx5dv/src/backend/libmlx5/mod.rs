@@ -31,6 +31,7 @@ pub(crate) struct Libmlx5 {
     /// Whether it is ours to close.
     is_owned: bool,
     counter_sets: counter_set::Probes,
+    memberships: interface::Memberships,
 }
 
 // SAFETY: rdma-core lets any thread make control-path calls on a context at any time.
@@ -40,7 +41,13 @@ unsafe impl Sync for Libmlx5 {}
 
 impl Libmlx5 {
     fn new(symbols: &'static Symbols, context: *mut sys::ibv_context, is_owned: bool) -> Self {
-        Self { symbols, context, is_owned, counter_sets: counter_set::Probes::default() }
+        Self {
+            symbols,
+            context,
+            is_owned,
+            counter_sets: counter_set::Probes::default(),
+            memberships: interface::Memberships::default(),
+        }
     }
 }
 

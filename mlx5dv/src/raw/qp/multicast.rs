@@ -8,7 +8,7 @@ use devx_cmds::Errno;
 use prm_layouts::ifc::AttachToMcgIn;
 use prm_layouts::values::QpType;
 
-use super::{Qp, QpObject};
+use super::Qp;
 use crate::address::{MulticastGroup, PathOptions, path};
 use crate::device::Object;
 use crate::error::{Error, Result};
@@ -29,13 +29,19 @@ impl Groups {
     fn lock(&self) -> MutexGuard<'_, HashMap<Gid, Attachment>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Leaves them all, after any membership that is ending on another thread.
+    pub(super) fn leave_all(&self) {
+        self.lock().clear();
+    }
 }
 
 /// Keeps a UD queue pair in a multicast group, until this or the queue pair is dropped. A reset does not end it.
 #[derive(Debug)]
 #[must_use = "the queue pair leaves the group when this is dropped"]
 pub struct Membership {
-    qp: Weak<QpObject>,
+    /// Not the queue pair itself, which this must never keep receiving after its owner has dropped it.
+    groups: Weak<Groups>,
     group: MulticastGroup,
 }
 
@@ -56,9 +62,9 @@ impl Membership {
     }
 
     fn end(&mut self, detach: impl FnOnce(Object) -> Result<()>) -> Result<()> {
-        let Some(qp) = std::mem::take(&mut self.qp).upgrade() else { return Ok(()) };
+        let Some(groups) = std::mem::take(&mut self.groups).upgrade() else { return Ok(()) };
         // The lock is held while it detaches, so that a join on another thread is not undone.
-        let mut groups = qp.groups.lock();
+        let mut groups = groups.lock();
         let Entry::Occupied(mut entry) = groups.entry(self.group.gid()) else { return Ok(()) };
         entry.get_mut().memberships -= 1;
         if entry.get().memberships == 0 { detach(entry.remove().object) } else { Ok(()) }
@@ -101,7 +107,7 @@ impl Qp {
                 _ = entry.insert(Attachment { object: self.attach(group.gid())?, memberships: 1 })
             }
         }
-        Ok(Membership { qp: Arc::downgrade(&self.object), group: *group })
+        Ok(Membership { groups: Arc::downgrade(&self.object.groups), group: *group })
     }
 
     fn attach(&self, group: Gid) -> Result<Object> {

@@ -14,8 +14,7 @@ use crate::raw::last_wqe::LastWqeEvents;
 /// Shared by the queue pair, its rings, and the handles that stop it from another thread.
 #[derive(Debug)]
 pub(crate) struct QpObject {
-    /// Declared first, so that the queue pair has left them when it is destroyed.
-    pub(super) groups: Groups,
+    pub(super) groups: Arc<Groups>,
     pub(super) object: Object,
     pub(super) number: Qpn,
     /// The last-WQE events of its SRQ, if it has one.
@@ -32,7 +31,7 @@ impl QpObject {
     ) -> Result<Arc<Self>> {
         last_wqe.iter().try_for_each(|events| events.subscribe(&object, number))?;
         Ok(Arc::new(Self {
-            groups: Groups::default(),
+            groups: Arc::default(),
             object,
             number,
             last_wqe,
@@ -86,6 +85,7 @@ impl QpObject {
 
 impl Drop for QpObject {
     fn drop(&mut self) {
+        self.groups.leave_all();
         let forget = || self.last_wqe.iter().try_for_each(|events| events.forget(self.number));
         self.warn_unless_stopped(self.release_shared_receive().and_then(|()| forget()));
     }

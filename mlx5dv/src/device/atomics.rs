@@ -15,6 +15,9 @@ pub struct Atomics {
 }
 
 impl Atomics {
+    /// The byte order that Linux's `handle_hca_cap_atomic` chooses on every adapter that offers it.
+    pub(crate) const HOST_ORDER: Self = Self { operations: 0, sizes: 0, replies_in_host_order: true };
+
     /// Whether an operation on this many bytes is offered. The unmasked ones are of 8 bytes.
     #[inline]
     pub fn supports(self, opcode: WqeOpcode, bytes: usize) -> bool {

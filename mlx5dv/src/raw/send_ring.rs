@@ -95,12 +95,13 @@ impl SendRing {
     pub(crate) unsafe fn new(parts: &SendRingParts, owner: Option<Owner>) -> Result<Self> {
         // SAFETY: the caller makes the same promises.
         let (doorbells, cursor) = unsafe { Doorbells::with_cursor(parts)? };
-        let (tags, atomics) = (Tags::new(parts.blocks), Atomics::default());
+        let (tags, atomics) = (Tags::new(parts.blocks), Atomics::HOST_ORDER);
         Ok(Self { cursor, doorbells, tags, tail: 0, staged: None, atomics, _owner: owner })
     }
 
     /// Tells a ring [of raw parts](Self::from_raw_parts) its adapter's byte order. An atomic's reply is big-endian in a
     /// CQE, and polling then copies it in the order in which the adapter would have written it to memory.
+    /// Without this it takes the host's order, which Linux chooses on every adapter that offers it.
     #[must_use]
     pub fn with_atomics(self, atomics: Atomics) -> Self {
         Self { atomics, ..self }

@@ -179,8 +179,14 @@ fn small_messages_arrive_in_their_cqes(target: &Target) {
     ] {
         let cq = CqBuilder::new(pd.device(), 64);
         let cq = if is_large { cq.large_slots() } else { cq };
+        let _owner;
         let mut it =
             Loop::on(&pd, cq.create().unwrap(), |builder| builder.scatter_entries(2).scatter_to_cqe());
+        if !is_large && pd.device().atomics().reply_u64(1_u64.to_ne_bytes()) == 1 {
+            // A ring that knows nothing of its adapter. `_owner` keeps its memory.
+            let unowned = unsafe { mlx5dv::raw::SendRing::from_raw_parts(it.rings.send.parts()) }.unwrap();
+            _owner = std::mem::replace(&mut it.rings.send, unowned);
+        }
         let into = [it.sge(2000, 5), it.sge(2005, 100)];
         it.rings.receive.as_mut().unwrap().batch(|batch| unsafe { batch.push_list(0, &into) }).unwrap();
         unsafe { it.rings.send.post(Request::send(it.sge(0, len)).unsignalled()) }.unwrap();

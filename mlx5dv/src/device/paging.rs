@@ -1,7 +1,7 @@
 //! What an adapter offers of on-demand paging.
 
 use devx_cmds::caps::{Capabilities, Page};
-use prm_layouts::ifc::OdpCap;
+use prm_layouts::ifc::{OdpCap, OdpPerTransportServiceCap as Service};
 
 use super::Device;
 use crate::error::Result;
@@ -15,8 +15,8 @@ pub struct Paging {
     /// Whether one key can cover [the whole address space](crate::Mr::implicit).
     #[doc(alias = "IBV_ODP_SUPPORT_IMPLICIT")]
     pub implicit: bool,
-    /// What a peer may do to on-demand memory over RC.
-    #[doc(alias = "rc_odp_caps")]
+    /// What a peer may do to on-demand memory, over RC and over DC if the adapter has that.
+    #[doc(alias("rc_odp_caps", "dc_odp_caps"))]
     pub remote_access: Access,
     /// Whether on-demand memory can be the local data of this library's requests and receives.
     ///
@@ -24,6 +24,24 @@ pub struct Paging {
     /// WQE, which Linux looks for only in the queues of verbs. It never answers for one of DevX, and that stalls.
     #[doc(alias = "mem_page_fault")]
     pub local_data: bool,
+}
+
+impl Paging {
+    /// A key does not know which transport will use it, so like UCX this promises only what each of them can do.
+    fn of(odp: &OdpCap, has_dc: bool, implicit: bool) -> Self {
+        let by_key = odp.mem_page_fault();
+        let scheme =
+            if by_key { odp.memory_page_fault_scheme_cap() } else { odp.transport_page_fault_scheme_cap() };
+        let (rc, dc) = (scheme.rc_odp_caps(), scheme.dc_odp_caps());
+        let both = |can: fn(&Service) -> bool| can(rc) && (!has_dc || can(dc));
+        let mut remote_access = Access::empty();
+        remote_access.set(Access::REMOTE_WRITE, both(Service::write));
+        remote_access.set(Access::REMOTE_READ, both(Service::read));
+        remote_access.set(Access::REMOTE_ATOMIC, both(Service::atomic));
+        // A DC target has only shared receives.
+        let local_data = by_key && rc.receive() && both(Service::send) && both(Service::srq_receive);
+        Self { implicit, remote_access, local_data }
+    }
 }
 
 impl Device {
@@ -34,21 +52,36 @@ impl Device {
     pub fn paging(&self) -> Result<Paging> {
         let (general, caps) = (self.caps().general(), Capabilities::query(self, &[Page::Odp])?);
         let odp: &OdpCap = caps.current(Page::Odp).ok_or_else(|| self.lacks("on-demand paging", "pg"))?;
-        let local_data = odp.mem_page_fault();
-        let scheme = if local_data {
-            odp.memory_page_fault_scheme_cap()
-        } else {
-            odp.transport_page_fault_scheme_cap()
-        };
-        let mut remote_access = Access::empty();
-        remote_access.set(Access::REMOTE_WRITE, scheme.rc_odp_caps().write());
-        remote_access.set(Access::REMOTE_READ, scheme.rc_odp_caps().read());
-        remote_access.set(Access::REMOTE_ATOMIC, scheme.rc_odp_caps().atomic());
         // The conditions of Linux's `internal_fill_odp_caps`.
         let implicit = general.fixed_buffer_size()
             && general.null_mkey()
             && general.umr_extended_translation_offset()
             && !general.umr_indirect_mkey_disabled();
-        Ok(Paging { implicit, remote_access, local_data })
+        Ok(Paging::of(odp, general.dct(), implicit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_every_transport_can_do_is_promised() {
+        let mut odp = OdpCap::default();
+        let scheme = odp.set_mem_page_fault(true).memory_page_fault_scheme_cap_mut();
+        scheme
+            .rc_odp_caps_mut()
+            .set_send(true)
+            .set_receive(true)
+            .set_srq_receive(true)
+            .set_write(true)
+            .set_read(true);
+        scheme.dc_odp_caps_mut().set_send(true).set_read(true);
+        let offer = |has_dc| Paging::of(&odp, has_dc, false);
+        assert_eq!(
+            (offer(false).local_data, offer(false).remote_access),
+            (true, Access::REMOTE_READ | Access::REMOTE_WRITE)
+        );
+        assert_eq!((offer(true).local_data, offer(true).remote_access), (false, Access::REMOTE_READ));
     }
 }

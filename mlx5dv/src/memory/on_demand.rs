@@ -54,7 +54,8 @@ impl Mr {
     ///
     /// # Safety
     /// With a remote right, a peer that has the key reaches every byte of the process. Peers must touch only memory
-    /// that stays allocated meanwhile, and to which no reference exists while they may write it.
+    /// that stays allocated meanwhile, and to which no reference exists while they may write it. Keys can be guessed,
+    /// so unless every peer is trusted, grant local rights only and give peers [ranges](Self::on_demand).
     #[doc(alias = "IBV_ODP_SUPPORT_IMPLICIT")]
     pub unsafe fn implicit(pd: &Pd, access: Access) -> Result<Self> {
         // SAFETY: the caller vouches for what is done with the key.
@@ -69,7 +70,7 @@ impl Mr {
         device.require(memory.is_none(), paging.implicit, "implicit on-demand paging", "null_mkey")?;
         let lacking = (access & Access::REMOTE) - paging.remote_access;
         if !lacking.is_empty() {
-            return Err(device.lacks(&format!("{lacking:?} to on-demand memory"), "rc_odp_caps"));
+            return Err(device.lacks(&format!("{lacking:?} to on-demand memory"), "rc_odp_caps, dc_odp_caps"));
         }
         // SAFETY: the PD is live, and the caller lends the memory.
         let made = unsafe { device.backend().register_on_demand(pd.handle(), memory, access) };

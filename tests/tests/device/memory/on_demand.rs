@@ -47,7 +47,8 @@ under_both_schemes![
     it_is_local_data_only_where_faults_are_answered: PAGING,
     a_file_on_disk_is_written_through_its_mapping: PAGING,
     an_implicit_key_reaches_memory_that_came_after_it: IMPLICIT,
-    an_indirect_key_confines_a_peer_to_part_of_the_address_space: IMPLICIT,
+    an_indirect_key_joins_parts_of_the_address_space: IMPLICIT,
+    a_local_implicit_key_leaves_peers_only_their_ranges: IMPLICIT,
     memory_that_is_gone_or_read_only_fails_the_peers_request: IMPLICIT + PROTECTION,
     what_cannot_be_paged_or_prefetched_is_refused: PAGING,
 ];
@@ -238,7 +239,7 @@ fn an_implicit_key_reaches_memory_that_came_after_it(target: &Target) {
     assert_eq!(written, [&heap[..], &wide[..BUFFER_BYTES], &wide[across..][..BUFFER_BYTES]]);
 }
 
-fn an_indirect_key_confines_a_peer_to_part_of_the_address_space(target: &Target) {
+fn an_indirect_key_joins_parts_of_the_address_space(target: &Target) {
     let link = &mut Link::new(&target.open());
     let everything = unsafe { Mr::implicit(&link.pd, Access::REMOTE) }.unwrap();
     let mut pages = Pages::new(3 * PAGE).unwrap();
@@ -248,6 +249,20 @@ fn an_indirect_key_confines_a_peer_to_part_of_the_address_space(target: &Target)
     let bytes = write_and_read(link, 1, key.remote());
     drop((key, everything));
     assert_eq!([&pages[2 * PAGE..][..96], &pages[..4000]].concat(), bytes);
+}
+
+fn a_local_implicit_key_leaves_peers_only_their_ranges(target: &Target) {
+    let link = &mut Link::new(&target.open());
+    let everything = unsafe { Mr::implicit(&link.pd, Access::LOCAL_WRITE) }.unwrap();
+    let (granted, mut private) = (on_demand(&link.pd, PAGE), Pages::new(PAGE).unwrap());
+    let start = address_of(&mut private);
+    let widened = IndirectKey::new(&link.pd, &[(&everything, start..start + 8)], Access::REMOTE);
+    assert_refused(widened, InvalidInput, "of a region without");
+    write_and_read(link, 1, granted.remote());
+    let forbidden = everything.remote().slice(start as u64..).unwrap();
+    link.here.post(Request::write(Inline(b"lost"), forbidden)).unwrap();
+    assert_eq!(next_failure(&mut link.here_cq).0.syndrome(), CqeSyndrome::REMOTE_ACCESS_ERR);
+    assert_eq!(private[..4], [0; 4]);
 }
 
 fn memory_that_is_gone_or_read_only_fails_the_peers_request(target: &Target) {

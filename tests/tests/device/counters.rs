@@ -13,7 +13,7 @@ use crate::link::{next, next_failure};
 tests![retries_show_in_the_ports_counters, a_dc_target_counts_there_too: DC];
 
 /// A file of `hw_counters`, and the field that Linux shows there.
-type Counter = (&'static str, fn(&QueryQCounterOut) -> u32);
+pub(crate) type Counter = (&'static str, fn(&QueryQCounterOut) -> u32);
 
 fn read(target: &Target, device: &Device, (name, field): Counter) -> u32 {
     if device.name() == "emu" {
@@ -25,7 +25,7 @@ fn read(target: &Target, device: &Device, (name, field): Counter) -> u32 {
 
 /// Linux keeps the values for a while, so they are read until they have grown.
 #[track_caller]
-fn assert_grows(target: &Target, device: &Device, counter: Counter, action: impl FnOnce()) {
+pub(crate) fn assert_grows(target: &Target, device: &Device, counter: Counter, action: impl FnOnce()) {
     let before = read(target, device, counter);
     action();
     let start = Instant::now();

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use etherparse::PacketBuilder;
 use mlx5dv::ethernet::{
-    Compression, DropCounter, Filter, HashConfig, HashFields, IndirectionTable, Mac, Priority,
-    ReceiveBuilder, ReceiveQueue, Rss, SendQueue, Strides, Tir, TrafficType,
+    Compression, Filter, HashConfig, HashFields, IndirectionTable, Mac, Priority, ReceiveBuilder,
+    ReceiveQueue, Rss, SendQueue, Strides, Tir, TrafficType,
 };
 use mlx5dv::{Device, Pd, Pool};
 use prm_layouts::ifc::{CreateRqIn, CreateRqtIn, CreateSqIn, CreateTirIn, GeneralObjInCmdHdr};
@@ -160,7 +160,16 @@ const SEND: &[Difference] = &[
     ),
 ];
 
-const RECEIVE: &[Difference] = &[("*", "rqn ctx.counter_set_id", Why::Own)];
+const RECEIVE: &[Difference] = &[
+    ("*", "rqn", Why::Own),
+    (
+        "CREATE_RQ",
+        "ctx.counter_set_id",
+        Why::Choice(
+            "it allocates a set; ours count in the port's, as its own do when that fails, unless given a `DropCounter`",
+        ),
+    ),
+];
 
 const STRIDES: &[Difference] = &[(
     "CREATE_CQ",
@@ -182,8 +191,7 @@ const RSS: &[Difference] = &[
 const RECEIVE_STEPS: [Opcode; 3] = [Opcode::CREATE_CQ, Opcode::CREATE_RQ, Opcode::MODIFY_RQ];
 
 fn receive_queue(pd: &Pd, choose: impl FnOnce(ReceiveBuilder<'_>) -> ReceiveBuilder<'_>) -> ReceiveQueue {
-    let counter = DropCounter::new(pd.device()).unwrap();
-    choose(ReceiveQueue::builder(pd).compression(Compression::Basic).drop_counter(&counter)).create().unwrap()
+    choose(ReceiveQueue::builder(pd).compression(Compression::Basic)).create().unwrap()
 }
 
 pub fn queues_and_rss_are_dpdks(device: &Device) {

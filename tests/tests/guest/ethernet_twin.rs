@@ -26,7 +26,12 @@ const QUEUES: &[Difference] = &[
     (
         "MODIFY_RQ",
         "modify_bitmask ctx.counter_set_id",
-        Why::OnlyTheirs("it adds the queue to the port's counters in sysfs"),
+        Why::OnlyTheirs("it adds the queue to the port's counters here, and we in CREATE_RQ"),
+    ),
+    (
+        "CREATE_RQ",
+        "ctx.counter_set_id",
+        Why::Choice("like DPDK we name the set here, and the kernel in MODIFY_RQ"),
     ),
 ];
 

@@ -3,7 +3,6 @@
 //! Linux tells nobody its number, but puts it in the context of each verbs queue pair. UCX reads it there too.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
@@ -24,9 +23,9 @@ struct Probe {
     counter_set: u8,
 }
 
-/// By port. They must be dropped before their context is closed.
+/// By port, where a refusal is remembered too. They must be dropped before their context is closed.
 #[derive(Default)]
-pub(super) struct Probes(Mutex<BTreeMap<u8, Probe>>);
+pub(super) struct Probes(Mutex<BTreeMap<u8, Answer<Probe>>>);
 
 impl Probe {
     fn new(&Libmlx5 { symbols, context, .. }: &Libmlx5, port: u8) -> Answer<Self> {
@@ -75,9 +74,8 @@ impl Drop for Probe {
 
 impl Libmlx5 {
     pub(super) fn probe_counter_set(&self, port: u8) -> Answer<u8> {
-        Ok(match self.counter_sets.0.lock().unwrap_or_else(PoisonError::into_inner).entry(port) {
-            Entry::Occupied(entry) => entry.get().counter_set,
-            Entry::Vacant(entry) => entry.insert(Probe::new(self, port)?).counter_set,
-        })
+        let mut probes = self.counter_sets.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let probe = probes.entry(port).or_insert_with(|| Probe::new(self, port));
+        probe.as_ref().map(|probe| probe.counter_set).map_err(|refusal| *refusal)
     }
 }

@@ -21,6 +21,9 @@ use crate::raw::ring_memory::{MAX_SLOTS, RingMemory, log_size};
 use crate::raw::{Cq, CqBuilder, ReceiveRingParts};
 use crate::values::Access;
 
+/// An Ethernet function has one port.
+const PORT: u8 = 1;
+
 /// How a striding queue divides each buffer. A frame takes as many strides in a row as it needs, so small frames
 /// lie close together and one WQE serves many.
 #[doc(alias("mlx5dv_striding_rq_init_attr", "MPRQ"))]
@@ -156,7 +159,7 @@ impl<'a> ReceiveBuilder<'a> {
         Self { pad_end, ..self }
     }
 
-    /// Counts the frames that find no buffer.
+    /// Counts the frames that find no buffer there, in place of the port's `hw_counters/out_of_buffer`.
     pub fn drop_counter(self, counter: impl Into<Option<&'a DropCounter>>) -> Self {
         Self { drop_counter: counter.into(), ..self }
     }
@@ -270,7 +273,9 @@ impl<'a> ReceiveBuilder<'a> {
             .set_flush_in_error_en(true)
             .set_ts_format(timestamp_format(caps.rq_ts_format()))?;
         context.set_vsd(!self.strip_vlan).set_scatter_fcs(self.keep_fcs);
-        context.set_counter_set_id(self.drop_counter.map_or(0, |counter| counter.id));
+        context.set_counter_set_id(
+            self.drop_counter.map_or_else(|| device.counter_set(PORT), |counter| counter.id),
+        );
         let wq = context.wq_mut();
         rings.describe_wq(wq, self.pd, log_slots, stride)?;
         wq.set_end_padding_mode(self.pad_end.into())?;

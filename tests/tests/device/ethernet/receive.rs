@@ -17,6 +17,7 @@ tests![
     flags_are_set_changed_and_read_back: ETHERNET,
     a_raw_queue_scatters_and_pads: ETHERNET,
     runts_long_frames_and_an_empty_queue_are_counted: ETHERNET,
+    drops_show_in_the_ports_counters_by_default: ETHERNET,
     kept_packets_are_never_overwritten: ETHERNET,
     a_stopped_queue_recovers: ETHERNET,
     a_panic_loses_and_repeats_no_frame: ETHERNET,
@@ -112,6 +113,17 @@ fn runts_long_frames_and_an_empty_queue_are_counted(target: &Target) {
         [20, 100, 70].map(|len| plain(0, len))
     );
     assert_eq!((queue.counts().frames, queue.counts().too_long, counter.read().unwrap()), (3, 2, 2));
+}
+
+fn drops_show_in_the_ports_counters_by_default(target: &Target) {
+    let mut rig = Rig::new(target);
+    let (device, queue) = (rig.device.clone(), ReceiveQueue::builder(&rig.pd).buffers(4).create().unwrap());
+    let _flow = attach(&queue);
+    let counter: crate::counters::Counter =
+        ("out_of_buffer", prm_layouts::ifc::QueryQCounterOut::out_of_buffer);
+    crate::counters::assert_grows(target, &device, counter, || {
+        (0..6).for_each(|seed| rig.send(&plain(seed, 64)))
+    });
 }
 
 fn kept_packets_are_never_overwritten(target: &Target) {

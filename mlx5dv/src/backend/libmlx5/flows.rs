@@ -116,9 +116,9 @@ impl Libmlx5 {
             })
         };
         // No symbol tells the size, so libmlx5 is given a list that it refuses either way, before it asks the kernel.
-        // With short steps it finds a second tag, and with long ones an unknown kind.
+        // With short steps it finds a second tag, and with long ones an unknown kind. One action needs no step.
         let two_tags = [Action::with(sys::MLX5DV_FLOW_ACTION_TAG, u32::MAX); 3];
-        if create(2, two_tags.as_ptr()) == Err(Errno::EOPNOTSUPP.into()) {
+        if actions.len() < 2 || create(2, two_tags.as_ptr()) == Err(Errno::EOPNOTSUPP.into()) {
             let long: Vec<_> = actions.iter().map(|&action| LongAction(action, 0)).collect();
             return create(long.len(), long.as_ptr().cast());
         }

@@ -62,7 +62,7 @@ impl Flow {
     /// Like [`new`](Self::new), and tags or counts the frames.
     ///
     /// Linux makes one rule of all flows that have the same filter and priority. So they share the first one's tag,
-    /// and only one of them may have a counter.
+    /// and only one of them may have a counter. All flows for multicast addresses have [one priority](Priority).
     ///
     /// # Errors
     /// As for [`new`](Self::new); `InvalidInput` also if the counter is of another device, and `System` if such a flow
@@ -78,6 +78,9 @@ impl Flow {
 
     /// Has the adapter discard the frames that match `filter`, so that neither a flow of a later priority nor the
     /// kernel gets them. `counter` counts them.
+    ///
+    /// Linux ignores `priority` if the filter is for multicast addresses. Such a flow keeps the frames from the kernel,
+    /// but another flow that matches them may get them first.
     ///
     /// # Errors
     /// As for [`with_actions`](Self::with_actions); `Unsupported` also if the adapter has no raw Ethernet.
@@ -115,7 +118,8 @@ fn create_rule(
     FlowActions { tag, counter }: FlowActions<'_>,
 ) -> Result<Resource> {
     const SAME_RULE: &str = "flows of one filter and priority must all drop or all not, and can have one tag and one \
-        counter between them: choose another priority";
+        counter between them: choose another priority or, as Linux gives all multicast flows the same, \
+        another filter";
     let ([mask, value], backend) = (filter.encode()?, device.backend());
     filter.destination_mac.map_or(Ok(()), |mac| device.check_reached_at(mac))?;
     counter.map_or(Ok(()), |counter| device.check_same(counter.object.device(), "the flow counter"))?;

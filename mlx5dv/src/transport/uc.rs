@@ -17,6 +17,8 @@ use crate::request::{CONTROL_UNITS, Operation, OwnedPayload, Payload, REMOTE_UNI
 /// may not write. The start of such a WRITE may have landed, so announce data [with an
 /// immediate value](Request::with_immediate), which comes only with a whole message.
 ///
+/// A SEND that is longer than its receive fails the receiving queue pair. The sender is not told of that either.
+///
 /// ```
 /// use std::time::Duration;
 ///

@@ -85,7 +85,7 @@ impl Server {
     }
 }
 
-fn run_into_the_message(target: &Target) {
+pub(crate) fn run_into_the_message(target: &Target) {
     (0..3).for_each(|_| assert!(target.adapter().step()));
 }
 

@@ -12,7 +12,7 @@ use prm_layouts::values::{CqeSyndrome, QpState, QpType};
 
 use crate::connections::{Side, listen};
 use crate::harness::{IN_PROCESS, Need, PATIENCE, Target, assert_refused};
-use crate::link::{next, pattern};
+use crate::link::{next, next_failure, pattern};
 
 const UC: Need = Need("the UC transport", |device| device.caps().general().uc());
 /// Several packets at any MTU.
@@ -22,6 +22,8 @@ tests![
     sends_and_writes_of_every_length_arrive: UC,
     what_cannot_be_delivered_is_lost_in_silence: IN_PROCESS,
     under_loss_whole_messages_arrive_in_order: IN_PROCESS,
+    a_send_that_is_too_long_fails_the_receiver_alone: UC,
+    half_a_message_gives_its_shared_receive_back: IN_PROCESS,
     what_uc_cannot_do_is_refused: UC,
     it_takes_shared_receives_and_can_be_reused: UC,
     it_connects_over_tcp_and_only_to_its_own_kind: UC,
@@ -130,6 +132,42 @@ fn under_loss_whole_messages_arrive_in_order(_: &Target) {
     assert!((150..240).contains(&arrived.len()), "{} of {MESSAGES} arrived", arrived.len());
 }
 
+fn a_send_that_is_too_long_fails_the_receiver_alone(target: &Target) {
+    let [mut here, mut there] = End::pair(&target.open());
+    there.qp.post_receive(0, there.region.range(..100).unwrap()).unwrap();
+    here.send(&pattern(0, 500));
+    assert_eq!(next_failure(&mut there.cq).0.syndrome(), CqeSyndrome::LOCAL_LENGTH_ERR);
+    here.send(b"into the void");
+    assert_eq!([&here, &there].map(|end| end.qp.attributes().unwrap().state), [QpState::RTS, QpState::ERR]);
+}
+
+fn half_a_message_gives_its_shared_receive_back(_: &Target) {
+    /// Far more than the emulator sends in a step.
+    const HUGE: usize = 1 << 20;
+    for way in ["drain", "reset", "drop"] {
+        let target = Target::stepped("");
+        let pd = Pd::new(&target.open()).unwrap();
+        let (mut shared, pool) = (SharedQueue::new(&pd, 3).unwrap(), Pool::new(&pd, 1, HUGE).unwrap());
+        let (mut here, mut there) = (End::new(&pd, |it| it), End::new(&pd, |it| it.shared_receives(&shared)));
+        here.connect(&mut there);
+        shared.post(0, pool.take().unwrap()).unwrap();
+        let source = Region::new(&pd, HUGE, Access::empty()).unwrap();
+        here.qp.post(Request::send(source.range(..).unwrap())).unwrap();
+        crate::departures::run_into_the_message(&target);
+        drop(here);
+        target.adapter().settle();
+        assert!(there.cq.try_next().unwrap().is_none());
+        assert_eq!((shared.room(), pool.available()), (2, 0));
+        match way {
+            "drain" => there.qp.drain(&mut there.cq, PATIENCE, drop).unwrap(),
+            "reset" => there.qp.reset().unwrap(),
+            _ => drop(there.qp),
+        }
+        while !matches!(there.cq.try_next(), Ok(None)) {}
+        assert_eq!((shared.room(), pool.available()), (3, 1), "{way}");
+    }
+}
+
 fn what_uc_cannot_do_is_refused(target: &Target) {
     let mut end = End::new(&Pd::new(&target.open()).unwrap(), |it| it);
     assert_eq!(end.qp.post(Request::nop()).unwrap_err().error(), PostError::NotConnected);
@@ -191,7 +229,7 @@ fn it_connects_over_tcp_and_only_to_its_own_kind(target: &Target) {
 
     server.listen();
     drop(near);
-    assert!(crate::link::next_failure(&mut server.cq).0.syndrome() == CqeSyndrome::WR_FLUSH_ERR);
+    assert!(next_failure(&mut server.cq).0.syndrome() == CqeSyndrome::WR_FLUSH_ERR);
 }
 
 fn raw_rings_write_and_fail_to_read(target: &Target) {

@@ -31,7 +31,7 @@ const QUEUES: &[Difference] = &[
     (
         "CREATE_RQ",
         "ctx.counter_set_id",
-        Why::Choice("like DPDK we name the set here, and the kernel in MODIFY_RQ"),
+        Why::OnlyOurs("like DPDK we name the set here, and the kernel in MODIFY_RQ"),
     ),
 ];
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The guest's first process: brings the adapter up, runs the command, reports and stops.
-export PATH=/opt/programs:/opt/devx/bin:/usr/sbin:/usr/bin:/usr/lib/busybox HOME=/root LANG=C.UTF-8
+export PATH=/opt/programs:/opt/devx/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/busybox HOME=/root LANG=C.UTF-8
 # shellcheck source=/dev/null
 . /opt/devx/settings
 
@@ -24,7 +24,7 @@ prepare() (
     ln -s fd/1 /dev/stdout
     ln -s fd/2 /dev/stderr
     # Pipes, so that the command can reopen its streams and any user can write to them.
-    mkfifo -m 666 /dev/command-stdin /dev/command-stdout /dev/command-stderr
+    mkfifo -m 666 /dev/command-stdout /dev/command-stderr
     echo guest >/proc/sys/kernel/hostname
     ip link set lo up
     echo "$HUGE_PAGES" >/proc/sys/vm/nr_hugepages
@@ -32,6 +32,7 @@ prepare() (
         echo "the guest has no room for $HUGE_PAGES huge pages: give it more --memory" >&2
         exit 1
     fi
+    mount_from_host logs /logs ro
     if [ -n "$HAS_SHARE" ]; then mount_from_host share /share cache=mmap; fi
     if [ -n "$HAS_PROGRAMS" ]; then mount_from_host programs /opt/programs cache=loose,ro; fi
     # Profile 0 spares every boot the 6,000 memory keys that the default one makes in advance.
@@ -55,6 +56,7 @@ await_host() {
 
 run_command() (
     echo 0 >/sys/fs/cgroup/command/cgroup.procs
+    chmod 666 /dev/stdin
     if [ -n "$HAS_SHARE" ]; then cd /share; else cd /root; fi || exit
     if [ -n "$TERMINAL" ]; then
         export TERM="$TERMINAL" SHELL=/bin/bash
@@ -68,12 +70,12 @@ prepare 2>>/results/stderr
 # shellcheck disable=SC2181 # In a condition, `set -e` would have no effect.
 if [ $? = 0 ]; then
     await_host
-    cat /dev/vport*p1 >/dev/command-stdin &
     cat /dev/command-stdout >>/results/stdout &
     stdout=$!
     cat /dev/command-stderr >>/results/stderr &
     stderr=$!
-    run_command </dev/command-stdin >/dev/command-stdout 2>/dev/command-stderr
+    # Input comes by a pipe with no name, which can be reopened after its end. Nothing waits for its writer.
+    (cat /dev/vport*p1 &) | run_command >/dev/command-stdout 2>/dev/command-stderr
     status=$?
     # What it has left running would hold the pipes open.
     echo 1 >/sys/fs/cgroup/command/cgroup.kill

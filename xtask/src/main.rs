@@ -17,7 +17,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Boot Linux on the emulated adapter, and run the guest suite or a command there
-    Guest(guest::Arguments),
+    Guest(Box<guest::Arguments>),
     /// Measure the data path beside libmlx5 and a hand-written floor
     Bench(bench::Arguments),
     /// List the public API of the libraries in api/, or compare it with that listing
@@ -30,7 +30,7 @@ enum Task {
 
 fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
-        Task::Guest(arguments) => guest::run(arguments),
+        Task::Guest(arguments) => guest::run(*arguments),
         Task::Api(arguments) => api::run(&arguments).map(|()| ExitCode::SUCCESS),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Bindings(args) => bindings::run(&args).map(|()| ExitCode::SUCCESS),

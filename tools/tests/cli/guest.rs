@@ -81,6 +81,7 @@ fn bad_options_are_named_before_anything_is_built() {
         ("--logs /dev/null/logs", "/dev/null/logs"),
         ("--memory 1M", "the limits are"),
         ("--huge-pages 1000", "give it more --memory"),
+        ("--cache a:b", "without : ;"),
         ("--timeout 0", "the limits are"),
         ("--mirror deb.example", "a mirror is a URL"),
         ("-d mlx5_0", "only an emulated adapter"),
@@ -120,6 +121,21 @@ fn an_unknown_package_is_named_before_the_base_is_downloaded() {
     let run = host.guest("--package nothing --package g++ -- true").fails(2, "cannot install g++, nothing");
     assert!(run.stderr.contains("Unable to locate package nothing") && !run.stderr.contains("downloading"));
     assert_eq!(host.litter(), [] as [PathBuf; 0]);
+}
+
+#[test]
+#[ignore = "downloads and boots a guest"]
+fn a_booted_guest_passes_everything_on() {
+    let share = tempfile::tempdir().unwrap();
+    let script = r#"sleep 1; cat /dev/stdin; printf %s "$0" >made; echo complaint >&2
+        devx cmd QUERY_HCA_CAP op_mod=0xfff >/dev/null 2>&1; sleep 6000 & exit 7"#;
+    let awkward = "a 'b' \"$c\"\n*";
+    let mut devx = command("guest --share");
+    devx.arg(share.path()).args(["--", "sh", "-c", script, awkward]);
+    let run = run(devx, b"piped\0input").fails(7, "complaint\n");
+    assert_eq!(run.stdout, "piped\0input");
+    assert_eq!(fs::read_to_string(share.path().join("made")).unwrap(), awkward);
+    assert!(run.stderr.contains("1 x QUERY_HCA_CAP: BAD_"), "{run:#?}");
 }
 
 /// A zombie has ended too.

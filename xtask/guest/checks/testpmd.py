@@ -2,8 +2,6 @@
 """Drives dpdk-testpmd on the adapter, and checks what it counts and forwards."""
 
 import argparse
-import json
-import os
 import random
 import re
 import signal
@@ -19,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ADAPTER = "0000:00:05.0"
-RECORD = Path("/results/commands.jsonl")
+LOG = Path("/logs/emulator.log")
 SECONDS_IN_ALL = 1800
 SECONDS_STALLED = 60
 FORWARDING_QUEUES = 4
@@ -27,9 +25,11 @@ FORWARDING_QUEUES = 4
 BURST = 64
 ETH_P_IP = 0x800
 SO_RCVBUFFORCE = 33
+# Every line of the driver but two notices, and those of the libraries that tell of a failure.
 COMPLAINT = re.compile(
-    r"^(?:mlx5_\w+|EAL|ETHDEV): .*(?:fail|error|cannot|unable|unexpected).*",
-    re.IGNORECASE | re.MULTILINE,
+    r"mlx5_\w+: (?!No available register for sampler|.* size of a stride .* adjusted).*"
+    r"|(?:EAL|ETHDEV): .*(?:fail|error|cannot|unable|unexpected).*",
+    re.IGNORECASE,
 )
 
 
@@ -163,37 +163,40 @@ def bounce(packets: list[bytes]) -> None:
                 sys.exit(f"a frame from number {start} on came back changed")
 
 
-def compressing_queues(record_offset: int) -> int:
-    """How many completion queues with compression the emulator has made since."""
-    count = 0
-    with RECORD.open() as record:
-        record.seek(record_offset)
-        lines = [json.loads(line) for line in record if '"CREATE_CQ"' in line]
-    for line in lines:
-        decode = ["devx", "decode", "--as", "create_cq_in"]
-        fields = subprocess.check_output(decode, input=line["input"], text=True)
-        count += re.search(r"cqe_comp_en +1$", fields, re.MULTILINE) is not None
-    return count
+def compressed_completions(log_offset: int) -> int:
+    """Of the queues destroyed since, by the emulator's account."""
+    with LOG.open() as log:
+        log.seek(log_offset)
+        return sum(map(int, re.findall(r"compressed (\d+) completions", log.read())))
+
+
+@contextmanager
+def in_bursts() -> Iterator[None]:
+    """Has eth1 release its frames together, as only those can be compressed."""
+    slots = ["netem", "slot", "50ms", "50ms"]
+    subprocess.check_call(["tc", "qdisc", "add", "dev", "eth1", "root", *slots])
+    try:
+        yield
+    finally:
+        subprocess.check_call(["tc", "qdisc", "delete", "dev", "eth1", "root"])
 
 
 def forward(count: int, striding: bool, compression: bool) -> None:
     options = f",mprq_en={striding:d},rxqs_min_mprq=1,rxq_cqe_comp_en={compression:d}"
-    record_offset = os.path.getsize(RECORD)
+    log_offset = LOG.stat().st_size
     with testpmd(options, FORWARDING_QUEUES, "macswap") as session:
         mode = session.ask("show rxq info 0 0")
         expect(
             "striding", re.search("Multi-Packet RQ|MPRQ", mode) is not None, striding
         )
-        # DPDK makes one more than it is asked for.
-        compressing = min(compressing_queues(record_offset), FORWARDING_QUEUES)
-        expect("queues that compress", compressing, FORWARDING_QUEUES * compression)
         rss = session.ask("show port 0 rss-hash key")
         key = bytes.fromhex(re.findall(r"[0-9A-F]{80}", rss)[0])
 
         sent = datagrams(count)
         packets = [datagram.packet() for datagram in sent]
         session.ask("start")
-        bounce(packets)
+        with in_bursts():
+            bounce(packets)
         session.ask("stop")
 
         counters = session.counters()
@@ -215,6 +218,8 @@ def forward(count: int, striding: bool, compression: bool) -> None:
             )
         for name in ["rx_missed_errors", "rx_errors", "tx_errors"]:
             expect(name, counters[name], 0)
+    compressed = compressed_completions(log_offset)
+    expect(f"compression, of {compressed} completions", compressed > 0, compression)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ mod suite;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, ensure};
 
@@ -90,7 +90,7 @@ pub(crate) fn run(mut arguments: Arguments) -> Result<ExitCode> {
         let mut devx = Command::new(programs.program("devx"));
         devx.arg("guest").args(guest.into_words()).arg("--programs").arg(programs.path());
         devx.args(["--", "env"]).args(TEST_ENVIRONMENT).args(arguments.long.then_some("DEVX_TEST_LONG=1"));
-        signals.status_of(devx.args(command))
+        signals.status_of(devx.args(command).stdin(Stdio::null()))
     };
     if !arguments.all {
         return boot(arguments.guest.clone(), &arguments.command).map(ExitCode::from);

@@ -39,15 +39,15 @@ impl Boot {
 
 pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
-    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss") },
+    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss kernel_log") },
     Boot {
         kernel: "backports",
-        ..Boot::new("backports", "emu", "guest-suite device_tests selftest dpdk_send")
+        ..Boot::new("backports", "emu", "guest-suite device_tests selftest dpdk_send kernel_log")
     },
-    Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest"),
+    Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest kernel_log"),
     // Linux uses the basic layout of compressed completions only where there is no other. This adapter also has the
     // older scheme of on-demand paging.
-    Boot::new("cx5", "emu:cx5", "guest-suite ethernet_tests older_paging perftest_odp"),
+    Boot::new("cx5", "emu:cx5", "guest-suite ethernet_tests older_paging perftest_odp kernel_log"),
     Boot::new("vf", "emu:function=vf", "doctor-cases virtual_function"),
     Boot::new("devx-off", "emu:devx=off", "doctor-cases devx_off"),
     Boot::new("devx-absent", "emu:devx=absent", "doctor-cases devx_absent"),

@@ -88,6 +88,10 @@ pub(super) fn unpack(files: &[PathBuf], root: &Path, interrupt: &Interrupt) -> R
         }
         fs::write(info.join(format!("{name}.list")), extract(file, root, interrupt)?)?;
     }
+    // They would give the rights of the cache's owner to whoever on the host can reach them.
+    let mut find = command!(Command::new("find"), root, "-type", "f", "-perm", "/6000");
+    find.args(["-exec", "chmod", "ug-s", "{}", "+"]);
+    output_of(find, interrupt)?;
     Ok(packages)
 }
 

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use signal_hook::consts::SIGPIPE;
+
 use crate::failure::Failure;
 
 pub(super) type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -37,7 +39,8 @@ impl Error {
             Self::Io(_) | Self::Usage(_) => Failure::usage(self),
             Self::Failed(_) => Failure::device(self),
             Self::Interrupted(status) => Failure::Status(status),
-            Self::ClosedPipe => Failure::ClosedPipe,
+            // The command was cut short, so this is no success.
+            Self::ClosedPipe => Failure::Status(128 + SIGPIPE as u8),
         }
     }
 }

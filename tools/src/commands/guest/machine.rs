@@ -70,6 +70,7 @@ impl Machine<'_> {
         let mut run =
             Run { machine: self, scratch: scratch.path(), interrupt, input: streams.input, boot_log: None };
         fs::create_dir(run.results())?;
+        fs::create_dir_all(run.logs())?;
         payload::write(&run.payload(), command, &run.settings())?;
         let mut followers = [
             Follower::start(&run.results().join("stdout"), streams.stdout)?,
@@ -79,8 +80,12 @@ impl Machine<'_> {
         let mut raw_mode = None;
         let outcome = run.boot(&mut followers, &mut raw_mode);
         followers.iter().for_each(Follower::complete);
-        wait_for(interrupt, || Ok(are_done(&mut followers)?.then_some(())))?;
+        let passed_on = wait_for(interrupt, || Ok(are_done(&mut followers)?.then_some(())));
         drop(raw_mode);
+        let outcome = match (outcome, passed_on) {
+            (Ok(0), Err(error)) | (_, Err(error @ Error::Interrupted(_))) => Err(error),
+            (outcome, _) => outcome,
+        };
 
         if let Err(Error::Failed(_)) = outcome {
             run.show_logs();
@@ -123,8 +128,12 @@ impl Run<'_> {
         self.machine.resources.has_peer.then(|| self.scratch.join("link"))
     }
 
+    fn logs(&self) -> PathBuf {
+        self.machine.logs.map_or_else(|| self.scratch.join("logs"), Into::into)
+    }
+
     fn log(&self, name: &str) -> PathBuf {
-        self.machine.logs.unwrap_or(self.scratch).join(name)
+        self.logs().join(name)
     }
 
     fn settings(&self) -> [(&'static str, String); 7] {
@@ -217,6 +226,7 @@ impl Run<'_> {
         qemu.folder("image", &image.base.0, false);
         qemu.folder("devx", &self.payload(), false);
         qemu.folder("results", &self.results(), true);
+        qemu.folder("logs", &self.logs(), false);
         share.iter().for_each(|folder| qemu.folder("share", folder, true));
         programs.iter().for_each(|folder| qemu.folder("programs", folder, false));
         self.link().iter().for_each(|link| qemu.peer(link));

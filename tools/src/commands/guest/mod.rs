@@ -16,7 +16,7 @@ mod terminal;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -40,6 +40,8 @@ const HUGE_PAGE: u64 = 2 << 20;
 /// What huge pages must leave of the guest's memory, and so the least that it can have.
 const ORDINARY_MEMORY: u64 = 512 << 20;
 const MAX_MEMORY: u64 = 256 << 30;
+/// What the address of a socket leaves for it.
+const MAX_TMPDIR: usize = 80;
 
 /// Run any program on the emulated adapter, in a Debian guest with the real drivers
 ///
@@ -119,8 +121,10 @@ impl Arguments {
         let cache = self.cache.or_else(|| Some(dirs::cache_dir()?.join("devx/guest")));
         let cache = cache
             .ok_or_else(|| Error::Usage("this user has no cache folder: give one with --cache".into()))?;
+        let cache = path::absolute(cache)?;
+        check_folders(&cache, self.peer)?;
         let recipe = Recipe {
-            cache: &path::absolute(cache)?,
+            cache: &cache,
             mirror: self.mirror.as_deref(),
             kernel: self.kernel,
             packages: self.packages.into_iter().collect(),
@@ -143,7 +147,12 @@ impl Arguments {
             is_traced,
             timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
         };
-        let command = if self.command.is_empty() { vec!["bash".into()] } else { self.command };
+        let command = match input {
+            _ if !self.command.is_empty() => self.command,
+            Input::Terminal => vec!["bash".into()],
+            // Read first, or a program in the script could consume the rest of it.
+            _ => ["sh", "-c", "cat >/run/script && exec bash /run/script </dev/null"].map(Into::into).into(),
+        };
         machine.run(&command, Streams::standard(input)?, interrupt)
     }
 
@@ -170,5 +179,24 @@ impl Arguments {
             }
         }
         Ok(Resources { memory, huge_pages, has_peer: self.peer })
+    }
+}
+
+/// Before the download, which they would waste.
+fn check_folders(cache: &Path, has_peer: bool) -> Result {
+    // The loader's list of folders has no way to quote these.
+    if cache.to_str().is_none_or(|text| text.contains([':', ';', '$'])) {
+        let cache = cache.display();
+        return Err(Error::Usage(format!("the cache's path must be UTF-8 without : ; or $, unlike {cache}")));
+    }
+    let temporary = path::absolute(std::env::temp_dir())?;
+    match temporary.to_str() {
+        Some(text) if has_peer && text.contains(',') => {
+            Err(Error::Usage("with --peer, TMPDIR can have no comma".into()))
+        }
+        Some(text) if text.len() <= MAX_TMPDIR => Ok(()),
+        _ => Err(Error::Usage(format!(
+            "TMPDIR holds sockets, so it must be UTF-8 of at most {MAX_TMPDIR} bytes"
+        ))),
     }
 }

@@ -120,6 +120,7 @@ impl Device {
             Opcode::QUERY_NIC_VPORT_CONTEXT => vport.query_nic_context(cmd, port),
             Opcode::MODIFY_NIC_VPORT_CONTEXT => vport.modify_nic_context(cmd),
             Opcode::QUERY_HCA_VPORT_CONTEXT => vport.query_hca_context(cmd, port),
+            Opcode::MODIFY_HCA_VPORT_CONTEXT => vport.modify_hca_context(cmd, port),
             Opcode::QUERY_HCA_VPORT_PKEY => vport::query_pkey(cmd),
             Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, port),
             Opcode::QUERY_VPORT_COUNTER => counters.vport.query(cmd),

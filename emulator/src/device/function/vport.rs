@@ -1,9 +1,10 @@
 //! The function's one virtual port, as an Ethernet and as an InfiniBand driver see it.
 
 use prm_layouts::ifc::{
-    MacAddressLayout, ModifyNicVportContextIn, NicVportContext, QueryHcaVportContextOut, QueryHcaVportGidIn,
-    QueryHcaVportGidOut, QueryHcaVportPkeyIn, QueryHcaVportPkeyOut, QueryNicVportContextIn,
-    QueryNicVportContextOut, QueryVportStateIn, QueryVportStateOut,
+    MacAddressLayout, ModifyHcaVportContextIn, ModifyNicVportContextIn, NicVportContext,
+    QueryHcaVportContextOut, QueryHcaVportGidIn, QueryHcaVportGidOut, QueryHcaVportPkeyIn,
+    QueryHcaVportPkeyOut, QueryNicVportContextIn, QueryNicVportContextOut, QueryVportStateIn,
+    QueryVportStateOut,
 };
 use prm_layouts::{Be64, WithList};
 use zerocopy::IntoBytes;
@@ -37,6 +38,8 @@ const IB_PORT_DOWN: u8 = 1;
 const IB_PORT_ACTIVE: u8 = 4;
 const IB_LINK_DISABLED: u8 = 3;
 const IB_LINK_UP: u8 = 5;
+/// The port capabilities that a driver may announce: that it runs a connection manager (Linux's `IB_PORT_CM_SUP`).
+const DRIVER_CAPABILITIES: u32 = 1 << 16;
 /// The first of two linked adapters stands for the subnet manager.
 const SUBNET_MANAGER_LID: u16 = 1;
 
@@ -48,6 +51,8 @@ pub(crate) struct Vport {
     /// What a driver has set. Addresses and GUIDs come from the adapter's identity.
     context: NicVportContext,
     lists: [Vec<Be64>; LIST_TYPES],
+    /// Those of [`DRIVER_CAPABILITIES`] that are set.
+    capabilities: u32,
 }
 
 /// Every command on a vport starts as QUERY_VPORT_STATE does.
@@ -66,7 +71,13 @@ fn entries(index: u16, size: usize) -> Outcome<std::ops::Range<usize>> {
 
 impl Vport {
     pub(super) fn new(role: Role, identity: Identity) -> Self {
-        Self { role, identity, context: NicVportContext::default(), lists: Default::default() }
+        Self {
+            role,
+            identity,
+            context: NicVportContext::default(),
+            lists: Default::default(),
+            capabilities: 0,
+        }
     }
 
     /// Whether frames that the function sends are offered to its own receive queues too.
@@ -151,6 +162,17 @@ impl Vport {
         let guid = self.identity.node_guid;
         context.set_system_image_guid(guid).set_node_guid(guid).set_port_guid(guid);
         context.set_lid(self.identity.lid).set_sm_lid(SUBNET_MANAGER_LID);
+        context.set_cap_mask1(self.capabilities).set_cap_mask1_field_select(DRIVER_CAPABILITIES);
+        Ok(())
+    }
+
+    pub(crate) fn modify_hca_context(&mut self, cmd: &mut Command, port: &Port) -> Outcome {
+        own_vport(cmd)?;
+        require(port.link_layer() == LinkLayer::InfiniBand, NOT_INFINIBAND)?;
+        let new = cmd.input::<ModifyHcaVportContextIn>()?.hca_vport_context();
+        let selected = new.cap_mask1_field_select();
+        require(new.field_select() == 0 && selected & !DRIVER_CAPABILITIES == 0, FIELD)?;
+        self.capabilities = self.capabilities & !selected | new.cap_mask1() & selected;
         Ok(())
     }
 }

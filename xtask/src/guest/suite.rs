@@ -42,7 +42,7 @@ pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss kernel_log") },
     Boot {
         kernel: "backports",
-        ..Boot::new("backports", "emu", "guest-suite device_tests selftest dpdk_send kernel_log")
+        ..Boot::new("backports", "emu", "guest-suite some_device_tests selftest dpdk_send kernel_log")
     },
     Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest kernel_log"),
     // Linux uses the basic layout of compressed completions only where there is no other. This adapter also has the

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::undocumented_unsafe_blocks)]
 
+mod compressed_blocks;
 mod drop_orders;
 mod queues;
 mod shared_queue;

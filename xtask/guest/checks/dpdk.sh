@@ -13,13 +13,14 @@ check_dpdk_send() {
     fi
 }
 
-forwards() { "$CHECKS/testpmd.py" forward --frames "$(by_length 1000 20000)" "$@"; }
+# The short form still passes the end of each receive ring.
+forwards() { "$CHECKS/testpmd.py" forward --frames "$(by_length 2500 20000)" "$@"; }
 
 # With --peer.
 check_dpdk_forward() {
-    forwards && forwards --striding --compression || return
+    forwards --compression && forwards --striding --compression || return
     is_long || return 0
-    forwards --striding && forwards --compression
+    forwards && forwards --striding
 }
 
 check_dpdk_twins() { some_tests test-guest --ignored dpdk::; }

@@ -22,6 +22,7 @@ tests![
     a_million_frames_striding_enhanced: ETHERNET + ENHANCED,
     compressed_completions_keep_their_hashes: ETHERNET,
     a_slot_that_was_always_passed_over_never_looks_new: IN_PROCESS,
+    the_emulator_ends_a_block_with_the_ring: IN_PROCESS,
 ];
 
 /// A buffer takes some twenty frames, and mostly ends in a filler.
@@ -142,14 +143,36 @@ fn a_slot_that_was_always_passed_over_never_looks_new(_: &Target) {
         let mut queue = builder.create().unwrap();
         let (_flow, slots) = (attach(&queue), 1 << queue.work_queue().cq().query().unwrap().log_cq_size());
         for burst in std::iter::repeat_n(8, steady_passes * slots / 8).chain([2, 3, 8]) {
-            let frames: Vec<_> = (0..burst).map(|seed| plain(seed, 60)).collect();
-            rig.sender.batch(|batch| {
-                frames.iter().for_each(|it| batch.push(rig.pool.take_copy(it).unwrap()).unwrap())
-            });
-            target.adapter().settle();
-            rig.sender.reclaim().unwrap();
-            assert!(waiting(&mut queue).iter().map(|(bytes, _)| bytes).eq(&frames));
+            pass_burst(&target, &mut rig, &mut queue, burst);
         }
         assert!(queue.counts().compressed > queue.counts().frames * 3 / 4);
     }
+}
+
+/// DPDK reads past its ring otherwise.
+fn the_emulator_ends_a_block_with_the_ring(_: &Target) {
+    // The last burst is one frame in the last slot, which is whole, and a block of four.
+    for (compression, expected) in
+        [(Compression::Basic, [5, 10, 15, 19]), (Compression::Enhanced, [4, 8, 12, 15])]
+    {
+        let target = Target::stepped("");
+        let mut rig = Rig::new(&target);
+        let mut queue = ReceiveQueue::builder(&rig.pd).buffers(8).compression(compression).create().unwrap();
+        let _flow = attach(&queue);
+        assert_eq!(1 << queue.work_queue().cq().query().unwrap().log_cq_size(), 16);
+        for compressed in expected {
+            pass_burst(&target, &mut rig, &mut queue, 5);
+            assert_eq!(queue.counts().compressed, compressed, "{compression:?}");
+        }
+    }
+}
+
+/// Frames that arrive in one turn of a stepped adapter.
+fn pass_burst(target: &Target, rig: &mut Rig, queue: &mut ReceiveQueue, count: u64) {
+    let frames: Vec<_> = (0..count).map(|seed| plain(seed, 60)).collect();
+    rig.sender
+        .batch(|batch| frames.iter().for_each(|it| batch.push(rig.pool.take_copy(it).unwrap()).unwrap()));
+    target.adapter().settle();
+    rig.sender.reclaim().unwrap();
+    assert!(waiting(queue).iter().map(|(bytes, _)| bytes).eq(&frames));
 }

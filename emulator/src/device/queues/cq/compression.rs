@@ -54,6 +54,12 @@ impl Cq {
         (position >> self.context.log_cq_size()) as u8
     }
 
+    /// How many completions may be held. DPDK's vector code reads a block as one array (`rxq_cq_decompress_v`), so
+    /// adapters cannot be letting one cross the ring's end.
+    fn longest_block(&self) -> usize {
+        MAX_COMPRESSED.min((1 << self.context.log_cq_size()) - self.next_slot())
+    }
+
     fn minis(&self, completions: &[Cqe]) -> Cqe {
         let mut slot = Cqe::default();
         for (place, cqe) in slot.as_mut_bytes().chunks_mut(MiniCqe::SIZE).zip(completions) {
@@ -70,8 +76,7 @@ impl Cq {
 
     /// Writes the slot that lies `ahead` of the next one. Software does not look there yet.
     fn write_ahead(&self, bus: &dyn Bus, ahead: usize, slot: &Cqe) -> Result<(), BusError> {
-        let index = (self.produced as usize + ahead) % (1 << self.context.log_cq_size());
-        self.ring.write(bus, index * Cqe::SIZE, slot.as_bytes())
+        self.ring.write(bus, (self.next_slot() + ahead) * Cqe::SIZE, slot.as_bytes())
     }
 
     /// Writes `head`, which software sees first, and passes over the rest of the `span` slots that it stands for.
@@ -127,7 +132,7 @@ impl CompletionQueues {
         // Queues that share a CQ and a user index look alike, but their counters do not follow each other.
         let follows =
             |last: &Cqe| common_part(*last) == common_part(cqe) && cqe.wqe_counter() == next_counter(last);
-        if cq.held.len() == MAX_COMPRESSED || !cq.held.last().is_none_or(follows) {
+        if cq.held.len() == cq.longest_block() || !cq.held.last().is_none_or(follows) {
             self.flush_held(platform, eqs, cqn);
         }
         cqe.set_timestamp(platform.timestamp());

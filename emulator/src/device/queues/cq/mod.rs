@@ -77,6 +77,10 @@ pub(crate) fn error_cqe(mut cqe: Cqe, opcode: CqeOpcode, fault: Fault) -> Cqe {
 }
 
 impl Cq {
+    fn next_slot(&self) -> usize {
+        self.produced as usize % (1 << self.context.log_cq_size())
+    }
+
     fn unread_since(&self, consumed: u32) -> u32 {
         self.produced.wrapping_sub(consumed) & COUNTER
     }
@@ -98,7 +102,7 @@ impl Cq {
             require(self.occupied() < size, CqErrorSyndrome::OVERRUN)?;
         }
         let slot_size = slot_size(&self.context);
-        let slot = (self.produced % size) as usize * slot_size;
+        let slot = self.next_slot() * slot_size;
         let format = match data.len() {
             0 => cqe.cqe_format(),
             1..=Cqe::INLINE_BYTES => {

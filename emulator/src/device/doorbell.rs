@@ -50,6 +50,12 @@ impl PendingDoorbell {
     }
 }
 
+/// What owns a send queue.
+enum Sender {
+    QueuePair,
+    Ethernet,
+}
+
 /// The send queues that may have WQEs withheld, by UAR page and number, and until when.
 pub(super) type Withholding = BTreeMap<(u32, u32), Duration>;
 
@@ -101,9 +107,10 @@ impl Device {
     /// On PCIe, the read of a doorbell record cannot pass the driver's earlier stores to device memory. Where it can,
     /// a WQE that the record counts might send stale data. Its own doorbell follows those stores, so it waits for that.
     fn reach_of(&mut self, page: u32, queue: u32, index: u16) -> Reach {
-        let is_on_page =
-            [self.transports.qps.uar_page(queue), self.ethernet.sqs.uar_page(queue)].contains(&Some(page));
-        if !is_on_page || !self.platform.bus.delays_stores() || self.memic.count() == 0 {
+        if self.sender_on(page, queue).is_none()
+            || !self.platform.bus.delays_stores()
+            || self.memic.count() == 0
+        {
             return Reach::Record;
         }
         self.withholding.insert((page, queue), self.platform.clock.now() + WITHHOLDING);
@@ -115,21 +122,28 @@ impl Device {
         let now = self.platform.now();
         while let Some((&(page, queue), _)) = self.withholding.iter().find(|&(_, &until)| until <= now) {
             self.withholding.remove(&(page, queue));
-            if self.objects.users(Kind::Uar, page).any(|(_, user)| user == queue) {
+            if self.sender_on(page, queue).is_some() {
                 self.send_doorbell(page, queue, Doorbell { copy: &[], reach: Reach::Withheld });
             }
         }
     }
 
-    fn send_doorbell(&mut self, page: u32, queue: u32, doorbell: Doorbell) {
+    fn sender_on(&self, page: u32, queue: u32) -> Option<Sender> {
         if self.transports.qps.uar_page(queue) == Some(page) {
-            self.transport_engine().doorbell(queue, doorbell);
-        } else if self.ethernet.sqs.uar_page(queue) == Some(page) {
-            self.ethernet_engine().doorbell(queue, doorbell);
+            Some(Sender::QueuePair)
         } else {
-            self.platform
+            (self.ethernet.sqs.uar_page(queue) == Some(page)).then_some(Sender::Ethernet)
+        }
+    }
+
+    fn send_doorbell(&mut self, page: u32, queue: u32, doorbell: Doorbell) {
+        match self.sender_on(page, queue) {
+            Some(Sender::QueuePair) => self.transport_engine().doorbell(queue, doorbell),
+            Some(Sender::Ethernet) => self.ethernet_engine().doorbell(queue, doorbell),
+            None => self
+                .platform
                 .history
-                .note_drop(queue, "a doorbell for a send queue that is not on that UAR page");
+                .note_drop(queue, "a doorbell for a send queue that is not on that UAR page"),
         }
     }
 

@@ -18,9 +18,10 @@ forwards() { "$CHECKS/testpmd.py" forward --frames "$(by_length 2500 20000)" "$@
 
 # With --peer.
 check_dpdk_forward() {
-    forwards --compression && forwards --striding --compression || return
-    is_long || return 0
-    forwards && forwards --striding
+    local layout
+    for layout in $(by_length basic 'basic enhanced off'); do
+        forwards --compression "$layout" && forwards --compression "$layout" --striding || return
+    done
 }
 
 check_dpdk_twins() { some_tests test-guest --ignored dpdk::; }

@@ -25,6 +25,13 @@ FORWARDING_QUEUES = 4
 BURST = 64
 ETH_P_IP = 0x800
 SO_RCVBUFFORCE = 33
+# The driver's arguments for each layout of compressed completions. With the enhanced one and striding, DPDK 24.11
+# copies a title's flag for an attached buffer to the frames after it, and crashes. So it is told to attach none.
+COMPRESSION = {
+    "off": "rxq_cqe_comp_en=0",
+    "basic": "rxq_cqe_comp_en=1",
+    "enhanced": "rxq_cqe_comp_en=0x81,mprq_max_memcpy_len=2048",
+}
 # Every line of the driver but two notices, and those of the libraries that tell of a failure.
 COMPLAINT = re.compile(
     r"mlx5_\w+: (?!No available register for sampler|.* size of a stride .* adjusted).*"
@@ -181,8 +188,8 @@ def in_bursts() -> Iterator[None]:
         subprocess.check_call(["tc", "qdisc", "delete", "dev", "eth1", "root"])
 
 
-def forward(count: int, striding: bool, compression: bool) -> None:
-    options = f",mprq_en={striding:d},rxqs_min_mprq=1,rxq_cqe_comp_en={compression:d}"
+def forward(count: int, striding: bool, compression: str) -> None:
+    options = f",mprq_en={striding:d},rxqs_min_mprq=1,{COMPRESSION[compression]}"
     log_offset = LOG.stat().st_size
     with testpmd(options, FORWARDING_QUEUES, "macswap") as session:
         mode = session.ask("show rxq info 0 0")
@@ -219,7 +226,7 @@ def forward(count: int, striding: bool, compression: bool) -> None:
         for name in ["rx_missed_errors", "rx_errors", "tx_errors"]:
             expect(name, counters[name], 0)
     compressed = compressed_completions(log_offset)
-    expect(f"compression, of {compressed} completions", compressed > 0, compression)
+    expect(f"compression, of {compressed}", compressed > 0, compression != "off")
 
 
 def main() -> None:
@@ -234,7 +241,7 @@ def main() -> None:
     forwarding = actions.add_parser("forward", help="return eth1's frames, through RSS")
     forwarding.add_argument("--frames", type=int, required=True)
     forwarding.add_argument("--striding", action="store_true")
-    forwarding.add_argument("--compression", action="store_true")
+    forwarding.add_argument("--compression", choices=COMPRESSION, default="off")
     arguments = parser.parse_args()
 
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("testpmd took too long"))

@@ -115,10 +115,7 @@ fn compressed_completions_keep_their_hashes(target: &Target) {
             [ReceiveQueue::builder(&rig.pd).striding(strides).compression(compression).create().unwrap()];
         let _flow =
             Rss::new(&queues, &HashConfig::default()).unwrap().steer(&to_here(), Priority::FIRST).unwrap();
-        rig.sender.batch(|batch| {
-            (0..50).for_each(|port| batch.push(rig.pool.take_copy(&udp(port, 9)).unwrap()).unwrap())
-        });
-        rig.sender.flush(PATIENCE).unwrap();
+        rig.send_all(&Vec::from_iter((0..50).map(|port| udp(port, 9))));
         // Completions that are held for compression may come after the sender's.
         let mut arrived = Vec::from_iter((0..50).map(|_| super::next(&mut queues[0])));
         arrived.extend(waiting(&mut queues[0]));
@@ -170,8 +167,7 @@ fn the_emulator_ends_a_block_with_the_ring(_: &Target) {
 /// Frames that arrive in one turn of a stepped adapter.
 fn pass_burst(target: &Target, rig: &mut Rig, queue: &mut ReceiveQueue, count: u64) {
     let frames: Vec<_> = (0..count).map(|seed| plain(seed, 60)).collect();
-    rig.sender
-        .batch(|batch| frames.iter().for_each(|it| batch.push(rig.pool.take_copy(it).unwrap()).unwrap()));
+    rig.push_all(&frames);
     target.adapter().settle();
     rig.sender.reclaim().unwrap();
     assert!(waiting(queue).iter().map(|(bytes, _)| bytes).eq(&frames));

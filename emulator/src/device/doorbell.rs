@@ -107,9 +107,9 @@ impl Device {
     /// On PCIe, the read of a doorbell record cannot pass the driver's earlier stores to device memory. Where it can,
     /// a WQE that the record counts might send stale data. Its own doorbell follows those stores, so it waits for that.
     fn reach_of(&mut self, page: u32, queue: u32, index: u16) -> Reach {
-        if self.sender_on(page, queue).is_none()
-            || !self.platform.bus.delays_stores()
+        if !self.platform.bus.delays_stores()
             || self.memic.count() == 0
+            || self.sender_on(page, queue).is_none()
         {
             return Reach::Record;
         }

@@ -181,7 +181,7 @@ fn actions(fixture: &Fixture<'_>) -> Result<String> {
     let frames = numbers.iter().map(|&number| frame(mac, number)).collect::<Result<Vec<_>>>()?;
     let arrivals = send_and_receive(fixture, &far, SendQueue::builder(&far), &frames, &mut queue)?;
     let tags = arrivals.iter().map(|arrival| arrival.details.flow_tag.map_or(0, |tag| tag.get() as u16));
-    expect("the tags", tags.collect(), numbers)?;
+    expect("the list of tags", tags.collect(), numbers)?;
     let counts = passed.read()?;
     expect("the frames dropped and passed", (dropped.read()?.packets, counts.packets), (1, FRAMES.into()))?;
     let bytes = frames.iter().map(Vec::len).sum::<usize>();

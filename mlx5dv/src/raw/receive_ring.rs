@@ -161,6 +161,12 @@ impl ReceiveRing {
         self.cursor.room(self.tail)
     }
 
+    /// The count of receives posted so far, which wraps.
+    #[inline(always)]
+    pub fn next_index(&self) -> u16 {
+        self.cursor.head()
+    }
+
     /// Where the ring and its doorbell record are.
     pub fn parts(&self) -> ReceiveRingParts {
         ReceiveRingParts {

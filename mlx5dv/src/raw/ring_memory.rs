@@ -16,7 +16,7 @@ use crate::values::Access;
 /// WQEs are counted in 16 bits, and a full ring must differ from an empty one.
 pub(crate) const MAX_SLOTS: usize = 1 << 15;
 
-/// The record has a cache line to itself.
+/// The record has a cache line to itself, and to the spare record and register that follow it.
 const RECORD_LINE: usize = 64;
 
 /// Memory of the caller's for a queue.
@@ -72,6 +72,19 @@ impl RingMemory {
 
     pub(crate) fn record(&self) -> NonNull<u8> {
         self.at(self.record_offset)
+    }
+
+    /// A record that the adapter does not know, for a send queue that must leave its own alone. Writing there spares
+    /// every ring a branch.
+    pub(crate) fn spare_record(&self) -> NonNull<u8> {
+        // SAFETY: it lies within the record's line.
+        unsafe { self.record().add(record::SIZE) }
+    }
+
+    /// Likewise in place of a doorbell register.
+    pub(crate) fn spare_register(&self) -> NonNull<u8> {
+        // SAFETY: it lies within the record's line.
+        unsafe { self.spare_record().add(record::SIZE) }
     }
 
     /// Describes a cyclic work queue that fills the memory with WQEs of `stride` bytes.

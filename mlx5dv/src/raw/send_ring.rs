@@ -11,10 +11,11 @@ use super::completion_ring::Entry;
 use super::send_cursor::{SendCursor, Written, blocks_of};
 use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
-use super::{PollError, PostError, scatter};
+use super::{PollError, PostError, RegisteredWqes, scatter};
 use crate::backend::Owner;
 use crate::device::Atomics;
 use crate::error::Result;
+use crate::memory::Pd;
 use crate::mmio::RegisterKind;
 use crate::request::Request;
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
@@ -68,7 +69,7 @@ pub struct SendRing {
     /// The doorbell of the last WQE, if it has not been rung. The cursor then knows of no room.
     staged: Option<u64>,
     atomics: Atomics,
-    _owner: Option<Owner>,
+    owner: Option<Owner>,
 }
 
 // SAFETY: the ring alone writes to its memory, and may do so from any thread: every write-combining store is
@@ -96,7 +97,7 @@ impl SendRing {
         // SAFETY: the caller makes the same promises.
         let (doorbells, cursor) = unsafe { Doorbells::with_cursor(parts)? };
         let (tags, atomics) = (Tags::new(parts.blocks), Atomics::HOST_ORDER);
-        Ok(Self { cursor, doorbells, tags, tail: 0, staged: None, atomics, _owner: owner })
+        Ok(Self { cursor, doorbells, tags, tail: 0, staged: None, atomics, owner })
     }
 
     /// Tells a ring [of raw parts](Self::from_raw_parts) its adapter's byte order. An atomic's reply is big-endian in a
@@ -294,7 +295,23 @@ impl SendRing {
         self.cursor.head()
     }
 
-    /// Where the ring, its doorbell record and its register are.
+    /// Registers the ring in `pd`, so that a request or a receive can change a WQE that has been posted to it. Only a
+    /// [managed](super::QpBuilder::managed_sends) queue is sure not to have fetched that WQE yet.
+    ///
+    /// # Errors
+    /// As for [`Mr::new`](crate::Mr::new).
+    ///
+    /// # Safety
+    /// Whatever writes through the result changes only WQEs that are posted and not yet enabled, and leaves their `ds`
+    /// as it is. [Lending memory](Self#lending-memory) covers what they then name. A ring
+    /// [of raw parts](Self::from_raw_parts) stays valid for as long as the result lives.
+    pub unsafe fn register_wqes(&self, pd: &Pd) -> Result<RegisteredWqes> {
+        // SAFETY: the owner keeps the ring valid, or else the caller does.
+        unsafe { RegisteredWqes::new(pd, &self.parts(), self.owner.clone()) }
+    }
+
+    /// Where the ring, its doorbell record and its register are. In place of a record or a register that the queue does
+    /// not use, there is plain memory that nothing reads.
     pub fn parts(&self) -> SendRingParts {
         let address = |pointer: *mut u8| NonNull::new(pointer).unwrap_or(NonNull::dangling());
         let record = self.doorbells.record.address().as_ptr().cast::<u8>();

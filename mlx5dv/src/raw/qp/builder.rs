@@ -8,12 +8,14 @@ use prm_layouts::ifc::{CreateQpIn, Qpc};
 use prm_layouts::values::{Opcode, PathMigration, QpState, QpType, RqType};
 use prm_layouts::wqe::UNIT;
 
+use super::cross_channel::CrossChannel;
 use super::{Geometry, Hook, Qp, QpObject, QpRings, Service};
 use crate::address::{ConnectOptions, PSN_MASK, QKey};
 use crate::backend::Owner;
 use crate::device::{GidSelector, Object, Uar, timestamp_format};
 use crate::error::Result;
 use crate::memory::Pd;
+use crate::mmio::RegisterKind;
 use crate::raw::ring_memory::{RingMemory, UserMemory};
 use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, scatter};
 use crate::values::{Access, UarKind};
@@ -49,6 +51,7 @@ pub struct QpBuilder<'a> {
     partition: u16,
     user_index: u32,
     scatter_to_cqe: bool,
+    pub(super) cross_channel: CrossChannel,
     memory: Option<UserMemory>,
     hook: Option<Hook>,
     uses: Vec<Owner>,
@@ -72,6 +75,7 @@ impl<'a> QpBuilder<'a> {
             partition: 0,
             user_index: 0,
             scatter_to_cqe: false,
+            cross_channel: CrossChannel::default(),
             memory: None,
             hook: None,
             uses: Vec::new(),
@@ -215,7 +219,8 @@ impl<'a> QpBuilder<'a> {
     /// # Errors
     /// - `InvalidInput`: a size or an option is out of range, a queue is of another device, or the caller's memory is
     ///   too small or misaligned.
-    /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport.
+    /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport or an
+    ///   option.
     /// - `Exhausted`, `Command`: locked memory or the adapter's queues have run out, or firmware refuses.
     /// - Any error of the hook.
     #[doc(alias = "CREATE_QP")]
@@ -268,7 +273,7 @@ impl<'a> QpBuilder<'a> {
 
         // SAFETY: the queue pair keeps its own memory, and reaches other memory only as WQEs and keys allow.
         let (mut object, reply) = unsafe { Object::create(device, command)? };
-        let send = SendRingParts {
+        let mut send = SendRingParts {
             qpn: reply.qpn(),
             ring: memory.at(geometry.send_offset()),
             blocks: 1 << geometry.log_blocks,
@@ -277,6 +282,11 @@ impl<'a> QpBuilder<'a> {
             register: uar.register(),
             register_kind: uar.register_kind(),
         };
+        if self.cross_channel.has_managed_sends {
+            // SEND_ENABLE takes the place of both, and neither DPDK nor MLNX_OFED's libmlx5 writes them.
+            (send.record, send.register) = (memory.spare_record(), memory.spare_register());
+            send.register_kind = RegisterKind::Uncached;
+        }
         let receive = geometry.receive.map(|(log_slots, log_entries)| ReceiveRingParts {
             ring: memory.at(0),
             slots: 1 << log_slots,
@@ -321,6 +331,7 @@ impl<'a> QpBuilder<'a> {
             }
             (None, None) => context.set_rq_type(RqType::NONE)?,
         };
+        self.cross_channel.describe(self.pd.device(), context)?;
         if self.scatter_to_cqe {
             let has_large_slots = [self.send_cq, self.receive_cq].map(Cq::has_large_slots);
             scatter::enable(context, self.pd.device().caps().general(), has_large_slots);

@@ -3,6 +3,7 @@
 mod attributes;
 mod builder;
 mod connect;
+mod cross_channel;
 mod error_trigger;
 mod geometry;
 mod multicast;

@@ -4,6 +4,7 @@
 use bitfield_struct::bitfield;
 
 use crate::ids::Qpn;
+use crate::signature::SignatureErrorCqe;
 use crate::values::{CqeFormat, CqeOpcode, CqeSyndrome, WqeOpcode};
 
 // `bitfield` passes a field's attributes on to its accessors, which other crates inline only if told to.
@@ -194,5 +195,11 @@ impl Cqe {
     pub fn as_error(&self) -> Option<&ErrorCqe> {
         matches!(self.opcode(), CqeOpcode::REQ_ERR | CqeOpcode::RESP_ERR)
             .then(|| zerocopy::transmute_ref!(self))
+    }
+
+    /// The entry as the report of a failed signature check, if it is one.
+    #[inline]
+    pub fn as_signature_error(&self) -> Option<&SignatureErrorCqe> {
+        (self.opcode() == CqeOpcode::SIG_ERR).then(|| zerocopy::transmute_ref!(self))
     }
 }

@@ -33,6 +33,8 @@ pub mod uar {
     pub const EQ_ARM: usize = 0x40;
     /// Takes an [`EqDoorbell`](super::EqDoorbell).
     pub const EQ_UPDATE: usize = 0x48;
+    /// Takes the [`SendDoorbell`](super::SendDoorbell) of a queue with no doorbell record, by rdma-core's tests.
+    pub const SEND_WITHOUT_RECORD: usize = 0x600;
     /// The first register that takes a [`SendDoorbell`](super::SendDoorbell) or a BlueFlame copy.
     pub const SEND: usize = 0x800;
     /// The distance between send registers, and between the halves of a BlueFlame register.

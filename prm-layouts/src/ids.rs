@@ -90,6 +90,8 @@ numbers! {
     Srqn: "an SRQ number", 24;
     /// The number of a protection domain.
     Pdn: "a PD number", 24;
+    /// The number of a PSV, which holds the running state of a signature.
+    Psvn: "a PSV number", 24;
     /// The number of an event queue.
     Eqn: "an EQ number", 8;
     /// The index of a 4 KiB doorbell page.

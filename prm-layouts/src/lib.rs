@@ -43,6 +43,7 @@ pub mod ids;
 pub mod ifc;
 pub mod pci;
 pub mod reflect;
+pub mod signature;
 pub mod striding;
 pub mod umr;
 pub mod values;

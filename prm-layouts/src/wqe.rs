@@ -8,7 +8,7 @@
 use bitfield_struct::bitfield;
 
 use crate::declare::bits;
-use crate::ids::{MemoryKey, Qpn, Srqn};
+use crate::ids::{Cqn, MemoryKey, Qpn, Srqn};
 use crate::values::{CompletionMode, FenceMode, WqeOpcode};
 
 /// The unit in which a WQE's size is counted, in bytes.
@@ -21,6 +21,11 @@ pub const MAX_UNITS: usize = 63;
 pub const MAX_READ_UNITS: usize = 512 / UNIT;
 /// The most bytes that one data segment can name. A count of 0 stands for this size.
 pub const MAX_SEGMENT_BYTES: u32 = 1 << 31;
+
+/// The `opmod` of an MMO that copies.
+pub const MMO_DMA_OPMOD: u8 = 0x1;
+/// The size in bytes of the buffer that an [`MmoSegment`] names, and its alignment.
+pub const MMO_OPAQUE_BYTES: usize = 64;
 
 /// The `opmod` of a masked atomic operation on `bytes` bytes (4 or more, a power of two).
 pub const fn masked_atomic_opmod(bytes: usize) -> u8 {
@@ -111,6 +116,28 @@ layouts! {
         0x20 compare: u32,
         0x40 swap_mask: u32,
         0x60 compare_mask: u32,
+    }
+
+    /// Follows the control segment of a WAIT. Offsets are those of DPDK's `mlx5_wqe_qseg`.
+    struct WaitSegment = wqe_wait_seg [0x80] {
+        /// The index of the CQE that it waits for: one less than the count.
+        0x48 max_index: u32(24),
+        0x68 cqn: Cqn,
+    }
+
+    /// Follows the control segment of a SEND_ENABLE or RECV_ENABLE.
+    struct EnableSegment = wqe_enable_seg [0x80] {
+        /// What the queue's doorbell record would count with all WQEs that are enabled.
+        0x50 max_index: u16,
+        0x68 qpn: Qpn,
+    }
+
+    /// Follows the control segment of an MMO, and names a buffer for the adapter's own use. The data segments of the
+    /// source and the destination come next.
+    struct MmoSegment = mmo_metadata_seg [0x80] {
+        0x00 mmo_control_31_0: u32,
+        0x20 local_key: MemoryKey,
+        0x40 local_address: u64,
     }
 
     /// Where a UD or DC request goes. Without `ext`, only the first 16 bytes are present.

@@ -64,7 +64,7 @@ layouts! {
         0x05c ulp_stateless_offload_mode: u8(4),
         0x060 counter_set_id: u8,
         0x068 uar_page: UarPage,
-        0x080 send_dbr_mode: u8(2) = "UCX ib_mlx5_ifc.h",
+        0x080 send_dbr_mode: SendRecordMode(2) = "UCX ib_mlx5_ifc.h",
         0x083 full_handshake: bool = "UCX ib_mlx5_ifc.h",
         0x088 user_index: u32(24),
         0x0a3 log_page_size: u8(5),
@@ -183,13 +183,15 @@ layouts! {
     }
 
     struct Rts2rtsQpIn = rts2rts_qp_in [0x880] {
-        0x00 opcode: Opcode,
-        0x10 uid: u16,
-        0x30 op_mod: u16,
-        0x48 qpn: Qpn,
-        0x80 opt_param_mask: u32,
-        0xa0 ece: u32,
-        0xc0 qpc: &Qpc,
+        0x000 opcode: Opcode,
+        0x010 uid: u16,
+        0x030 op_mod: u16,
+        0x040 qpc_ext: bool = "rdma-core mlx5_ifc.h",
+        0x048 qpn: Qpn,
+        0x080 opt_param_mask: u32,
+        0x0a0 ece: u32,
+        0x0c0 qpc: &Qpc,
+        0x840 opt_param_mask_95_32: u64 = "rdma-core mlx5_ifc.h",
     }
 
     struct Rtr2rtsQpOut = rtr2rts_qp_out [0x80] {
@@ -225,6 +227,7 @@ layouts! {
     }
 
     struct QpContextExtension = qp_context_extension [0x600] {
+        0x02 mmo: bool = "rdma-core mlx5_ifc.h",
         0x60 error_syndrome: &CqeErrorSyndrome,
     }
 
@@ -317,13 +320,15 @@ layouts! {
     }
 
     struct Init2initQpIn = init2init_qp_in [0x880] {
-        0x00 opcode: Opcode,
-        0x10 uid: u16,
-        0x30 op_mod: u16,
-        0x48 qpn: Qpn,
-        0x80 opt_param_mask: u32,
-        0xa0 ece: u32,
-        0xc0 qpc: &Qpc,
+        0x000 opcode: Opcode,
+        0x010 uid: u16,
+        0x030 op_mod: u16,
+        0x040 qpc_ext: bool = "rdma-core mlx5_ifc.h",
+        0x048 qpn: Qpn,
+        0x080 opt_param_mask: u32,
+        0x0a0 ece: u32,
+        0x0c0 qpc: &Qpc,
+        0x840 opt_param_mask_95_32: u64 = "rdma-core mlx5_ifc.h",
     }
 
     struct DrainDctOut = drain_dct_out [0x80] {

@@ -21,8 +21,13 @@ pub use walk::{Entry, Value};
 use crate::declare::field::{FieldValue, prm_name};
 
 /// Layouts of the data path, which `mlx5_ifc.h` does not describe.
-const DATA_PATH: &[&[&LayoutInfo]] =
-    &[crate::wqe::LAYOUTS, crate::cqe::LAYOUTS, crate::umr::LAYOUTS, crate::pci::LAYOUTS];
+const DATA_PATH: &[&[&LayoutInfo]] = &[
+    crate::wqe::LAYOUTS,
+    crate::cqe::LAYOUTS,
+    crate::umr::LAYOUTS,
+    crate::signature::LAYOUTS,
+    crate::pci::LAYOUTS,
+];
 
 /// Every layout: those of [`ifc`](crate::ifc), then those of the data path.
 pub fn layouts() -> impl Iterator<Item = &'static LayoutInfo> + Clone {

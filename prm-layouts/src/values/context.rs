@@ -44,6 +44,14 @@ open_enums! {
         NONE = 0x3,
     }
 
+    /// Whether a send queue has a doorbell record.
+    SendRecordMode: u8 {
+        DBR_VALID = 0x0,
+        /// None: each doorbell goes to [`uar::SEND_WITHOUT_RECORD`](crate::doorbell::uar::SEND_WITHOUT_RECORD).
+        NO_DBR_EXT = 0x1,
+        NO_DBR_INT = 0x2,
+    }
+
     /// A path MTU.
     Mtu: u8 {
         B256 = 0x1,
@@ -155,6 +163,8 @@ pub mod optional_param {
     pub const RRA_MAX: u32 = 1 << 9;
     /// `pm_state`.
     pub const PM_STATE: u32 = 1 << 10;
+    /// `drain_sigerr`.
+    pub const DRAIN_SIGERR: u32 = 1 << 11;
     /// `retry_count`.
     pub const RETRY_COUNT: u32 = 1 << 12;
     /// `rnr_retry`.
@@ -167,6 +177,14 @@ pub mod optional_param {
     pub const PRI_PORT: u32 = 1 << 16;
     /// `counter_set_id`.
     pub const COUNTER_SET_ID: u32 = 1 << 25;
+}
+
+/// Bits of `opt_param_mask_95_32`, which continues [`optional_param`].
+pub mod more_optional_param {
+    /// `primary_address_path.udp_sport`.
+    pub const UDP_SPORT: u64 = 1 << 2;
+    /// `mmo`, in the context's extension.
+    pub const MMO: u64 = 1 << 3;
 }
 
 /// Bits of `atomic_caps.atomic_operations`.

@@ -10,11 +10,14 @@ open_enums! {
         SEND = 0x0a,
         SEND_IMM = 0x0b,
         TSO = 0x0e,
+        WAIT = 0x0f,
         RDMA_READ = 0x10,
         ATOMIC_CS = 0x11,
         ATOMIC_FA = 0x12,
         ATOMIC_MASKED_CS = 0x14,
         ATOMIC_MASKED_FA = 0x15,
+        RECV_ENABLE = 0x16,
+        SEND_ENABLE = 0x17,
         BIND_MW = 0x18,
         FMR = 0x19,
         LOCAL_INVAL = 0x1b,
@@ -37,6 +40,8 @@ open_enums! {
     FenceMode: u8 {
         NONE = 0x0,
         INITIATOR_SMALL = 0x1,
+        /// What Linux gives a UMR on an adapter whose `umr_fence` asks for the most.
+        STRONG_ORDERING = 0x3,
         /// Earlier READs and atomics have completed: the fence of the verbs.
         READS = 0x4,
     }

@@ -9,6 +9,7 @@ mod ethernet;
 mod function;
 #[rustfmt::skip]
 mod opcodes;
+mod signature;
 
 pub use command::*;
 pub use context::*;
@@ -16,3 +17,4 @@ pub use data_path::*;
 pub use ethernet::*;
 pub use function::*;
 pub use opcodes::Opcode;
+pub use signature::*;

@@ -64,7 +64,8 @@ impl QueuePairs {
         let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
         let stamps = matches!(context.ts_format(), TimestampFormat::FREE_RUNNING | TimestampFormat::DEFAULT);
         require(
-            stamps && !(cross_channel || offloads || context.wq_signature() || context.send_dbr_mode() != 0),
+            stamps
+                && !(cross_channel || offloads || context.wq_signature() || context.send_dbr_mode().0 != 0),
             FEATURE,
         )?;
         match context.cs_req() {

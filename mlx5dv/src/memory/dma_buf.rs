@@ -3,12 +3,15 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use devx_cmds::Errno;
+use memmap2::{MmapOptions, MmapRaw};
+use prm_layouts::ids::UmemId;
 use prm_layouts::ifc::{CreateMkeyIn, Klm, Mtt};
 use prm_layouts::values::AccessMode;
 use rustix::param::page_size;
 
 use super::{DeviceBuffer, Extent, Memory, Mr, Pd, Register, key};
 use crate::backend::{DmaBufRange, Keys, Kind, Refusal, Resource};
+use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 use crate::values::Access;
 
@@ -101,16 +104,25 @@ impl DmaBuf {
         Ok((unsafe { Resource::new(backend, Kind::Mr, handle) }, keys))
     }
 
+    /// Pins it as a UMEM.
+    pub(crate) fn register_umem(&self, device: &Device, access: Access) -> Result<(Resource, UmemId)> {
+        device.check_devx()?;
+        let made = device.backend().register_dma_buf_umem(self.range(), access);
+        let (handle, id) = made.map_err(|refusal| self.failure(refusal))?;
+        // SAFETY: the handle has just been made.
+        Ok((unsafe { Resource::new(device.backend(), Kind::Umem, handle) }, id))
+    }
+
+    /// Maps it into this process, which not every exporter allows.
+    pub(crate) fn map(&self) -> std::io::Result<MmapRaw> {
+        MmapOptions::new().offset(self.offset).len(self.len).map_raw(&self.file)
+    }
+
     /// A UMEM under a direct key, as in rdma-core's `test_mlx5_cuda_umem.py`, with the page size stated as DPDK's
     /// `mlx5_devx_cmd_mkey_create` does.
     fn register_pinned(&self, pd: &Pd, access: Access) -> Result<(Resource, Keys)> {
-        let device = pd.device();
-        device.check_devx()?;
         // The kernel refuses this right for a UMEM. Only the key needs it.
-        let made = device.backend().register_dma_buf_umem(self.range(), access - Access::REMOTE_ATOMIC);
-        let (handle, id) = made.map_err(|refusal| self.failure(refusal))?;
-        // SAFETY: the handle has just been made.
-        let umem = unsafe { Resource::new(device.backend(), Kind::Umem, handle) };
+        let (umem, id) = self.register_umem(pd.device(), access - Access::REMOTE_ATOMIC)?;
 
         let octwords =
             self.len.div_ceil(page_size()).div_ceil(PAGES_PER_OCTWORD).try_into().unwrap_or(u32::MAX);

@@ -1,8 +1,11 @@
 //! The RDMA atomics that an adapter offers.
 
 use prm_layouts::values::{AtomicMode, WqeOpcode, atomic_operation};
+use zerocopy::FromBytes;
 
 use super::Device;
+
+const MASKED: [WqeOpcode; 2] = [WqeOpcode::ATOMIC_MASKED_CS, WqeOpcode::ATOMIC_MASKED_FA];
 
 /// The RDMA atomics that an adapter offers on one transport.
 #[doc(alias("atomic_cap", "ibv_atomic_cap"))]
@@ -32,6 +35,13 @@ impl Atomics {
         self.operations & operation != 0 && bytes.is_power_of_two() && usize::from(self.sizes) & bytes != 0
     }
 
+    /// The sizes in bytes, from 4 to 32, at which both masked operations are offered.
+    #[doc(alias("atomic_size_qp", "atomic_size_dc"))]
+    pub fn masked_sizes(self) -> impl Iterator<Item = usize> {
+        let sizes = [size_of::<u32>(), size_of::<u64>(), size_of::<[u64; 2]>(), size_of::<[u64; 4]>()];
+        sizes.into_iter().filter(move |&bytes| MASKED.iter().all(|&opcode| self.supports(opcode, bytes)))
+    }
+
     /// The value in the reply of an 8-byte atomic, which is big-endian on some adapters. The safe queues do
     /// this themselves.
     #[inline]
@@ -48,6 +58,14 @@ impl Atomics {
     #[inline]
     pub fn reply_u32(self, reply: [u8; 4]) -> u32 {
         u32::from_be_bytes(reply)
+    }
+
+    /// The words in the reply of an atomic of 16 or 32 bytes, each of which is big-endian; `None` if `reply` has another
+    /// length than they.
+    #[inline]
+    pub fn reply_words<const WORDS: usize>(self, reply: &[u8]) -> Option<[u64; WORDS]> {
+        const { assert!(WORDS == 2 || WORDS == 4, "a wide atomic has 2 or 4 words") };
+        Some(<[u64; WORDS]>::read_from_bytes(reply).ok()?.map(u64::from_be))
     }
 
     /// What a responder should accept, if anything.

@@ -1,7 +1,8 @@
-//! Atomic requests. The target is an aligned integer in the byte order of the peer's host.
+//! Atomic requests. The target is an aligned integer, or an array of them, in the byte order of the peer's host.
 
 use prm_layouts::values::WqeOpcode;
-use prm_layouts::wqe::{AtomicSegment, MaskedAtomic32Segment, masked_atomic_opmod};
+use prm_layouts::wqe::{AtomicSegment, MaskedAtomic32Segment, UNIT, masked_atomic_opmod};
+use zerocopy::IntoBytes;
 
 use super::operation::Effect;
 use super::target::Target;
@@ -30,11 +31,16 @@ pub struct Masked<T> {
     pub mask: T,
 }
 
-/// The integers that masked atomics work on: `u32` and `u64`.
+/// What masked atomics work on: `u32`, `u64`, and 16 or 32 bytes as `[u64; 2]` or `[u64; 4]`.
+///
+/// An array stands for as many `u64`s in the peer's memory, which are aligned to the size of the whole. No public source
+/// says whether a carry leaves a word, so put a boundary at the top of each word that can overflow.
 pub trait AtomicOperand: Copy + Default + sealed::Operands {}
 
 impl AtomicOperand for u32 {}
 impl AtomicOperand for u64 {}
+impl AtomicOperand for [u64; 2] {}
+impl AtomicOperand for [u64; 4] {}
 
 mod sealed {
     use super::{Atomic, Writer};
@@ -73,6 +79,27 @@ impl sealed::Operands for u64 {
         writer.put(segment((atomic.operand, atomic.compare)));
         if let Some(masks) = atomic.masks {
             writer.put(segment(masks));
+        }
+    }
+}
+
+/// As in MLNX_OFED 4's libmlx5: each operand whole, with its words in order and each of them big-endian.
+impl<const WORDS: usize> sealed::Operands for [u64; WORDS] {
+    #[inline(always)]
+    fn units(atomic: &Atomic<Self>) -> usize {
+        let operands = if atomic.masks.is_some() { 4 } else { 2 };
+        operands * size_of::<Self>() / UNIT
+    }
+
+    #[inline(always)]
+    fn write(atomic: &Atomic<Self>, writer: &mut Writer) {
+        const { assert!(size_of::<Self>().is_multiple_of(UNIT)) };
+        let mut put = |operand: Self| writer.put_bytes(operand.map(u64::to_be).as_bytes());
+        put(atomic.operand);
+        put(atomic.compare);
+        if let Some((swap_mask, compare_mask)) = atomic.masks {
+            put(swap_mask);
+            put(compare_mask);
         }
     }
 }

@@ -4,7 +4,7 @@ use prm_layouts::wqe::{InlineHeader, UNIT};
 use zerocopy::IntoBytes;
 
 use super::writer::{Segments, Writer};
-use crate::memory::Sge;
+use crate::memory::{Buffer, DeviceBuffer, RegionRange, Sge};
 
 /// Data that a SEND or WRITE can carry.
 ///
@@ -12,8 +12,8 @@ use crate::memory::Sge;
 /// |---|---|---|
 /// | `()` | none | all |
 /// | [`Inline`] | copied into the WQE | all |
-/// | [`Buffer`](crate::Buffer), `[Buffer; N]`, `Vec<Buffer>`, [`DeviceBuffer`](crate::DeviceBuffer) | moved in, and returned by the completion | safe |
-/// | [`RegionRange`](crate::RegionRange), and an array, `Vec` or slice of them | bytes of a region, which stays registered meanwhile | safe |
+/// | [`Buffer`], `[Buffer; N]`, `Vec<Buffer>`, [`DeviceBuffer`] | moved in, and returned by the completion | safe |
+/// | [`RegionRange`], and an array, `Vec` or slice of them | bytes of a region, which stays registered meanwhile | safe |
 /// | [`Gather`](crate::Gather) | any mix of those, which the completion returns | safe |
 /// | [`Sge`], `&[Sge]` | any registered memory | raw, and [`post_sges`](crate::QueuePair::post_sges) |
 #[diagnostic::on_unimplemented(
@@ -31,12 +31,20 @@ pub trait Data: Segments {
 /// Memory that a READ can fill: any [`Payload`] but `()` and [`Inline`].
 pub trait Destination: Payload {}
 
+/// One piece of memory: a buffer, a range of a region or an [`Sge`].
+pub trait Contiguous: Destination {}
+
+impl Contiguous for Sge {}
+impl Contiguous for Buffer {}
+impl Contiguous for DeviceBuffer {}
+impl Contiguous for RegionRange {}
+
 /// One piece of memory, whose first bytes take the value that an atomic operation returns.
 pub trait AtomicReply: Destination + Reply {}
 
 /// Only this crate can name the trait, so only this crate implements it.
 pub trait Reply {
-    /// Makes it as long as the value, which is 8 bytes at most.
+    /// Makes it as long as the value, which is 32 bytes at most.
     fn for_reply(self, len: u8) -> Self;
 }
 
@@ -79,9 +87,12 @@ impl Destination for Sge {}
 impl AtomicReply for Sge {}
 
 impl Reply for Sge {
+    /// Up to 8 bytes, its own length does not count. For a wider value it does not grow, so the request fails.
     #[inline(always)]
     fn for_reply(self, len: u8) -> Self {
-        Self::of(self.address(), len.into(), self.key())
+        let is_wide = usize::from(len) > size_of::<u64>();
+        let len = if is_wide { self.len().min(len.into()) as u32 } else { len.into() };
+        Self::of(self.address(), len, self.key())
     }
 }
 

@@ -1,9 +1,28 @@
 //! Work requests. The [safe queues](crate::RcQp) and the [raw rings](crate::raw::SendRing) take the same ones.
 
+/// Implements `Segments` for types that put none.
+macro_rules! without_segments {
+    ($($Type:ty),*) => {$(
+        impl $crate::request::writer::Segments for $Type {
+            #[inline(always)]
+            fn max_units(&self) -> usize {
+                0
+            }
+
+            #[inline(always)]
+            fn write(&self, _: &mut $crate::request::writer::Writer) {}
+        }
+    )*};
+}
+
 mod addressed;
 mod atomic;
+mod cross_channel;
+mod dump;
 pub(crate) mod frame;
 mod local;
+mod memcpy;
+mod offloads;
 mod operation;
 mod owned;
 mod receive;
@@ -12,7 +31,10 @@ pub(crate) mod writer;
 
 pub use addressed::Carries;
 pub use atomic::{AtomicOperand, Masked};
-pub use local::{AtomicReply, Destination, Inline, Payload};
+pub use local::{AtomicReply, Contiguous, Destination, Inline, Payload};
+pub use memcpy::{DmaMemcpy, MemcpySges};
+pub(crate) use offloads::Offloads;
+pub use offloads::OperationError;
 pub use operation::{CompletionKind, Operation};
 pub use owned::OwnedPayload;
 pub(crate) use owned::Unowned;
@@ -50,7 +72,10 @@ pub mod op {
     pub struct Read(pub(super) Target);
 
     pub use super::atomic::Atomic;
+    pub use super::cross_channel::{Enable, Wait};
+    pub use super::dump::Dump;
     pub use super::frame::Frame;
+    pub use super::memcpy::Memcpy;
 
     /// A WQE that does nothing but complete.
     #[derive(Clone, Copy, Debug)]
@@ -266,20 +291,6 @@ impl<Op: Segments, D: Segments, A: Segments> Request<Op, D, A> {
 /// Segments of a [custom](Request::custom) request, as bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes<'a>(pub(crate) &'a [u8]);
-
-macro_rules! without_segments {
-    ($($Type:ty),*) => {$(
-        impl Segments for $Type {
-            #[inline(always)]
-            fn max_units(&self) -> usize {
-                0
-            }
-
-            #[inline(always)]
-            fn write(&self, _: &mut Writer) {}
-        }
-    )*};
-}
 
 without_segments!((), op::Send, op::Nop, op::Custom);
 

@@ -1,0 +1,79 @@
+//! Requests that wait for a completion queue, or let a managed queue go on. They count as MLNX_OFED 4's libmlx5 does.
+
+use prm_layouts::ids::{Cqn, Qpn};
+use prm_layouts::values::WqeOpcode;
+use prm_layouts::wqe::{EnableSegment, WaitSegment};
+
+use super::Request;
+use super::writer::{Segments, Writer};
+
+/// The adapter counts a queue's CQEs in 24 bits.
+const CQE_INDEX_MASK: u32 = (1 << 24) - 1;
+
+/// A WAIT.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait(WaitSegment);
+
+/// A SEND_ENABLE or RECV_ENABLE, for the raw rings.
+#[derive(Clone, Copy, Debug)]
+pub struct Enable(EnableSegment);
+
+macro_rules! with_one_segment {
+    ($($Type:ty),*) => {$(
+        impl Segments for $Type {
+            #[inline(always)]
+            fn max_units(&self) -> usize {
+                1
+            }
+
+            #[inline(always)]
+            fn write(&self, writer: &mut Writer) {
+                writer.put(self.0);
+            }
+        }
+    )*};
+}
+
+with_one_segment!(Wait, Enable);
+
+impl Request<Wait, ()> {
+    /// Holds back all later requests of its queue until `cq` has had `count` CQEs since it was made, polled or not.
+    /// The count wraps at 2^24, so it must be within 2^23 of the queue's own when the WAIT runs.
+    ///
+    /// It needs a cross-channel queue pair, and takes no [address](Request::to).
+    #[doc(alias("IBV_EXP_WR_CQE_WAIT", "MLX5_OPCODE_WAIT", "CORE-Direct"))]
+    #[inline(always)]
+    pub fn wait(cq: Cqn, count: u32) -> Self {
+        let mut segment = *WaitSegment::default().set_cqn(cq);
+        // The mask makes it fit.
+        _ = segment.set_max_index(count.wrapping_sub(1) & CQE_INDEX_MASK);
+        Self::of(WqeOpcode::WAIT, Wait(segment), ())
+    }
+}
+
+impl Request<Enable, ()> {
+    /// Lets the adapter fetch and run the first `count` WQEs of `qp`'s managed send queue. The count starts when the
+    /// queue is made or reset, and wraps. No public source settles whether a WQE of several blocks counts once;
+    /// `devx selftest` asks.
+    ///
+    /// It needs a cross-channel queue pair. The adapter runs whatever lies in that ring when it gets there, so by then
+    /// those WQEs must have been written, with [their memory lent](crate::raw::SendRing#lending-memory).
+    #[doc(alias("IBV_EXP_WR_SEND_ENABLE", "MLX5_OPCODE_SEND_EN"))]
+    #[inline(always)]
+    pub fn send_enable(qp: Qpn, count: u16) -> Self {
+        Self::enable(WqeOpcode::SEND_ENABLE, qp, count)
+    }
+
+    /// Like [`send_enable`](Self::send_enable), for the first `count` receives of a managed receive queue. Until then a
+    /// message finds no receive.
+    #[doc(alias("IBV_EXP_WR_RECV_ENABLE", "RECV_ENABLE"))]
+    #[inline(always)]
+    pub fn receive_enable(qp: Qpn, count: u16) -> Self {
+        Self::enable(WqeOpcode::RECV_ENABLE, qp, count)
+    }
+
+    #[inline(always)]
+    fn enable(opcode: WqeOpcode, qp: Qpn, count: u16) -> Self {
+        Self::of(opcode, Enable(*EnableSegment::default().set_qpn(qp).set_max_index(count)), ())
+    }
+}

@@ -7,7 +7,6 @@ mod buffer;
 mod dma_buf;
 mod gather;
 mod held;
-mod indirect;
 mod key;
 mod mr;
 mod on_demand;
@@ -29,7 +28,11 @@ pub use buffer::{Buffer, DeviceBuffer};
 pub use dma_buf::DmaBuf;
 pub use gather::{Gather, Part};
 pub(crate) use held::{Held, Unpacked};
-pub use indirect::IndirectKey;
+pub(crate) use key::MAX_KEY_ENTRIES;
+pub use key::{
+    BlockSize, Escape, IndirectKey, Seed, Signature, SignatureError, SignatureField, Signatures, Strided,
+    T10Dif,
+};
 pub(crate) use mr::Extent;
 pub use mr::Mr;
 pub use on_demand::Prefetch;

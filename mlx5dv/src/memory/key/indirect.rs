@@ -5,17 +5,14 @@ use std::sync::Arc;
 
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::ifc::{CreateMkeyIn, Klm};
+use prm_layouts::umr::LIST_ALIGNMENT;
 use prm_layouts::values::AccessMode;
 use zerocopy::IntoBytes;
 
-use super::{Mr, Pd, check_range, key};
 use crate::device::{Object, limit_of};
 use crate::error::{Error, Result};
-use crate::memory::{RemoteRegion, Sge};
+use crate::memory::{Mr, Pd, RemoteRegion, Sge, check_range, key};
 use crate::values::Access;
-
-/// The list of a key is a multiple of this many entries.
-const LIST_ALIGNMENT: usize = 4;
 
 /// One key over pieces of several regions, whose addresses count from 0. Clones share it.
 #[doc(alias("mlx5dv_mkey", "KLM"))]

@@ -1,15 +1,28 @@
-//! What all memory keys that are made through DevX have in common.
+//! Memory keys that are made through DevX, and what they all have in common.
+
+mod indirect;
+mod signature;
+mod strided;
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use devx_cmds::Request;
 use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::ifc::CreateMkeyIn;
+use prm_layouts::umr::LIST_ALIGNMENT;
 
+pub use self::indirect::IndirectKey;
+pub use self::signature::{
+    BlockSize, Escape, Seed, Signature, SignatureError, SignatureField, Signatures, T10Dif,
+};
+pub use self::strided::Strided;
 use super::Pd;
 use crate::device::Object;
 use crate::error::Result;
 use crate::values::Access;
+
+/// The most entries that one UMR can give a key, as it counts them in 16 bits.
+pub(crate) const MAX_KEY_ENTRIES: usize = u16::MAX as usize / LIST_ALIGNMENT * LIST_ALIGNMENT;
 
 /// Completes `command` with the domain, the rights and the length, and sends it with `list`. Addresses under the
 /// key count from 0.

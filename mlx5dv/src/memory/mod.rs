@@ -30,8 +30,8 @@ pub use gather::{Gather, Part};
 pub(crate) use held::{Held, Unpacked};
 pub(crate) use key::MAX_KEY_ENTRIES;
 pub use key::{
-    BlockSize, Escape, IndirectKey, Seed, Signature, SignatureError, SignatureField, Signatures, Strided,
-    T10Dif,
+    BlockSize, Escape, IndirectKey, KeyError, Seed, Signature, SignatureError, SignatureField, Signatures,
+    Strided, T10Dif,
 };
 pub(crate) use mr::Extent;
 pub use mr::Mr;

@@ -1,5 +1,6 @@
 //! Memory keys that are made through DevX, and what they all have in common.
 
+mod error;
 mod indirect;
 mod signature;
 mod strided;
@@ -11,6 +12,7 @@ use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::ifc::CreateMkeyIn;
 use prm_layouts::umr::LIST_ALIGNMENT;
 
+pub use self::error::KeyError;
 pub use self::indirect::IndirectKey;
 pub use self::signature::{
     BlockSize, Escape, Seed, Signature, SignatureError, SignatureField, Signatures, T10Dif,

@@ -97,22 +97,23 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Four bytes: the CRC of Ethernet and Fibre Channel.
+    /// Four bytes, big-endian: Fibre Channel's CRC as the adapter has it. That is the unreflected CRC-32/BZIP2, and not
+    /// zlib's.
     pub fn crc32(block: BlockSize) -> Self {
         Self { block, checksum: Checksum::Crc(CrcKind::CRC32), seed: Seed::Ones }
     }
 
-    /// Four bytes: the CRC of iSCSI, where the adapter has `sig_crc32c`.
+    /// Four bytes, little-endian: the CRC of iSCSI, where the adapter has `sig_crc32c`.
     pub fn crc32c(block: BlockSize) -> Self {
         Self { block, checksum: Checksum::Crc(CrcKind::CRC32C), seed: Seed::Ones }
     }
 
-    /// Eight bytes: a guard, an application tag and a reference tag.
+    /// Eight bytes, big-endian: a guard, an application tag and a reference tag.
     pub fn t10dif(block: BlockSize, fields: T10Dif) -> Self {
         Self { block, checksum: Checksum::Dif(fields), seed: Seed::Zero }
     }
 
-    /// Replaces the seed that its standard has.
+    /// Replaces the seed that its standard has. A CRC32 or CRC32C is inverted at the end with either.
     #[must_use]
     pub fn with_seed(self, seed: Seed) -> Self {
         Self { seed, ..self }
@@ -256,20 +257,21 @@ impl Signatures {
     pub fn explain(&self, cqe: &SignatureErrorCqe) -> SignatureError {
         let is_in_memory = cqe.domain() == SignatureDomain::MEMORY;
         let signature = if is_in_memory { self.memory.or(self.wire) } else { self.wire.or(self.memory) };
-        let (expected, actual) = (cqe.expected_trans_sig(), cqe.actual_trans_sig());
+        // NVIDIA's ibverbs-tests find the stored value in `actual`, although rdma-core's manual says `expected`.
+        let (stored, computed) = (cqe.actual_trans_sig(), cqe.expected_trans_sig());
         // In the order of libmlx5, for a CQE that names several fields.
-        let (field, expected, actual) = match signature.map(|it| it.checksum) {
-            Some(Checksum::Crc(_)) => (SignatureField::Checksum, expected, actual),
-            _ if cqe.bad_ref_tag() => (SignatureField::RefTag, cqe.expected_ref_tag(), cqe.actual_ref_tag()),
+        let (field, stored, computed) = match signature.map(|it| it.checksum) {
+            Some(Checksum::Crc(_)) => (SignatureField::Checksum, stored, computed),
+            _ if cqe.bad_ref_tag() => (SignatureField::RefTag, cqe.actual_ref_tag(), cqe.expected_ref_tag()),
             _ if cqe.bad_app_tag() => {
-                (SignatureField::AppTag, (expected as u16).into(), (actual as u16).into())
+                (SignatureField::AppTag, (stored as u16).into(), (computed as u16).into())
             }
-            _ => (SignatureField::Checksum, expected >> u16::BITS, actual >> u16::BITS),
+            _ => (SignatureField::Checksum, stored >> u16::BITS, computed >> u16::BITS),
         };
-        // Linux's iSER counts the signatures in the offset.
+        // The offset counts the signatures too, as in Linux's iSER.
         let offset = cqe.sig_err_offset();
         let block = signature.map_or(0, |it| offset / it.signed_block_bytes() as u64);
-        SignatureError { key: cqe.mkey(), is_in_memory, block, offset, field, expected, actual }
+        SignatureError { key: cqe.mkey(), is_in_memory, block, offset, field, stored, computed }
     }
 
     /// How long `memory_len` bytes of memory are on the wire.
@@ -324,26 +326,26 @@ pub struct SignatureError {
     pub is_in_memory: bool,
     /// Which block of the transfer it is, from 0.
     pub block: u64,
-    /// Where the adapter says that it starts, in bytes.
+    /// Where the adapter has found the error: the last byte of the block's signature, on the side that it came from.
     pub offset: u64,
     /// What did not match.
     pub field: SignatureField,
     /// That field, as the block's signature has it.
-    pub expected: u32,
-    /// What the adapter has worked out.
-    pub actual: u32,
+    pub stored: u32,
+    /// What the adapter has worked out that it should be.
+    pub computed: u32,
 }
 
 impl fmt::Display for SignatureError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { key, block, expected, actual, .. } = self;
+        let Self { key, block, stored, computed, .. } = self;
         let place = if self.is_in_memory { "in memory" } else { "on the wire" };
         let field = match self.field {
             SignatureField::Checksum => "checksum",
             SignatureField::AppTag => "application tag",
             SignatureField::RefTag => "reference tag",
         };
-        write!(f, "block {block} {place} under key {key} has the {field} {expected:#x}, not {actual:#x}")
+        write!(f, "block {block} {place} under key {key} has the {field} {stored:#x}, not {computed:#x}")
     }
 }
 

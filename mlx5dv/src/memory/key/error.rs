@@ -1,0 +1,22 @@
+//! Why a safe queue refuses a request with a key.
+
+/// Why a [`UmrKey`](crate::UmrKey) cannot be changed or used now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyError {
+    /// A range of it exists: by itself, or in a request, a completion or the mapping of another key.
+    #[error("the key is in use: a request, a completion, a mapping or a variable still has a range of it")]
+    RangeInUse,
+    /// A request to change it is outstanding on another work queue.
+    #[error("the key is in use: another work queue is changing it, so wait for that completion")]
+    OtherQueue,
+    /// An outstanding request points at its memory for long lists.
+    #[error("the key is in use: the adapter may still read its last list, so wait for that completion")]
+    ListInUse,
+    /// It points at nothing.
+    #[error("the key is not mapped: it is new or invalidated, or a request to change it has not succeeded")]
+    NotMapped,
+    /// It would get a right that the memory under it lacks.
+    #[error("the key points at memory that was registered without a right that it is to get")]
+    BeyondRights,
+}

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use prm_layouts::ifc::{CmdIn, CmdOut};
+use prm_layouts::Layout;
+use prm_layouts::ifc::{CmdIn, CmdOut, QpContextExtension};
 use prm_layouts::reflect::LayoutInfo;
 use prm_layouts::values::{CapType, Opcode, Status};
 
@@ -70,14 +71,30 @@ impl<'a> Mailbox<'a> {
         self.layout
     }
 
-    /// Every field. A capability page is read as the page that the request names.
+    /// Every field. A capability page is read as the page that the request names, and what follows a request with
+    /// `qpc_ext` as the extension of its context.
     pub fn fields(&self) -> Vec<Field> {
         let Some((page, (header, body))) = self.page.zip(self.bytes.split_at_checked(HEADER_BYTES)) else {
-            return fields::read(self.layout, self.bytes);
+            return self.extended_fields().unwrap_or_else(|| fields::read(self.layout, self.bytes));
         };
         let body = fields::read(page.layout(), body).into_iter();
         let body = body.map(|field| field.within("capability", header.len() * 8));
         fields::read(self.layout, header).into_iter().chain(body).collect()
+    }
+
+    /// The extension stands where a list of pages otherwise would.
+    fn extended_fields(&self) -> Option<Vec<Field>> {
+        self.layout.field("qpc_ext")?;
+        let (head, rest) = self.bytes.split_at_checked(self.layout.size())?;
+        let (extension, pages) = rest.split_at_checked(QpContextExtension::SIZE)?;
+        let mut all = fields::read(self.layout, head);
+        all.iter().find(|field| field.path == "qpc_ext" && !field.is_zero())?;
+        let pages = fields::read(self.layout, &[head, pages].concat()).into_iter();
+        let pages = pages.filter(|field| field.offset >= head.len() * 8);
+        let extension = fields::read(QpContextExtension::INFO, extension).into_iter();
+        all.extend(extension.map(|field| field.within("qpc_data_extension", head.len() * 8)));
+        all.extend(pages.map(|field| Field { offset: field.offset + QpContextExtension::SIZE * 8, ..field }));
+        Some(all)
     }
 }
 

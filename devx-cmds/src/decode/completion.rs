@@ -2,7 +2,8 @@
 
 use prm_layouts::Layout;
 use prm_layouts::cqe::Cqe;
-use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, WqeOpcode};
+use prm_layouts::signature::SignatureErrorCqe;
+use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, SignatureDomain, WqeOpcode};
 use zerocopy::FromBytes;
 
 use super::record::{Kind, Record, wide};
@@ -30,7 +31,15 @@ pub(super) fn looks_like_cqe(bytes: &[u8]) -> bool {
     let is_plain = |cqe: &Cqe| {
         cqe.qpn().get() != 0 && cqe.cqe_format() == CqeFormat::PLAIN && bytes.starts_with(&[0; 8])
     };
-    is_error_cqe(bytes) || Cqe::ref_from_bytes(bytes).is_ok_and(|cqe| is_plain(cqe) && succeeded(cqe))
+    let names_a_mismatch = |cqe: &Cqe| {
+        let error = cqe.as_signature_error().filter(|_| bytes.starts_with(&[0; 8]));
+        error.is_some_and(|it| {
+            it.mkey().get() != 0 && (it.bad_guard() || it.bad_app_tag() || it.bad_ref_tag())
+        })
+    };
+    is_error_cqe(bytes)
+        || Cqe::ref_from_bytes(bytes)
+            .is_ok_and(|cqe| is_plain(cqe) && succeeded(cqe) || names_a_mismatch(cqe))
 }
 
 /// Decodes the dump of one CQE, unless the bytes that say what happened are in doubt.
@@ -44,6 +53,9 @@ pub(super) fn from_dump(dump: &mut Dump) -> Option<Record> {
         return None;
     }
     let cqe: Cqe = padded(&dump.bytes);
+    if let Some(error) = cqe.as_signature_error() {
+        return dump.holds(0..CQE_BYTES).then(|| from_signature_error(error));
+    }
     let mut record = match cqe.as_error() {
         Some(error) => from_failure(&explain::error_cqe(error)),
         None => from_success(&cqe),
@@ -77,11 +89,47 @@ fn from_success(cqe: &Cqe) -> Record {
         | CqeOpcode::RESP_SEND_INV => {
             format!("a receive of {} bytes {place} succeeded", cqe.byte_cnt())
         }
-        CqeOpcode::SIG_ERR => format!("a data integrity signature did not match {place}"),
         _ => format!("a completion with the opcode {opcode} {place}"),
     };
-    record.is_error = opcode == CqeOpcode::SIG_ERR;
     record
+}
+
+/// It names a key and no queue pair, and completes no request.
+fn from_signature_error(cqe: &SignatureErrorCqe) -> Record {
+    let (mut record, key, offset) = (Record::new(Kind::Cqe), cqe.mkey().get(), cqe.sig_err_offset());
+    record.set_named("opcode", cqe.opcode().0, cqe.opcode().name());
+    record.set_named("domain", cqe.domain().0, cqe.domain().name());
+    record.set("mkey", key).set("sig_err_offset", wide(offset)).set("sig_type", cqe.sig_type());
+    record
+        .set("bad_guard", cqe.bad_guard())
+        .set("bad_app_tag", cqe.bad_app_tag())
+        .set("bad_ref_tag", cqe.bad_ref_tag());
+    record
+        .set("expected_trans_sig", cqe.expected_trans_sig())
+        .set("actual_trans_sig", cqe.actual_trans_sig());
+    record.set("expected_ref_tag", cqe.expected_ref_tag()).set("actual_ref_tag", cqe.actual_ref_tag());
+    record.set("owner", u8::from(cqe.owner()));
+    let place = match cqe.domain() {
+        SignatureDomain::WIRE => " from the wire",
+        SignatureDomain::MEMORY => " in memory",
+        _ => "",
+    };
+    let mut text = format!(
+        "the signature of a block{place} did not match, at offset {offset} of a transfer through key {key:#x}"
+    );
+    // NVIDIA's ibverbs-tests find the stored value in `actual`, although rdma-core's manual says `expected`.
+    let signatures = [cqe.actual_trans_sig(), cqe.expected_trans_sig()];
+    let parts = [
+        (cqe.bad_guard(), "CRC, or guard and application tag", signatures),
+        (cqe.bad_app_tag(), "application tag", signatures.map(|both| (both as u16).into())),
+        (cqe.bad_ref_tag(), "reference tag", [cqe.actual_ref_tag(), cqe.expected_ref_tag()]),
+    ];
+    for (_, name, [stored, computed]) in parts.into_iter().filter(|part| part.0) {
+        text += &format!("\n{name}: the block has {stored:#x}, and the adapter expects {computed:#x}");
+    }
+    text += "\ntry: check that both ends agree on the block size, the seed and the tags; if they do, the data is damaged. \
+             The request completes as usual, and the key reports no further error until a UMR configures it again";
+    Record { explanation: text, is_error: true, ..record }
 }
 
 pub(super) fn from_failure(failure: &CompletionFailure) -> Record {

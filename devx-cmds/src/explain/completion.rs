@@ -5,7 +5,7 @@ use std::fmt;
 use prm_layouts::cqe::ErrorCqe;
 use prm_layouts::values::{CqeOpcode, CqeSyndrome, WqeOpcode};
 
-use super::{VerbsStatus, known};
+use super::{VerbsStatus, known, operation};
 
 /// Where the cause of a failed work request lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,7 +103,7 @@ impl From<VerbsStatus> for CompletionFailure {
 }
 
 /// What happened, whose fault it is, and what to try.
-struct Diagnosis(&'static str, Side, &'static str);
+pub(super) struct Diagnosis(pub(super) &'static str, pub(super) Side, pub(super) &'static str);
 
 impl CompletionFailure {
     /// Adds the exact reason, where the adapter can give one, as the emulator does. It is displayed in place of
@@ -129,6 +129,13 @@ impl CompletionFailure {
     }
 
     fn diagnosis(&self) -> Diagnosis {
+        let request = self.wqe_opcode.zip(self.syndrome).filter(|_| !self.is_flush());
+        request
+            .and_then(|(opcode, syndrome)| operation::diagnosis(opcode, syndrome))
+            .unwrap_or_else(|| self.by_syndrome())
+    }
+
+    fn by_syndrome(&self) -> Diagnosis {
         let receiving = self.opcode == Some(CqeOpcode::RESP_ERR);
         match self.syndrome.unwrap_or_default() {
             CqeSyndrome::LOCAL_LENGTH_ERR if receiving => Diagnosis(

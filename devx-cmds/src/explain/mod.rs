@@ -3,6 +3,7 @@
 mod completion;
 mod firmware;
 mod known;
+mod operation;
 mod verbs_status;
 
 pub use completion::{CompletionFailure, Side, error_cqe};

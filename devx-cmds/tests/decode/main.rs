@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod offloads;
+
 use std::io::ErrorKind;
 
 use devx_cmds::decode::{Decoder, Finding, Kind, Record, decode_as};

@@ -27,6 +27,7 @@ mod operation;
 mod owned;
 mod receive;
 mod target;
+pub(crate) mod umr;
 pub(crate) mod writer;
 
 pub use addressed::Carries;
@@ -76,6 +77,7 @@ pub mod op {
     pub use super::dump::Dump;
     pub use super::frame::Frame;
     pub use super::memcpy::Memcpy;
+    pub use super::umr::{Invalidate, SetPsv, Umr};
 
     /// A WQE that does nothing but complete.
     #[derive(Clone, Copy, Debug)]

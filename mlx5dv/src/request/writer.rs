@@ -15,6 +15,10 @@ const WORDS_PER_UNIT: usize = UNIT / size_of::<u64>();
 pub trait Segments {
     /// Whether this is the operation of a READ, whose WQE has a limit of its own.
     const IS_READ: bool = false;
+    /// Whether this operation changes a key, so that the next WQE must wait for it.
+    const FENCES_NEXT: bool = false;
+    /// Whether only a safe queue can write this operation.
+    const NEEDS_SAFE_QUEUE: bool = false;
 
     /// The most units that `write` puts. The ring reserves this many, so soundness rests on it.
     fn max_units(&self) -> usize;

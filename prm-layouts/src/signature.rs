@@ -22,6 +22,8 @@ layouts! {
         0x020 raw_data_size: u32,
         0x040 wire: &BlockFormat,
         0x060 memory: &BlockFormat,
+        /// For signatures over a whole transfer.
+        0x080 extended: &[u8; 16],
         0x100 wire_dif: &DifFormat,
         0x180 memory_dif: &DifFormat,
     }
@@ -70,7 +72,8 @@ layouts! {
 
     /// A CQE whose opcode is `SIG_ERR`. It completes no request.
     ///
-    /// What is `expected` stood in the block's signature, and what is `actual` the adapter has worked out.
+    /// What is `actual` stood in the block's signature, and what is `expected` the adapter has worked out. That, and
+    /// the offset, are as NVIDIA's `ibverbs-tests` find them on adapters; rdma-core's manual says otherwise.
     struct SignatureErrorCqe = sigerr_cqe [0x200] {
         /// A CRC; or the guard, and below it the application tag.
         0x080 expected_trans_sig: u32,
@@ -84,7 +87,7 @@ layouts! {
         0x115 sig_type: u8(3),
         0x11d domain: SignatureDomain(3),
         0x120 mkey: MemoryKey,
-        /// Where the block starts in the transfer.
+        /// The last byte of the block's signature, in the domain that was checked.
         0x140 sig_err_offset: u64,
         0x1f0 signature: u8,
         0x1f8 opcode: CqeOpcode(4),

@@ -366,6 +366,7 @@ layouts! {
         0x298 format_select_dw_gtpu_first_ext_dw_0: u8,
         0x2a0 generate_wqe_type: u32,
         0x2e1 send_dbr_mode_no_dbr_ext: bool = "rdma-core tests/mlx5_prm_structs.py",
+        0x2e3 log_max_send_dbr_less_qp_sq: u8(5) = "rdma-core tests/mlx5_prm_structs.py",
         0x38b min_mkey_log_entity_size_fixed_buffer: u8(5),
         0x390 ec_vf_vport_base: u16,
         0x3aa max_mkey_log_entity_size_mtt: u8(6),

@@ -8,6 +8,8 @@ open_enums! {
         RTR = 0x2,
         RTS = 0x3,
         SQER = 0x4,
+        /// It has finished the requests that it had begun, and begins no more.
+        SQ_DRAINED = 0x5,
         ERR = 0x6,
         SQD = 0x7,
         SUSPENDED = 0x9,

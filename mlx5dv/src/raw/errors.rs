@@ -5,6 +5,7 @@ use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
 
 use crate::error::{CompletionError, Error, ErrorKind};
+use crate::request::OperationError;
 
 /// Why a request was not posted. The queue is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,20 +81,26 @@ pub enum PostError {
     /// A range or a device buffer is not of the queue's protection domain.
     #[error("the request's memory is registered in another protection domain, or on another adapter")]
     OtherDomain,
-    /// The range for an atomic's reply is shorter than the value.
-    #[error("the reply of the atomic needs a range of {bytes} bytes")]
+    /// The buffer or range for an atomic's reply is shorter than the value.
+    #[error("the reply of the atomic needs a range of {bytes} bytes, or a buffer that large")]
     ReplyTooShort {
         /// The size of the value.
         bytes: u8,
     },
     /// The adapter does not offer the operation.
-    #[error("this adapter does not offer {opcode} on {bytes} bytes: see `devx caps atomic`")]
+    #[error(
+        "this adapter does not offer {opcode} on {bytes} bytes: see `devx caps atomic` for atomic_operations, and \
+         atomic_size_qp or atomic_size_dc"
+    )]
     Unsupported {
         /// The operation.
         opcode: WqeOpcode,
         /// The size of its operand.
         bytes: u8,
     },
+    /// A memcpy, a DUMP, a WAIT or a wide atomic is wrong, or this queue was not made for it.
+    #[error(transparent)]
+    Operation(#[from] OperationError),
 }
 
 impl PostError {

@@ -52,6 +52,7 @@ pub struct QpBuilder<'a> {
     user_index: u32,
     scatter_to_cqe: bool,
     pub(super) cross_channel: CrossChannel,
+    pub(super) has_memcpy: bool,
     memory: Option<UserMemory>,
     hook: Option<Hook>,
     uses: Vec<Owner>,
@@ -76,6 +77,7 @@ impl<'a> QpBuilder<'a> {
             user_index: 0,
             scatter_to_cqe: false,
             cross_channel: CrossChannel::default(),
+            has_memcpy: false,
             memory: None,
             hook: None,
             uses: Vec::new(),
@@ -243,6 +245,9 @@ impl<'a> QpBuilder<'a> {
             device.check_same(cq.object().device(), "the completion queue")?;
         }
         self.service.check_offered(device)?;
+        let memcpy = self.has_memcpy.then(|| super::memcpy::prepare(self.pd, self.service.code()));
+        let (memcpy, opaque) = memcpy.transpose()?.unzip();
+        self.uses.extend(opaque.map(Owner::new));
         let is_initiator = self.service.code() == QpType::DCI;
         match &self.shared_receives {
             Some(queue) => device.check_same(queue.object().device(), "the shared queue")?,
@@ -304,6 +309,7 @@ impl<'a> QpBuilder<'a> {
         let qp = Qp {
             trigger_guard: None,
             has_shared_receives,
+            memcpy,
             object,
             number,
             pd,

@@ -6,6 +6,7 @@ mod connect;
 mod cross_channel;
 mod error_trigger;
 mod geometry;
+mod memcpy;
 mod multicast;
 mod object;
 mod rings;
@@ -33,6 +34,7 @@ use crate::address::Endpoint;
 use crate::device::{GidSelector, LocalAddress, Object, Uar};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
+use crate::request::DmaMemcpy;
 
 /// Edits a command's context and its `opt_param_mask`.
 type Hook = Box<dyn FnMut(Opcode, &mut Qpc, &mut u32) -> Result<()> + Send + Sync>;
@@ -52,6 +54,7 @@ pub struct Qp {
     service: Service,
     partition: u16,
     has_shared_receives: bool,
+    memcpy: Option<DmaMemcpy>,
     first_psn: u32,
     /// The fields that every command repeats.
     identity: Qpc,

@@ -81,6 +81,7 @@ impl Qp {
             };
             Ok(0)
         })?;
+        self.enable_memcpy()?;
         match service {
             Service::Connected | Service::UnreliableConnected => Ok(()),
             Service::Datagram(_) => self.start_datagrams(),

@@ -25,7 +25,8 @@ const LIBRARY: Output = Output {
         _ibv_query_gid_ex|ibv_(get|free)_device_list|ibv_get_device_name|ibv_close_device|ibv_query_(device|port)|\
         ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr|ibv_(create|destroy)_ah|\
         ibv_reg_dmabuf_mr|ibv_import_(device|dm)|ibv_unimport_dm|\
-        ibv_(create|destroy)_cq|ibv_(create|modify|destroy)_qp|mlx5dv_devx_qp_query|\
+        ibv_(create|destroy)_cq|ibv_(create|modify|destroy)_qp|mlx5dv_devx_(qp|cq|srq|wq|ind_tbl)_(query|modify)|\
+        mlx5dv_get_clock_info|\
         mlx5dv_(is_supported|open_device|init_obj|dm_map_op_addr|(create|destroy)_flow_matcher)|__mlx5dv_create_flow|\
         mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|umem_(reg|reg_ex|dereg)|(alloc|free)_uar|query_eqn|\
         (create|destroy)_event_channel|subscribe_devx_event|get_event)|\
@@ -33,7 +34,7 @@ const LIBRARY: Output = Output {
         reject|establish|disconnect|init_qp_attr|(get|ack)_cm_event)",
     types: "\
         verbs_context|ib_uverbs_query_port_flags|mlx5_wqe_av|\
-        mlx5dv_(devx_umem_in_mask|obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask)|\
+        mlx5dv_(devx_umem_in_mask|srq_comp_mask|obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask)|\
         ib_uverbs_advise_mr_flag",
     constants: Some("IBV_LINK_LAYER_.*"),
     opaque: &[],

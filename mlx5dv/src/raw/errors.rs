@@ -67,6 +67,23 @@ pub enum PostError {
         /// The longest frame, with its header and a VLAN tag and without its FCS.
         limit: u32,
     },
+    /// The adapter cannot segment TCP.
+    #[error("this adapter does not offer TSO (max_lso_cap)")]
+    NoTso,
+    /// The packet of a TSO does not start with its headers, or has nothing behind them.
+    #[error("a TSO needs whole Ethernet, IP and TCP headers in its first piece, and a payload")]
+    NotTcp,
+    /// A TSO asks for segments without payload.
+    #[error("a TSO needs an MSS of at least 1")]
+    ZeroMss,
+    /// The packet of a TSO is longer than the adapter segments.
+    #[error("a TSO of {bytes} bytes is longer than the {limit} that this adapter segments (max_lso_cap)")]
+    TsoTooLong {
+        /// Its length, with its headers.
+        bytes: u32,
+        /// The longest packet.
+        limit: u32,
+    },
     /// The request does not fit the [`RemoteRegion`](crate::RemoteRegion) that it was given.
     #[error("the request has {bytes} bytes, and its remote region only {limit}")]
     BeyondRemoteRegion {
@@ -154,7 +171,7 @@ impl From<PostError> for Error {
     fn from(error: PostError) -> Self {
         let kind = match error {
             PostError::Full => ErrorKind::Exhausted,
-            PostError::Unsupported { .. } => ErrorKind::Unsupported,
+            PostError::Unsupported { .. } | PostError::NoTso => ErrorKind::Unsupported,
             _ => ErrorKind::InvalidInput,
         };
         Self::new(kind, error)

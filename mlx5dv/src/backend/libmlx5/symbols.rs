@@ -145,6 +145,9 @@ symbols! {
     MLX5 c"MLX5_1.2" 15 {
         fn mlx5dv_init_obj(object: *mut mlx5dv_obj, kinds: u64) -> c_int;
     }
+    MLX5 c"MLX5_1.4" 17 {
+        fn mlx5dv_get_clock_info(context: *mut ibv_context, info: *mut mlx5dv_clock_info) -> c_int;
+    }
     MLX5 c"MLX5_1.6" 20 {
         fn mlx5dv_create_flow_matcher(context: *mut ibv_context, attributes: *mut mlx5dv_flow_matcher_attr)
             -> *mut mlx5dv_flow_matcher;
@@ -180,6 +183,33 @@ symbols! {
         fn mlx5dv_is_supported(device: *mut ibv_device) -> bool;
         fn mlx5dv_devx_qp_query(
             qp: *mut ibv_qp, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_qp_modify(
+            qp: *mut ibv_qp, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_cq_query(
+            cq: *mut ibv_cq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_cq_modify(
+            cq: *mut ibv_cq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_srq_query(
+            srq: *mut ibv_srq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_srq_modify(
+            srq: *mut ibv_srq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_wq_query(
+            wq: *mut ibv_wq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_wq_modify(
+            wq: *mut ibv_wq, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_ind_tbl_query(
+            table: *mut ibv_rwq_ind_table, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
+        ) -> c_int;
+        fn mlx5dv_devx_ind_tbl_modify(
+            table: *mut ibv_rwq_ind_table, inbox: *const c_void, in_len: usize, outbox: *mut c_void, out_len: usize
         ) -> c_int;
     }
     MLX5 c"MLX5_1.11" 25 {

@@ -2309,6 +2309,8 @@ impl Default for mlx5dv_cq {
         }
     }
 }
+pub const MLX5DV_SRQ_MASK_SRQN: mlx5dv_srq_comp_mask = 1;
+pub type mlx5dv_srq_comp_mask = libc::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct mlx5dv_srq {
@@ -2591,6 +2593,22 @@ impl Default for mlx5_wqe_av {
         }
     }
 }
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct mlx5dv_clock_info {
+    pub nsec: u64,
+    pub last_cycles: u64,
+    pub frac: u64,
+    pub mult: u32,
+    pub shift: u32,
+    pub mask: u64,
+}
+unsafe extern "C" {
+    pub fn mlx5dv_get_clock_info(
+        context: *mut ibv_context,
+        clock_info: *mut mlx5dv_clock_info,
+    ) -> libc::c_int;
+}
 pub const MLX5DV_CONTEXT_FLAGS_DEVX: mlx5dv_context_attr_flags = 1;
 pub type mlx5dv_context_attr_flags = libc::c_uint;
 #[repr(C)]
@@ -2730,8 +2748,89 @@ unsafe extern "C" {
     pub fn mlx5dv_devx_query_eqn(context: *mut ibv_context, vector: u32, eqn: *mut u32) -> libc::c_int;
 }
 unsafe extern "C" {
+    pub fn mlx5dv_devx_cq_query(
+        cq: *mut ibv_cq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_cq_modify(
+        cq: *mut ibv_cq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
     pub fn mlx5dv_devx_qp_query(
         qp: *mut ibv_qp,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_qp_modify(
+        qp: *mut ibv_qp,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_srq_query(
+        srq: *mut ibv_srq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_srq_modify(
+        srq: *mut ibv_srq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_wq_query(
+        wq: *mut ibv_wq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_wq_modify(
+        wq: *mut ibv_wq,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_ind_tbl_query(
+        ind_tbl: *mut ibv_rwq_ind_table,
+        in_: *const libc::c_void,
+        inlen: usize,
+        out: *mut libc::c_void,
+        outlen: usize,
+    ) -> libc::c_int;
+}
+unsafe extern "C" {
+    pub fn mlx5dv_devx_ind_tbl_modify(
+        ind_tbl: *mut ibv_rwq_ind_table,
         in_: *const libc::c_void,
         inlen: usize,
         out: *mut libc::c_void,

@@ -1,10 +1,12 @@
 //! What can go wrong on the data path. None of these allocates.
 
 use prm_layouts::cqe::Cqe;
+use prm_layouts::signature::SignatureErrorCqe;
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
 
 use crate::error::{CompletionError, Error, ErrorKind};
+use crate::memory::KeyError;
 use crate::request::OperationError;
 
 /// Why a request was not posted. The queue is unchanged.
@@ -104,6 +106,9 @@ pub enum PostError {
         /// The size of the value.
         bytes: u8,
     },
+    /// A [`UmrKey`](crate::UmrKey) is in use, or is not mapped as the request needs.
+    #[error(transparent)]
+    Key(KeyError),
     /// The adapter does not offer the operation.
     #[error(
         "this adapter does not offer {opcode} on {bytes} bytes: see `devx caps atomic` for atomic_operations, and \
@@ -165,6 +170,18 @@ pub enum PollError {
     /// The CQE belongs to no outstanding request of the queues that were polled for.
     #[error("the adapter reported a completion that matches no outstanding request: {0:?}")]
     Unexpected(Cqe),
+    /// A block has failed its check under a key with signatures. This completes no request, and fails none.
+    /// [`Signatures::explain`](crate::Signatures::explain) reads it.
+    #[error("the signature of the block at offset {} under key {} is wrong", .0.sig_err_offset(), .0.mkey())]
+    Signature(SignatureErrorCqe),
+}
+
+impl PollError {
+    /// For a CQE that completes no request.
+    #[cold]
+    pub(super) fn unmatched(cqe: &Cqe) -> Self {
+        cqe.as_signature_error().map_or(Self::Unexpected(*cqe), |error| Self::Signature(*error))
+    }
 }
 
 impl From<PostError> for Error {
@@ -182,7 +199,7 @@ impl From<PollError> for Error {
     fn from(error: PollError) -> Self {
         match error {
             PollError::Failed(error) => error.into(),
-            PollError::Unexpected(_) => Self::new(ErrorKind::Completion, error),
+            PollError::Unexpected(_) | PollError::Signature(_) => Self::new(ErrorKind::Completion, error),
         }
     }
 }

@@ -66,6 +66,7 @@ pub use srq::{Srq, SrqBuilder};
 pub use crate::device::{Object, Uar};
 pub use crate::memory::Umem;
 pub use crate::mmio::{RegisterKind, barrier};
+pub use crate::request::umr::{KeyList, KeyPattern};
 pub use crate::request::{Bytes, DmaMemcpy, MemcpySges};
 
 /// Marks the branch that calls it as unlikely, so that the compiler lays it out of the way.

@@ -117,7 +117,7 @@ impl ReceiveRing {
             || entry.cqe_format() == CqeFormat::COMPRESSED
             || !self.retire(counter)
         {
-            return Err(PollError::Unexpected(*entry));
+            return Err(PollError::unmatched(&entry));
         }
         entry.failure(self.tags.get(counter))?;
         if let Some(payload) = entry.scattered_room() {

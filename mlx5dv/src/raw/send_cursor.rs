@@ -2,7 +2,7 @@
 
 use prm_layouts::doorbell::SendDoorbell;
 use prm_layouts::ids::Qpn;
-use prm_layouts::values::{CompletionMode, WqeOpcode};
+use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
 use prm_layouts::wqe::{ControlOptions, ControlSegment, MAX_READ_UNITS, UNIT};
 
 use super::{PostError, rarely};
@@ -11,6 +11,17 @@ use crate::request::writer::{Segments, UNITS_PER_BLOCK, WORDS_PER_BLOCK, Writer}
 
 /// What one block adds to a doorbell.
 const NEXT_INDEX: u64 = SendDoorbell::new().with_wqe_index(1).into_bits();
+
+/// Set in [`Progress::word`] while the next WQE must wait for a UMR or SET_PSV. It puts `word` past any `stop`, so
+/// only the slow path has to look for it.
+const FENCE_NEXT: usize = 1 << 30;
+
+/// `options` for the WQE after a UMR, as in libmlx5 and Linux. The fence for READs includes the small one.
+#[inline(always)]
+fn fenced(options: ControlOptions) -> ControlOptions {
+    let has_none = options.fence_mode() == FenceMode::NONE;
+    if has_none { options.with_fence_mode(FenceMode::INITIATOR_SMALL) } else { options }
+}
 
 /// The blocks that a WQE of this size takes.
 #[inline(always)]
@@ -79,6 +90,12 @@ impl SendCursor {
             Progress { word: (usize::from(head) * WORDS_PER_BLOCK) & self.mask, stop: 0, doorbell };
     }
 
+    /// Has the next WQE wait for the one before it.
+    #[inline(always)]
+    pub(crate) fn fence_next(&mut self) {
+        self.progress.word |= FENCE_NEXT;
+    }
+
     /// Makes the next write ask for the tail again.
     #[inline(always)]
     pub(crate) fn forget_room(&mut self) {
@@ -137,9 +154,9 @@ impl SendCursor {
     }
 
     /// Checks that a WQE of this size can be written now. `tail` gives the count of blocks that have completed,
-    /// and is asked only when the room that is known has run out.
+    /// and is asked only when the room that is known has run out. Returns whether the WQE must be fenced.
     #[inline(always)]
-    fn reserve(&mut self, units: usize, tail: impl FnOnce(&Self) -> u16) -> Result<(), PostError> {
+    fn reserve(&mut self, units: usize, tail: impl FnOnce(&Self) -> u16) -> Result<bool, PostError> {
         // One block always fits, which spares the common requests this test.
         if units > UNITS_PER_BLOCK && units > self.max_units {
             rarely();
@@ -153,10 +170,22 @@ impl SendCursor {
                 return Err(PostError::Full);
             }
             let doorbell = SendDoorbell::from_bits(self.progress.doorbell).with_opmod(0).into_bits();
+            let is_fenced = self.progress.word & FENCE_NEXT != 0;
             self.progress =
                 Progress { word, stop: (word + room * WORDS_PER_BLOCK).min(self.mask + 1), doorbell };
+            return Ok(is_fenced);
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// Like [`reserve`](Self::reserve), for WQEs that come in runs and each fence the next: it keeps them off the slow
+    /// path.
+    #[inline(always)]
+    fn reserve_fencing(&mut self, units: usize, tail: impl FnOnce(&Self) -> u16) -> Result<bool, PostError> {
+        let word = self.progress.word;
+        self.progress.word = word & !FENCE_NEXT;
+        self.reserve(units, tail).inspect_err(|_| self.progress.word = word)?;
+        Ok(word >= FENCE_NEXT)
     }
 
     /// Moves past a WQE that was written at `from`. A store to the ring might change `self`, for all that the
@@ -179,8 +208,20 @@ impl SendCursor {
             let (entries, before_data) = (request.data.max_units(), request.units_before_data());
             return Err(PostError::too_many_entries(entries, MAX_READ_UNITS - before_data));
         }
-        self.reserve(request.max_units(), tail)?;
+        let units = request.max_units();
+        let is_fenced =
+            if Op::FENCES_NEXT { self.reserve_fencing(units, tail) } else { self.reserve(units, tail) }?;
         let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = *self;
+        // SAFETY: the WQE's first block is free and aligned.
+        unsafe {
+            let options = ring.add(word + 1);
+            if is_fenced {
+                // Volatile, or the compiler merges the two stores, which costs every request an instruction.
+                options.write_volatile(fenced(request.options).into_bits().to_be());
+            } else {
+                options.write(request.options.into_bits().to_be());
+            }
+        }
         // SAFETY: there is room for all that the request can put.
         let mut writer = unsafe { Writer::new(ring, mask, word) };
         request.write_segments(&mut writer);
@@ -189,12 +230,12 @@ impl SendCursor {
         // The fields do not overlap, and an addition takes one instruction where `|` takes two.
         let fixed = SendDoorbell::new().with_opcode(request.opcode).with_opmod(request.opmod).into_bits();
         let doorbell = (progress.doorbell + (fixed + units as u64)).to_be();
-        // SAFETY: the WQE's first block is free and aligned.
-        unsafe {
-            ring.add(word).write(doorbell);
-            ring.add(word + 1).write(request.options.into_bits().to_be());
-        }
+        // SAFETY: as above.
+        unsafe { ring.add(word).write(doorbell) };
         self.advance(progress, units);
+        if Op::FENCES_NEXT {
+            self.fence_next();
+        }
         Ok(Written { word, units, doorbell })
     }
 

@@ -137,6 +137,7 @@ impl SendRing {
         &mut self,
         request: Request<Op, D, A>,
     ) -> Result<(), PostError> {
+        const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
         let Self { cursor, doorbells, tags, tail, staged, .. } = self;
         let written = cursor.write(
             &request,
@@ -226,7 +227,7 @@ impl SendRing {
     fn complete_unusual(&mut self, entry: Entry<'_>) -> Result<(), PollError> {
         let counter = entry.wqe_counter();
         if !matches!(entry.opcode(), CqeOpcode::REQ | CqeOpcode::REQ_ERR) || !self.retire(counter) {
-            return Err(PollError::Unexpected(*entry));
+            return Err(PollError::unmatched(&entry));
         }
         entry.failure(self.tags.get(counter))?;
         if let Some(payload) = entry.scattered_room() {
@@ -345,8 +346,17 @@ impl Drop for StageOnPanic<'_> {
         #[cold]
         #[inline(never)]
         fn stage(cursor: &mut SendCursor, staged: &mut Option<u64>, head: u16, last: u64) {
-            *staged = if head == cursor.head() { *staged } else { Some(last) };
+            if head == cursor.head() {
+                return cursor.forget_room();
+            }
+            *staged = Some(last);
             cursor.skip_to(head);
+            if matches!(
+                SendDoorbell::from_bits(u64::from_be(last)).opcode(),
+                WqeOpcode::UMR | WqeOpcode::SET_PSV
+            ) {
+                cursor.fence_next();
+            }
         }
         stage(self.cursor, self.staged, self.batch.cursor.head(), self.batch.last);
     }
@@ -388,6 +398,7 @@ impl SendBatch<'_> {
         D: Segments,
         A: Segments,
     {
+        const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
         let written = self.cursor.write(&request, |_| *self.tail)?;
         self.note(written, request.tag);
         Ok(())

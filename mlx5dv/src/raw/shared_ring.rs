@@ -78,7 +78,7 @@ impl SharedRing {
         let index = entry.wqe_counter();
         let is_ours = uses_receive(entry.opcode()) && entry.cqe_format() != CqeFormat::COMPRESSED;
         let tag = self.tags.get_mut(usize::from(index)).filter(|_| is_ours).and_then(Option::take);
-        let tag = tag.ok_or_else(|| PollError::Unexpected(*entry))?;
+        let tag = tag.ok_or_else(|| PollError::unmatched(&entry))?;
         self.cursor.give_back(index);
         entry.failure(tag)?;
         if let Some(payload) = entry.scattered_room() {

@@ -10,7 +10,8 @@ use crate::device::GidSelector;
 use crate::error::Result;
 use crate::memory::Pd;
 use crate::raw::qp::{Geometry, QpParts, Service};
-use crate::raw::{Dct, DctBuilder, QpBuilder};
+use crate::raw::{Cq, Dct, DctBuilder, QpBuilder};
+use crate::request::Offloads;
 use crate::values::UarKind;
 
 /// What can be chosen about a queue pair of any transport.
@@ -23,6 +24,9 @@ pub(crate) struct QueueOptions {
     pub(crate) port: Option<u8>,
     pub(crate) gid: GidSelector,
     pub(crate) partition: u16,
+    pub(crate) has_memcpy: bool,
+    /// The completion queues that its WAITs may name.
+    pub(crate) waits_on: Vec<Cq>,
 }
 
 impl Default for QueueOptions {
@@ -35,6 +39,8 @@ impl Default for QueueOptions {
             port: None,
             gid: GidSelector::default(),
             partition: 0,
+            has_memcpy: false,
+            waits_on: Vec::new(),
         }
     }
 }
@@ -75,6 +81,13 @@ impl Completions<'_> {
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
         builder = options.shared.iter().map(|handle| &handle.srq).fold(builder, QpBuilder::shared_receives);
+        if options.has_memcpy {
+            builder = builder.memcpy();
+        }
+        for cq in &options.waits_on {
+            pd.device().check_same(cq.object().device(), "the completion queue to wait on")?;
+            builder = builder.cross_channel().keep_alive(cq.clone());
+        }
 
         let (blocks, slots) = options.ring_sizes(pd, &service)?;
         let (sends, receives) = (blocks as usize, slots as usize);
@@ -128,6 +141,11 @@ impl Completions<'_> {
             }
         }
         let mut pair = Pair { send, receive, srq_user, qp, drop_state, drain_nop_end: None };
+        pair.send.offloads = Offloads {
+            memcpy: pair.qp.memcpy(),
+            waits_on: options.waits_on.iter().map(Cq::number).collect(),
+            dumps: matches!(service, Service::Connected),
+        };
         pair.open_if_connectionless();
         Ok(pair)
     }

@@ -113,6 +113,13 @@ impl Completion {
         reply.try_into().ok().map(|bytes| self.atomics.reply_u64(bytes)).or_else(narrow)
     }
 
+    /// Like [`atomic_value`](Self::atomic_value), for an atomic on `[u64; WORDS]`. [`Atomics::reply_words`] converts a
+    /// reply in other memory.
+    #[inline]
+    pub fn atomic_words<const WORDS: usize>(&self) -> Option<[u64; WORDS]> {
+        self.atomics.reply_words(self.data()).filter(|_| self.kind() == CompletionKind::Atomic)
+    }
+
     /// When the adapter wrote the CQE. [`Clock::nanos`](crate::Clock::nanos) converts it.
     #[doc(alias = "ibv_wc_read_completion_ts")]
     #[inline]

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prm_layouts::ids::Cqn;
+
 use super::gaps::Preceding;
 use super::in_flight::InFlight;
 use super::members::Members;
@@ -85,6 +87,18 @@ impl CompletionQueue {
     /// The requests that its queue pairs can have in all, which may be more than was asked for.
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    /// The number by which a [WAIT](crate::Request::wait) names it.
+    #[doc(alias = "cqn")]
+    pub fn number(&self) -> Cqn {
+        self.cq.number()
+    }
+
+    /// The CQEs that have been polled, in a count that wraps. A [WAIT](crate::Request::wait) for one more waits for the
+    /// next. Each receive and each signalled or failed request has one, and so has an unsignalled request twice a ring.
+    pub fn cqes_polled(&self) -> u32 {
+        self.ring.consumed()
     }
 
     /// The next completion, if there is one.

@@ -16,7 +16,7 @@ use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
 use crate::raw::send_doorbell::Doorbells;
 use crate::raw::{PostError, SendRingParts, rarely};
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
-use crate::request::{Operation, OwnedPayload, Request};
+use crate::request::{Offloads, Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
 #[repr(align(64))] // Queues of different threads share no cache line.
@@ -30,6 +30,7 @@ pub(crate) struct SendQueue {
     atomics: Atomics,
     pd: PdId,
     is_open: bool,
+    pub(crate) offloads: Offloads,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread, as a `SendRing` may.
@@ -63,6 +64,7 @@ impl SendQueue {
             atomics,
             pd,
             is_open: false,
+            offloads: Offloads::default(),
         })
     }
 
@@ -205,10 +207,10 @@ impl SendBatch<'_> {
     #[inline(always)]
     pub(crate) fn push_to<Op: Operation, D: OwnedPayload>(
         &mut self,
-        request: Request<Op, D>,
+        mut request: Request<Op, D>,
         address: impl Segments,
     ) -> Result<Written, Refused<Request<Op, D>>> {
-        if let Err(error) = self.check(&request) {
+        if let Err(error) = self.check(&mut request) {
             return Err(Refused::new(error, request));
         }
         let request = request.with_address(address);
@@ -234,8 +236,8 @@ impl SendBatch<'_> {
     /// Refuses what would fail the queue pair, or touch a peer's memory beyond its bounds. For most types of request
     /// all of this folds away.
     #[inline(always)]
-    fn check<Op: Operation, D: OwnedPayload>(&self, request: &Request<Op, D>) -> Result<(), PostError> {
-        let Request { opcode, ref op, ref data, .. } = *request;
+    fn check<Op: Operation, D: OwnedPayload>(&self, request: &mut Request<Op, D>) -> Result<(), PostError> {
+        let Request { opcode, ref mut op, ref data, .. } = *request;
         let atomic_bytes = Op::ATOMIC_BYTES;
         if atomic_bytes != 0 && !self.queue.atomics.supports(opcode, atomic_bytes.into()) {
             return Err(PostError::Unsupported { opcode, bytes: atomic_bytes });
@@ -252,7 +254,7 @@ impl SendBatch<'_> {
         if data.byte_len() as u64 > op.remote_len() {
             return Err(PostError::beyond_remote_region(data.byte_len(), op.remote_len()));
         }
-        Ok(())
+        op.admit(data.byte_len(), &self.queue.offloads).map_err(PostError::Operation)
     }
 
     /// The free 64-byte blocks. Most requests take one.

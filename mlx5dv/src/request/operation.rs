@@ -1,7 +1,7 @@
 //! What a safe queue knows about an operation.
 
-use super::op;
 use super::writer::Segments;
+use super::{Offloads, OperationError, op};
 
 /// What has completed.
 #[doc(alias = "ibv_wc_opcode")]
@@ -28,6 +28,13 @@ pub enum CompletionKind {
     /// A receive that the peer's WRITE with an immediate value has used up. Its buffer is empty.
     #[doc(alias = "IBV_WC_RECV_RDMA_WITH_IMM")]
     PeerWrite,
+    /// A DMA memcpy.
+    #[doc(alias = "MLX5DV_WC_MEMCPY")]
+    Memcpy,
+    /// A DUMP.
+    Dump,
+    /// A WAIT.
+    Wait,
 }
 
 /// An operation whose effect on memory the library knows, so that a safe queue can take it.
@@ -46,6 +53,12 @@ pub trait Effect: Segments {
     #[inline(always)]
     fn remote_len(&self) -> u64 {
         u64::MAX
+    }
+
+    /// Checks what is particular to it, with `data_len` bytes of local data, and fills in what only the queue knows.
+    #[inline(always)]
+    fn admit(&mut self, _data_len: usize, _queue: &Offloads) -> Result<(), OperationError> {
+        Ok(())
     }
 }
 

@@ -76,7 +76,7 @@ layouts! {
     struct DestroyPsvIn = destroy_psv_in [0x80] {
         0x00 opcode: Opcode,
         0x30 op_mod: u16,
-        0x48 psvn: Psvn(24),
+        0x48 psvn: Psvn,
     }
 
     struct DestroyMkeyOut = destroy_mkey_out [0x80] {
@@ -118,10 +118,10 @@ layouts! {
     struct CreatePsvOut = create_psv_out [0x100] {
         0x00 status: Status,
         0x20 syndrome: u32,
-        0x88 psv0_index: Psvn(24),
-        0xa8 psv1_index: Psvn(24),
-        0xc8 psv2_index: Psvn(24),
-        0xe8 psv3_index: Psvn(24),
+        0x88 psv0_index: Psvn,
+        0xa8 psv1_index: Psvn,
+        0xc8 psv2_index: Psvn,
+        0xe8 psv3_index: Psvn,
     }
 
     struct CreatePsvIn = create_psv_in [0x80] {

@@ -18,8 +18,8 @@ const NOTICE: &str = "\
 const KEYWORDS: [&str; 4] = ["type", "match", "final", "mod"];
 
 /// The widths of the types that are narrower than the integer they wrap.
-const SHORT_TYPES: [(&str, usize); 5] =
-    [("Qpn", 24), ("Cqn", 24), ("Srqn", 24), ("Pdn", 24), ("UarPage", 24)];
+const SHORT_TYPES: [(&str, usize); 6] =
+    [("Qpn", 24), ("Cqn", 24), ("Srqn", 24), ("Pdn", 24), ("Psvn", 24), ("UarPage", 24)];
 
 /// Each file's path below `prm-layouts/src`, and its text.
 pub(super) fn files(model: &Model) -> Result<Vec<(String, String)>> {

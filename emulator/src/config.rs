@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::features::{self, Feature, Features};
 use crate::{Injection, InjectionError};
 
 /// The longest configuration text, in bytes.
@@ -35,6 +36,10 @@ pub struct Config {
     pub(crate) events: UserEvents,
     /// `None` leaves it to the profile.
     pub(crate) odp: Option<Odp>,
+    /// The profile may lack more: see [`features`](Self::features).
+    pub(crate) features: Features,
+    /// Whether the function sends through a bond of two ports, both of which lead to the one wire.
+    pub(crate) lag: bool,
     pub(crate) host: Host,
     pub(crate) impairments: Impairments,
     pub(crate) faults: Vec<Injection>,
@@ -109,11 +114,13 @@ pub(crate) struct Host {
     pub(crate) addresses: Addresses,
     /// Whether the kernel grants the process CAP_NET_RAW.
     pub(crate) net_raw: bool,
+    /// Whether the adapter's clock has been set to the time of day, and stamps completions with nothing else.
+    pub(crate) real_time_clock: bool,
 }
 
 impl Default for Host {
     fn default() -> Self {
-        Self { kernel: (6, 17), addresses: Addresses::Both, net_raw: true }
+        Self { kernel: (6, 17), addresses: Addresses::Both, net_raw: true, real_time_clock: false }
     }
 }
 
@@ -207,6 +214,9 @@ settings! {
     "roce", "on or off", roce = switch;
     "events", "all, legacy or none", events = one_of([("all", UserEvents::All), ("legacy", UserEvents::Legacy), ("none", UserEvents::None)]);
     "odp", "memory, transport or off", odp = one_of([("memory", Some(Odp::Memory)), ("transport", Some(Odp::Transport)), ("off", Some(Odp::Off))]);
+    "without", features::EXPECTED, features = Features::parse_lacking;
+    "lag", "on or off", lag = switch;
+    "clock", "free-running or real-time", host.real_time_clock = one_of([("free-running", false), ("real-time", true)]);
     "ip", "both, ipv4, ipv6 or none", host.addresses = one_of([("both", Addresses::Both), ("ipv4", Addresses::Ipv4), ("ipv6", Addresses::Ipv6), ("none", Addresses::None)]);
     "kernel", "a version of Linux from 5.13, such as 5.15", host.kernel = kernel;
     "net-raw", "on or off", host.net_raw = switch;
@@ -275,6 +285,8 @@ impl Default for Config {
             roce: true,
             events: UserEvents::All,
             odp: None,
+            features: Features::default(),
+            lag: false,
             host: Host::default(),
             impairments: Impairments::default(),
             faults: Vec::new(),
@@ -285,6 +297,14 @@ impl Default for Config {
 impl Config {
     pub(crate) fn odp(&self) -> Odp {
         self.odp.unwrap_or(if self.profile == Profile::Cx7 { Odp::Memory } else { Odp::Transport })
+    }
+
+    pub(crate) fn features(&self) -> Features {
+        self.features.of(self.profile)
+    }
+
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features().has(feature)
     }
 
     /// Whether an option asks for a kernel or an interface that only the front in this process can play.
@@ -328,7 +348,7 @@ impl FromStr for Config {
                 value: value.into(),
             })?;
         }
-        let of_ethernet = ["link", "capture", "replay", "min-inline", "function", "roce", "ip"];
+        let of_ethernet = ["link", "capture", "replay", "min-inline", "function", "roce", "ip", "lag"];
         match seen.into_iter().find(|key| of_ethernet.contains(key)) {
             Some(key) if config.link_layer == LinkLayer::InfiniBand => Err(ConfigError::NeedsEthernet(key)),
             _ => Ok(config),
@@ -359,6 +379,7 @@ mod tests {
             ("loss=5", "loss takes a chance from 0 to 1"),
             ("loss=NaN", "loss takes a chance from 0 to 1"),
             ("devx=on,devx=off", "devx is given twice"),
+            ("without=ksm+umr", "without takes features joined by +, of these: crc32c cross-channel"),
             ("link=a,link-layer=ib", "link is about Ethernet"),
             ("kernel=4.19", "kernel takes a version of Linux from 5.13"),
             ("\u{1b}[2J", "\\u{1b}[2J"),

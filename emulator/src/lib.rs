@@ -21,6 +21,7 @@
 mod config;
 #[forbid(unsafe_code)]
 mod device;
+mod features;
 pub mod host;
 mod identity;
 #[forbid(unsafe_code)]

@@ -54,6 +54,7 @@ const MODULES: &[&[Refusal]] = &[
     device::memory::memic::REFUSALS,
     device::memory::mkey::REFUSALS,
     device::memory::region::REFUSALS,
+    device::memory::signature::REFUSALS,
     device::memory::umem::REFUSALS,
     device::port::REFUSALS,
     device::queues::cq::commands::REFUSALS,

@@ -48,7 +48,7 @@ impl Caps {
             modes: Modes::default(),
         };
         caps.add(CapType::GENERAL, &general(config, identity)?);
-        caps.add(CapType::GENERAL_2, &second_general()?);
+        caps.add(CapType::GENERAL_2, &second_general(config)?);
         caps.add(CapType::ATOMIC, &transport::caps::atomics(config));
         caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
         if config.odp() != Odp::Off {
@@ -63,7 +63,7 @@ impl Caps {
         }
         if config.link_layer == LinkLayer::Ethernet {
             if config.roce {
-                caps.add(CapType::ROCE, &port::roce_caps()?);
+                caps.add(CapType::ROCE, &port::roce_caps(config)?);
             }
             caps.add(CapType::ETHERNET_OFFLOADS, &ethernet::caps::offloads(config)?);
             caps.add(CapType::FLOW_TABLE, &ethernet::caps::flow_tables()?);
@@ -153,9 +153,10 @@ fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError
     Ok(page)
 }
 
-fn second_general() -> Result<CmdHcaCap2, FieldError> {
+fn second_general(config: &Config) -> Result<CmdHcaCap2, FieldError> {
     let mut page = CmdHcaCap2::default();
     memory::advertise_more(&mut page)?;
     queues::advertise_more(&mut page)?;
+    transport::caps::advertise_more(&mut page, config)?;
     Ok(page)
 }

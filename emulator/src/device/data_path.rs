@@ -5,7 +5,9 @@ use std::time::Duration;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::{Cqn, MemoryKey};
+use prm_layouts::signature::SetPsvSegment;
 use prm_layouts::values::EventType;
+use prm_layouts::wqe::WaitSegment;
 
 use super::bus::Bus;
 use super::fault::Fault;
@@ -17,6 +19,7 @@ use super::platform::Platform;
 use super::queues::cq::CompletionQueues;
 use super::queues::eq::{EventQueues, QueueType};
 use super::wqe::Wqe;
+use crate::features::Features;
 
 /// The view of memory and the queues that the transports and Ethernet get. It leaves out their commands.
 ///
@@ -48,6 +51,10 @@ impl<'a> DataPath<'a> {
 
     pub(super) fn objects(&self) -> &Objects {
         self.objects
+    }
+
+    pub(super) fn features(&self) -> Features {
+        self.memory.features
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -122,6 +129,23 @@ impl<'a> DataPath<'a> {
 
     pub(super) fn execute_umr(&mut self, scope: Scope, privileged: bool, wqe: &Wqe) -> Result<(), Fault> {
         self.memory.execute_umr(&*self.platform.bus, self.objects, scope, privileged, Umr::parse(wqe)?)
+    }
+
+    pub(super) fn set_psv(&mut self, scope: Scope, segment: &SetPsvSegment) -> Result<(), Fault> {
+        self.memory.set_psv(scope, segment)
+    }
+
+    /// Reports in `cqn` the signatures that have failed their checks since the last call, and says whether any has.
+    #[inline]
+    pub(super) fn report_signature_errors(&mut self, cqn: Cqn) -> bool {
+        let errors = self.memory.take_signature_errors();
+        errors.iter().for_each(|&error| self.complete(cqn, zerocopy::transmute!(error)));
+        !errors.is_empty()
+    }
+
+    /// Whether what a WAIT waits for has happened. `None` if its completion queue does not exist.
+    pub(super) fn has_completed(&self, wait: &WaitSegment) -> Option<bool> {
+        self.cqs.has_written(wait.cqn(), wait.max_index())
     }
 
     pub(super) fn cq_inline_room(&self, cqn: Cqn) -> usize {

@@ -6,10 +6,10 @@ use super::Device;
 use super::command::{Command, NOT_MODELLED};
 use super::ethernet::Ethernet;
 use super::function::{Function, lifecycle, uctx, vport};
+use super::injected;
 use super::memory::mkey;
 use super::objects::Kind;
 use super::transport::Transports;
-use super::{injected, port};
 use crate::syndrome::Outcome;
 
 impl Device {
@@ -37,7 +37,7 @@ impl Device {
 
     /// The table of commands. A handler can reach only what its row passes to it.
     fn dispatch(&mut self, cmd: &mut Command) -> Outcome {
-        let Self { caps, port, objects, memory, memic, eqs, cqs, .. } = self;
+        let Self { config, caps, port, objects, memory, memic, eqs, cqs, .. } = self;
         let Transports { qps, dcts, srqs, groups, .. } = &mut self.transports;
         let Ethernet { sqs, rqs, interfaces, flows, .. } = &mut self.ethernet;
         let Function { lifecycle, registers, vport, counters } = &mut self.function;
@@ -48,9 +48,9 @@ impl Device {
             Opcode::SET_HCA_CAP => caps.set(cmd),
             Opcode::QUERY_ROCE_ADDRESS => port.query_roce_address(cmd),
             Opcode::SET_ROCE_ADDRESS => port.set_roce_address(cmd),
-            Opcode::QUERY_LAG => port::query_lag(cmd),
+            Opcode::QUERY_LAG => port.query_lag(cmd),
 
-            Opcode::CREATE_UCTX => uctx::create(cmd, objects, self.config.devx),
+            Opcode::CREATE_UCTX => uctx::create(cmd, objects, config.devx),
             Opcode::DESTROY_UCTX => cmd.destroy_stateless(objects, Kind::Uctx),
             Opcode::ALLOC_PD => cmd.create_stateless(objects, Kind::Pd),
             Opcode::DEALLOC_PD => cmd.destroy_stateless(objects, Kind::Pd),
@@ -62,6 +62,8 @@ impl Device {
             Opcode::CREATE_MKEY => memory.create_mkey(cmd, objects, memic),
             Opcode::QUERY_MKEY => memory.query_mkey(cmd, objects),
             Opcode::DESTROY_MKEY => memory.destroy_mkey(cmd, objects),
+            Opcode::CREATE_PSV => memory.create_psvs(cmd, objects),
+            Opcode::DESTROY_PSV => memory.destroy_psv(cmd, objects),
             Opcode::QUERY_SPECIAL_CONTEXTS => mkey::query_special_keys(cmd),
             Opcode::ALLOC_MEMIC => memic.allocate(cmd),
             Opcode::MODIFY_MEMIC => memic.modify(cmd),
@@ -85,13 +87,14 @@ impl Device {
             Opcode::QUERY_XRC_SRQ => srqs.query_xrc(cmd, objects),
             Opcode::DESTROY_XRC_SRQ => srqs.destroy(cmd, objects, Kind::XrcSrq),
 
-            Opcode::CREATE_QP => qps.create(cmd, objects, memory, cqs),
+            Opcode::CREATE_QP => qps.create(cmd, objects, memory, cqs, config),
             Opcode::RST2INIT_QP
             | Opcode::INIT2INIT_QP
             | Opcode::INIT2RTR_QP
             | Opcode::RTR2RTS_QP
             | Opcode::RTS2RTS_QP
             | Opcode::SQERR2RTS_QP
+            | Opcode::SQD_RTS_QP
             | Opcode::_2ERR_QP
             | Opcode::_2RST_QP => self.transport_engine().modify_qp(cmd),
             Opcode::QUERY_QP => qps.query(cmd, objects, bus),
@@ -99,7 +102,7 @@ impl Device {
             Opcode::PAGE_FAULT_RESUME => self.transport_engine().resume_page_fault(cmd),
             Opcode::ATTACH_TO_MCG => groups.attach(cmd, objects, qps),
             Opcode::DETACH_FROM_MCG => groups.detach(cmd, objects),
-            Opcode::CREATE_DCT => dcts.create(cmd, objects, cqs, port),
+            Opcode::CREATE_DCT => dcts.create(cmd, objects, cqs, port, config.features()),
             Opcode::ARM_DCT_FOR_KEY_VIOLATION => dcts.arm(cmd, objects),
             Opcode::DRAIN_DCT => self.transport_engine().drain_dct(cmd),
             Opcode::QUERY_DCT => dcts.query(cmd, objects),
@@ -131,14 +134,15 @@ impl Device {
             crate::replay::OPCODE => self.ethernet.control_replay(cmd),
             Opcode::ALLOC_TRANSPORT_DOMAIN => cmd.create_stateless(objects, Kind::TransportDomain),
             Opcode::DEALLOC_TRANSPORT_DOMAIN => cmd.destroy_stateless(objects, Kind::TransportDomain),
-            Opcode::CREATE_TIS => interfaces.create_tis(cmd, objects),
+            Opcode::CREATE_TIS => interfaces.create_tis(cmd, objects, port),
+            Opcode::MODIFY_TIS => interfaces.modify_tis(cmd, objects, port),
             Opcode::QUERY_TIS => interfaces.query_tis(cmd, objects),
             Opcode::DESTROY_TIS => interfaces.destroy_tis(cmd, objects),
-            Opcode::CREATE_SQ => sqs.create(cmd, objects, memory, interfaces),
+            Opcode::CREATE_SQ => sqs.create(cmd, objects, memory, interfaces, config),
             Opcode::MODIFY_SQ => self.ethernet_engine().modify_sq(cmd),
             Opcode::QUERY_SQ => sqs.query(cmd, objects),
             Opcode::DESTROY_SQ => sqs.destroy(cmd, objects),
-            Opcode::CREATE_RQ => rqs.create(cmd, objects, memory),
+            Opcode::CREATE_RQ => rqs.create(cmd, objects, memory, config),
             Opcode::MODIFY_RQ => self.ethernet_engine().modify_rq(cmd),
             Opcode::QUERY_RQ => rqs.query(cmd, objects, bus),
             Opcode::DESTROY_RQ => rqs.destroy(cmd, objects),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use prm_layouts::FieldError;
 use prm_layouts::doorbell::{CqDoorbell, EqDoorbell, SendDoorbell, uar};
 use prm_layouts::ifc::CmdHcaCap;
-use prm_layouts::wqe::UNIT;
+use prm_layouts::wqe::{BLOCK, UNIT};
 
 use super::objects::Kind;
 use super::queues::send_ring::{Doorbell, Reach};
@@ -76,6 +76,13 @@ impl Device {
                 (uar::EQ_ARM | uar::EQ_UPDATE, _, Ok(word)) => {
                     let doorbell = EqDoorbell::from_bits(word);
                     return self.eqs.doorbell(&mut self.platform, page, doorbell, offset == uar::EQ_ARM);
+                }
+                (uar::SEND_WITHOUT_RECORD, Ok(word), _) => {
+                    // rdma-core rings with the start of the last WQE, and NCCL with the count and a size of 0.
+                    let doorbell = SendDoorbell::from_bits(word);
+                    let blocks = (usize::from(doorbell.ds()) * UNIT).div_ceil(BLOCK) as u16;
+                    let reach = Reach::Announced(doorbell.wqe_index().wrapping_add(blocks));
+                    return self.send_doorbell(page, doorbell.qpn().get(), Doorbell { copy: &[], reach });
                 }
                 (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
                 _ => return,

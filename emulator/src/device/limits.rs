@@ -14,3 +14,5 @@ pub(crate) const MAX_DC_WQE: usize = 256;
 pub(crate) const MAX_RECEIVE_WQE: usize = 512;
 pub(crate) const LOG_BLUEFLAME_REGISTER: u8 = 9;
 pub(crate) const MAX_GROUP_MEMBERS: usize = 240;
+/// The longest DMA memcpy that UCX asks of a BlueField: `UCT_GGA_MAX_MSG_SIZE`.
+pub(crate) const LOG_MAX_COPY: u8 = 21;

@@ -98,7 +98,7 @@ impl Device {
         let wire = Wire::open(config)?;
         let identity = Identity::new(config, wire.node());
         let caps = Caps::new(config, &identity).map_err(|error| StartError::Host(io::Error::other(error)))?;
-        let platform = Platform::new(bus, clock, identity.clock_khz);
+        let platform = Platform::new(bus, clock, identity.clock_khz, config.host.real_time_clock);
         Ok(Self::powered_on(config.clone(), identity, caps, platform, wire, replay))
     }
 
@@ -120,7 +120,7 @@ impl Device {
             caps,
             port: Port::new(&config, &identity),
             objects: Objects::default(),
-            memory: Memory::new(Arc::clone(&memic.cells), Arc::clone(&injector)),
+            memory: Memory::new(config.features(), Arc::clone(&memic.cells), Arc::clone(&injector)),
             memic,
             cqs: CompletionQueues::new(&config, Arc::clone(&injector)),
             injector,

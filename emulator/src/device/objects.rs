@@ -84,6 +84,7 @@ kinds! {
     FlowEntry "flow table entry", FlowEntry, 1..1 << 20, private;
     Attachment "attachment to a multicast group", Attachment, 1..1 << 21, private;
     FlowCounter "flow counter", FlowCounter, 0xb1..1 << 16, private;
+    Psv "PSV", Psv, 0xc1..1 << 24, private;
 }
 
 impl Kind {

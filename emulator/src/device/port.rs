@@ -11,6 +11,7 @@ use prm_layouts::wqe::AddressVector;
 
 use super::bus::Bus;
 use super::command::Command;
+use super::platform::timestamp_support;
 use super::queues::eq::EventQueues;
 use crate::config::{Config, LinkLayer};
 use crate::identity::Identity;
@@ -27,6 +28,7 @@ refusals! {
     IB_FIELDS_ON_ROCE = 0x0306, BAD_PARAM, "on RoCE a path's grh, rlid and sl must be 0";
     UDP_SOURCE_PORT = 0x0307, BAD_PARAM, "the UDP source port must be 0xc000 or more on RoCE v2, and 0 on v1";
     MIXED_FAMILIES = 0x0308, BAD_PARAM, "one of the source and destination GIDs is IPv4 and the other is not";
+    AFFINITY = 0x0309, BAD_PARAM, "lag_tx_port_affinity exceeds num_lag_ports";
     PKEY = 0x0c03, BAD_PARAM, "pkey_index lies beyond the P_Key table, which on RoCE has one entry";
 }
 
@@ -39,6 +41,9 @@ pub(crate) const MIN_UDP_SOURCE_PORT: u16 = 0xc000;
 /// The values of `roce_version` in an address.
 pub(crate) const ROCE_V1: u8 = 0;
 pub(crate) const ROCE_V2: u8 = 2;
+
+/// The ports of the bond, if there is one.
+const LAG_PORTS: u8 = 2;
 
 /// The most that RoCE's headers add to a payload, as Linux reckons it.
 const ROCE_OVERHEAD: usize = 96;
@@ -54,16 +59,21 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     let ethernet = config.link_layer == LinkLayer::Ethernet;
     page.set_num_ports(1).set_port_type(ethernet.into())?.set_local_ca_ack_delay(LOG_ACK_DELAY)?;
     page.set_roce(ethernet && config.roce);
+    if config.lag {
+        page.set_num_lag_ports(LAG_PORTS)?
+            .set_lag_tx_port_affinity(true)
+            .set_rts2rts_lag_tx_port_affinity(true);
+    }
     Ok(())
 }
 
-pub(super) fn roce_caps() -> Result<RoceCap, FieldError> {
+pub(super) fn roce_caps(config: &Config) -> Result<RoceCap, FieldError> {
     const V1_AND_V2: u8 = 0b101;
     const GRH_IPV4_AND_IPV6: u8 = 0b111;
     let mut page = RoceCap::default();
     page.set_roce_version(V1_AND_V2).set_l3_type(GRH_IPV4_AND_IPV6)?;
     page.set_roce_address_table_size(GID_TABLE_SIZE as u16).set_r_roce_dest_udp_port(roce::UDP_PORT);
-    page.set_sw_r_roce_src_udp_port(true);
+    page.set_sw_r_roce_src_udp_port(true).set_qp_ts_format(timestamp_support(config))?;
     page.set_r_roce_min_src_udp_port(MIN_UDP_SOURCE_PORT).set_r_roce_max_src_udp_port(u16::MAX);
     page.set_fl_rc_qp_when_roce_enabled(true).set_fl_rc_qp_when_roce_disabled(true);
     Ok(page)
@@ -77,6 +87,7 @@ pub(crate) struct Port {
     mtu: u16,
     link_layer: LinkLayer,
     roce: bool,
+    is_bonded: bool,
     lid: u16,
     guid: u64,
     /// As long as its last used entry needs.
@@ -91,6 +102,7 @@ impl Port {
             mtu: config.mtu,
             link_layer: config.link_layer,
             roce: config.roce,
+            is_bonded: config.lag,
             lid: identity.lid,
             guid: identity.node_guid,
             addresses: Vec::new(),
@@ -126,6 +138,25 @@ impl Port {
     pub(super) fn check_pkey_index(&self, index: u16) -> Outcome {
         let size = if self.link_layer == LinkLayer::Ethernet { 1 } else { PKEY_TABLE_SIZE };
         require(usize::from(index) < size, PKEY)
+    }
+
+    pub(super) fn is_bonded(&self) -> bool {
+        self.is_bonded
+    }
+
+    /// Checks a port of the bond, counted from 1. With 0 the adapter chooses.
+    pub(super) fn check_affinity(&self, affinity: u8) -> Outcome {
+        require(affinity <= if self.is_bonded { LAG_PORTS } else { 0 }, AFFINITY)
+    }
+
+    /// Adapters answer this without a bond too, as UCX expects.
+    pub(super) fn query_lag(&self, command: &mut Command) -> Outcome {
+        let context = command.output::<QueryLagOut>()?.ctx_mut().set_lag_state(self.is_bonded.into())?;
+        if self.is_bonded {
+            // Both ports are up, so each carries its own traffic.
+            context.set_tx_remap_affinity_1(1)?.set_tx_remap_affinity_2(LAG_PORTS)?;
+        }
+        Ok(())
     }
 
     /// The largest RDMA payload that passes.
@@ -274,13 +305,6 @@ impl Port {
             }
         }
     }
-}
-
-/// The one port is never bonded with another. Adapters answer this then too, as UCX expects.
-pub(super) fn query_lag(command: &mut Command) -> Outcome {
-    const NOT_BONDED: u8 = 0;
-    command.output::<QueryLagOut>()?.ctx_mut().set_lag_state(NOT_BONDED)?;
-    Ok(())
 }
 
 fn mac(high: u16, low: u32) -> [u8; 6] {

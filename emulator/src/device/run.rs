@@ -36,6 +36,7 @@ impl Device {
                 | self.receive_all();
         }
         self.cqs.flush_all_held(&mut self.platform, &mut self.eqs);
+        busy |= self.transport_engine().end_waits();
         // Timers come last, so that a response which has already arrived prevents a timeout.
         while let Some((due, number)) = self.schedule.pop_expired(self.platform.now()) {
             busy |= self.transport_engine().timer(number, due);

@@ -37,6 +37,11 @@ impl Wqe {
         self.size().div_ceil(BLOCK).max(1) as u16
     }
 
+    /// The segment after the control segment, of a request that sends nothing. It goes into the trace.
+    pub(crate) fn operand<T: Layout>(&self) -> Result<&T, Fault> {
+        self.segments().take().inspect(|segment| tracing::trace!(target: "devx_emulator::wqe", ?segment))
+    }
+
     /// What follows the control segment.
     pub(crate) fn segments(&self) -> Segments<'_> {
         Segments(self.bytes.get(ControlSegment::SIZE..self.size()).unwrap_or_default())
@@ -52,6 +57,11 @@ impl<'a> Segments<'a> {
         let (segment, rest) = T::ref_from_prefix(self.0).map_err(|_| TRUNCATED)?;
         self.0 = rest;
         Ok(segment)
+    }
+
+    pub(crate) fn skip(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.0 = self.0.get(bytes..).ok_or(TRUNCATED)?;
+        Ok(())
     }
 }
 

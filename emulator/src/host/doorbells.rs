@@ -17,6 +17,8 @@ use crate::syndrome::require;
 const WORD: usize = size_of::<u64>();
 /// How many places on a page take a send doorbell. A BlueFlame register has two, its halves.
 const SEND_PLACES: usize = 4;
+/// How often the pages are searched in one go, while doorbells keep coming.
+const MOST_SEARCHES: usize = 16;
 
 /// The kinds of register that `mlx5dv_devx_alloc_uar` offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +64,9 @@ impl Registers {
 
 #[derive(Debug)]
 struct Page {
-    /// Shared with the user's pointers, so never borrowed exclusively.
-    registers: Arc<Registers>,
+    /// A mapping for each register that has been handed out, by its offset. A doorbell with no record cannot be
+    /// recovered, so those of two registers must not share a word. The user has pointers to them.
+    mappings: BTreeMap<usize, Arc<Registers>>,
     owner: Handle,
     is_blueflame: bool,
     /// The offsets of the registers that nobody has, last first.
@@ -82,10 +85,24 @@ impl Pages {
 impl Kernel {
     /// Hands the doorbells that have rung to the adapter, and says whether there were any.
     ///
-    /// One may have overwritten another, so the doorbell records of the page's queues are read as well.
+    /// On PCIe they arrive in order. So a search that finds one is repeated, for any earlier one that it had passed.
     pub(super) fn take_doorbells(&mut self) -> bool {
+        (0..MOST_SEARCHES).take_while(|_| self.search_for_doorbells()).count() > 0
+    }
+
+    /// One may have overwritten another, so the doorbell records of the page's queues are read as well.
+    fn search_for_doorbells(&mut self) -> bool {
         let mut any = false;
-        for (&number, Page { registers, .. }) in &self.pages.0 {
+        let mappings = self
+            .pages
+            .0
+            .iter()
+            .flat_map(|(&number, page)| page.mappings.values().map(move |it| (number, it)));
+        for (number, registers) in mappings {
+            if let Some(doorbell) = registers.take(uar::SEND_WITHOUT_RECORD) {
+                self.device.uar_write(number, uar::SEND_WITHOUT_RECORD, &doorbell);
+                any = true;
+            }
             let mut rung = false;
             for offset in (uar::SEND..).step_by(uar::SEND_STRIDE).take(SEND_PLACES) {
                 if let Some(doorbell) = registers.take(offset) {
@@ -121,8 +138,7 @@ impl Kernel {
         let mut free: Vec<_> =
             (places..SEND_PLACES).step_by(places).map(|at| uar::SEND + at * uar::SEND_STRIDE).collect();
         free.reverse();
-        let registers = Arc::new(Registers([const { AtomicU64::new(0) }; uar::PAGE_SIZE / WORD]));
-        self.pages.0.insert(number, Page { registers, owner, is_blueflame, free });
+        self.pages.0.insert(number, Page { mappings: BTreeMap::new(), owner, is_blueflame, free });
         Ok(Slot(number, uar::SEND))
     }
 
@@ -156,7 +172,16 @@ impl Context {
                 (self.adopt(kernel, resource(slot)), slot)
             }
         };
-        let words = &kernel.pages.0.get(&number).ok_or(Errno::EIO)?.registers.0;
+        let zeroed = || Arc::new(Registers([const { AtomicU64::new(0) }; uar::PAGE_SIZE / WORD]));
+        let words = &kernel
+            .pages
+            .0
+            .get_mut(&number)
+            .ok_or(Errno::EIO)?
+            .mappings
+            .entry(offset)
+            .or_insert_with(zeroed)
+            .0;
         let base = NonNull::from(words).cast::<u8>();
         let register = base.map_addr(|address| address | offset);
         Ok(Uar { handle, page: UarPage::new(number)?, base, register })

@@ -9,6 +9,7 @@
 
 mod adapter;
 mod bus;
+mod clock;
 mod context;
 mod counters;
 mod device_memory;
@@ -28,6 +29,7 @@ mod port;
 mod shared_window;
 
 pub use adapter::Adapter;
+pub use clock::ClockInfo;
 pub use context::{Context, DeviceInfo, Handle};
 pub use device_memory::{Export, OpMapping};
 pub use doorbells::{Uar, UarKind};

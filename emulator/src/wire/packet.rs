@@ -200,6 +200,7 @@ pub(crate) enum Operation {
         part: Part,
         messages: u32,
     },
+    /// The further words of a wide operand are the payload.
     AtomicResponse {
         original: u64,
         messages: u32,
@@ -236,19 +237,57 @@ pub(crate) enum Atomic {
         add: u64,
         boundaries: u64,
     },
+    /// A masked operation on more than one word. Its operands are the payload, as they stand in the WQE.
+    Wide(WideAtomic),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WideAtomic {
+    CompareSwap,
+    FetchAdd,
+}
+
+impl WideAtomic {
+    /// The size of all its operands, if each has `width` bytes.
+    pub(crate) fn operand_bytes(self, width: u32) -> usize {
+        width as usize * if self == Self::CompareSwap { 4 } else { 2 }
+    }
+
+    /// What it does to word `nth` of the target. No carry leaves a word.
+    pub(crate) fn on_word(self, operands: &[u8], width: u32, nth: usize) -> Option<Atomic> {
+        let word = |operand: &[u8]| operand.as_chunks().0.get(nth).copied().map(u64::from_be_bytes);
+        let mut words = operands.chunks(width as usize).map(word);
+        let mut next = || words.next().flatten();
+        Some(match self {
+            Self::CompareSwap => Atomic::MaskedCompareSwap {
+                swap: next()?,
+                compare: next()?,
+                swap_mask: next()?,
+                compare_mask: next()?,
+            },
+            Self::FetchAdd => Atomic::MaskedFetchAdd { add: next()?, boundaries: next()? },
+        })
+    }
 }
 
 impl Atomic {
+    /// Whether a word that holds `old` passes the comparison, if there is one.
+    pub(crate) fn matches(self, old: u64) -> bool {
+        match self {
+            Self::CompareSwap { compare, .. } => old == compare,
+            Self::MaskedCompareSwap { compare, compare_mask, .. } => (old ^ compare) & compare_mask == 0,
+            _ => true,
+        }
+    }
+
     /// What the operation leaves in a word that held `old`.
     pub(crate) fn apply(self, old: u64) -> u64 {
         match self {
-            Self::CompareSwap { swap, compare } if old == compare => swap,
-            Self::MaskedCompareSwap { swap, compare, swap_mask, compare_mask }
-                if (old ^ compare) & compare_mask == 0 =>
-            {
-                old & !swap_mask | swap & swap_mask
-            }
-            Self::CompareSwap { .. } | Self::MaskedCompareSwap { .. } => old,
+            _ if !self.matches(old) => old,
+            Self::CompareSwap { swap, .. } => swap,
+            Self::MaskedCompareSwap { swap, swap_mask, .. } => old & !swap_mask | swap & swap_mask,
+            // It is applied word by word.
+            Self::Wide(_) => old,
             Self::FetchAdd { add } => old.wrapping_add(add),
             Self::MaskedFetchAdd { add, boundaries } => {
                 (old & !boundaries).wrapping_add(add & !boundaries) ^ ((old ^ add) & boundaries)
@@ -257,7 +296,7 @@ impl Atomic {
     }
 
     pub(crate) fn is_masked(self) -> bool {
-        matches!(self, Self::MaskedCompareSwap { .. } | Self::MaskedFetchAdd { .. })
+        !matches!(self, Self::CompareSwap { .. } | Self::FetchAdd { .. })
     }
 }
 

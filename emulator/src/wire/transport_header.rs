@@ -5,7 +5,9 @@
 
 use bytes::{Buf, BufMut};
 
-use super::packet::{AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session};
+use super::packet::{
+    AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session, WideAtomic,
+};
 
 pub(super) const BASE_SIZE: usize = 12;
 /// The byte of the base header that switches may change, and the ICRC therefore leaves out.
@@ -112,8 +114,12 @@ fn operation_code(operation: &Operation) -> u8 {
         Operation::Read(_) => READ,
         Operation::Atomic(_, Atomic::CompareSwap { .. }) => COMPARE_SWAP,
         Operation::Atomic(_, Atomic::FetchAdd { .. }) => FETCH_ADD,
-        Operation::Atomic(_, Atomic::MaskedCompareSwap { .. }) => MASKED_COMPARE_SWAP,
-        Operation::Atomic(_, Atomic::MaskedFetchAdd { .. }) => MASKED_FETCH_ADD,
+        Operation::Atomic(_, Atomic::MaskedCompareSwap { .. } | Atomic::Wide(WideAtomic::CompareSwap)) => {
+            MASKED_COMPARE_SWAP
+        }
+        Operation::Atomic(_, Atomic::MaskedFetchAdd { .. } | Atomic::Wide(WideAtomic::FetchAdd)) => {
+            MASKED_FETCH_ADD
+        }
         Operation::ReadResponse { part, .. } => match (part.first, part.last) {
             (true, false) => READ_RESPONSE_FIRST,
             (false, false) => READ_RESPONSE_MIDDLE,
@@ -154,6 +160,7 @@ fn emit_extensions(operation: &Operation, out: &mut Vec<u8>) {
                     &[swap, compare, swap_mask, compare_mask]
                 }
                 Atomic::MaskedFetchAdd { add, boundaries } => &[add, boundaries],
+                Atomic::Wide(_) => &[],
             };
             operands.iter().for_each(|&operand| out.put_u64(operand));
         }
@@ -259,19 +266,23 @@ fn parse_operation(code: u8, bytes: &mut &[u8]) -> Option<Operation> {
             };
             Operation::Atomic(target, atomic)
         }
-        MASKED_COMPARE_SWAP => Operation::Atomic(
-            remote(bytes)?,
-            Atomic::MaskedCompareSwap {
-                swap: long(bytes)?,
-                compare: long(bytes)?,
-                swap_mask: long(bytes)?,
-                compare_mask: long(bytes)?,
-            },
-        ),
-        MASKED_FETCH_ADD => Operation::Atomic(
-            remote(bytes)?,
-            Atomic::MaskedFetchAdd { add: long(bytes)?, boundaries: long(bytes)? },
-        ),
+        MASKED_COMPARE_SWAP | MASKED_FETCH_ADD => {
+            let target = remote(bytes)?;
+            let atomic = match (code, target.length as usize > size_of::<u64>()) {
+                (MASKED_FETCH_ADD, true) => Atomic::Wide(WideAtomic::FetchAdd),
+                (MASKED_FETCH_ADD, false) => {
+                    Atomic::MaskedFetchAdd { add: long(bytes)?, boundaries: long(bytes)? }
+                }
+                (_, true) => Atomic::Wide(WideAtomic::CompareSwap),
+                (_, false) => Atomic::MaskedCompareSwap {
+                    swap: long(bytes)?,
+                    compare: long(bytes)?,
+                    swap_mask: long(bytes)?,
+                    compare_mask: long(bytes)?,
+                },
+            };
+            Operation::Atomic(target, atomic)
+        }
         _ => return None,
     })
 }

@@ -12,7 +12,9 @@ use super::interfaces::LOG_MAX_TABLE_SIZE;
 use crate::config::Config;
 use crate::device::limits::MAX_RECEIVE_WQE;
 use crate::device::objects::Kind;
+use crate::device::platform::timestamp_support;
 use crate::device::queues::cq::{MAX_COMPRESSED, has_enhanced_compression};
+use crate::features::Feature;
 
 pub(super) const LOG_MAX_SEGMENTED: u8 = 18;
 pub(super) const LOG_STRIDE_BYTES: RangeInclusive<u8> = 6..=13;
@@ -26,6 +28,7 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_rqt(Kind::Rqt.log_max())?.set_log_max_rqt_size(LOG_MAX_TABLE_SIZE)?;
     page.set_max_flow_counter_15_0(Kind::FlowCounter.capacity() as u16)
         .set_log_max_flow_counter_bulk(counters::LOG_MAX_QUERY);
+    page.set_sq_ts_format(timestamp_support(config))?.set_rq_ts_format(timestamp_support(config))?;
     page.set_striding_rq(true).set_ext_stride_num_range(true);
     // These are the sizes of a WQE, and say nothing of a striding queue's buffers.
     page.set_log_min_stride_sz_rq(UNIT.ilog2() as u8)?
@@ -39,7 +42,8 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
 pub(crate) fn offloads(config: &Config) -> Result<PerProtocolNetworkingOffloadCaps, FieldError> {
     let mut page = PerProtocolNetworkingOffloadCaps::default();
     page.set_csum_cap(true).set_vlan_cap(true).set_scatter_fcs(true).set_self_lb_en_modifiable(true);
-    page.set_max_lso_cap(LOG_MAX_SEGMENTED)?.set_rss_ind_tbl_cap(LOG_MAX_TABLE_SIZE)?.set_reg_umr_sq(true);
+    page.set_max_lso_cap(if config.has(Feature::Tso) { LOG_MAX_SEGMENTED } else { 0 })?;
+    page.set_rss_ind_tbl_cap(LOG_MAX_TABLE_SIZE)?.set_reg_umr_sq(true);
     page.set_wqe_inline_mode(if config.inline_l2 { InlineDemand::L2 } else { InlineDemand::NONE })?;
     // DPDK uses the enhanced form only where there is the older one too.
     page.set_multi_pkt_send_wqe((!config.inline_l2).into())?

@@ -2,8 +2,8 @@
 
 use prm_layouts::WithList;
 use prm_layouts::ifc::{
-    CreateRqtIn, CreateTirIn, CreateTisIn, ModifyRqtIn, ModifyTirIn, QueryRqtOut, QueryTirOut, QueryTisOut,
-    RqNum, Tirc, Tisc,
+    CreateRqtIn, CreateTirIn, CreateTisIn, ModifyRqtIn, ModifyTirIn, ModifyTisIn, QueryRqtOut, QueryTirOut,
+    QueryTisOut, RqNum, Tirc, Tisc,
 };
 use prm_layouts::values::{Dispatch, HashFunction, hash_field, self_loopback};
 
@@ -11,11 +11,12 @@ use super::hash::{Hash, hash};
 use super::headers::Headers;
 use crate::device::command::Command;
 use crate::device::objects::{Kind, Objects, Reference};
+use crate::device::port::Port;
 use crate::device::table::Table;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    TIS_FEATURE = 0x8501, BAD_PARAM, "the TIS asks for TLS, LAG or an underlay QP, none of which is advertised";
+    TIS_FEATURE = 0x8501, BAD_PARAM, "the TIS asks for TLS or an underlay QP, neither of which is advertised";
     TIR_FEATURE = 0x8502, BAD_PARAM, "the TIR asks for TLS, LRO or tunnel offloads, none of which is advertised";
     DISPATCH = 0x8503, BAD_PARAM, "disp_type is neither direct nor indirect, or a direct TIR has a hash function";
     HASH = 0x8504, BAD_PARAM, "the TIR's hash is not Toeplitz over addresses and ports";
@@ -100,16 +101,31 @@ impl Interfaces {
         Some((rqn, hash))
     }
 
-    pub(crate) fn create_tis(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn create_tis(&mut self, cmd: &mut Command, objects: &mut Objects, port: &Port) -> Outcome {
         let context = *cmd.input::<CreateTisIn>()?.ctx();
-        require(
-            !context.tls_en() && context.underlay_qpn() == 0 && context.lag_tx_port_affinity() == 0,
-            TIS_FEATURE,
-        )?;
+        require(!context.tls_en() && context.underlay_qpn() == 0, TIS_FEATURE)?;
+        port.check_affinity(context.lag_tx_port_affinity())?;
         let tisn =
             objects.create(Kind::Tis, cmd.uid, &[(Kind::TransportDomain, context.transport_domain())])?;
         self.tises.insert(tisn, context);
         cmd.reply_number(tisn)
+    }
+
+    pub(crate) fn modify_tis(&mut self, cmd: &mut Command, objects: &Objects, port: &Port) -> Outcome {
+        let (input, tisn) = (cmd.input::<ModifyTisIn>()?, cmd.named_object(objects, Kind::Tis)?);
+        let context = self.tises.get_mut(tisn).ok_or(Kind::Tis.missing())?;
+        let (selected, wanted) = (input.bitmask(), input.ctx());
+        if selected.lag_tx_port_affinity() {
+            port.check_affinity(wanted.lag_tx_port_affinity())?;
+            context.set_lag_tx_port_affinity(wanted.lag_tx_port_affinity())?;
+        }
+        if selected.strict_lag_tx_port_affinity() {
+            context.set_strict_lag_tx_port_affinity(wanted.strict_lag_tx_port_affinity());
+        }
+        if selected.prio() {
+            context.set_prio(wanted.prio())?;
+        }
+        Ok(())
     }
 
     pub(crate) fn query_tis(&self, cmd: &mut Command, objects: &Objects) -> Outcome {

@@ -16,6 +16,7 @@ use super::headers::VLAN_TAG;
 use super::wq::{
     FEATURE, FIELD, STRIDE, STRIDES, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
 };
+use crate::config::Config;
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -74,10 +75,16 @@ fn receive_order(wq: &Wq) -> Outcome<Order> {
 }
 
 impl ReceiveQueues {
-    pub(crate) fn create(&mut self, cmd: &mut Command, objects: &mut Objects, memory: &Memory) -> Outcome {
+    pub(crate) fn create(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        memory: &Memory,
+        config: &Config,
+    ) -> Outcome {
         let context = *cmd.input::<CreateRqIn>()?.ctx();
         let wq = context.wq();
-        check_wq(wq, context.state(), context.ts_format())?;
+        check_wq(wq, context.state(), context.ts_format(), config)?;
         require(context.mem_rq_type() == 0 && !context.hairpin() && !context.delay_drop_en(), FEATURE)?;
         let order = receive_order(wq)?;
 

@@ -14,6 +14,7 @@ use super::offload::{self, Checksums};
 use super::wq::{
     FEATURE, FIELD, STRIDE, TIS_LIST, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
 };
+use crate::config::Config;
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -23,10 +24,11 @@ use crate::device::objects::{KERNEL_UID, Kind, Objects};
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::eq::QueueType;
 use crate::device::queues::memory::QueueMemory;
-use crate::device::queues::send_ring::{Doorbell, SendRing};
+use crate::device::queues::send_ring::{Doorbell, Producer, SendRing};
 use crate::device::schedule::Schedule;
 use crate::device::table::Table;
 use crate::device::wqe::{Segments, SgList, Wqe};
+use crate::features::Feature;
 use crate::syndrome::{Outcome, require};
 
 const OPCODE: Fault =
@@ -40,6 +42,7 @@ const MULTI_PACKET_HEADER: Fault = Fault::operation("a multi-packet send cannot 
 const EQUAL_FRAMES: Fault = Fault::operation(
     "a multi-packet send of the older form needs allow_multi_pkt_send_wqe, and data that are a multiple of its mss",
 );
+const NO_TSO: Fault = Fault::operation("TSO is not advertised (max_lso_cap)");
 const NOT_TCP: Fault =
     Fault::operation("a TSO needs an mss, and exactly the frame's headers up to TCP's inline");
 const LENGTH: Fault = Fault::length("a frame is shorter than an Ethernet header, or longer than 256 KiB");
@@ -64,6 +67,7 @@ struct Sq {
     domain: Option<u32>,
     /// It is the kernel's.
     privileged: bool,
+    has_tso: bool,
     /// Whether it is in the schedule's ready queue.
     scheduled: bool,
 }
@@ -75,10 +79,11 @@ impl SendQueues {
         objects: &mut Objects,
         memory: &Memory,
         interfaces: &Interfaces,
+        config: &Config,
     ) -> Outcome {
         let context = *cmd.input::<CreateSqIn>()?.ctx();
         let wq = context.wq();
-        check_wq(wq, context.state(), context.ts_format())?;
+        check_wq(wq, context.state(), context.ts_format(), config)?;
         require(wq.wq_type() == WqType::CYCLIC, WQ_TYPE)?;
         require(1 << wq.log_wq_stride() == BLOCK, STRIDE)?;
         require(
@@ -100,8 +105,11 @@ impl SendQueues {
         };
         let number = objects.create(Kind::Sq, cmd.uid, &queue.uses)?;
         let privileged = cmd.uid == KERNEL_UID;
-        let ring = SendRing::new(queue.ring, queue.record, wq.log_wq_sz(), number, !privileged);
-        self.queues.insert(number, Sq { number, context, ring, domain, privileged, scheduled: false });
+        let ring =
+            SendRing::new(queue.ring, Producer::Record(queue.record), wq.log_wq_sz(), number, !privileged);
+        let has_tso = config.has(Feature::Tso);
+        self.queues
+            .insert(number, Sq { number, context, ring, domain, privileged, has_tso, scheduled: false });
         cmd.reply_number(number)
     }
 
@@ -212,6 +220,7 @@ impl Sq {
                 fetched.and_then(|()| self.execute_send(egress, &wqe))
             };
             let (cqn, cqe) = (self.context.cqn(), self.completion(&wqe));
+            egress.data.report_signature_errors(cqn);
             match outcome {
                 Ok(()) if wqe.control.completion_mode() >= CompletionMode::ALWAYS => {
                     egress.data.complete(cqn, cqe)
@@ -226,6 +235,7 @@ impl Sq {
                 }
             }
             self.ring.advance(&wqe);
+            self.ring.forget_taken();
         }
         self.scheduled = self.ring.has_work();
         if self.scheduled {
@@ -284,6 +294,8 @@ impl Sq {
                 }
             }
             WqeOpcode::TSO => {
+                tracing::trace!(target: "devx_emulator::wqe", ?segment);
+                require(self.has_tso, NO_TSO)?;
                 let whole = gather(&egress.data, 0, SgList::new(list).total()?)?;
                 for frame in offload::segment(header, &whole[header.len()..], segment.mss()).ok_or(NOT_TCP)? {
                     egress.send_frame(domain, frame, Checksums { ip: true, transport: true });

@@ -3,8 +3,10 @@
 use prm_layouts::ifc::Wq;
 use prm_layouts::values::{TimestampFormat, WqState};
 
+use crate::config::Config;
 use crate::device::limits;
 use crate::device::objects::{KERNEL_UID, Kind, Reference};
+use crate::device::platform::has_timestamps;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -19,10 +21,10 @@ refusals! {
     FIELD = 0x8609, BAD_PARAM, "modify_bitmask selects a field that cannot be changed";
 }
 
-pub(super) fn check_wq(wq: &Wq, state: WqState, timestamps: TimestampFormat) -> Outcome {
+pub(super) fn check_wq(wq: &Wq, state: WqState, timestamps: TimestampFormat, config: &Config) -> Outcome {
     require(state == WqState::RST, NOT_RESET)?;
     require(!wq.wq_signature(), WQ_TYPE)?;
-    require(!wq.shampo_enable() && timestamps != TimestampFormat::REAL_TIME, FEATURE)?;
+    require(!wq.shampo_enable() && !wq.cd_slave() && has_timestamps(config, timestamps), FEATURE)?;
     require(wq.log_wq_sz() <= limits::LOG_MAX_RING, SIZE)
 }
 

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
-use prm_layouts::ifc::{Klm, Mtt};
+use prm_layouts::ifc::Mtt;
+use prm_layouts::signature::SignatureErrorCqe;
 
 use super::Memory;
+use super::indirect::Piece;
 use super::mkey::{Mkey, NULL_KEY, Translation};
 use super::region::{page_address, walk_pages};
+use super::signature::{KeyMemory, Stream};
 use crate::device::fault::Fault;
 use crate::device::injected;
 use crate::device::wqe::{SgList, Sge};
@@ -25,6 +28,8 @@ const TOO_DEEP: Fault = Fault::protection("indirect keys are nested more than 4 
 const PERMANENT: Fault =
     Fault::protection("the memory key was not made to be invalidated by a peer (en_rinval)");
 const SPLIT_ATOMIC: Fault = Fault::protection("the word of an atomic operation is not aligned in memory");
+const SIGNED: Fault =
+    Fault::protection("a key with signatures cannot be part of another, nor the target of an atomic");
 const INLINE_SCATTER: Fault = Fault::operation("a scatter list holds inline data");
 
 /// On whose behalf a key is used.
@@ -79,6 +84,46 @@ enum Place {
 
 type Visit<'a> = dyn FnMut(Place, Range<usize>) -> Result<(), Fault> + 'a;
 
+/// An access that its key allows.
+struct Located<'a> {
+    at: KeyedAddress,
+    mkey: &'a Mkey,
+    /// How far into the key it starts.
+    offset: u64,
+    /// The key's signatures, if it has any.
+    stream: Option<Stream<'a>>,
+}
+
+/// The memory of such an access, by offsets into its key.
+struct Opened<'a> {
+    memory: &'a Memory,
+    bus: &'a dyn Bus,
+    located: &'a Located<'a>,
+}
+
+impl KeyMemory for Opened<'_> {
+    fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
+        self.memory.walk(self.located, offset, 0..into.len(), 0, &mut |place, piece| match place {
+            Place::Host(address) => Ok(self.bus.read(address, &mut into[piece])?),
+            Place::Memic(offset) => Ok(self.memory.device_memory.read(offset, &mut into[piece])?),
+        })
+    }
+
+    fn write(&self, offset: u64, from: &[u8]) -> Result<(), Fault> {
+        self.memory.walk(self.located, offset, 0..from.len(), 0, &mut |place, piece| match place {
+            Place::Host(address) => Ok(self.bus.write(address, &from[piece])?),
+            Place::Memic(offset) => Ok(self.memory.device_memory.write(offset, &from[piece])?),
+        })
+    }
+
+    fn report(&self, error: SignatureErrorCqe) {
+        let Located { at, mkey, .. } = self.located;
+        if let Some(signatures) = &mkey.signatures {
+            self.memory.note_signature_error(at.key, &mkey.context, signatures, error);
+        }
+    }
+}
+
 impl Memory {
     fn usable_key(&self, scope: Scope, key: MemoryKey) -> Result<&Mkey, Fault> {
         let mkey = self
@@ -100,8 +145,9 @@ impl Memory {
         self.locate(at, length).map(drop)
     }
 
-    /// Checks an access of `length` bytes, and gives the key and how far into it the access starts.
-    fn locate(&self, at: KeyedAddress, length: u64) -> Result<(&Mkey, u64), Fault> {
+    /// Checks an access of `length` bytes.
+    #[inline]
+    fn locate(&self, at: KeyedAddress, length: u64) -> Result<Located<'_>, Fault> {
         let mkey = self.usable_key(at.scope, at.key)?;
         let context = &mkey.context;
         let allowed = match at.access {
@@ -115,8 +161,11 @@ impl Memory {
         let base = if matches!(mkey.translation, Translation::Memic) { 0 } else { context.start_addr() };
         let offset = at.address.checked_sub(base).ok_or(OUT_OF_RANGE)?;
         let end = offset.checked_add(length).ok_or(OUT_OF_RANGE)?;
-        require(context.length64() || end <= context.len(), OUT_OF_RANGE)?;
-        Ok((mkey, offset))
+        let signatures = mkey.signatures.as_deref().filter(|_| context.bsf_en());
+        let stream = signatures.map(|signatures| self.stream(context, signatures)).transpose()?;
+        let end = stream.as_ref().map_or(end, |stream| stream.memory_length(end));
+        require(context.length64() && stream.is_none() || end <= context.len(), OUT_OF_RANGE)?;
+        Ok(Located { at, mkey, offset, stream })
     }
 
     /// Visits the places that hold the bytes `span` of a transfer, the first of which is `at`.
@@ -127,7 +176,20 @@ impl Memory {
         depth: u8,
         visit: &mut Visit,
     ) -> Result<(), Fault> {
-        let (mkey, offset) = self.locate(at, span.len() as u64)?;
+        let located = self.locate(at, span.len() as u64)?;
+        require(located.stream.is_none(), SIGNED)?;
+        self.walk(&located, located.offset, span, depth, visit)
+    }
+
+    /// The same from `offset` into the key. Only in an indirect one can that differ from where the access starts.
+    fn walk(
+        &self,
+        &Located { at, mkey, .. }: &Located,
+        offset: u64,
+        span: Range<usize>,
+        depth: u8,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
         let start = mkey.context.start_addr();
         let host = |address, piece: Range<usize>| {
             visit(Place::Host(address), span.start + piece.start..span.start + piece.end)
@@ -145,52 +207,46 @@ impl Memory {
             }
             Translation::Physical => visit(Place::Host(at.address), span),
             Translation::Memic => visit(Place::Memic(start.checked_add(offset).ok_or(OUT_OF_RANGE)?), span),
-            Translation::Indirect(entries) => {
-                let pieces = entries.iter().map(|entry| (entry, entry.byte_count().into()));
-                self.walk_pieces(pieces, at, offset, span, depth, visit)
+            Translation::Indirect(pieces) => {
+                self.walk_pieces(|offset| pieces.find(offset), at, offset, span, depth, visit)
             }
             Translation::Uniform(entries) => {
-                let size = 1u64 << mkey.context.log_page_size();
-                let pieces = entries.iter().skip((offset / size) as usize).map(|entry| (entry, size));
-                self.walk_pieces(pieces, at, offset % size, span, depth, visit)
+                let find = |offset| Piece::of_uniform(entries, 1 << mkey.context.log_page_size(), offset);
+                self.walk_pieces(find, at, offset, span, depth, visit)
             }
         }
     }
 
-    /// The same through the entries of an indirect key, given with their sizes, from `skip` bytes into them.
-    fn walk_pieces<'a>(
+    /// The same through an indirect key, whose piece at any offset `find` gives.
+    fn walk_pieces(
         &self,
-        pieces: impl Iterator<Item = (&'a Klm, u64)>,
+        find: impl Fn(u64) -> Option<Piece>,
         at: KeyedAddress,
-        mut skip: u64,
+        mut offset: u64,
         mut rest: Range<usize>,
         depth: u8,
         visit: &mut Visit,
     ) -> Result<(), Fault> {
         require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
-        for (entry, size) in pieces {
-            if skip >= size {
-                skip -= size;
-                continue;
-            }
-            let end = rest.start + rest.len().min((size - skip) as usize);
-            let (key, address) = (entry.mkey(), entry.address().checked_add(skip).ok_or(OUT_OF_RANGE)?);
+        while !rest.is_empty() {
+            let Piece { key, address, length } = find(offset).ok_or(OUT_OF_RANGE)?;
             require(key != NULL_KEY, Fault::absent(key, address))?;
+            let size = length.min(rest.len() as u64);
             let inner = KeyedAddress { key, address, access: at.access.for_inner_key(), ..at };
-            self.walk_key(inner, rest.start..end, depth + 1, visit)?;
-            (skip, rest.start) = (0, end);
-            if rest.is_empty() {
-                break;
-            }
+            self.walk_key(inner, rest.start..rest.start + size as usize, depth + 1, visit)?;
+            offset += size;
+            rest.start += size as usize;
         }
-        require(rest.is_empty(), OUT_OF_RANGE)
+        Ok(())
     }
 
     pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
-        self.walk_key(at, 0..into.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(bus.read(address, &mut into[piece])?),
-            Place::Memic(offset) => Ok(self.device_memory.read(offset, &mut into[piece])?),
-        })
+        let located = &self.locate(at, into.len() as u64)?;
+        let key = Opened { memory: self, bus, located };
+        match &located.stream {
+            Some(stream) => stream.read(&key, located.offset, into),
+            None => key.read(located.offset, into),
+        }
     }
 
     #[inline]
@@ -199,10 +255,12 @@ impl Memory {
     }
 
     fn write_without_faults(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
-        self.walk_key(at, 0..from.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(bus.write(address, &from[piece])?),
-            Place::Memic(offset) => Ok(self.device_memory.write(offset, &from[piece])?),
-        })
+        let located = &self.locate(at, from.len() as u64)?;
+        let key = Opened { memory: self, bus, located };
+        match &located.stream {
+            Some(stream) => stream.write(&key, located.offset, from),
+            None => key.write(located.offset, from),
+        }
     }
 
     /// Changes a little-endian word of `width` bytes, at most 8, and gives what it held.

@@ -3,19 +3,24 @@
 use prm_layouts::Layout;
 use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::ifc::{CreateMkeyIn, Klm, Mkc, Mtt, QueryMkeyOut, QuerySpecialContextsOut};
+use prm_layouts::signature::Bsf;
+use prm_layouts::umr::LIST_ALIGNMENT;
 use prm_layouts::values::AccessMode;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Memory;
+use super::indirect::Pieces;
 use super::memic::Memic;
 use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_entries};
+use super::signature::Signatures;
 use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::limits;
 use crate::device::objects::{Kind, Objects};
+use crate::features::{Feature, Features};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    MODE = 0x0501, BAD_PARAM, "the key's access mode is not one of PA, MTT, KLM, KSM and MEMIC";
+    MODE = 0x0501, BAD_PARAM, "the key's access mode is not one of PA, MTT, KLM, MEMIC and, with fixed_buffer_size, KSM";
     MODE_ON_UMEM = 0x0502, BAD_PARAM, "a key on a UMEM must have access mode MTT";
     BOUND = 0x0503, BAD_PARAM, "a new key's qpn must be 0xffffff";
     NO_LOCAL_READ = 0x0504, BAD_PARAM, "a key's lr must be 1";
@@ -26,7 +31,8 @@ refusals! {
     READ_ONLY_UMEM = 0x0509, BAD_PARAM, "a writable key needs a UMEM registered with LOCAL_WRITE";
     OUTSIDE_MEMIC = 0x050a, BAD_PARAM, "the key does not lie within one allocation of device memory";
     WRAPS = 0x050b, BAD_PARAM, "the key's range passes the end of the address space";
-    SIGNATURE = 0x050c, BAD_PARAM, "signature (bsf_en) keys are not modelled";
+    SIGNATURE = 0x050c, BAD_PARAM, "bsf_en needs the capability sho, a free indirect key with umr_en, and a bsf_octword_size of 4";
+    PATTERN = 0x050d, BAD_PARAM, "a pattern needs an adapter without repeated_block_disabled, and a header that agrees with its entries";
 }
 
 /// The size of the unit in which a translation list is counted.
@@ -34,13 +40,15 @@ pub(crate) const OCTWORD: usize = 16;
 /// What Linux fills the gaps of an implicit on-demand key with. Any access through it is a page fault.
 pub(crate) const NULL_KEY: MemoryKey = MemoryKey::new(0x200);
 /// A KLM list has room for a multiple of this many entries.
-const KLM_LIST_STEP: u32 = 4;
+const KLM_LIST_STEP: u32 = LIST_ALIGNMENT as u32;
 
 /// Every check reads `context`, so whatever changes a key need only change that and its `translation`.
 #[derive(Debug)]
 pub(super) struct Mkey {
     pub(super) context: Mkc,
     pub(super) translation: Translation,
+    /// In use only while the context has `bsf_en`.
+    pub(super) signatures: Option<Box<Signatures>>,
 }
 
 #[derive(Debug)]
@@ -53,7 +61,7 @@ pub(super) enum Translation {
     /// Addresses count from 0, which stands for `start_addr` in the BAR.
     Memic,
     /// Pieces of other keys, end to end.
-    Indirect(Vec<Klm>),
+    Indirect(Pieces),
     /// The same, with pieces of the context's page size: KSM.
     Uniform(Vec<Klm>),
 }
@@ -73,7 +81,12 @@ fn is_covered(context: &Mkc, pages: usize) -> Outcome<bool> {
     Ok(end.div_ceil(page_size) <= pages as u64)
 }
 
-fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Translation> {
+/// Whether an adapter with these features can follow them.
+pub(super) fn is_usable(pieces: &Pieces, features: Features) -> bool {
+    pieces.is_consistent() && (features.has(Feature::Interleaved) || !pieces.is_pattern())
+}
+
+fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic, features: Features) -> Outcome<Translation> {
     let context = input.memory_key_mkey_entry();
     let pieces = || <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT);
     match access_mode(context) {
@@ -97,12 +110,12 @@ fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic) -> Outcome<Tran
                     && (KLM_LIST_STEP..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
                 KLM_LIST,
             )?;
-            let entries = pieces()?;
-            let total: u64 = entries.iter().map(|entry| u64::from(entry.byte_count())).sum();
-            require(context.free() || context.len() <= total, KLM_LENGTH)?;
-            Ok(Translation::Indirect(entries.to_vec()))
+            let pieces = Pieces::new(pieces()?.to_vec());
+            require(is_usable(&pieces, features), PATTERN)?;
+            require(context.free() || context.len() <= pieces.len(), KLM_LENGTH)?;
+            Ok(Translation::Indirect(pieces))
         }
-        AccessMode::KSM => {
+        AccessMode::KSM if features.has(Feature::Ksm) => {
             let entries = pieces()?;
             // Firmware checks as it does for pages, though addresses count from the first piece's start. UCX adds
             // an entry for that.
@@ -124,7 +137,11 @@ impl Memory {
         let context = input.memory_key_mkey_entry();
         require(context.qpn() == Qpn::MAX, BOUND)?;
         require(context.lr(), NO_LOCAL_READ)?;
-        require(!context.bsf_en(), SIGNATURE)?;
+        let can_sign = self.features.has(Feature::Signature)
+            && matches!(access_mode(context), AccessMode::KLM | AccessMode::KSM)
+            && (context.free() && context.umr_en())
+            && context.bsf_octword_size() as usize * OCTWORD == Bsf::SIZE;
+        require(!context.bsf_en() || can_sign, SIGNATURE)?;
         require(context.start_addr().checked_add(context.len().saturating_sub(1)).is_some(), WRAPS)?;
         let mut uses = vec![(Kind::Pd, context.pd().get())];
         let translation = if input.mkey_umem_valid() {
@@ -140,10 +157,11 @@ impl Memory {
             require(octwords <= context.translations_octword_size(), LIST_SIZE)?;
             let list =
                 command.tail::<CreateMkeyIn>().get(..octwords as usize * OCTWORD).ok_or(INPUT_TOO_SHORT)?;
-            translation(input, list, memic)?
+            translation(input, list, memic, self.features)?
         };
         let index = objects.create(Kind::Mkey, command.uid, &uses)?;
-        self.mkeys.insert(index, Mkey { context: *context, translation });
+        let signatures = context.bsf_en().then(Box::default);
+        self.mkeys.insert(index, Mkey { context: *context, translation, signatures });
         command.reply_number(index)
     }
 
@@ -154,7 +172,8 @@ impl Memory {
         // The list starts where the create command's does. Linux reads it to resolve a page fault, and never
         // shows bus addresses to a program.
         let list = match &key.translation {
-            Translation::Indirect(entries) | Translation::Uniform(entries) => entries.as_bytes(),
+            Translation::Indirect(pieces) => pieces.entries().as_bytes(),
+            Translation::Uniform(entries) => entries.as_bytes(),
             _ => &[],
         };
         command.reply_prefix(&[&head.as_bytes()[..CreateMkeyIn::SIZE], list].concat(), CreateMkeyIn::SIZE)

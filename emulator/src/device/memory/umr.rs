@@ -2,19 +2,22 @@
 
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::ifc::{Klm, Mkc, Mtt};
-use prm_layouts::umr::{UmrSegment, mask};
+use prm_layouts::signature::Bsf;
+use prm_layouts::umr::{LIST_ALIGNMENT, POINTER_ALIGNMENT, UmrSegment, mask};
 use prm_layouts::values::CqeSyndrome;
 use prm_layouts::wqe::DataSegment;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Memory;
 use super::access::Scope;
-use super::mkey::{OCTWORD, Translation};
+use super::indirect::Pieces;
+use super::mkey::{OCTWORD, Translation, is_usable};
 use super::region::{LOG_PAGE, page_entries};
+use super::signature::Formats;
 use crate::device::Bus;
 use crate::device::fault::Fault;
 use crate::device::objects::{KERNEL_UID, Kind, Objects};
-use crate::device::wqe::Wqe;
+use crate::device::wqe::{Segments, Wqe};
 use crate::syndrome::require;
 
 const fn refused(reason: &'static str) -> Fault {
@@ -29,12 +32,17 @@ const FREE_STATE: Fault = refused("the key is free and the UMR needs it in use, 
 const MASK: Fault = refused("mkey_mask selects a field that is not modelled");
 const NO_ROOM: Fault = refused("the UMR's translations reach past the room that the key was created with");
 const BAD_CONTEXT: Fault = refused("the UMR leaves the key with no such PD, or with pages below 4 KiB");
+const NO_SIGNATURES: Fault =
+    refused("only a key that was created with bsf_en takes a BSF, inline and of 64 bytes");
+const BAD_PATTERN: Fault = refused(
+    "a pattern needs an adapter without repeated_block_disabled, and a header that agrees with its entries",
+);
+const MISALIGNED_LIST: Fault =
+    Fault::operation("the translations that a UMR points at must be aligned to 2 KiB");
 const SHORT_LIST: Fault = Fault::operation("the UMR has fewer translations than xlt_octowords says");
 
 /// Bounds the memory that a driver can make the emulator take: enough for 8 GiB in 4 KiB pages.
 const MAX_OCTWORDS: u64 = 1 << 20;
-/// Lists are padded to 64 bytes, even for a key that was created with less room.
-const LIST_ALIGNMENT: u64 = 4;
 
 /// `context` with the fields that `selected` names taken from `new`.
 fn apply(mut context: Mkc, new: &Mkc, selected: u64) -> Result<Mkc, Fault> {
@@ -50,6 +58,8 @@ fn apply(mut context: Mkc, new: &Mkc, selected: u64) -> Result<Mkc, Fault> {
     copy(mask::START_ADDR, |to, from| _ = to.set_start_addr(from.start_addr()));
     copy(mask::PD, |to, from| _ = to.set_pd(from.pd()));
     copy(mask::EN_RINVAL, |to, from| _ = to.set_en_rinval(from.en_rinval()));
+    copy(mask::SIG_ERR, |to, from| _ = to.set_expected_sigerr_count(from.expected_sigerr_count()));
+    copy(mask::BSF_ENABLE, |to, from| _ = to.set_bsf_en(from.bsf_en()));
     copy(mask::KEY, |to, from| _ = to.set_mkey_7_0(from.mkey_7_0()));
     copy(mask::QPN, |to, from| _ = to.set_qpn(from.qpn()));
     copy(mask::LR, |to, from| _ = to.set_lr(from.lr()));
@@ -75,7 +85,7 @@ pub(crate) struct Umr<'a> {
     pub(crate) key: MemoryKey,
     pub(crate) request: &'a UmrSegment,
     pub(crate) context: &'a Mkc,
-    /// The translations if they are inline, or else the data segment that points at them.
+    /// The translations and the BSF if they are inline, or else the data segment that points at the translations.
     pub(crate) rest: &'a [u8],
 }
 
@@ -83,6 +93,7 @@ impl<'a> Umr<'a> {
     pub(crate) fn parse(wqe: &'a Wqe) -> Result<Self, Fault> {
         let mut segments = wqe.segments();
         let (request, context) = (segments.take()?, segments.take()?);
+        tracing::trace!(target: "devx_emulator::wqe", ?request, ?context);
         Ok(Self { key: MemoryKey::new(wqe.control.imm()), request, context, rest: segments.0 })
     }
 }
@@ -114,7 +125,8 @@ impl Memory {
         let indirect = matches!(key.translation, Translation::Indirect(_) | Translation::Uniform(_));
         let only_frees = count == 0 && context.free();
         require(privileged || context.pd() == old.pd() && (indirect || only_frees), PRIVILEGED)?;
-        let room = u64::from(old.translations_octword_size()).next_multiple_of(LIST_ALIGNMENT);
+        // Lists are padded, even for a key that was created with less room.
+        let room = u64::from(old.translations_octword_size()).next_multiple_of(LIST_ALIGNMENT as u64);
         require(first + count <= room.min(MAX_OCTWORDS), NO_ROOM)?;
         let paged = matches!(key.translation, Translation::Pages(_) | Translation::Uniform(_));
         require(count == 0 || paged || indirect, NO_ROOM)?;
@@ -125,8 +137,31 @@ impl Memory {
             let length = list.len();
             list.copy_from_slice(rest.get(..length).ok_or(SHORT_LIST)?);
         } else if count > 0 {
-            self.gather(bus, scope, rest.get(..size_of::<DataSegment>()).ok_or(SHORT_LIST)?, 0, &mut list)?;
+            let pointer = Segments(rest).take::<DataSegment>()?;
+            require(pointer.addr().is_multiple_of(POINTER_ALIGNMENT as u64), MISALIGNED_LIST)?;
+            self.gather(bus, scope, pointer.as_bytes(), 0, &mut list)?;
         }
+        let entries = <[Klm]>::ref_from_bytes(&list).unwrap_or_default();
+        let pieces = match &key.translation {
+            Translation::Indirect(old) if count > 0 => {
+                let mut all = old.entries().to_vec();
+                overwrite(&mut all, first as usize, entries);
+                Some(
+                    Some(Pieces::new(all))
+                        .filter(|pieces| is_usable(pieces, self.features))
+                        .ok_or(BAD_PATTERN)?,
+                )
+            }
+            _ => None,
+        };
+        let bsf_bytes =
+            if request.translation_offset_en() { 0 } else { usize::from(request.bsf_octowords()) * OCTWORD };
+        require(key.signatures.is_some() || !context.bsf_en() && bsf_bytes == 0, NO_SIGNATURES)?;
+        let formats = (bsf_bytes > 0).then(|| {
+            require(request.inline() && bsf_bytes == size_of::<Bsf>(), NO_SIGNATURES)?;
+            Formats::parse(Segments(&rest[list.len()..]).take()?, self.features)
+        });
+        let formats = formats.transpose()?;
         if context.pd() != old.pd() {
             let uses = [(Kind::Pd, context.pd().get())];
             objects.replace_uses(Kind::Mkey, index, KERNEL_UID, &uses).map_err(|_| BAD_CONTEXT)?;
@@ -134,14 +169,16 @@ impl Memory {
 
         let key = self.mkeys.get_mut(index).ok_or(NOT_CHANGEABLE)?;
         key.context = context;
+        if let Some(signatures) = &mut key.signatures {
+            signatures.formats = formats.or(signatures.formats);
+        }
         match &mut key.translation {
             Translation::Pages(pages) => {
                 let new: Vec<Mtt> = page_entries(&list).collect();
                 overwrite(pages, first as usize * OCTWORD / size_of::<Mtt>(), &new);
             }
-            Translation::Indirect(entries) | Translation::Uniform(entries) => {
-                overwrite(entries, first as usize, <[Klm]>::ref_from_bytes(&list).unwrap_or_default());
-            }
+            Translation::Uniform(old) => overwrite(old, first as usize, entries),
+            Translation::Indirect(old) => pieces.into_iter().for_each(|pieces| *old = pieces),
             _ => {}
         }
         Ok(())

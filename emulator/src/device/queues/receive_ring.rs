@@ -5,6 +5,7 @@ use prm_layouts::doorbell::record;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::{DataSegment, NextSegment, UNIT};
 
+use super::later_count;
 use super::memory::DoorbellRecord;
 use crate::device::Bus;
 use crate::device::fault::Fault;
@@ -49,6 +50,8 @@ pub(crate) struct ReceiveRing {
     head: u16,
     /// How many WQEs have been taken.
     pub(crate) taken: u16,
+    /// In a managed ring, how many have been enabled. It stands in place of the record.
+    enabled: Option<u16>,
 }
 
 impl ReceiveRing {
@@ -60,11 +63,21 @@ impl ReceiveRing {
         order: Order,
         scope: Scope,
     ) -> Self {
-        Self { ring, record, size: 1 << log_size, stride: 1 << log_stride, order, scope, head: 0, taken: 0 }
+        let (size, stride) = (1 << log_size, 1 << log_stride);
+        Self { ring, record, size, stride, order, scope, head: 0, taken: 0, enabled: None }
+    }
+
+    /// If so, its WQEs are taken only once they are enabled.
+    pub(crate) fn managed(self, is_managed: bool) -> Self {
+        Self { enabled: is_managed.then_some(0), ..self }
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.head, self.taken) = (0, 0);
+        (self.head, self.taken, self.enabled) = (0, 0, self.enabled.and(Some(0)));
+    }
+
+    pub(crate) fn enable(&mut self, count: u16) {
+        self.enabled = self.enabled.map(|enabled| later_count(enabled, count));
     }
 
     /// How many WQEs it holds.
@@ -74,7 +87,11 @@ impl ReceiveRing {
 
     /// How many WQEs are posted and not taken.
     pub(crate) fn available(&self, bus: &dyn Bus) -> Result<u16, Fault> {
-        let available = (self.record.read(bus, record::RECEIVE)? as u16).wrapping_sub(self.taken);
+        let posted = match self.enabled {
+            Some(count) => count,
+            None => self.record.read(bus, record::RECEIVE)? as u16,
+        };
+        let available = posted.wrapping_sub(self.taken);
         require(usize::from(available) <= self.size, RECORD_AHEAD)?;
         Ok(available)
     }

@@ -1,9 +1,15 @@
 //! The adapter's side of a send ring.
+//!
+//! An adapter may fetch a WQE at any time from its doorbell to its completion, and more than once. So the ring keeps
+//! each as it was at the start, and fails one that has changed since.
+
+use std::collections::VecDeque;
 
 use prm_layouts::doorbell::record;
 use prm_layouts::wqe::{BLOCK, ControlSegment};
 use zerocopy::FromBytes;
 
+use super::later_count;
 use super::memory::DoorbellRecord;
 use crate::device::Bus;
 use crate::device::fault::Fault;
@@ -18,6 +24,9 @@ const WRONG_INDEX: Fault =
 const WRONG_QUEUE: Fault = Fault::operation("the WQE's control segment names another queue");
 const NO_SIZE: Fault = Fault::operation("the WQE's ds is 0");
 const BEYOND_RECORD: Fault = Fault::operation("the WQE reaches past the count in the doorbell record");
+const REWRITTEN: Fault = Fault::operation(
+    "the WQE was changed in the ring between its doorbell, or on a managed queue its enabling, and its completion",
+);
 const COPY_DIFFERS: Fault = Fault::operation("the BlueFlame copy differs from the WQE in the ring");
 
 /// A send doorbell, as a ring sees it.
@@ -38,12 +47,25 @@ pub(crate) enum Reach {
     UpTo(u16),
     /// The ones that were withheld. The record is not read again.
     Withheld,
+    /// This many blocks, by a doorbell that stands in place of the record.
+    Announced(u16),
+    /// This many blocks, by a SEND_ENABLE.
+    Enabled(u16),
+}
+
+/// What tells the adapter how far a ring is filled. It ignores the others.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Producer {
+    Record(DoorbellRecord),
+    Doorbell,
+    /// The queue is managed.
+    Enable,
 }
 
 #[derive(Debug)]
 pub(crate) struct SendRing {
     ring: Region,
-    record: DoorbellRecord,
+    producer: Producer,
     blocks: usize,
     queue: u32,
     /// Whether a BlueFlame copy must agree with the ring. Linux tests write-combining with copies that differ.
@@ -55,20 +77,16 @@ pub(crate) struct SendRing {
     withheld: u16,
     /// The first block that has not been taken.
     pub(crate) next: u16,
+    /// The blocks up to `posted` whose WQEs have not completed.
+    prefetched: VecDeque<[u8; BLOCK]>,
 }
 
 impl SendRing {
     /// `queue` is the number that each WQE must carry.
-    pub(crate) fn new(
-        ring: Region,
-        record: DoorbellRecord,
-        log_blocks: u8,
-        queue: u32,
-        strict: bool,
-    ) -> Self {
+    pub(crate) fn new(ring: Region, producer: Producer, log_blocks: u8, queue: u32, strict: bool) -> Self {
         Self {
             ring,
-            record,
+            producer,
             blocks: 1 << log_blocks,
             queue,
             strict,
@@ -76,11 +94,13 @@ impl SendRing {
             posted: 0,
             withheld: 0,
             next: 0,
+            prefetched: VecDeque::new(),
         }
     }
 
     pub(crate) fn reset(&mut self) {
         (self.posted, self.withheld, self.next) = (0, 0, 0);
+        self.prefetched.clear();
         self.copy.clear();
     }
 
@@ -88,27 +108,74 @@ impl SendRing {
         self.posted.wrapping_sub(self.next) > self.withheld
     }
 
-    /// Learns from the record how far the ring is filled.
+    /// The first block whose WQE has not completed.
+    fn oldest(&self) -> u16 {
+        self.posted.wrapping_sub(self.prefetched.len() as u16)
+    }
+
+    fn read_block(&self, bus: &dyn Bus, index: u16, into: &mut [u8]) -> Result<(), Fault> {
+        Ok(self.ring.read(bus, usize::from(index) % self.blocks * BLOCK, into)?)
+    }
+
+    /// Reads a block, which must be as it was prefetched.
+    fn reread_block(&self, bus: &dyn Bus, index: u16, into: &mut [u8]) -> Result<(), Fault> {
+        self.read_block(bus, index, into)?;
+        let prefetched = self.prefetched.get(index.wrapping_sub(self.oldest()).into());
+        require(prefetched.is_some_and(|block| block == into), REWRITTEN)
+    }
+
+    /// Moves the ring's count, and prefetches the blocks that this adds.
+    fn post(&mut self, bus: &dyn Bus, posted: u16) -> Result<(), Fault> {
+        let (ahead, in_use) =
+            (posted.wrapping_sub(self.next), usize::from(posted.wrapping_sub(self.oldest())));
+        require(usize::from(ahead) <= in_use && in_use <= self.blocks, RECORD_AHEAD)?;
+        if in_use < self.prefetched.len() {
+            self.prefetched.truncate(in_use);
+            self.posted = posted;
+        }
+        while self.posted != posted {
+            let mut block = [0; BLOCK];
+            self.read_block(bus, self.posted, &mut block)?;
+            self.prefetched.push_back(block);
+            self.posted = self.posted.wrapping_add(1);
+        }
+        Ok(())
+    }
+
+    /// Prefetches anew the WQEs that have not been taken, which a driver may change while its queue is drained.
+    pub(crate) fn prefetch_again(&mut self, bus: &dyn Bus) -> Result<(), Fault> {
+        let posted = self.posted;
+        self.copy.clear();
+        self.post(bus, self.next).and_then(|()| self.post(bus, posted))
+    }
+
+    /// Learns how far the ring is filled.
     pub(crate) fn doorbell(
         &mut self,
         bus: &dyn Bus,
         Doorbell { copy, reach }: Doorbell,
     ) -> Result<(), Fault> {
-        let posted = match reach {
-            Reach::Withheld => self.posted,
-            _ => self.record.read(bus, record::SEND)? as u16,
+        let posted = match (self.producer, reach) {
+            (Producer::Record(record), Reach::Record | Reach::UpTo(_)) => {
+                record.read(bus, record::SEND)? as u16
+            }
+            (Producer::Record(_), Reach::Withheld) => self.posted,
+            (Producer::Doorbell, Reach::Announced(count)) | (Producer::Enable, Reach::Enabled(count)) => {
+                later_count(self.posted, count)
+            }
+            _ => return Ok(()),
         };
-        require(usize::from(posted.wrapping_sub(self.next)) <= self.blocks, RECORD_AHEAD)?;
+        let added = posted.wrapping_sub(self.posted);
+        self.post(bus, posted)?;
         self.withheld = match reach {
             // A doorbell takes back nothing that an earlier one has allowed.
             Reach::UpTo(last) => {
                 let after_last = posted.wrapping_sub(last).saturating_sub(1);
-                let new = self.withheld.saturating_add(posted.wrapping_sub(self.posted));
+                let new = self.withheld.saturating_add(added);
                 if usize::from(after_last) < self.blocks { after_last.min(new) } else { 0 }
             }
-            Reach::Record | Reach::Withheld => 0,
+            _ => 0,
         };
-        self.posted = posted;
         // The copy of a WQE that has been taken already would pass for a new one when the index wraps.
         let is_ahead = |index: u16| index.wrapping_sub(self.next) < posted.wrapping_sub(self.next);
         if self.copy.is_empty() && index_of(copy).is_some_and(is_ahead) {
@@ -119,15 +186,16 @@ impl SendRing {
 
     /// Copies out the WQE at `index`. Even if that fails, `wqe` has the control segment that was there.
     pub(crate) fn fetch(&self, bus: &dyn Bus, index: u16, wqe: &mut Wqe) -> Result<(), Fault> {
-        let offset = |block: u16| usize::from(index.wrapping_add(block)) % self.blocks * BLOCK;
-        self.ring.read(bus, offset(0), &mut wqe.bytes[..BLOCK])?;
+        let first = self.reread_block(bus, index, &mut wqe.bytes[..BLOCK]);
         wqe.control = control_of(&wqe.bytes).unwrap_or_default();
+        first?;
         require(wqe.control.wqe_index() == index, WRONG_INDEX)?;
         require(wqe.control.qpn().get() == self.queue, WRONG_QUEUE)?;
         require(wqe.size() > 0, NO_SIZE)?;
         require(wqe.blocks() <= self.posted.wrapping_sub(index), BEYOND_RECORD)?;
         for block in 1..wqe.blocks() {
-            self.ring.read(bus, offset(block), &mut wqe.bytes[usize::from(block) * BLOCK..][..BLOCK])?;
+            let into = &mut wqe.bytes[usize::from(block) * BLOCK..][..BLOCK];
+            self.reread_block(bus, index.wrapping_add(block), into)?;
         }
         if index_of(&self.copy) == Some(index) {
             let copy = self.copy.get(..wqe.size()).ok_or(COPY_DIFFERS)?;
@@ -148,6 +216,20 @@ impl SendRing {
             self.copy.clear();
         }
         self.next = self.next.wrapping_add(blocks);
+    }
+
+    /// Lets go of the oldest WQE, which has so many blocks, unless it has changed.
+    pub(crate) fn retire(&mut self, bus: &dyn Bus, blocks: u16) -> Result<(), Fault> {
+        (0..blocks).try_for_each(|_| {
+            self.reread_block(bus, self.oldest(), &mut [0; BLOCK])?;
+            self.prefetched.pop_front();
+            Ok(())
+        })
+    }
+
+    /// Lets go of all WQEs that have been taken.
+    pub(crate) fn forget_taken(&mut self) {
+        self.prefetched.drain(..usize::from(self.next.wrapping_sub(self.oldest())));
     }
 }
 

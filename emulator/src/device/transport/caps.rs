@@ -1,18 +1,21 @@
 //! What the adapter advertises of its transports.
 
 use prm_layouts::FieldError;
-use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, OdpCap, OdpPerTransportServiceCap, OdpSchemeCap};
-use prm_layouts::values::atomic_operation;
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, CmdHcaCap2, OdpCap, OdpPerTransportServiceCap, OdpSchemeCap};
+use prm_layouts::values::{AtomicMode, atomic_operation};
 
 use crate::config::{Config, Odp};
 use crate::device::limits::{
-    LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_GROUP_MEMBERS, MAX_RECEIVE_WQE,
-    MAX_SEND_WQE,
+    LOG_MAX_COPY, LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_GROUP_MEMBERS,
+    MAX_RECEIVE_WQE, MAX_SEND_WQE,
 };
 use crate::device::objects::Kind;
+use crate::features::{Feature, Features};
 
-/// Bit n stands for operands of 2^n bytes.
-const ATOMIC_SIZES: u16 = 1 << 2 | 1 << 3;
+/// Its number is also the logarithm of the widest operand.
+pub(super) fn widest_atomic_mode(features: Features) -> AtomicMode {
+    if features.has(Feature::WideAtomics) { AtomicMode::UP_TO_32B } else { AtomicMode::UP_TO_8B }
+}
 
 /// What the driver has chosen with SET_HCA_CAP.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +41,18 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_max_wqe_sz_rq(MAX_RECEIVE_WQE as u16);
     page.set_log_max_srq(Kind::Rmp.log_max())?.set_log_max_rmp(Kind::Rmp.log_max())?;
     page.set_log_max_srq_sz(LOG_MAX_RING).set_log_max_wq_sz(LOG_MAX_RING)?.set_basic_cyclic_rcv_wqe(true);
+    page.set_cd(config.has(Feature::CrossChannel)).set_rts2rts_qp_udp_sport(config.has(Feature::UdpPort));
+    page.set_drain_sigerr(config.has(Feature::Signature));
+    if config.has(Feature::DmaMemcpy) {
+        page.set_dma_mmo_qp(true).set_log_dma_mmo_max_size(LOG_MAX_COPY)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn advertise_more(page: &mut CmdHcaCap2, config: &Config) -> Result<(), FieldError> {
+    if config.has(Feature::NoRecord) {
+        page.set_send_dbr_mode_no_dbr_ext(true).set_log_max_send_dbr_less_qp_sq(Kind::Qp.log_max())?;
+    }
     Ok(())
 }
 
@@ -45,7 +60,9 @@ pub(crate) fn atomics(config: &Config) -> AtomicCaps {
     use atomic_operation::{COMPARE_SWAP, FETCH_ADD, MASKED_COMPARE_SWAP, MASKED_FETCH_ADD};
     let mut page = AtomicCaps::default();
     page.set_atomic_operations(COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD);
-    page.set_atomic_size_qp(ATOMIC_SIZES).set_atomic_size_dc(ATOMIC_SIZES);
+    // Bit n stands for operands of 2^n bytes.
+    let sizes = (2 << widest_atomic_mode(config.features()).0) - size_of::<u32>() as u16;
+    page.set_atomic_size_qp(sizes).set_atomic_size_dc(sizes);
     page.set_supported_atomic_req_8B_endianness_mode_1(config.host_order_atomics);
     page
 }

@@ -20,6 +20,7 @@ use crate::device::port::{self, Port};
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::eq::QueueType;
 use crate::device::table::Table;
+use crate::features::Features;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{AckSyndrome, Packet, PortAddress, Service, Session};
 
@@ -75,6 +76,7 @@ impl DcTargets {
         objects: &mut Objects,
         cqs: &CompletionQueues,
         port: &Port,
+        features: Features,
     ) -> Outcome {
         let mut context = *command.input::<CreateDctIn>()?.dct_context_entry();
         require(context.port() == port::NUMBER, port::NO_SUCH_PORT)?;
@@ -84,7 +86,8 @@ impl DcTargets {
         check_scatter(cqs, context.cs_res(), context.cqn())?;
         check_counter_set(objects, context.counter_set_id())?;
         let mtu = context.mtu().bytes().ok_or(MTU)?;
-        let rights = Rights::new(context.rre(), context.rwe(), context.rae(), context.atomic_mode())?;
+        let rights =
+            Rights::new(context.rre(), context.rwe(), context.rae(), context.atomic_mode(), features)?;
         context.set_state(ACTIVE)?.set_dc_access_key_violation_count(0);
 
         let shared = context.srqn_xrqn().get();

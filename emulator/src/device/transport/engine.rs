@@ -81,6 +81,11 @@ impl<'a> Engine<'a> {
         self.qps.serve(&mut self.cx, number) | self.dcts.serve(&mut self.cx, number)
     }
 
+    /// Lets the queues go on whose WAIT is over, and says whether there were any.
+    pub(crate) fn end_waits(&mut self) -> bool {
+        self.qps.end_waits(&mut self.cx)
+    }
+
     /// Says whether the timer that was due at `due` had any effect.
     pub(crate) fn timer(&mut self, number: u32, due: Duration) -> bool {
         self.qps.timer(&mut self.cx, number, due)

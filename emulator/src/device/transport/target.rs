@@ -5,18 +5,20 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::{AtomicMode, ResponderScatter};
 
+use super::caps::widest_atomic_mode;
 use super::srq::SharedReceiveQueues;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::receive_ring::{Receive, ReceiveRing};
+use crate::features::Features;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::Service;
 
 refusals! {
     SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
     MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
-    ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to 3 (masked, up to 8 bytes)";
+    ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to the logarithm of the widest size in atomic_size_qp";
 }
 
 #[derive(Debug)]
@@ -42,7 +44,7 @@ pub(super) struct Rights {
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) scope: Scope,
-    cqn: Cqn,
+    pub(super) cqn: Cqn,
     /// What each receive completion starts as.
     cqe_template: Cqe,
     scatter: ResponderScatter,
@@ -117,8 +119,17 @@ impl Target {
 }
 
 impl Rights {
-    pub(super) fn new(read: bool, write: bool, atomic: bool, mode: AtomicMode) -> Outcome<Self> {
-        require(!atomic || (AtomicMode::IB_SPEC..=AtomicMode::UP_TO_8B).contains(&mode), ATOMIC_MODE)?;
+    pub(super) fn new(
+        read: bool,
+        write: bool,
+        atomic: bool,
+        mode: AtomicMode,
+        features: Features,
+    ) -> Outcome<Self> {
+        require(
+            !atomic || (AtomicMode::IB_SPEC..=widest_atomic_mode(features)).contains(&mode),
+            ATOMIC_MODE,
+        )?;
         Ok(Self { read, write, atomic: if atomic { mode } else { AtomicMode::NONE } })
     }
 }

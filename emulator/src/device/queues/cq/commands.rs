@@ -18,12 +18,12 @@ refusals! {
     SIZE = 0x0a01, BAD_PARAM, "the completion queue is larger than log_max_cq_sz allows";
     ENTRY_SIZE = 0x0a02, BAD_PARAM, "cqe_sz must be 0 (64 bytes) or 1 (128 bytes)";
     READ_ONLY = 0x0a03, BAD_PARAM, "a completion ring needs a UMEM registered with LOCAL_WRITE";
-    FEATURE = 0x0a04, BAD_PARAM, "collapsed and accelerator completion queues are not modelled";
+    FEATURE = 0x0a04, BAD_PARAM, "accelerator completion queues are not modelled, and oi needs the capability cq_oi";
     FIELD = 0x0a05, BAD_PARAM, "only a completion queue's moderation and oi can be modified";
     TOO_SMALL = 0x0a06, BAD_SIZE_OUTS_CQES, "the new ring cannot hold the completions that are still unread";
     RESIZE_UMEM = 0x0a07, BAD_PARAM, "resizing into a UMEM is not modelled";
     BROKEN = 0x0a08, BAD_RES_STATE, "the completion queue has overrun, or its ring cannot be written";
-    COMPRESSION = 0x0a09, BAD_PARAM, "compression needs 64-byte CQEs, and a layout and mini-CQE format that are advertised";
+    COMPRESSION = 0x0a09, BAD_PARAM, "compression needs 64-byte CQEs that are not collapsed, and a layout and mini-CQE format that are advertised";
 }
 
 // MODIFY_CQ's `op_mod`, and the bits of its `modify_field_select`, as in Linux's cq.h.
@@ -49,11 +49,10 @@ impl CompletionQueues {
     ) -> Outcome {
         let input = command.input::<CreateCqIn>()?;
         let mut context = *input.cq_context();
-        require(!context.cc() && !context.apu_cq(), FEATURE)?;
-        require(
-            !context.cqe_comp_en() || compression::is_supported(&context, self.offers_enhanced_compression),
-            COMPRESSION,
-        )?;
+        require(!context.apu_cq() && (!context.oi() || self.can_ignore_overrun), FEATURE)?;
+        let can_compress =
+            !context.cc() && compression::is_supported(&context, self.offers_enhanced_compression);
+        require(!context.cqe_comp_en() || can_compress, COMPRESSION)?;
         let source = RingSource {
             umem: input.cq_umem_valid().then(|| (input.cq_umem_id(), input.cq_umem_offset())),
             pages: command.tail::<CreateCqIn>(),
@@ -104,6 +103,7 @@ impl CompletionQueues {
         let fields =
             input.modify_field_select_resize_field_select().modify_field_select().modify_field_select();
         require(fields & !(PERIOD | COUNT | IGNORE_OVERRUN) == 0, FIELD)?;
+        require(fields & IGNORE_OVERRUN == 0 || self.can_ignore_overrun, FEATURE)?;
         // Moderation only bounds how long an event may be held back, and we hold none back.
         let context = &mut self.queues.get_mut(number).ok_or(Kind::Cq.missing())?.context;
         if fields & PERIOD != 0 {

@@ -23,6 +23,7 @@ use crate::device::memory::region::Region;
 use crate::device::platform::Platform;
 use crate::device::table::Table;
 use crate::device::{Bus, BusError, injected};
+use crate::features::Feature;
 use crate::injection::Injector;
 use crate::syndrome::require;
 
@@ -39,6 +40,7 @@ pub(in crate::device) struct CompletionQueues {
     /// The queues that hold completions back, to compress them.
     compressing: Vec<Cqn>,
     offers_enhanced_compression: bool,
+    can_ignore_overrun: bool,
     injector: Arc<Injector>,
 }
 
@@ -77,8 +79,9 @@ pub(crate) fn error_cqe(mut cqe: Cqe, opcode: CqeOpcode, fault: Fault) -> Cqe {
 }
 
 impl Cq {
+    /// A collapsed queue has every entry in its first slot.
     fn next_slot(&self) -> usize {
-        self.produced as usize % (1 << self.context.log_cq_size())
+        if self.context.cc() { 0 } else { self.produced as usize % (1 << self.context.log_cq_size()) }
     }
 
     fn unread_since(&self, consumed: u32) -> u32 {
@@ -141,12 +144,18 @@ impl CompletionQueues {
             failed: Vec::new(),
             compressing: Vec::new(),
             offers_enhanced_compression: has_enhanced_compression(config),
+            can_ignore_overrun: config.has(Feature::IgnoreOverrun),
             injector,
         }
     }
 
     pub(crate) fn has_128_byte_entries(&self, cqn: Cqn) -> bool {
         self.queues.get(cqn.get()).is_some_and(|cq| cq.context.cqe_sz() == CqeSize::B128)
+    }
+
+    /// Whether a queue has written the entry with this index, of which 24 bits count. `None` if there is no such queue.
+    pub(crate) fn has_written(&self, cqn: Cqn, index: u32) -> Option<bool> {
+        self.queues.get(cqn.get()).map(|cq| cq.unread_since(index.wrapping_add(1)) <= COUNTER / 2)
     }
 
     /// Gives each queue that has failed, once.
@@ -171,13 +180,16 @@ impl CompletionQueues {
         data: &[u8],
     ) {
         self.flush_held(platform, eqs, cqn);
-        let failed = cqe.as_error().is_some();
+        let failed = cqe.as_error().is_some() || cqe.as_signature_error().is_some();
         if !failed {
             cqe.set_timestamp(platform.timestamp());
         }
         let solicited = failed || cqe.solicited();
         let Some(cqe) = injected::completion(&self.injector, cqe) else { return };
-        tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe);
+        match cqe.as_signature_error() {
+            Some(cqe) => tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe),
+            None => tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe),
+        }
         let Some(cq) = self.queues.get_mut(cqn.get()).filter(|cq| cq.context.status() == OK) else { return };
         if let Err(syndrome) = cq.write(&*platform.bus, cqe, data) {
             return self.fail(platform, eqs, cqn, syndrome);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
-use prm_layouts::values::{CqeOpcode, CqeSyndrome, QpState, RequesterScatter};
+use prm_layouts::values::{CqeOpcode, CqeSyndrome, EventType, QpState, RequesterScatter};
 
 use super::Qp;
 use super::request::Action;
@@ -11,6 +11,7 @@ use super::requester::{Transfer, WorkRequest};
 use crate::device::fault::Fault;
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::queues::cq::error_cqe;
+use crate::device::queues::eq::QueueType;
 use crate::device::transport::{Context, MIN_LINK_TIMEOUT, segment};
 use crate::syndrome::require;
 use crate::wire::packet::{AckSyndrome, Operation, Packet, Part, Psn};
@@ -153,13 +154,18 @@ impl Qp {
             }
             (Operation::AtomicResponse { original, .. }, Action::Atomic(..)) => {
                 // In a CQE the reply is big-endian whatever the mode, as UCX's `rc_mlx5_iface.c` knows of adapters.
+                // So is each word of a wide one, as ShiftLock knows.
                 let in_cqe = self.fits_in_cqe(cx, &work, work.length);
-                let bytes = match work.length {
+                let first = match work.length {
                     8 if cx.modes.host_order_atomics && !in_cqe => original.to_le_bytes(),
                     _ => original.to_be_bytes(),
                 };
-                self.store_response(cx, &work, 0, &bytes[bytes.len() - work.length..], in_cqe)
+                let reply = [&first[first.len().saturating_sub(work.length)..], &packet.payload].concat();
+                require(reply.len() == work.length, BAD_RESPONSE)?;
+                self.store_response(cx, &work, 0, &reply, in_cqe)
             }
+            // It waits for a page. The answer to a later request is asked for again.
+            (_, Action::Copy) => Ok(()),
             (Operation::Acknowledge { syndrome, .. }, _) => match syndrome {
                 AckSyndrome::Ack => Ok(()),
                 AckSyndrome::OutOfSequence => {
@@ -206,6 +212,7 @@ impl Qp {
         in_cqe: bool,
     ) -> Result<(), Fault> {
         if in_cqe {
+            self.requester.ring.retire(cx.data.bus(), work.blocks)?;
             self.requester.transfer.pop();
             cx.data.complete_with_data(self.context.cqn_snd(), work.cqe(self), data);
         } else {
@@ -214,8 +221,9 @@ impl Qp {
                 cx.data.scatter(self.scope(), &wqe.segments().0[list..], offset, data)
             });
             // The response is dropped, and asked for again.
-            if let Err(fault) = stored {
-                return self.wait_for_page(cx, work, fault).map(|()| self.requester.transfer.rewind());
+            if !self.end_access(cx, work, stored)? {
+                self.requester.transfer.rewind();
+                return Ok(());
             }
         }
         self.requester.transfer.progress(1);
@@ -232,11 +240,30 @@ impl Qp {
             if self.requester.transfer.unacknowledged.since(work.first_psn) < work.packets {
                 return;
             }
-            self.requester.transfer.pop();
+            match self.finish(cx, &work) {
+                Ok(true) => self.requester.transfer.pop(),
+                Ok(false) => return,
+                Err(fault) => return self.fail_oldest(cx, fault),
+            };
             if work.signalled {
                 cx.data.complete(self.context.cqn_snd(), work.cqe(self));
             }
         }
+        if std::mem::take(&mut self.requester.transfer.draining) {
+            self.state = QpState::SQ_DRAINED;
+            cx.data.post_queue_event(EventType::SQ_DRAINED, QueueType::Pair, self.number);
+        }
+    }
+
+    /// Does what is left of the oldest request. False if it must wait for a page.
+    #[inline]
+    fn finish(&mut self, cx: &mut Context, work: &WorkRequest) -> Result<bool, Fault> {
+        if work.action == Action::Copy
+            && (self.requester.transfer.page_fault.is_pending() || !self.copy(cx, work)?)
+        {
+            return Ok(false);
+        }
+        self.requester.ring.retire(cx.data.bus(), work.blocks).map(|()| true)
     }
 
     pub(super) fn complete_in_error(&self, cx: &mut Context, work: &WorkRequest, fault: Fault) {

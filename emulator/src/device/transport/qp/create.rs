@@ -3,26 +3,29 @@
 use std::time::Duration;
 
 use prm_layouts::Layout;
-use prm_layouts::ifc::{CreateQpIn, Qpc, QueryQpOut};
-use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, TimestampFormat};
+use prm_layouts::ifc::{CreateQpIn, QpContextExtension, Qpc, QueryQpOut};
+use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, SendRecordMode};
 use prm_layouts::wqe::{BLOCK, UNIT};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::requester::Requester;
 use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
-use crate::device::command::Command;
+use crate::config::Config;
+use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
+use crate::device::platform::has_timestamps;
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::memory::{QueueMemory, RingSource};
 use crate::device::queues::receive_ring::{Order, ReceiveRing};
-use crate::device::queues::send_ring::SendRing;
+use crate::device::queues::send_ring::{Producer, SendRing};
 use crate::device::transport::Peer;
 use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{Receives, SCATTER, Target, check_scatter, new_cqe_template};
 use crate::device::{Bus, limits};
+use crate::features::{Feature, Features};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -31,8 +34,11 @@ refusals! {
     RECEIVE_TYPE = 0x0b03, BAD_PARAM, "rq_type must be 0 (own ring), 1 (shared) or 3 (none), and 1 or 3 on DC and XRC";
     RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
     SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
-    FEATURE = 0x0b06, BAD_PARAM, "signatures, cross-channel, offloads, DCI streams and real-time stamps are not modelled";
+    FEATURE = 0x0b06, BAD_PARAM, "wq_signature, offloads and DCI streams are not modelled, and ts_format must suit qp_ts_format";
     SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
+    CROSS_CHANNEL = 0x0b09, BAD_PARAM, "cd_master, cd_slave_send and cd_slave_receive need the capability cd; the last also a ring of its own";
+    RECORD_MODE = 0x0b0a, BAD_PARAM, "send_dbr_mode must be 0, or 1 with the capability send_dbr_mode_no_dbr_ext";
+    MMO = 0x0b0b, BAD_PARAM, "mmo needs the capability dma_mmo_qp, and an RC queue pair or a DC initiator";
 }
 
 fn log_receive_stride(context: &Qpc) -> u8 {
@@ -54,18 +60,36 @@ fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize
     }
 }
 
+/// The `mmo` of the context's extension, with which `tail` starts.
+pub(super) fn read_mmo(tail: &[u8], service_type: ServiceType, features: Features) -> Outcome<bool> {
+    let (extension, _) = QpContextExtension::ref_from_prefix(tail).map_err(|_| INPUT_TOO_SHORT)?;
+    require(!extension.mmo() || features.has(Feature::DmaMemcpy) && service_type.is_reliable(), MMO)?;
+    Ok(extension.mmo())
+}
+
 impl QueuePairs {
-    fn check_new(&self, cqs: &CompletionQueues, command: &Command, context: &Qpc) -> Outcome<ServiceType> {
+    fn check_new(
+        &self,
+        cqs: &CompletionQueues,
+        command: &Command,
+        context: &Qpc,
+        config: &Config,
+    ) -> Outcome<ServiceType> {
         let service_type = ServiceType::of(context.st()).ok_or(TYPE)?;
         require(!service_type.is_kernel_only() || command.require_kernel().is_ok(), TYPE)?;
         require(!service_type.is_reliable() || context.pm_state() == PathMigration::MIGRATED, MIGRATION)?;
         require(context.st() != QpType::QP1 || self.gsi.is_none(), SECOND_GSI)?;
         let cross_channel = context.cd_master() || context.cd_slave_send() || context.cd_slave_receive();
+        require(!cross_channel || config.has(Feature::CrossChannel), CROSS_CHANNEL)?;
+        require(!context.cd_slave_receive() || context.rq_type() == RqType::REGULAR, CROSS_CHANNEL)?;
+        match context.send_dbr_mode() {
+            SendRecordMode::DBR_VALID => {}
+            SendRecordMode::NO_DBR_EXT if config.has(Feature::NoRecord) => {}
+            _ => return Err(RECORD_MODE),
+        }
         let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
-        let stamps = matches!(context.ts_format(), TimestampFormat::FREE_RUNNING | TimestampFormat::DEFAULT);
         require(
-            stamps
-                && !(cross_channel || offloads || context.wq_signature() || context.send_dbr_mode().0 != 0),
+            has_timestamps(config, context.ts_format()) && !offloads && !context.wq_signature(),
             FEATURE,
         )?;
         match context.cs_req() {
@@ -83,14 +107,20 @@ impl QueuePairs {
         objects: &mut Objects,
         memory: &Memory,
         cqs: &CompletionQueues,
+        config: &Config,
     ) -> Outcome {
         let input = command.input::<CreateQpIn>()?;
         let context = input.qpc();
-        let service_type = self.check_new(cqs, command, context)?;
+        let service_type = self.check_new(cqs, command, context, config)?;
+        let mut pages = command.tail::<CreateQpIn>();
+        let has_mmo = input.qpc_ext() && read_mmo(pages, service_type, config.features())?;
+        if input.qpc_ext() {
+            pages = &pages[QpContextExtension::SIZE..];
+        }
         let (receive_size, send_size) = ring_sizes(context, service_type)?;
         let source = RingSource {
             umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
-            pages: command.tail::<CreateQpIn>(),
+            pages,
             log_page_size: context.log_page_size(),
             page_offset: context.page_offset(),
         };
@@ -120,29 +150,30 @@ impl QueuePairs {
             _ if service_type.is_xrc() => Receives::Xrc { domain: context.xrcd() },
             RqType::REGULAR => {
                 let (log_size, log_stride) = (context.log_rq_size(), log_receive_stride(context));
-                Receives::Own(ReceiveRing::new(
-                    receive_ring,
-                    queue.record,
-                    log_size,
-                    log_stride,
-                    Order::Cyclic,
-                    scope,
-                ))
+                let ring =
+                    ReceiveRing::new(receive_ring, queue.record, log_size, log_stride, Order::Cyclic, scope);
+                Receives::Own(ring.managed(context.cd_slave_receive()))
             }
             RqType::SHARED => Receives::Shared(shared),
             _ => Receives::None,
         };
         let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
+        let producer = match context.send_dbr_mode() {
+            _ if context.cd_slave_send() => Producer::Enable,
+            SendRecordMode::NO_DBR_EXT => Producer::Doorbell,
+            _ => Producer::Record(queue.record),
+        };
         let qp = Qp {
             number,
             uid: command.uid,
             context: *context,
+            has_mmo,
             service_type,
             state: QpState::RST,
             peer: Peer::default(),
             requester: Requester::new(SendRing::new(
                 send_ring,
-                queue.record,
+                producer,
                 context.log_sq_size(),
                 number,
                 true,
@@ -180,6 +211,7 @@ impl QueuePairs {
     pub(crate) fn destroy(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
         let number = command.destroy_object(objects, Kind::Qp)?;
         self.pairs.remove(number);
+        self.waits.remove(&number);
         self.gsi.take_if(|gsi| *gsi == number);
         Ok(())
     }

@@ -2,17 +2,21 @@
 
 mod acknowledge;
 pub(crate) mod create;
+mod cross_channel;
 mod datagram;
+mod local;
 pub(crate) mod modify;
 mod request;
 mod requester;
 mod service_type;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ifc::Qpc;
 use prm_layouts::values::{EventType, QpState, QpType};
+use prm_layouts::wqe::WaitSegment;
 
 use self::requester::Requester;
 use self::service_type::ServiceType;
@@ -40,6 +44,8 @@ pub(in crate::device) struct QueuePairs {
     pairs: Table<Qp>,
     /// The queue pair that receives what is sent to QP 1.
     gsi: Option<u32>,
+    /// The queue pairs whose next WQE is a WAIT that is not over.
+    waits: BTreeMap<u32, WaitSegment>,
 }
 
 #[derive(Debug)]
@@ -48,6 +54,8 @@ struct Qp {
     /// The user context that made it.
     uid: u16,
     context: Qpc,
+    /// The `mmo` of the context's extension.
+    has_mmo: bool,
     service_type: ServiceType,
     state: QpState,
     /// What each of its completions starts as.
@@ -89,7 +97,7 @@ impl QueuePairs {
 
     pub(super) fn doorbell(&mut self, cx: &mut Context, number: u32, doorbell: Doorbell) {
         self.with_qp(cx, number, |qp, cx| match qp.state {
-            QpState::RTS => qp.requester_doorbell(cx, doorbell),
+            QpState::RTS | QpState::SQ_DRAINED => qp.requester_doorbell(cx, doorbell),
             QpState::SQER | QpState::ERR => qp.flush(cx),
             _ => tracing::trace!(number, "a doorbell before RTS does nothing"),
         });
@@ -97,15 +105,17 @@ impl QueuePairs {
 
     /// Gives a queue pair its turn, and says whether it sent anything.
     pub(super) fn serve(&mut self, cx: &mut Context, number: u32) -> bool {
-        let sent = self.with_qp(cx, number, |qp, cx| {
-            qp.ready = false;
-            let replied = qp.responder.send_replies(cx, &mut qp.target).unwrap_or_else(|event| {
-                qp.fail(cx, event);
-                true
-            });
-            replied | (qp.state == QpState::RTS && qp.send_requests(cx))
+        // Taken out of the table, so that it can enable another.
+        let Some(mut qp) = self.pairs.take(number) else { return false };
+        qp.ready = false;
+        let replied = qp.responder.send_replies(cx, &mut qp.target).unwrap_or_else(|event| {
+            qp.fail(cx, event);
+            true
         });
-        sent.unwrap_or(false)
+        let sent = qp.state == QpState::RTS && qp.send_requests(cx, self);
+        qp.reschedule(cx);
+        self.pairs.put(number, qp);
+        replied | sent
     }
 
     /// Says whether the timer left the queue pair with work to do.
@@ -154,11 +164,16 @@ impl QueuePairs {
     }
 
     pub(super) fn resume(&mut self, cx: &mut Context, number: u32, resume: Resume) {
-        self.with_qp(cx, number, |qp, _| {
+        self.with_qp(cx, number, |qp, cx| {
             qp.responder.resume(resume);
             let transfer = &mut qp.requester.transfer;
             if transfer.page_fault.resume(resume) {
-                transfer.timeout = None;
+                (transfer.timeout, transfer.blocked) = (None, false);
+                // A memcpy has no packet to send again.
+                if transfer.in_flight.front().is_some_and(|work| !work.action.sends()) {
+                    qp.retire(cx);
+                    qp.start_timeout(cx);
+                }
             }
         });
     }
@@ -223,7 +238,8 @@ impl Qp {
         peer_failure: impl FnOnce(u32) -> Option<&'static str>,
     ) -> Result<(), &'static str> {
         let (header, route) = (&packet.header, &packet.route);
-        let receives = matches!(self.state, QpState::RTR | QpState::RTS | QpState::SQER);
+        let receives =
+            matches!(self.state, QpState::RTR | QpState::RTS | QpState::SQER | QpState::SQ_DRAINED);
         require(receives, "a packet for a queue pair that is not in RTR or RTS")?;
         let outcome = match header.service {
             Service::Datagram { q_key, source } if self.service_type.is_datagram() => {

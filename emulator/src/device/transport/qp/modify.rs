@@ -1,11 +1,12 @@
 //! A queue pair's transitions. Each takes only the fields that belong to it, so one given too early or too
 //! late, or without its bit in `opt_param_mask`, has no effect.
 
-use prm_layouts::ifc::{Qpc, Rst2initQpIn};
+use prm_layouts::ifc::{Init2initQpIn, Qpc};
+use prm_layouts::values::more_optional_param as more_optional;
 use prm_layouts::values::optional_param as optional;
-use prm_layouts::values::{Opcode, PathMigration, QpState, QpType};
+use prm_layouts::values::{EventType, Opcode, PathMigration, QpState, QpType};
 
-use super::create::MIGRATION;
+use super::create::{MIGRATION, read_mmo};
 use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
@@ -16,6 +17,7 @@ use crate::device::port::{self, Port};
 use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{MTU, Receives, Rights};
 use crate::device::transport::{Context, Peer};
+use crate::features::Feature;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::Psn;
 
@@ -57,6 +59,12 @@ fn copy_optional(service_type: ServiceType, context: &mut Qpc, wanted: &Qpc, mas
     if has(optional::COUNTER_SET_ID) {
         context.set_counter_set_id(wanted.counter_set_id());
     }
+    if has(optional::DRAIN_SIGERR) {
+        context.set_drain_sigerr(wanted.drain_sigerr());
+    }
+    if has(optional::LAG_TX_AFF) {
+        context.set_lag_tx_port_affinity(wanted.lag_tx_port_affinity())?;
+    }
     let migrates = service_type.is_reliable() && has(optional::PM_STATE);
     require(!migrates || wanted.pm_state() == PathMigration::MIGRATED, MIGRATION)
 }
@@ -78,8 +86,7 @@ impl QueuePairs {
                     qp.fail(cx, None);
                 }
                 Opcode::_2RST_QP => qp.reset(),
-                // The other transitions share one layout.
-                opcode => qp.transition(cx, opcode, command.input()?)?,
+                _ => qp.transition(cx, command)?,
             }
             Ok(())
         });
@@ -97,25 +104,53 @@ impl Qp {
         }
     }
 
-    fn transition(&mut self, cx: &mut Context, opcode: Opcode, input: &Rst2initQpIn) -> Outcome {
-        use optional::{COUNTER_SET_ID, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT};
+    fn transition(&mut self, cx: &mut Context, command: &Command) -> Outcome {
+        use optional::{
+            COUNTER_SET_ID, DRAIN_SIGERR, LAG_TX_AFF, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT,
+        };
+        // These transitions share one layout.
+        let (opcode, input, features) =
+            (command.opcode, command.input::<Init2initQpIn>()?, cx.data.features());
+        let affinity = if cx.port.is_bonded() { LAG_TX_AFF } else { 0 };
+        let drain = if features.has(Feature::Signature) { DRAIN_SIGERR } else { 0 };
         let initial = RIGHTS | Q_KEY | PKEY_INDEX | PRI_PORT;
         let later = RIGHTS | Q_KEY | RNR_TIMEOUT | PM_STATE;
         // The states, the parameters that are always taken, and those that the mask may add.
         let (from, to, always, allowed) = match opcode {
-            Opcode::RST2INIT_QP => (QpState::RST, QpState::INIT, initial | COUNTER_SET_ID, initial),
-            Opcode::INIT2INIT_QP => (QpState::INIT, QpState::INIT, 0, initial),
+            Opcode::RST2INIT_QP => {
+                (QpState::RST, QpState::INIT, initial | COUNTER_SET_ID | affinity, initial)
+            }
+            Opcode::INIT2INIT_QP => (QpState::INIT, QpState::INIT, 0, initial | drain),
             Opcode::INIT2RTR_QP => (QpState::INIT, QpState::RTR, RNR_TIMEOUT, RIGHTS | Q_KEY | PKEY_INDEX),
             Opcode::RTR2RTS_QP => (QpState::RTR, QpState::RTS, 0, later),
-            Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | COUNTER_SET_ID),
+            Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | COUNTER_SET_ID | affinity),
+            Opcode::SQD_RTS_QP => (QpState::SQ_DRAINED, QpState::RTS, 0, later),
             _ => (QpState::SQER, QpState::RTS, 0, later),
         };
         require(self.state == from, STATE)?;
         require(input.opt_param_mask() & !allowed == 0, OPTIONAL)?;
+        let more = input.opt_param_mask_95_32();
+        let more_allowed = match opcode {
+            Opcode::INIT2INIT_QP if input.qpc_ext() => more_optional::MMO,
+            Opcode::RTS2RTS_QP if features.has(Feature::UdpPort) && self.service_type.is_connected() => {
+                more_optional::UDP_SPORT
+            }
+            _ => 0,
+        };
+        require(more & !more_allowed == 0, OPTIONAL)?;
 
         // Nothing changes until all is known to be right.
         let (wanted, mut context, mut peer) = (input.qpc(), self.context, self.peer);
+        let mut has_mmo = self.has_mmo;
         match opcode {
+            Opcode::INIT2INIT_QP if more != 0 => {
+                has_mmo = read_mmo(command.tail::<Init2initQpIn>(), self.service_type, features)?;
+            }
+            Opcode::RTS2RTS_QP if more != 0 => {
+                let path = context.primary_address_path_mut();
+                peer.route =
+                    cx.port.route_of_path(path.set_udp_sport(wanted.primary_address_path().udp_sport()))?;
+            }
             // Linux names the PD of its UMR queue only now.
             Opcode::RST2INIT_QP if context.st() == QpType::REG_UMR => {
                 cx.data.objects().check(Kind::Pd, wanted.pd().get(), self.uid)?;
@@ -136,23 +171,36 @@ impl Qp {
         }
         copy_optional(self.service_type, &mut context, wanted, always | input.opt_param_mask())?;
         cx.port.check_pkey_index(context.primary_address_path().pkey_index())?;
+        cx.port.check_affinity(context.lag_tx_port_affinity())?;
         if (always | input.opt_param_mask()) & COUNTER_SET_ID != 0 {
             check_counter_set(cx.data.objects(), context.counter_set_id())?;
         }
         // Only a reliable connection answers atomic requests; the rights of others do not matter.
         let answers = self.service_type.is_connected() && self.service_type.is_reliable();
-        self.target.rights =
-            Rights::new(context.rre(), context.rwe(), context.rae() && answers, context.atomic_mode())?;
+        self.target.rights = Rights::new(
+            context.rre(),
+            context.rwe(),
+            context.rae() && answers,
+            context.atomic_mode(),
+            features,
+        )?;
 
         self.target.failure = None;
         self.target.mtu = context.mtu().bytes().unwrap_or_default();
         self.target.rnr_timer = context.min_rnr_nak();
         self.target.counter_set = context.counter_set_id();
         self.target.max_reads = 1 << context.log_rra_max();
-        (self.state, self.context, self.peer) = (to, context, peer);
+        (self.state, self.context, self.peer, self.has_mmo) = (to, context, peer, has_mmo);
         match opcode {
             Opcode::INIT2RTR_QP => self.responder = Responder::new(peer, Psn::new(wanted.next_rcv_psn())),
             Opcode::RTR2RTS_QP => self.requester.start(Psn::new(wanted.next_send_psn())),
+            Opcode::RTS2RTS_QP => self.responder.reroute(peer.route),
+            Opcode::SQD_RTS_QP => {
+                self.requester.transfer.blocked = false;
+                if self.requester.ring.prefetch_again(cx.data.bus()).is_err() {
+                    self.fail(cx, Some(EventType::WQ_CATAS_ERROR));
+                }
+            }
             _ => {}
         }
         Ok(())

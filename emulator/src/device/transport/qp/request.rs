@@ -2,8 +2,8 @@
 
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{
-    AddressVector, AtomicSegment, MAX_READ_UNITS, MaskedAtomic32Segment, RemoteSegment, UNIT, XrcSegment,
-    masked_atomic_opmod,
+    AddressVector, AtomicSegment, MAX_READ_UNITS, MMO_DMA_OPMOD, MaskedAtomic32Segment, MmoSegment,
+    RemoteSegment, UNIT, XrcSegment, masked_atomic_opmod,
 };
 
 use super::service_type::ServiceType;
@@ -11,7 +11,10 @@ use crate::device::fault::Fault;
 use crate::device::limits;
 use crate::device::wqe::{Segments, SgList, Wqe};
 use crate::syndrome::require;
-use crate::wire::packet::{Atomic, Extra, Remote};
+use crate::wire::packet::{Atomic, Extra, Remote, WideAtomic};
+
+/// The widths in bytes of the masked atomics that span several words.
+const WIDE_OPERANDS: [usize; 2] = [16, 32];
 
 const OPCODE: Fault =
     Fault::operation("the WQE's opcode is not modelled, or not allowed on this type of queue pair");
@@ -25,8 +28,10 @@ const ATOMIC_LENGTH: Fault =
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    /// Sends nothing.
+    /// Sends nothing, and is done as soon as it has started.
     Local,
+    /// Sends nothing, and like a READ is done later.
+    Copy,
     Send(Extra),
     Write(Remote, Extra),
     Read(Remote),
@@ -34,9 +39,13 @@ pub(super) enum Action {
 }
 
 impl Action {
-    /// Whether data comes back.
+    /// Whether it writes to local memory, so that a fence waits for it.
     pub(super) fn fetches(self) -> bool {
-        matches!(self, Self::Read(_) | Self::Atomic(..))
+        matches!(self, Self::Read(_) | Self::Atomic(..) | Self::Copy)
+    }
+
+    pub(super) fn sends(self) -> bool {
+        !matches!(self, Self::Local | Self::Copy)
     }
 }
 
@@ -55,8 +64,21 @@ impl<'a> Request<'a> {
     pub(super) fn parse(wqe: &'a Wqe, service_type: ServiceType) -> Result<Self, Fault> {
         let (control, mut segments) = (&wqe.control, wqe.segments());
         let opcode = control.opcode();
-        if matches!(opcode, WqeOpcode::NOP | WqeOpcode::UMR) {
-            return Ok(Self { action: Action::Local, vector: None, srq: None, list: &[], length: 0 });
+        let local = |action, list| Ok(Self { action, vector: None, srq: None, list, length: 0 });
+        match opcode {
+            WqeOpcode::NOP | WqeOpcode::UMR | WqeOpcode::SET_PSV => return local(Action::Local, &[]),
+            WqeOpcode::WAIT | WqeOpcode::SEND_ENABLE | WqeOpcode::RECV_ENABLE => {
+                return require(control.opmod() == 0, OPMOD).and(local(Action::Local, &[]));
+            }
+            WqeOpcode::DUMP => {
+                return require(control.opmod() == 0, OPMOD).and(local(Action::Local, segments.0));
+            }
+            WqeOpcode::MMO if service_type.is_reliable() => {
+                require(control.opmod() == MMO_DMA_OPMOD, OPMOD)?;
+                segments.take::<MmoSegment>()?;
+                return local(Action::Copy, segments.0);
+            }
+            _ => {}
         }
         require(service_type.allows(opcode), OPCODE)?;
         require(!service_type.is_dc_initiator() || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
@@ -89,7 +111,7 @@ impl<'a> Request<'a> {
             Action::Atomic(target, _) => require(length == target.length as usize, ATOMIC_LENGTH)?,
             _ if control.opmod() != 0 => return Err(OPMOD),
             Action::Write(target, _) | Action::Read(target) => target.length = length as u32,
-            Action::Send(_) | Action::Local => {}
+            Action::Send(_) | Action::Local | Action::Copy => {}
         }
         Ok(Self { action, vector, srq, list: segments.0, length })
     }
@@ -113,6 +135,12 @@ fn atomic(opcode: WqeOpcode, opmod: u8, segments: &mut Segments) -> Result<(u32,
             }
             _ => (4, Atomic::MaskedFetchAdd { add: swap, boundaries: compare }),
         });
+    }
+    if let Some(&width) = WIDE_OPERANDS.iter().find(|&&width| masked && opmod == masked_atomic_opmod(width)) {
+        let is_swap = opcode == WqeOpcode::ATOMIC_MASKED_CS;
+        let wide = if is_swap { WideAtomic::CompareSwap } else { WideAtomic::FetchAdd };
+        segments.skip(wide.operand_bytes(width as u32))?;
+        return Ok((width as u32, Atomic::Wide(wide)));
     }
     require(opmod == if masked { masked_atomic_opmod(8) } else { 0 }, OPMOD)?;
     let operands = segments.take::<AtomicSegment>()?;

@@ -1,7 +1,4 @@
 //! The sending half of a requester: it takes WQEs from the ring and turns them into packets.
-//!
-//! A WQE is read from the ring again whenever it is needed, as hardware reads it. So one that is overwritten
-//! before its completion fails.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,16 +8,16 @@ use prm_layouts::ifc::Qpc;
 use prm_layouts::values::{CompletionMode, FenceMode, QpType, WqeOpcode};
 use prm_layouts::wqe::AddressVector;
 
+use super::local::UnfencedKeys;
 use super::request::{Action, Request};
-use super::{GSI_QPN, Qp};
+use super::{GSI_QPN, Qp, QueuePairs};
 use crate::device::fault::Fault;
-use crate::device::objects::KERNEL_UID;
 use crate::device::queues::send_ring::{Doorbell, SendRing};
 use crate::device::transport::page_fault::{Cause, PageFault};
 use crate::device::transport::{BURST, Context, Peer, packet_count, segment};
 use crate::device::wqe::Wqe;
 use crate::syndrome::require;
-use crate::wire::packet::{Extra, Operation, Psn, Remote, Service, Session};
+use crate::wire::packet::{Atomic, Extra, Operation, Psn, Remote, Service, Session};
 
 /// How many packets may be unacknowledged.
 const WINDOW: u32 = 256;
@@ -32,12 +29,12 @@ const CONTROLLED_Q_KEY: u32 = 1 << 31;
 const TOO_LONG: Fault = Fault::length(
     "the message exceeds log_msg_max, or on UD the MTU; note that a byte_count of 0 means 2 GiB",
 );
-const REWRITTEN: Fault = Fault::operation("the WQE was changed in the ring before it completed");
 
 /// A WQE that has been taken and has not completed.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct WorkRequest {
     pub(super) index: u16,
+    pub(super) blocks: u16,
     pub(super) opcode: WqeOpcode,
     pub(super) signalled: bool,
     pub(super) action: Action,
@@ -57,7 +54,7 @@ pub(super) struct Transfer {
     pub(super) in_flight: VecDeque<WorkRequest>,
     /// Which of `in_flight` the next packet belongs to.
     pub(super) cursor: usize,
-    /// How many of `in_flight` are reads or atomics.
+    /// How many of `in_flight` are reads, atomics or copies.
     pub(super) fetches: usize,
     /// The oldest PSN that is not acknowledged.
     pub(super) unacknowledged: Psn,
@@ -78,6 +75,9 @@ pub(super) struct Transfer {
     pub(super) blocked: bool,
     /// While one is pending, nothing is sent and no timeout counts.
     pub(super) page_fault: PageFault,
+    pub(super) unfenced: UnfencedKeys,
+    /// Whether a signature has failed its check, so that the queue stops before its next fence.
+    pub(super) draining: bool,
 }
 
 #[derive(Debug)]
@@ -129,6 +129,7 @@ impl WorkRequest {
         let mode = wqe.control.completion_mode();
         Self {
             index,
+            blocks: wqe.blocks(),
             opcode: wqe.control.opcode(),
             signalled: matches!(mode, CompletionMode::ALWAYS | CompletionMode::ALWAYS_WITH_EVENT),
             action: Action::Local,
@@ -153,8 +154,9 @@ impl Qp {
     }
 
     /// Sends a burst of packets, and says whether it made progress.
-    pub(super) fn send_requests(&mut self, cx: &mut Context) -> bool {
-        let steps = cx.with_wqe(|cx, wqe| (0..BURST).take_while(|_| self.step_requester(cx, wqe)).count());
+    pub(super) fn send_requests(&mut self, cx: &mut Context, others: &mut QueuePairs) -> bool {
+        let steps =
+            cx.with_wqe(|cx, wqe| (0..BURST).take_while(|_| self.step_requester(cx, others, wqe)).count());
         self.retire(cx);
         self.start_timeout(cx);
         steps > 0
@@ -162,7 +164,7 @@ impl Qp {
 
     /// Sends one packet or passes one local request, if it can.
     #[inline]
-    fn step_requester(&mut self, cx: &mut Context, wqe: &mut Wqe) -> bool {
+    fn step_requester(&mut self, cx: &mut Context, others: &mut QueuePairs, wqe: &mut Wqe) -> bool {
         if !self.requester.has_work() || !cx.wire.has_room(&self.peer.route) {
             return false;
         }
@@ -170,9 +172,9 @@ impl Qp {
         let cursor = transfer.cursor;
         let outcome = match transfer.in_flight.get(cursor).copied() {
             _ if transfer.sending.since(transfer.unacknowledged) >= WINDOW => Ok(false),
-            None => self.start_request(cx, wqe),
+            None => self.start_request(cx, others, wqe),
             Some(WorkRequest { fault: Some(_), .. }) => Ok(false),
-            Some(WorkRequest { action: Action::Local, .. }) => {
+            Some(work) if !work.action.sends() => {
                 transfer.cursor += 1;
                 Ok(true)
             }
@@ -193,28 +195,37 @@ impl Qp {
         outcome != Ok(false)
     }
 
-    /// Succeeds if `work` is to try again, once the driver has brought in the page that `fault` lacks.
-    pub(super) fn wait_for_page(
+    /// Says whether `work` has reached its local memory. If not, it is to try again once the driver has brought in a page.
+    #[inline]
+    pub(super) fn end_access(
         &mut self,
         cx: &mut Context,
         work: &WorkRequest,
-        fault: Fault,
-    ) -> Result<(), Fault> {
+        outcome: Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        if cx.data.report_signature_errors(self.context.cqn_snd()) {
+            self.requester.transfer.draining = self.context.drain_sigerr();
+        }
+        let Err(fault) = outcome else { return Ok(true) };
         require(self.service_type.waits_for_pages(), fault)?;
         let cause = Cause::Request { index: work.index, fetches: work.action.fetches() };
-        self.requester.transfer.page_fault.wait(cx, self.number, fault, cause)
+        self.requester.transfer.page_fault.wait(cx, self.number, fault, cause).map(|()| false)
     }
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
     pub(super) fn refetch(&self, cx: &Context, work: &WorkRequest, wqe: &mut Wqe) -> Result<usize, Fault> {
-        self.requester.ring.fetch(cx.data.bus(), work.index, wqe).map_err(|_| REWRITTEN)?;
+        self.requester.ring.fetch(cx.data.bus(), work.index, wqe)?;
         let request = Request::parse(wqe, self.service_type)?;
-        require(request.action == work.action && request.length == work.length, REWRITTEN)?;
         Ok(wqe.segments().0.len() - request.list.len())
     }
 
     /// Takes the next WQE from the ring and starts on it, unless it must wait for earlier ones.
-    fn start_request(&mut self, cx: &mut Context, wqe: &mut Wqe) -> Result<bool, Fault> {
+    fn start_request(
+        &mut self,
+        cx: &mut Context,
+        others: &mut QueuePairs,
+        wqe: &mut Wqe,
+    ) -> Result<bool, Fault> {
         let index = self.requester.ring.next;
         self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
         let Request { action, vector, srq, list, length } = Request::parse(wqe, self.service_type)?;
@@ -225,34 +236,30 @@ impl Qp {
         )?;
 
         let transfer = &self.requester.transfer;
-        let fenced = wqe.control.fence_mode() != FenceMode::NONE && transfer.fetches > 0;
+        let fenced =
+            wqe.control.fence_mode() != FenceMode::NONE && (transfer.fetches > 0 || transfer.draining);
         let too_many_fetches = action.fetches() && transfer.fetches >= 1 << self.context.log_sra_max();
-        let changes_keys = wqe.control.opcode() == WqeOpcode::UMR && !transfer.in_flight.is_empty();
-        if fenced
-            || too_many_fetches
-            || changes_keys
-            || !vector.map_or(Ok(true), |vector| self.select_peer(cx, vector))?
-        {
+        if fenced || too_many_fetches || !vector.map_or(Ok(true), |vector| self.select_peer(cx, vector))? {
+            return Ok(false);
+        }
+
+        let packets = if action.sends() { packet_count(length, mtu) } else { 0 };
+        let first_psn = self.requester.transfer.sending;
+        let work = WorkRequest { action, srq, length, packets, ..WorkRequest::new(wqe, index, first_psn) };
+        self.requester.transfer.unfenced.check(wqe, list)?;
+        if action == Action::Local && !self.execute_local(cx, others, &work, wqe)? {
             return Ok(false);
         }
 
         tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control, ?action, length);
         let Requester { ring, transfer } = &mut self.requester;
-        let packets = if action == Action::Local { 0 } else { packet_count(length, mtu) };
-        let work =
-            WorkRequest { action, srq, length, packets, ..WorkRequest::new(wqe, index, transfer.sending) };
         transfer.in_flight.push_back(work);
         transfer.fetches += usize::from(action.fetches());
         ring.advance(wqe);
-        if action == Action::Local {
-            // Every earlier request has completed by now, unless this is a NOP.
-            if wqe.control.opcode() != WqeOpcode::NOP {
-                // Linux makes a program's XRC queue pair with its own uid, but sets `fre` only on those that it uses.
-                cx.data.execute_umr(self.scope(), self.uid == KERNEL_UID && self.context.fre(), wqe)?;
-            }
-            self.requester.transfer.cursor += 1;
-        } else {
+        if action.sends() {
             self.send_packet(cx, &work, wqe, wqe.segments().0.len() - list.len())?;
+        } else {
+            transfer.cursor += 1;
         }
         Ok(true)
     }
@@ -308,15 +315,21 @@ impl Qp {
                 let address = address.wrapping_add(offset as u64);
                 Operation::Read(Remote { address, key, length: length - offset as u32 })
             }
-            Action::Atomic(remote, atomic) => Operation::Atomic(remote, atomic),
-            Action::Local => return Ok(()),
+            Action::Atomic(remote, atomic) => {
+                if let Atomic::Wide(wide) = atomic {
+                    payload
+                        .extend_from_slice(&wqe.segments().0[list - wide.operand_bytes(remote.length)..list]);
+                }
+                Operation::Atomic(remote, atomic)
+            }
+            Action::Local | Action::Copy => return Ok(()),
         };
         if !work.action.fetches() {
             payload.resize(size, 0);
-            if let Err(fault) = cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload)
-            {
+            let gathered = cx.data.gather(self.scope(), &wqe.segments().0[list..], offset, &mut payload);
+            if !self.end_access(cx, work, gathered)? {
                 cx.wire.recycle(payload);
-                return self.wait_for_page(cx, work, fault);
+                return Ok(());
             }
         }
         let finished = part.last || work.action.fetches();
@@ -345,6 +358,7 @@ impl Qp {
     pub(super) fn flush_requests(&mut self, cx: &mut Context) {
         let mut in_flight = std::mem::take(&mut self.requester.transfer.in_flight);
         let Requester { ring, transfer } = &mut self.requester;
+        ring.forget_taken();
         // A record that makes no sense adds nothing to flush.
         let _ = ring.doorbell(cx.data.bus(), Doorbell::default());
         cx.with_wqe(|cx, wqe| {
@@ -355,6 +369,7 @@ impl Qp {
                 ring.advance(wqe);
             }
         });
+        ring.forget_taken();
         for work in in_flight {
             self.complete_in_error(cx, &work, self.target.flushed());
         }

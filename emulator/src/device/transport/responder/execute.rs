@@ -1,7 +1,6 @@
 //! Carrying out a request whose turn it is.
 
 use prm_layouts::ids::MemoryKey;
-use prm_layouts::values::AtomicMode;
 
 use super::reply::Reply;
 use super::{Incoming, Responder, describe, keyed};
@@ -14,7 +13,7 @@ use crate::device::transport::target::{Receives, Target};
 use crate::device::transport::{Context, packet_count};
 use crate::device::wqe::SgList;
 use crate::syndrome::require;
-use crate::wire::packet::{Atomic, Extra, Operation, Packet, Part, Psn, Remote, Service};
+use crate::wire::packet::{Extra, Operation, Packet, Part, Psn, Remote, Service};
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug)]
@@ -69,10 +68,11 @@ impl Responder {
             _ if !self.is_reliable() => return Err(Rejection::Invalid("UC has only sends and writes")),
             (Operation::Read(remote), None) => self.execute_read(cx, target, scope, psn, remote)?,
             (Operation::Atomic(remote, atomic), None) => {
-                self.execute_atomic(cx, target, scope, psn, remote, atomic)?
+                self.execute_atomic(cx, target, scope, packet, remote, atomic)?
             }
             _ => return Err(Rejection::Invalid("the packet does not follow from the one before it")),
         }
+        cx.data.report_signature_errors(target.cqn);
         self.expected = psn + packets;
         if part.last {
             self.incoming = None;
@@ -89,7 +89,14 @@ impl Responder {
     }
 
     /// What a failed access comes to: a wait for a page, or else an error.
-    fn reject(&mut self, cx: &mut Context, target: &Target, fault: Fault, cause: Cause) -> Rejection {
+    pub(super) fn reject(
+        &mut self,
+        cx: &mut Context,
+        target: &Target,
+        fault: Fault,
+        cause: Cause,
+    ) -> Rejection {
+        cx.data.report_signature_errors(target.cqn);
         let queue = target.scope.queue;
         let waited =
             require(self.is_reliable(), fault).and_then(|()| self.page_fault.wait(cx, queue, fault, cause));
@@ -225,46 +232,7 @@ impl Responder {
         Ok(())
     }
 
-    fn execute_atomic(
-        &mut self,
-        cx: &mut Context,
-        target: &Target,
-        scope: Scope,
-        psn: Psn,
-        remote: Remote,
-        atomic: Atomic,
-    ) -> Result<(), Rejection> {
-        let needed = match (atomic.is_masked(), remote.length) {
-            (false, 8) => AtomicMode::IB_SPEC,
-            (true, 8) => AtomicMode::ONLY_8B,
-            (true, 4) => AtomicMode::UP_TO_8B,
-            _ => return Err(Rejection::Invalid("an atomic operation must be 4 or 8 bytes wide")),
-        };
-        require(
-            target.rights.atomic >= needed,
-            Rejection::Invalid("the responder's rae and atomic_mode do not allow this"),
-        )?;
-        let aligned = remote.address.is_multiple_of(u64::from(remote.length));
-        require(
-            aligned,
-            Rejection::Invalid("the address of an atomic operation is not a multiple of its width"),
-        )?;
-        self.require_resources(target)?;
-        let at = keyed(scope, Access::Atomic, remote, 0);
-        let original = cx
-            .data
-            .update_keyed(at, remote.length as usize, |old| atomic.apply(old))
-            .map_err(|fault| self.reject(cx, target, fault, Cause::Remote { remote, writes: true }))?;
-        if self.results.len() >= 1 << limits::LOG_MAX_READS {
-            self.results.pop_front();
-        }
-        cx.count(target.counter_set, QueueCounter::AtomicRequests);
-        self.results.push_back((psn, original));
-        self.replies.push_back((psn, Reply::Atomic { original, repeated: false }));
-        Ok(())
-    }
-
-    fn require_resources(&self, target: &Target) -> Result<(), Rejection> {
+    pub(super) fn require_resources(&self, target: &Target) -> Result<(), Rejection> {
         let busy = self.replies.iter().filter(|(_, reply)| reply.holds_resource()).count();
         require(
             busy < target.max_reads,

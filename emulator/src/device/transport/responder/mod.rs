@@ -1,6 +1,7 @@
 //! A responder: it takes requests in order, exactly once, and queues their replies. On UC it drops what it cannot
 //! take, and never replies.
 
+mod atomic;
 mod execute;
 mod reply;
 
@@ -10,6 +11,7 @@ use prm_layouts::cqe::{Cqe, OpOwn};
 use prm_layouts::ids::{Cqn, MemoryKey, Qpn};
 use prm_layouts::values::{CqeOpcode, CqeSyndrome, EventType};
 
+use self::atomic::Original;
 use self::execute::Rejection;
 use self::reply::Reply;
 use super::page_fault::{PageFault, Resume};
@@ -22,7 +24,7 @@ use crate::device::memory::access::{Access, KeyedAddress, Scope};
 use crate::device::queues::cq::error_cqe;
 use crate::device::queues::receive_ring::Receive;
 use crate::device::wqe::LIST_TOO_SHORT;
-use crate::wire::packet::{AckSyndrome, Extra, Operation, Packet, Part, Psn, Remote, Service};
+use crate::wire::packet::{AckSyndrome, Extra, Operation, Packet, Part, Psn, Remote, Route, Service};
 
 /// The message whose first packet has come and whose last has not.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +53,7 @@ pub(super) struct Responder {
     /// Whether the first of `replies` waits for a page.
     stalled: bool,
     /// The latest atomics' results, so that a repeated request is answered and not applied again.
-    results: VecDeque<(Psn, u64)>,
+    results: VecDeque<(Psn, Original)>,
 }
 
 /// The stream has ended in error. It holds the event to raise if no completion has reported the error.
@@ -78,6 +80,10 @@ fn keyed(scope: Scope, access: Access, remote: Remote, offset: usize) -> KeyedAd
 impl Responder {
     pub(super) fn new(peer: Peer, expected: Psn) -> Self {
         Self { peer, expected, ..Self::default() }
+    }
+
+    pub(super) fn reroute(&mut self, route: Route) {
+        self.peer.route = route;
     }
 
     /// Whether a SEND has taken a receive, and its last packet has not come.
@@ -111,9 +117,11 @@ impl Responder {
     }
 
     /// Lets go of the receive that is held, and gives its completion queue and the start of its completion.
-    pub(super) fn release_receive(&mut self, cx: &Context, target: &Target) -> Option<(Cqn, Cqe)> {
+    pub(super) fn release_receive(&mut self, cx: &mut Context, target: &Target) -> Option<(Cqn, Cqe)> {
         self.holds_receive = false;
-        target.completion_of(cx.srqs, &self.receive)
+        target
+            .completion_of(cx.srqs, &self.receive)
+            .inspect(|&(cqn, _)| _ = cx.data.report_signature_errors(cqn))
     }
 
     /// Completes the receive that is held with an error.
@@ -203,6 +211,7 @@ impl Responder {
         fault: Fault,
         event: EventType,
     ) -> Failure {
+        cx.data.report_signature_errors(target.cqn);
         cx.data.note_fault(target.scope.queue, fault);
         cx.count(target.counter_set, QueueCounter::of_responder(fault.syndrome));
         target.failure = Some(fault.reason);

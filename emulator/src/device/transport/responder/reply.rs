@@ -2,6 +2,7 @@
 
 use prm_layouts::values::{CqeSyndrome, EventType};
 
+use super::atomic::Original;
 use super::{Failure, Responder, keyed};
 use crate::device::fault::Fault;
 use crate::device::function::counters::sets::QueueCounter;
@@ -28,7 +29,7 @@ pub(super) enum Reply {
         repeated: bool,
     },
     Atomic {
-        original: u64,
+        original: Original,
         repeated: bool,
     },
 }
@@ -132,16 +133,19 @@ impl Responder {
     fn send_reply(&mut self, cx: &mut Context, target: &mut Target) -> Result<bool, Failure> {
         let Some(&(psn, reply)) = self.replies.front() else { return Ok(false) };
         let messages = self.messages;
-        let operation = match reply {
-            Reply::Acknowledge(syndrome) => Operation::Acknowledge { syndrome, messages },
-            Reply::Atomic { original, .. } => Operation::AtomicResponse { original, messages },
+        let (operation, payload) = match reply {
+            Reply::Acknowledge(syndrome) => (Operation::Acknowledge { syndrome, messages }, Vec::new()),
+            Reply::Atomic { original, .. } => {
+                let (original, rest) = original.split();
+                (Operation::AtomicResponse { original, messages }, rest)
+            }
             Reply::Read { .. } if !cx.wire.has_room(&self.peer.route) => return Ok(false),
             Reply::Read { scope, remote, sent, .. } => {
                 return self.send_read_response(cx, target, psn + sent, scope, remote, sent).map(|()| true);
             }
         };
         self.replies.pop_front();
-        cx.transmit(target.scope.queue, self.peer.packet(psn, operation, Vec::new()));
+        cx.transmit(target.scope.queue, self.peer.packet(psn, operation, payload));
         Ok(true)
     }
 
@@ -163,6 +167,7 @@ impl Responder {
             0 => Ok(()),
             _ => cx.data.read_keyed(keyed(scope, Access::RemoteRead, remote, offset), &mut payload),
         };
+        cx.data.report_signature_errors(target.cqn);
         let Err(fault) = read else {
             match self.replies.front_mut() {
                 Some((_, Reply::Read { sent, .. })) if !part.last => *sent += 1,

@@ -68,13 +68,14 @@ impl Atomics {
         Some(<[u64; WORDS]>::read_from_bytes(reply).ok()?.map(u64::from_be))
     }
 
-    /// What a responder should accept, if anything.
+    /// What a responder should accept, if anything. As in Linux, that is every size that is offered.
     pub(crate) fn mode(self) -> Option<AtomicMode> {
-        let offers =
-            |opcode| [size_of::<u32>(), size_of::<u64>()].iter().any(|&bytes| self.supports(opcode, bytes));
-        if offers(WqeOpcode::ATOMIC_MASKED_CS) || offers(WqeOpcode::ATOMIC_MASKED_FA) {
-            return Some(AtomicMode::UP_TO_8B);
+        // From 8 bytes on, a mode is the logarithm of its largest size.
+        let is_offered = |&log: &u8| MASKED.iter().any(|&opcode| self.supports(opcode, 1 << log));
+        if let Some(log) = (0..=AtomicMode::UP_TO_256B.0).rfind(is_offered) {
+            return Some(AtomicMode(log).max(AtomicMode::UP_TO_8B));
         }
+        let offers = |opcode| self.supports(opcode, size_of::<u64>());
         (offers(WqeOpcode::ATOMIC_CS) && offers(WqeOpcode::ATOMIC_FA)).then_some(AtomicMode::IB_SPEC)
     }
 }

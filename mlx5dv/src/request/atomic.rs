@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use super::operation::Effect;
 use super::target::Target;
 use super::writer::{Segments, Writer};
-use super::{AtomicReply, CompletionKind, Operation, Request};
+use super::{AtomicReply, CompletionKind, Offloads, Operation, OperationError, Request};
 use crate::memory::Remote;
 
 /// An atomic operation on a `T`.
@@ -127,6 +127,16 @@ impl<T: AtomicOperand> Effect for Atomic<T> {
     #[inline(always)]
     fn remote_len(&self) -> u64 {
         self.target.len
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, _: usize, _: &Offloads) -> Result<(), OperationError> {
+        let bytes = Self::ATOMIC_BYTES;
+        let is_wide = size_of::<T>() > size_of::<u64>();
+        if is_wide && !self.target.place.address.is_multiple_of(bytes.into()) {
+            return Err(OperationError::Misaligned { bytes });
+        }
+        Ok(())
     }
 }
 

@@ -4,8 +4,9 @@ use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{EnableSegment, WaitSegment};
 
-use super::Request;
+use super::operation::Effect;
 use super::writer::{Segments, Writer};
+use super::{CompletionKind, Offloads, Operation, OperationError, Request};
 
 /// The adapter counts a queue's CQEs in 24 bits.
 const CQE_INDEX_MASK: u32 = (1 << 24) - 1;
@@ -36,11 +37,24 @@ macro_rules! with_one_segment {
 
 with_one_segment!(Wait, Enable);
 
+impl Operation for Wait {}
+
+impl Effect for Wait {
+    const KIND: CompletionKind = CompletionKind::Wait;
+
+    #[inline(always)]
+    fn admit(&mut self, _: usize, queue: &Offloads) -> Result<(), OperationError> {
+        let cq = self.0.cqn();
+        if queue.waits_on.contains(&cq) { Ok(()) } else { Err(OperationError::WaitNotEnabled { cq }) }
+    }
+}
+
 impl Request<Wait, ()> {
     /// Holds back all later requests of its queue until `cq` has had `count` CQEs since it was made, polled or not.
     /// The count wraps at 2^24, so it must be within 2^23 of the queue's own when the WAIT runs.
     ///
-    /// It needs a cross-channel queue pair, and takes no [address](Request::to).
+    /// It needs a queue pair that [waits on](crate::RcBuilder::waits_on) that queue, or a raw one that is
+    /// [cross-channel](crate::raw::QpBuilder::cross_channel).
     #[doc(alias("IBV_EXP_WR_CQE_WAIT", "MLX5_OPCODE_WAIT", "CORE-Direct"))]
     #[inline(always)]
     pub fn wait(cq: Cqn, count: u32) -> Self {
@@ -56,8 +70,9 @@ impl Request<Enable, ()> {
     /// queue is made or reset, and wraps. No public source settles whether a WQE of several blocks counts once;
     /// `devx selftest` asks.
     ///
-    /// It needs a cross-channel queue pair. The adapter runs whatever lies in that ring when it gets there, so by then
-    /// those WQEs must have been written, with [their memory lent](crate::raw::SendRing#lending-memory).
+    /// It needs a [cross-channel](crate::raw::QpBuilder::cross_channel) queue pair. The adapter runs whatever lies in
+    /// the managed ring when it gets there, so by then those WQEs must have been posted, and the count must not go
+    /// back. That is part of [lending memory](crate::raw::SendRing#lending-memory), and why no safe queue takes it.
     #[doc(alias("IBV_EXP_WR_SEND_ENABLE", "MLX5_OPCODE_SEND_EN"))]
     #[inline(always)]
     pub fn send_enable(qp: Qpn, count: u16) -> Self {

@@ -2,7 +2,8 @@
 
 use prm_layouts::values::WqeOpcode;
 
-use super::{Contiguous, Request};
+use super::operation::Effect;
+use super::{CompletionKind, Contiguous, Offloads, Operation, OperationError, Request};
 
 /// A DUMP.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +11,21 @@ use super::{Contiguous, Request};
 pub struct Dump;
 
 without_segments!(Dump);
+
+impl Operation for Dump {}
+
+impl Effect for Dump {
+    const KIND: CompletionKind = CompletionKind::Dump;
+
+    #[inline(always)]
+    fn admit(&mut self, data_len: usize, queue: &Offloads) -> Result<(), OperationError> {
+        match data_len {
+            _ if !queue.dumps => Err(OperationError::DumpNotOnRc),
+            0 => Err(OperationError::EmptyDump),
+            _ => Ok(()),
+        }
+    }
+}
 
 impl<D: Contiguous> Request<Dump, D> {
     /// Has the adapter read `from` and discard it, on RC. One byte is enough, and none is too few.

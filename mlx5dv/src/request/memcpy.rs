@@ -3,10 +3,13 @@
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{MAX_SEGMENT_BYTES, MMO_DMA_OPMOD, MMO_OPAQUE_BYTES, MmoSegment};
 
+use super::local::Data;
+use super::operation::Effect;
+use super::owned::Owned;
 use super::writer::{Segments, Writer};
-use super::{OperationError, Request};
+use super::{CompletionKind, Offloads, Operation, OperationError, OwnedPayload, Payload, Request};
 use crate::error::{Error, Result};
-use crate::memory::Sge;
+use crate::memory::{Gather, Held, Part, PdId, Sge};
 
 /// What each memcpy of a queue pair needs: a buffer for the adapter's own use, and the greatest length.
 /// [`Qp::memcpy`](crate::raw::Qp::memcpy) has one.
@@ -73,6 +76,101 @@ impl Segments for Memcpy {
         writer.put(self.opaque);
         writer.put(self.from.segment());
         writer.put(self.to.segment());
+    }
+}
+
+impl Operation for Memcpy {}
+
+impl Effect for Memcpy {
+    const KIND: CompletionKind = CompletionKind::Memcpy;
+    const FILLS_DATA: bool = true;
+
+    #[inline(always)]
+    fn admit(&mut self, _: usize, queue: &Offloads) -> Result<(), OperationError> {
+        let Self { to, from, .. } = *self;
+        *self = queue.memcpy.as_ref().ok_or(OperationError::MemcpyNotEnabled)?.operation(to, from)?;
+        if to.key() == from.key() && to.address().abs_diff(from.address()) < to.len() as u64 {
+            return Err(OperationError::MemcpyOverlap);
+        }
+        Ok(())
+    }
+}
+
+/// The memory of a [`memcpy`](Request::memcpy), as a refused one gives it back.
+#[derive(Debug)]
+pub struct MemcpyParts {
+    /// The destination.
+    pub to: Part,
+    /// The source.
+    pub from: Part,
+}
+
+/// The operation has their segments, and the queue adds its opaque buffer.
+impl Segments for MemcpyParts {
+    const NEEDS_SAFE_QUEUE: bool = true;
+
+    #[inline(always)]
+    fn max_units(&self) -> usize {
+        0
+    }
+
+    #[inline(always)]
+    fn write(&self, _: &mut Writer) {}
+}
+
+impl Data for MemcpyParts {
+    #[inline(always)]
+    fn byte_len(&self) -> usize {
+        0
+    }
+}
+
+impl Payload for MemcpyParts {}
+impl OwnedPayload for MemcpyParts {}
+
+impl Owned for MemcpyParts {
+    #[inline(always)]
+    fn is_of(&self, pd: PdId) -> bool {
+        [&self.to, &self.from].into_iter().all(|part| match part {
+            Part::Buffer(buffer) => buffer.is_of(pd),
+            Part::DeviceBuffer(buffer) => buffer.is_of(pd),
+            Part::Range(range) => range.is_of(pd),
+        })
+    }
+
+    #[inline(always)]
+    fn is_writable(&self) -> bool {
+        if let Part::Range(range) = &self.to { range.is_writable() } else { true }
+    }
+
+    #[inline(always)]
+    fn hold(self) -> Held {
+        match (self.to, self.from) {
+            (Part::Buffer(to), Part::Buffer(from)) => [to, from].hold(),
+            (Part::Range(to), Part::Range(from)) => [to, from].hold(),
+            (to, from) => Gather::from_iter([to, from]).hold(),
+        }
+    }
+}
+
+impl Request<Memcpy, MemcpyParts> {
+    /// Has the adapter copy `from` to `to`, on a safe queue pair that was [made for it](crate::RcBuilder::memcpy). Each
+    /// is a buffer or a range, on any memory. They have the same length, and do not overlap.
+    /// [Fence](Request::fenced) a request that uses the copy.
+    ///
+    /// Two [`Buffer`](crate::Buffer)s come back as the array `[to, from]` would, so the completion's
+    /// [`data`](crate::Completion::data) is the copy. Two ranges are dropped, and any other pair comes back as a
+    /// [`Gather`] in that order.
+    #[doc(alias("mlx5dv_wr_memcpy", "MMO"))]
+    #[inline(always)]
+    pub fn memcpy(to: impl Into<Part>, from: impl Into<Part>) -> Self {
+        let parts = MemcpyParts { to: to.into(), from: from.into() };
+        let [to, from] = [&parts.to, &parts.from].map(|part| {
+            let segment = part.segment();
+            Sge::of(segment.addr(), segment.byte_count(), segment.lkey())
+        });
+        let op = Memcpy { opaque: MmoSegment::default(), to, from };
+        Self { opmod: MMO_DMA_OPMOD, ..Self::of(WqeOpcode::MMO, op, parts) }
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) mod writer;
 pub use addressed::Carries;
 pub use atomic::{AtomicOperand, Masked};
 pub use local::{AtomicReply, Contiguous, Destination, Inline, Payload};
-pub use memcpy::{DmaMemcpy, MemcpySges};
+pub use memcpy::{DmaMemcpy, MemcpyParts, MemcpySges};
 pub(crate) use offloads::Offloads;
 pub use offloads::OperationError;
 pub use operation::{CompletionKind, Operation};

@@ -17,7 +17,7 @@ pub trait Segments {
     const IS_READ: bool = false;
     /// Whether this operation changes a key, so that the next WQE must wait for it.
     const FENCES_NEXT: bool = false;
-    /// Whether only a safe queue can write this operation.
+    /// Whether only a safe queue can write this operation, or a request with this data.
     const NEEDS_SAFE_QUEUE: bool = false;
 
     /// The most units that `write` puts. The ring reserves this many, so soundness rests on it.

@@ -81,7 +81,7 @@ impl<T: Transport> QueueBuilder<'_, T> {
     }
 
     /// The buffers or ranges in one request that [`send_requests`](Self::send_requests) allows for. The default is 1.
-    /// A masked compare-swap of 8 bytes counts as 2.
+    /// A masked compare-swap of 8, 16 or 32 bytes counts as 2, 4 or 8, and a masked fetch-add of 16 or 32 as 2 or 4.
     #[doc(alias = "max_send_sge")]
     pub fn max_entries(self, max_entries: usize) -> Self {
         Self { max_entries, ..self }
@@ -113,9 +113,10 @@ impl<T: Transport> QueueBuilder<'_, T> {
     /// Creates the queue pair. On UD and DC it is ready to send.
     ///
     /// # Errors
-    /// - `InvalidInput`: a depth is 0 or above the adapter's limit, or `cq` is of another device.
+    /// - `InvalidInput`: a depth is 0 or above the adapter's limit, or a completion queue is of another device.
     /// - `Exhausted`: `cq` lacks the [room](Self::cq_capacity), or locked memory or the adapter's queues have run out.
-    /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport.
+    /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport or an
+    ///   option.
     /// - `Command`: firmware has refused.
     pub fn create(&self, cq: &mut CompletionQueue) -> Result<QueuePair<T>> {
         self.create_on(Completions { send: cq, receive: None })

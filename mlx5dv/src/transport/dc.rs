@@ -10,7 +10,7 @@ use crate::request::{
     ADDRESS_UNITS, ATOMIC_UNITS, CONTROL_UNITS, Operation, OwnedPayload, REMOTE_UNITS, Request,
 };
 
-/// Sends any request of RC to any number of [targets](super::DcTarget), one after another.
+/// Sends SENDs, WRITEs, READs and atomics to any number of [targets](super::DcTarget), one after another.
 ///
 /// A request that fails, at any target, flushes all later ones. [Drain](Self::drain) and [reset](Self::reset)
 /// the initiator to go on.

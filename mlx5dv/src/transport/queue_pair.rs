@@ -43,7 +43,7 @@ pub(super) mod sealed {
 
     /// A value holds the choices that only this transport has.
     pub trait Transport: Clone + Default + Send + std::fmt::Debug {
-        /// The units of a WQE before its data, with the longest operation but a masked 8-byte compare-swap.
+        /// The units of a WQE before its data, with the longest operation but the larger masked atomics.
         const HEADER_UNITS: usize;
         /// The same for an operation that can carry inline data.
         const INLINE_HEADER_UNITS: usize;

@@ -4,7 +4,7 @@ use super::queue_pair::{Connected, Posts, Receiving, Transport, sealed};
 use super::{QueueBuilder, QueuePair};
 use crate::address::ConnectOptions;
 use crate::error::Result;
-use crate::queue::{Refused, SendBatch};
+use crate::queue::{CompletionQueue, Refused, SendBatch};
 use crate::raw::qp::Service;
 use crate::request::{ATOMIC_UNITS, CONTROL_UNITS, Operation, OwnedPayload, REMOTE_UNITS, Request};
 
@@ -34,7 +34,30 @@ impl sealed::Transport for Rc {
     }
 }
 
+impl RcBuilder<'_> {
+    /// Lets it take a [memcpy](Request::memcpy). That needs the capability `dma_mmo_qp` or `dma_mmo_sq`.
+    #[doc(alias = "MLX5DV_QP_EX_WITH_MEMCPY")]
+    pub fn memcpy(mut self) -> Self {
+        self.options.has_memcpy = true;
+        self
+    }
+
+    /// Lets it take a [WAIT](Request::wait) on `cq`, which may be its own. Call it for each such queue. That needs the
+    /// capability `cd`.
+    #[doc(alias("cd_master", "IB_QP_CREATE_CROSS_CHANNEL"))]
+    pub fn waits_on(mut self, cq: &CompletionQueue) -> Self {
+        self.options.waits_on.push(cq.cq.clone());
+        self
+    }
+}
+
 impl RcQp {
+    /// The most bytes of one [memcpy](Request::memcpy); 0 unless it was [made for that](RcBuilder::memcpy).
+    #[doc(alias = "max_wr_memcpy_length")]
+    pub fn max_memcpy_len(&self) -> usize {
+        self.pair.qp.memcpy().map_or(0, |memcpy| memcpy.max_len())
+    }
+
     /// Connects it and `other`, of the same adapter, to each other. Their packets stay inside the adapter, whose
     /// port need not be up if it can [force loopback](ConnectOptions::force_loopback).
     ///

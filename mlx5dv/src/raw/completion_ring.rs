@@ -35,6 +35,14 @@ pub struct CompletionRingParts {
     pub record: NonNull<u8>,
 }
 
+impl CompletionRingParts {
+    /// The CQE of a slot, which is its last 64 bytes.
+    #[inline]
+    pub(super) fn cqe_at(&self, slot: u32) -> *mut Cqe {
+        self.ring.as_ptr().wrapping_add((slot as usize + 1) * self.stride - CQE).cast()
+    }
+}
+
 /// Reads uncompressed CQEs in place.
 ///
 /// Keeping the queue from overrunning is the user's task: it needs a slot for every outstanding request, since
@@ -79,29 +87,33 @@ impl CompletionRing {
             )));
         }
         super::ring_memory::check_alignment("completion", ring, record)?;
-        let first = ring.as_ptr().wrapping_add(stride - CQE).cast::<Cqe>();
-        for slot in 0..slots as usize {
+        for slot in 0..slots {
             // SAFETY: the slot lies in the ring, and the queue is unused.
-            unsafe { first.byte_add(slot * stride).write(Cqe::unused()) };
+            unsafe { parts.cqe_at(slot).write(Cqe::unused()) };
         }
         barrier::to_device();
-        Ok(Self {
+        // SAFETY: the caller makes the same promises, and the rest has been seen to.
+        Ok(unsafe { Self::of_marked(parts, None) })
+    }
+
+    /// # Safety
+    /// As for [`from_raw_parts`](Self::from_raw_parts); `owner` may be what keeps the memory valid. The sizes and
+    /// alignments are right, and all slots are marked as unwritten.
+    pub(super) unsafe fn of_marked(parts: CompletionRingParts, owner: Option<Owner>) -> Self {
+        let CompletionRingParts { slots, stride, record, .. } = parts;
+        let first = parts.cqe_at(0).cast_const();
+        Self {
             next: first,
             first,
             end: first.wrapping_byte_add(slots as usize * stride),
             stride,
             log_stride: stride.ilog2(),
-            // SAFETY: the caller vouches for the record, and its alignment has been checked.
+            // SAFETY: the caller vouches for the record.
             record: unsafe { RecordWord::new(record, record::CQ_CONSUMED) },
             consumed: 0,
             owner: false,
-            _owner: None,
-        })
-    }
-
-    /// Keeps `owner` alive for as long as the ring.
-    pub(crate) fn owned_by(self, owner: Owner) -> Self {
-        Self { _owner: Some(owner), ..self }
+            _owner: owner,
+        }
     }
 
     /// Hands `visit` the tag and CQE of up to `max` completions of the one queue pair that uses this ring, and
@@ -402,7 +414,7 @@ impl<Q: Polled> Drop for Retiring<'_, Q> {
 /// # Safety
 /// `cqe` is a CQE of a live ring.
 #[inline(always)]
-unsafe fn op_own_of(cqe: *const Cqe) -> OpOwn {
+pub(super) unsafe fn op_own_of(cqe: *const Cqe) -> OpOwn {
     // SAFETY: the byte lies within the CQE.
     OpOwn::from_bits(unsafe { cqe.cast::<u8>().add(OpOwn::OFFSET).read_volatile() })
 }
@@ -412,9 +424,29 @@ unsafe fn op_own_of(cqe: *const Cqe) -> OpOwn {
 /// # Safety
 /// `cqe` is a CQE of a live ring.
 #[inline(always)]
-unsafe fn trailer_of(cqe: *const Cqe) -> Trailer {
+pub(super) unsafe fn trailer_of(cqe: *const Cqe) -> Trailer {
     // SAFETY: the word lies within the CQE, which is aligned.
     Trailer::from_bits(u64::from_be(unsafe { cqe.byte_add(Trailer::OFFSET).cast::<u64>().read_volatile() }))
+}
+
+/// Likewise for all of it, which may then be a mix of two CQEs.
+///
+/// # Safety
+/// `cqe` is 64 aligned bytes of a live ring.
+#[inline(always)]
+pub(super) unsafe fn copy_of(cqe: *const Cqe) -> Cqe {
+    // SAFETY: the caller vouches for the words.
+    zerocopy::transmute!(unsafe { cqe.cast::<[u64; CQE / size_of::<u64>()]>().read_volatile() })
+}
+
+/// Makes a CQE look as in a new ring.
+///
+/// # Safety
+/// `cqe` is a CQE of a live ring, to which no reference exists.
+#[inline(always)]
+pub(super) unsafe fn mark_unwritten(cqe: *mut Cqe) {
+    // SAFETY: the byte lies within the CQE.
+    unsafe { cqe.cast::<u8>().add(OpOwn::OFFSET).write_volatile(OpOwn::UNUSED.into_bits()) }
 }
 
 /// A CQE in its ring. It dereferences to the [`Cqe`].
@@ -436,7 +468,13 @@ impl Deref for Entry<'_> {
     }
 }
 
-impl Entry<'_> {
+impl<'ring> Entry<'ring> {
+    /// The entry of a slot of `stride` bytes that has been copied to the end of `copy`.
+    #[inline(always)]
+    pub(super) fn of_copy(copy: &'ring [Cqe; 2], stride: usize) -> Self {
+        Self { cqe: copy.as_ptr().wrapping_add(1), stride: stride.min(size_of_val(copy)), _ring: PhantomData }
+    }
+
     /// The whole slot: 64 bytes, or 128 of which the CQE is the second half.
     pub fn slot(&self) -> &[u8] {
         // SAFETY: as for `deref`; the slot ends where the CQE does.

@@ -166,6 +166,7 @@ impl<'a> DctBuilder<'a> {
         check_offered(device)?;
         check_bond(device)?;
         device.check_same(self.cq.object().device(), "the completion queue")?;
+        self.cq.check_not_collapsed("receives")?;
         device.check_same(self.receives.object().device(), "the shared queue")?;
         let local = device.local_address(self.port, self.gid)?;
         let mtu = options.mtu(local.port.active_mtu, options.max_mtu)?;

@@ -160,7 +160,8 @@ fn advice_for_size(bytes: u32, limit: u32) -> String {
     }
 }
 
-/// Why polling gave no successful completion. The CQE has been consumed, so polling can go on.
+/// Why polling gave no successful completion. The CQE has been consumed, so polling can go on, unless the ring has been
+/// lapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PollError {
@@ -170,6 +171,20 @@ pub enum PollError {
     /// The CQE belongs to no outstanding request of the queues that were polled for.
     #[error("the adapter reported a completion that matches no outstanding request: {0:?}")]
     Unexpected(Cqe),
+    /// More CQEs have waited than an [`OverrunRing`](super::OverrunRing) holds, so some may have been overwritten.
+    #[error(
+        "the completion queue has overrun, and completions are lost: replace it and its queue pairs, and make it \
+         larger or poll it sooner"
+    )]
+    Lapped,
+    /// A request was flushed, and its CQE in a [collapsed queue](super::CollapsedSlot) has taken the place of any that
+    /// said why. It and the requests before it have ended; which of those succeeded is not known.
+    #[error(
+        "request {} and all before it have ended, and a flush has overwritten the CQEs that said how: to learn \
+         the cause, use a CQ that is not collapsed",
+        .0.tag()
+    )]
+    Overwritten(CompletionError),
     /// A block has failed its check under a key with signatures. This completes no request, and fails none.
     /// [`Signatures::explain`](crate::Signatures::explain) reads it.
     #[error("the signature of the block at offset {} under key {} is wrong", .0.sig_err_offset(), .0.mkey())]
@@ -199,7 +214,7 @@ impl From<PollError> for Error {
     fn from(error: PollError) -> Self {
         match error {
             PollError::Failed(error) => error.into(),
-            PollError::Unexpected(_) | PollError::Signature(_) => Self::new(ErrorKind::Completion, error),
+            _ => Self::new(ErrorKind::Completion, error),
         }
     }
 }

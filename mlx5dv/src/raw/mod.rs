@@ -2,7 +2,8 @@
 //!
 //! A ring writes WQEs or reads CQEs in plain memory, and does not care who made its queue: [`QpBuilder`] and
 //! [`CqBuilder`] through DevX, libibverbs, or the caller. It checks that there is room and keeps a tag for each
-//! request; [lending memory](SendRing#lending-memory) and sizing the completion queue are the caller's task.
+//! request; [lending memory](SendRing#lending-memory) and sizing the completion queue are the caller's task. In place of
+//! rings, the builders can give a [description](QpDescription), for a GPU or another language to drive the queue.
 //!
 //! ```
 //! use mlx5dv::raw::{CqBuilder, QpBuilder};
@@ -28,10 +29,12 @@
 mod completion_ring;
 mod cq;
 mod dct;
+mod description;
 pub(crate) mod errors;
 pub(crate) mod event_channel;
 mod last_wqe;
 pub(crate) mod notifier;
+mod placement;
 pub(crate) mod polled;
 pub(crate) mod qp;
 pub(crate) mod receive_cursor;
@@ -49,13 +52,14 @@ mod tags;
 
 pub(crate) use completion_ring::Taken;
 pub use completion_ring::{CompletionRing, CompletionRingParts, Entry};
-pub use cq::{Cq, CqBuilder};
+pub use cq::{CollapsedSlot, Cq, CqBuilder, OverrunRing};
 pub use dct::{Dct, DctBuilder};
+pub use description::{C_HEADER, CqDescription, CqMode, QpDescription};
 pub use errors::PollError;
 pub(crate) use errors::PostError;
 pub use notifier::Notifier;
 pub(crate) use notifier::Wake;
-pub use qp::{Qp, QpBuilder, QpRings};
+pub use qp::{LagPort, Qp, QpBuilder, QpRings};
 pub use receive_ring::{ReceiveBatch, ReceiveRing, ReceiveRingParts};
 pub(crate) use receive_ring::{is_receive, uses_receive};
 pub use registered_wqes::RegisteredWqes;

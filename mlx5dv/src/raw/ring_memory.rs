@@ -1,5 +1,6 @@
 //! The memory of a queue: its rings, then its doorbell record, in one UMEM.
 
+use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use prm_layouts::doorbell::record;
@@ -8,9 +9,10 @@ use prm_layouts::values::WqType;
 use prm_layouts::wqe::BLOCK;
 use rustix::param::page_size;
 
+use super::placement::{Placement, QueueUmem, UserMemory};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::memory::{Pd, Umem};
+use crate::memory::Pd;
 use crate::values::Access;
 
 /// WQEs are counted in 16 bits, and a full ring must differ from an empty one.
@@ -19,13 +21,11 @@ pub(crate) const MAX_SLOTS: usize = 1 << 15;
 /// The record has a cache line to itself, and to the spare record and register that follow it.
 const RECORD_LINE: usize = 64;
 
-/// Memory of the caller's for a queue.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct UserMemory(pub(crate) NonNull<[u8]>);
-
+/// Its addresses are those of the processor that drives the queue, which for a foreign placement is not this one.
 #[derive(Debug)]
 pub(crate) struct RingMemory {
-    pub(crate) umem: Umem,
+    pub(crate) umem: QueueUmem,
+    start: NonNull<u8>,
     /// Where the doorbell record lies in the UMEM.
     pub(crate) record_offset: usize,
 }
@@ -36,6 +36,11 @@ impl RingMemory {
         ring_bytes.next_multiple_of(RECORD_LINE) + RECORD_LINE
     }
 
+    /// That size, on a page.
+    pub(super) fn layout(size: usize) -> Result<Layout> {
+        Layout::from_size_align(size, page_size()).map_err(Error::invalid)
+    }
+
     /// Zeroed memory: the library's own, or what a caller has promised to leave to the queue.
     pub(crate) fn new(
         device: &Device,
@@ -43,31 +48,25 @@ impl RingMemory {
         access: Access,
         lent: Option<UserMemory>,
     ) -> Result<Self> {
-        let size = Self::size(ring_bytes);
-        let umem = match lent {
-            None => Umem::new(device, size, access)?,
-            Some(UserMemory(memory))
-                if memory.len() < size || !memory.addr().get().is_multiple_of(page_size()) =>
-            {
-                return Err(Error::invalid(format!(
-                    "the queue needs {size} bytes that start on a page, and was given {} at {:#x}",
-                    memory.len(),
-                    memory.addr()
-                )));
-            }
-            // SAFETY: a `UserMemory` is made only under the promise that the memory is the queue's until it is gone.
-            Some(UserMemory(memory)) => unsafe {
-                memory.cast::<u8>().write_bytes(0, size);
-                Umem::from_raw_parts(device, NonNull::slice_from_raw_parts(memory.cast(), size), access)?
-            },
-        };
-        Ok(Self { umem, record_offset: size - RECORD_LINE })
+        Self::filled(device, ring_bytes, access, lent.into(), |_| ())
     }
 
-    /// The address of an offset, which is that of the record at most.
+    /// Like [`new`](Self::new), anywhere, and `fill` edits the zeros before the adapter can see them.
+    pub(super) fn filled(
+        device: &Device,
+        ring_bytes: usize,
+        access: Access,
+        placement: Placement<'_>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Self> {
+        let size = Self::size(ring_bytes);
+        let (umem, start) = placement.register(device, size, access, fill)?;
+        Ok(Self { umem, start, record_offset: size - RECORD_LINE })
+    }
+
+    /// The address of an offset within the memory.
     pub(crate) fn at(&self, offset: usize) -> NonNull<u8> {
-        // SAFETY: the record lies within the memory.
-        unsafe { self.umem.memory().cast::<u8>().add(offset.min(self.record_offset)) }
+        self.start.map_addr(|start| start.saturating_add(offset))
     }
 
     pub(crate) fn record(&self) -> NonNull<u8> {
@@ -77,14 +76,12 @@ impl RingMemory {
     /// A record that the adapter does not know, for a send queue that must leave its own alone. Writing there spares
     /// every ring a branch.
     pub(crate) fn spare_record(&self) -> NonNull<u8> {
-        // SAFETY: it lies within the record's line.
-        unsafe { self.record().add(record::SIZE) }
+        self.at(self.record_offset + record::SIZE)
     }
 
     /// Likewise in place of a doorbell register.
     pub(crate) fn spare_register(&self) -> NonNull<u8> {
-        // SAFETY: it lies within the record's line.
-        unsafe { self.spare_record().add(record::SIZE) }
+        self.at(self.record_offset + 2 * record::SIZE)
     }
 
     /// Describes a cyclic work queue that fills the memory with WQEs of `stride` bytes.

@@ -274,6 +274,11 @@ impl SendRing {
         &mut self.tags
     }
 
+    #[inline(always)]
+    pub(super) fn qpn(&self) -> Qpn {
+        self.cursor.qpn()
+    }
+
     /// Forgets all WQEs and zeroes the record, as a queue needs that has been moved to the reset state.
     ///
     /// # Safety

@@ -1,5 +1,6 @@
 //! Creates shared receive queues through DevX. Firmware calls them receive memory pools (RMP).
 
+use std::alloc::Layout;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,13 +11,14 @@ use prm_layouts::values::WqType;
 use prm_layouts::wqe::UNIT;
 
 use super::last_wqe::LastWqeEvents;
-use super::ring_memory::{MAX_SLOTS, RingMemory, UserMemory};
+use super::placement::UserMemory;
+use super::ring_memory::{MAX_SLOTS, RingMemory};
 use super::shared_cursor::SharedCursor;
 use super::{ReceiveRingParts, SharedRing};
 use crate::backend::Owner;
 use crate::device::Object;
 use crate::error::{Error, Result};
-use crate::memory::Pd;
+use crate::memory::{DmaBuf, Pd};
 use crate::values::Access;
 
 /// The context's `state`.
@@ -105,13 +107,20 @@ impl<'a> SrqBuilder<'a> {
         Self { scatter_entries, ..self }
     }
 
-    /// Puts the ring and its record in the caller's memory, which starts on a page and has
-    /// [`memory_size`](Self::memory_size) bytes.
+    /// Puts the ring and its record in the caller's memory, which fits [`memory_layout`](Self::memory_layout).
     ///
     /// # Safety
     /// The memory is writable, and nothing else uses or frees it while the queue lives.
     pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
-        Self { memory: Some(UserMemory(memory)), ..self }
+        Self { memory: Some(UserMemory::Host(memory)), ..self }
+    }
+
+    /// Puts the ring and its record at the start of a dma-buf, and maps that into this process.
+    ///
+    /// # Safety
+    /// As for [`CqBuilder::dma_buf`](super::CqBuilder::dma_buf).
+    pub unsafe fn dma_buf(self, memory: DmaBuf) -> Self {
+        Self { memory: Some(UserMemory::DmaBuf(memory)), ..self }
     }
 
     /// Lets `hook` edit the context just before CREATE_RMP.
@@ -128,6 +137,14 @@ impl<'a> SrqBuilder<'a> {
     /// `InvalidInput` if a size is 0 or above the adapter's limit, and `Unsupported` if it has no shared queues.
     pub fn memory_size(&self) -> Result<usize> {
         self.geometry().map(|(slots, stride)| RingMemory::size(slots * stride))
+    }
+
+    /// That size, and the alignment: a page of this host.
+    ///
+    /// # Errors
+    /// As for [`memory_size`](Self::memory_size).
+    pub fn memory_layout(&self) -> Result<Layout> {
+        RingMemory::layout(self.memory_size()?)
     }
 
     /// The slots of the ring, and the bytes of each.

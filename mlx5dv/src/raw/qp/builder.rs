@@ -1,5 +1,6 @@
 //! Creates queue pairs through DevX.
 
+use std::alloc::Layout;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::ptr::NonNull;
@@ -9,14 +10,15 @@ use prm_layouts::values::{Opcode, PathMigration, QpState, QpType, RqType};
 use prm_layouts::wqe::UNIT;
 
 use super::cross_channel::CrossChannel;
+use super::doorbell_mode::DoorbellMode;
 use super::{Geometry, Hook, Qp, QpObject, QpRings, Service};
 use crate::address::{ConnectOptions, PSN_MASK, QKey};
 use crate::backend::Owner;
-use crate::device::{GidSelector, Object, Uar, timestamp_format};
+use crate::device::{GidSelector, Object, timestamp_format};
 use crate::error::Result;
-use crate::memory::Pd;
-use crate::mmio::RegisterKind;
-use crate::raw::ring_memory::{RingMemory, UserMemory};
+use crate::memory::{DmaBuf, Pd};
+use crate::raw::placement::{Placement, UserMemory};
+use crate::raw::ring_memory::RingMemory;
 use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, scatter};
 use crate::values::{Access, UarKind};
 
@@ -46,14 +48,15 @@ pub struct QpBuilder<'a> {
     scatter_entries: usize,
     shared_receives: Option<Srq>,
     doorbell: UarKind,
+    has_record: bool,
     port: Option<u8>,
     gid: GidSelector,
     partition: u16,
-    user_index: u32,
+    pub(super) user_index: u32,
     scatter_to_cqe: bool,
     pub(super) cross_channel: CrossChannel,
     pub(super) has_memcpy: bool,
-    memory: Option<UserMemory>,
+    pub(super) memory: Option<UserMemory>,
     hook: Option<Hook>,
     uses: Vec<Owner>,
 }
@@ -71,6 +74,7 @@ impl<'a> QpBuilder<'a> {
             scatter_entries: 1,
             shared_receives: None,
             doorbell: UarKind::default(),
+            has_record: true,
             port: None,
             gid: GidSelector::default(),
             partition: 0,
@@ -113,6 +117,14 @@ impl<'a> QpBuilder<'a> {
         Self { doorbell, ..self }
     }
 
+    /// Makes the doorbell alone tell the adapter of new sends, with no store to the doorbell record that it must
+    /// follow. The register is then uncached, whatever [`doorbell`](Self::doorbell) says. It needs the capability
+    /// `send_dbr_mode_no_dbr_ext`.
+    #[doc(alias("send_dbr_mode", "NO_DBR_EXT", "reliable doorbell"))]
+    pub fn without_doorbell_record(self) -> Self {
+        Self { has_record: false, ..self }
+    }
+
     /// The port, from 1.
     #[doc(alias = "port_num")]
     pub fn port(self, port: u8) -> Self {
@@ -139,13 +151,21 @@ impl<'a> QpBuilder<'a> {
         Self { scatter_to_cqe: true, ..self }
     }
 
-    /// Puts the rings and their record in the caller's memory, which starts on a page and has
-    /// [`memory_size`](Self::memory_size) bytes.
+    /// Puts the rings and their record in the caller's memory, which fits [`memory_layout`](Self::memory_layout).
     ///
     /// # Safety
     /// The memory is writable, and nothing else uses or frees it while the queue pair lives.
     pub unsafe fn memory(self, memory: NonNull<[u8]>) -> Self {
-        Self { memory: Some(UserMemory(memory)), ..self }
+        Self { memory: Some(UserMemory::Host(memory)), ..self }
+    }
+
+    /// Puts the rings and their record at the start of a dma-buf, and maps that into this process. For one that cannot
+    /// be mapped, use [`export_in`](Self::export_in).
+    ///
+    /// # Safety
+    /// Nothing else uses those bytes while the queue pair lives, and the exporter maps them as cached, coherent memory.
+    pub unsafe fn dma_buf(self, memory: DmaBuf) -> Self {
+        Self { memory: Some(UserMemory::DmaBuf(memory)), ..self }
     }
 
     /// Lets `hook` edit the context and the `opt_param_mask` just before CREATE_QP and before each transition
@@ -210,6 +230,18 @@ impl<'a> QpBuilder<'a> {
         Ok(RingMemory::size(self.geometry()?.bytes()))
     }
 
+    /// That size, and the alignment: a page of this host.
+    ///
+    /// # Errors
+    /// As for [`memory_size`](Self::memory_size).
+    pub fn memory_layout(&self) -> Result<Layout> {
+        RingMemory::layout(self.memory_size()?)
+    }
+
+    pub(super) fn doorbell_mode(&self) -> Result<DoorbellMode> {
+        DoorbellMode::new(self.has_record, self.cross_channel.has_managed_sends)
+    }
+
     fn geometry(&self) -> Result<Geometry> {
         let has_receives = self.shared_receives.is_none() && self.service.has_receives();
         let receive_slots = if has_receives { self.receive_slots } else { 0 };
@@ -219,11 +251,12 @@ impl<'a> QpBuilder<'a> {
     /// Creates the queue pair, ready for receives to be posted, and to send or to be [connected](Qp::connect).
     ///
     /// # Errors
-    /// - `InvalidInput`: a size or an option is out of range, a queue is of another device, or the caller's memory is
-    ///   too small or misaligned.
+    /// - `InvalidInput`: a size or an option is out of range, a queue is of another device, the caller's memory is too
+    ///   small or misaligned, or a [collapsed](crate::raw::CqBuilder::collapsed) CQ would lose completions.
     /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport or an
     ///   option.
     /// - `Exhausted`, `Command`: locked memory or the adapter's queues have run out, or firmware refuses.
+    /// - `System`: the dma-buf is none, or cannot be mapped.
     /// - Any error of the hook.
     #[doc(alias = "CREATE_QP")]
     pub fn create(self) -> Result<(Qp, QpRings)> {
@@ -240,10 +273,13 @@ impl<'a> QpBuilder<'a> {
 
     /// Creates the queue pair in the reset state.
     pub(crate) fn create_parts(mut self) -> Result<QpParts> {
-        let (device, geometry) = (self.pd.device(), self.geometry()?);
-        for cq in [self.send_cq, self.receive_cq] {
-            device.check_same(cq.object().device(), "the completion queue")?;
-        }
+        let placement = self.memory.take().into();
+        self.create_parts_in(placement)
+    }
+
+    pub(super) fn create_parts_in(mut self, placement: Placement<'_>) -> Result<QpParts> {
+        let (device, geometry, mode) = (self.pd.device(), self.geometry()?, self.doorbell_mode()?);
+        self.check_completion_queues(&geometry)?;
         self.service.check_offered(device)?;
         let memcpy = self.has_memcpy.then(|| super::memcpy::prepare(self.pd, self.service.code()));
         let (memcpy, opaque) = memcpy.transpose()?.unzip();
@@ -256,18 +292,20 @@ impl<'a> QpBuilder<'a> {
             None => {}
         }
         let local = device.local_address(self.port, self.gid)?;
-        let memory = RingMemory::new(device, geometry.bytes(), Access::empty(), self.memory)?;
-        let uar = Uar::best(device, self.doorbell)?;
 
         let mut identity = Qpc::default();
         identity.set_st(self.service.code()).set_pd(self.pd.number());
         identity.set_cqn_snd(self.send_cq.number()).set_cqn_rcv(self.receive_cq.number());
+        let (mut context, mut optional) = (identity, 0);
+        self.describe(&mut context, &geometry)?;
+        mode.describe(device, &mut context)?;
+
+        let memory = RingMemory::filled(device, geometry.bytes(), Access::empty(), placement, |_| ())?;
+        let uar = mode.allocate_uar(device, self.doorbell)?;
         let mut command = CreateQpIn::default();
         command.set_wq_umem_id(memory.umem.id()).set_wq_umem_valid(true);
-        let (mut context, mut optional) = (identity, 0);
         context.set_uar_page(uar.page()).set_dbr_addr(memory.record_offset as u64);
         context.set_dbr_umem_id(memory.umem.id()).set_dbr_umem_valid(true);
-        self.describe(&mut context, &geometry)?;
         self.hook.as_mut().map_or(Ok(()), |hook| hook(Opcode::CREATE_QP, &mut context, &mut optional))?;
         identity.set_st(context.st());
         if is_initiator {
@@ -278,20 +316,16 @@ impl<'a> QpBuilder<'a> {
 
         // SAFETY: the queue pair keeps its own memory, and reaches other memory only as WQEs and keys allow.
         let (mut object, reply) = unsafe { Object::create(device, command)? };
-        let mut send = SendRingParts {
+        let (register, register_kind) = mode.register(&memory, &uar);
+        let send = SendRingParts {
             qpn: reply.qpn(),
             ring: memory.at(geometry.send_offset()),
             blocks: 1 << geometry.log_blocks,
             max_wqe_bytes: self.service.max_wqe_bytes(device),
-            record: memory.record(),
-            register: uar.register(),
-            register_kind: uar.register_kind(),
+            record: mode.record(&memory),
+            register,
+            register_kind,
         };
-        if self.cross_channel.has_managed_sends {
-            // SEND_ENABLE takes the place of both, and neither DPDK nor MLNX_OFED's libmlx5 writes them.
-            (send.record, send.register) = (memory.spare_record(), memory.spare_register());
-            send.register_kind = RegisterKind::Uncached;
-        }
         let receive = geometry.receive.map(|(log_slots, log_entries)| ReceiveRingParts {
             ring: memory.at(0),
             slots: 1 << log_slots,
@@ -305,6 +339,8 @@ impl<'a> QpBuilder<'a> {
         object.keep_alive((self.uses, self.shared_receives, queues, pd.clone(), memory.umem, uar.clone()));
         let (object, number, first_psn) =
             (QpObject::new(object, reply.qpn(), last_wqe)?, reply.qpn(), random_psn());
+        // Last, so that a failure does not use up a collapsed queue.
+        self.send_cq.add_sender()?;
         let Self { service, partition, hook, .. } = self;
         let qp = Qp {
             trigger_guard: None,
@@ -323,6 +359,20 @@ impl<'a> QpBuilder<'a> {
             hook,
         };
         Ok(QpParts { qp, send, receive })
+    }
+
+    fn check_completion_queues(&self, geometry: &Geometry) -> Result<()> {
+        for cq in [self.send_cq, self.receive_cq] {
+            self.pd.device().check_same(cq.object().device(), "the completion queue")?;
+        }
+        if self.scatter_to_cqe {
+            self.send_cq.check_not_collapsed("replies that are scattered to their CQEs")?;
+        }
+        if geometry.receive.is_some() || self.shared_receives.is_some() && self.service.has_receives() {
+            let advice = "give the queue pair another `receive_cq`, or `receive_slots(0)`";
+            self.receive_cq.check_not_collapsed("receives").map_err(|error| error.with_advice(advice))?;
+        }
+        Ok(())
     }
 
     fn describe(&self, context: &mut Qpc, geometry: &Geometry) -> Result<()> {

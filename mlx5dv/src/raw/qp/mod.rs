@@ -4,12 +4,15 @@ mod attributes;
 mod builder;
 mod connect;
 mod cross_channel;
+mod doorbell_mode;
 mod error_trigger;
+mod export;
 mod geometry;
 mod memcpy;
 mod multicast;
 mod object;
 mod rings;
+mod route;
 mod start;
 
 use std::fmt;
@@ -29,6 +32,7 @@ pub(crate) use self::geometry::Geometry;
 pub use self::multicast::Membership;
 pub(crate) use self::object::QpObject;
 pub use self::rings::QpRings;
+pub use self::route::LagPort;
 pub(crate) use self::start::Service;
 use crate::address::Endpoint;
 use crate::device::{GidSelector, LocalAddress, Object, Uar};
@@ -213,24 +217,31 @@ impl Qp {
         &mut self,
         fill: impl FnOnce(&mut Qpc) -> Result<u32>,
     ) -> Result<()> {
-        if self.state != T::FROM {
-            let (number, state) = (self.number, self.state);
-            return Err(Error::invalid(format!(
-                "QP {number} is in state {state}, and {} needs {}",
-                T::OPCODE,
-                T::FROM
-            )));
-        }
+        self.check_state(T::OPCODE, T::FROM)?;
         let mut context = self.identity;
         context.set_pm_state(PathMigration::MIGRATED)?;
         let mut optional = fill(&mut context)?;
-        self.hook.as_mut().map_or(Ok(()), |hook| hook(T::OPCODE, &mut context, &mut optional))?;
+        self.run_hook(T::OPCODE, &mut context, &mut optional)?;
         // SAFETY: the context names only the queue's own memory, and the caller of `QpBuilder::hook` has vouched for
         // any edits.
         let send = || unsafe { self.object().modify(T::of(self.number, &context, optional)) }.map(drop);
         if T::TO == QpState::RTR { self.object.start_receiving(send) } else { send() }?;
         self.state = T::TO;
         Ok(())
+    }
+
+    fn check_state(&self, opcode: Opcode, needed: QpState) -> Result<()> {
+        let (number, state) = (self.number, self.state);
+        if state != needed {
+            return Err(Error::invalid(format!(
+                "QP {number} is in state {state}, and {opcode} needs {needed}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn run_hook(&mut self, opcode: Opcode, context: &mut Qpc, optional: &mut u32) -> Result<()> {
+        self.hook.as_mut().map_or(Ok(()), |hook| hook(opcode, context, optional))
     }
 }
 

@@ -83,8 +83,10 @@ pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddres
 pub use self::error::{CompletionError, Error, ErrorKind, Result};
 pub use self::events::{Event, EventKind, Events, Watchable};
 pub use self::memory::{
-    Buffer, DeviceBuffer, DmaBuf, Gather, HostMemory, IndirectKey, Memory, Mr, NotRegistered, Pages, Part,
-    Pd, Pool, Prefetch, ReadOnly, Region, RegionRange, Remote, RemoteRegion, Sge,
+    BlockSize, Buffer, DeviceBuffer, DmaBuf, Escape, Gather, HostMemory, IndirectKey, Interleave, KeyError,
+    Mapping, Memory, Mr, NotRegistered, Pages, Part, Pd, Pool, Prefetch, ReadOnly, Region, RegionRange,
+    Remote, RemoteRegion, Seed, Sge, Signature, SignatureError, SignatureField, Signatures, Strided, T10Dif,
+    UmrKey, UmrKeyBuilder,
 };
 pub use self::queue::{
     Completion, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch, SharedQueue,

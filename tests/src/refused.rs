@@ -80,6 +80,12 @@ refused! {
     a_raw_post_is_taken_for_safe: E0133
         { rings.send.post(Request::write(sge, to))?; }
         but { unsafe { rings.send.post(Request::write(sge, to))? }; }
+    a_safe_queue_points_a_key_at_any_memory: E0277
+        { let _ = |key: &UmrKey| qp.post(Request::umr(key.key()).access(Access::REMOTE)).is_ok(); }
+        but { let _ = |key: &UmrKey| qp.post(Request::set_key_access(key, Access::REMOTE)).is_ok(); }
+    a_key_is_pointed_at_a_buffer: E0271
+        { Mapping::list([buffer], Access::REMOTE)?; }
+        but { Mapping::list([region.range(..)?], Access::REMOTE)?; }
     a_cqe_outlives_its_slot: E0521
         { let mut kept = None; completions.poll_queue(rings, 1, |_, cqe| kept = Some(cqe))?; }
         but { let mut kept = None; completions.poll_queue(rings, 1, |_, cqe| kept = Some(*cqe))?; }

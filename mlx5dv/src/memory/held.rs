@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use super::key::Remapping;
 use super::mr::Registration;
 use super::pooled::{Descriptor, Pooled};
 use super::{Buffer, DeviceBuffer, Gather, Mr, Part};
@@ -16,15 +17,17 @@ const DEVICE_BUFFER: usize = 1;
 const REGISTRATION: usize = 2;
 const GATHER: usize = 3;
 const REGISTRATIONS: usize = 4;
+const REMAPPING: usize = 5;
 const KIND_BITS: usize = 7;
 
 const _: () = assert!(
     align_of::<Descriptor>() > KIND_BITS
         && align_of::<Registration>() > KIND_BITS
         && align_of::<Vec<Part>>() > KIND_BITS
+        && align_of::<Remapping>() > KIND_BITS
 );
 
-/// Nothing, a buffer, registrations or a gather list, in one word.
+/// Nothing, a buffer, registrations, a gather list or the change of a key, in one word.
 pub struct Held(*mut ());
 
 // SAFETY: each thing that it can own is `Send` and `Sync`.
@@ -37,7 +40,7 @@ unsafe impl Sync for Held {}
 pub(crate) enum Unpacked {
     Buffer(Option<Buffer>),
     DeviceBuffer(DeviceBuffer),
-    /// Registrations, which have been dropped.
+    /// Registrations or the change of a key, which have been dropped.
     Nothing,
     Gather(Gather),
 }
@@ -65,6 +68,21 @@ impl Held {
         self.kind() == BUFFER
     }
 
+    /// Takes note that its request has succeeded. Only the change of a key cares, and is over with that.
+    #[inline(always)]
+    pub(crate) fn succeed(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn succeed(held: Held) {
+            // SAFETY: the caller has checked what the pointer was made from, and it is given up.
+            unsafe { Box::<Remapping>::from_raw(ManuallyDrop::new(held).pointer()) }.succeed();
+        }
+
+        if self.kind() == REMAPPING {
+            succeed(std::mem::replace(self, Self::NOTHING));
+        }
+    }
+
     pub(crate) fn unpack(self) -> Unpacked {
         let held = ManuallyDrop::new(self);
         // SAFETY: the kind says what the pointer was made from, and it is given up.
@@ -82,6 +100,10 @@ impl Held {
                 }
                 REGISTRATIONS => {
                     drop(Box::<Vec<Mr>>::from_raw(held.pointer()));
+                    Unpacked::Nothing
+                }
+                REMAPPING => {
+                    drop(Box::<Remapping>::from_raw(held.pointer()));
                     Unpacked::Nothing
                 }
                 _ => Unpacked::Gather(Gather(Box::from_raw(held.pointer()))),
@@ -192,6 +214,12 @@ impl From<Gather> for Held {
     }
 }
 
+impl From<Remapping> for Held {
+    fn from(remapping: Remapping) -> Self {
+        Self::of(Box::into_raw(Box::new(remapping)), REMAPPING)
+    }
+}
+
 impl Drop for Held {
     #[inline(always)]
     fn drop(&mut self) {
@@ -213,6 +241,7 @@ impl fmt::Debug for Held {
             BUFFER => write!(f, "a buffer of {} bytes", self.bytes().len()),
             DEVICE_BUFFER => f.write_str("a device buffer"),
             REGISTRATION | REGISTRATIONS => f.write_str("ranges of regions"),
+            REMAPPING => f.write_str("the change of a key"),
             _ => f.write_str("a gather list"),
         }
     }

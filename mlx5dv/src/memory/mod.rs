@@ -28,10 +28,10 @@ pub use buffer::{Buffer, DeviceBuffer};
 pub use dma_buf::DmaBuf;
 pub use gather::{Gather, Part};
 pub(crate) use held::{Held, Unpacked};
-pub(crate) use key::MAX_KEY_ENTRIES;
+pub(crate) use key::{Admitted, Change, MAX_KEY_ENTRIES, QueueId};
 pub use key::{
-    BlockSize, Escape, IndirectKey, KeyError, Seed, Signature, SignatureError, SignatureField, Signatures,
-    Strided, T10Dif,
+    BlockSize, Escape, IndirectKey, Interleave, KeyError, Mapping, Seed, Signature, SignatureError,
+    SignatureField, Signatures, Strided, T10Dif, UmrKey, UmrKeyBuilder,
 };
 pub(crate) use mr::Extent;
 pub use mr::Mr;

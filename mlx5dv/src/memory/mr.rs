@@ -6,6 +6,7 @@ use std::sync::Arc;
 use devx_cmds::Errno;
 use prm_layouts::ids::MemoryKey;
 
+use super::key::{KeyError, KeyState, QueueId};
 use super::{Pd, RemoteRegion, Sge, check_range};
 use crate::backend::{Handle, Keys, Kind, Refusal, Resource};
 use crate::error::{Error, ErrorKind, Result};
@@ -59,6 +60,8 @@ pub(super) struct Registration {
     /// The key, and all that must outlive it.
     resource: Resource,
     pd: Pd,
+    /// Present if this is what the ranges of a [`UmrKey`](super::UmrKey) share.
+    key_state: Option<Arc<KeyState>>,
 }
 
 /// A memory region (MR): the registration of memory under a key. Clones share it.
@@ -93,7 +96,25 @@ impl Mr {
 
     pub(crate) fn of(pd: &Pd, resource: Resource, keys: Keys, access: Access, extent: Extent) -> Self {
         let (resource, access) = (resource.using(pd.clone()), access.completed());
-        Self(Arc::new(Registration { extent, keys, access, resource, pd: pd.clone() }))
+        Self(Arc::new(Registration { extent, keys, access, resource, pd: pd.clone(), key_state: None }))
+    }
+
+    /// Marks a new registration as that of a key which requests change.
+    pub(super) fn of_key(mut self, state: Arc<KeyState>) -> Self {
+        if let Some(new) = Arc::get_mut(&mut self.0) {
+            new.key_state = Some(state);
+        }
+        self
+    }
+
+    pub(super) fn key_state(&self) -> Option<&KeyState> {
+        self.0.key_state.as_deref()
+    }
+
+    /// Checks that its key will be as it says by the time that `queue` gets to its next request.
+    #[inline(always)]
+    pub(crate) fn check_key(&self, queue: QueueId) -> Result<(), KeyError> {
+        self.0.key_state.as_ref().map_or(Ok(()), |state| state.check_usable(queue))
     }
 
     /// A sub-range of `len` bytes at `offset`, with the same keys and its own reference count.

@@ -8,6 +8,8 @@ use crate::values::Access;
 /// Bytes of a [`Region`](crate::Region), from [`range`](crate::Region::range), that a request sends or fills with no
 /// copy. It keeps the region registered, and so does a request with it, until its completion is dropped.
 ///
+/// One [of a key](crate::UmrKey::range) stands for the memory that the key points at, and keeps the key as it is.
+///
 /// Ranges may overlap, and the region can still be written meanwhile. What is then sent is a mix of old and new bytes.
 #[doc(alias = "ibv_sge")]
 #[derive(Clone)]

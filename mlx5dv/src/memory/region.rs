@@ -75,7 +75,7 @@ impl<M: Memory> Region<M> {
     ///
     /// # Errors
     /// The region itself, if the kernel refuses or while anything else keeps it: a clone, a range, a request or a
-    /// completion with one, or an [`IndirectKey`](crate::IndirectKey).
+    /// completion with one, an [`IndirectKey`](crate::IndirectKey), a [`Mapping`](crate::Mapping) or a key with one.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn into_memory(mut self) -> Result<M, Self> {
         self.mr.take_memory().ok_or(self)

@@ -46,6 +46,8 @@ pub struct CompletionQueue {
     pub(super) atomics: Atomics,
     pub(crate) cq: Cq,
     pub(super) notifier: Option<Notifier>,
+    /// Each key that has a place here for its signature errors has a clone.
+    pub(super) signed_keys: Arc<()>,
     capacity: usize,
 }
 
@@ -80,6 +82,7 @@ impl CompletionQueue {
             atomics: device.atomics(),
             cq,
             notifier: None,
+            signed_keys: Arc::default(),
             capacity,
         })
     }
@@ -167,13 +170,18 @@ impl CompletionQueue {
         self.members.remove_destroyed(|| self.ring.waiting().map(|entry| entry.srqn_uidx()));
     }
 
+    /// The places that no queue or key has reserved.
+    pub(super) fn free_capacity(&mut self) -> usize {
+        self.remove_destroyed();
+        self.capacity - self.members.reserved - (Arc::strong_count(&self.signed_keys) - 1)
+    }
+
     /// Checks that `wanted` more requests fit, and those of `shared` if it is new here.
     pub(super) fn check_room(&mut self, wanted: usize, shared: Option<&Arc<SharedInFlight>>) -> Result<()> {
-        self.remove_destroyed();
+        let (free, capacity) = (self.free_capacity(), self.capacity);
         let new =
             shared.filter(|&in_flight| !self.members.shared_queues().any(|own| Arc::ptr_eq(own, in_flight)));
         let wanted = wanted + new.map_or(0, |in_flight| in_flight.capacity());
-        let (free, capacity) = (self.capacity - self.members.reserved, self.capacity);
         if wanted <= free {
             return Ok(());
         }
@@ -203,7 +211,10 @@ impl Drop for CompletionQueue {
 
 /// The outstanding requests of a send queue, and how many of the last ones are unsignalled.
 fn count_sends(in_flight: &InFlight) -> (usize, usize) {
-    in_flight.requests().fold((0, 0), |(requests, trailing), (_, posted)| {
-        (requests + 1, if posted.signal == Signal::No { trailing + 1 } else { 0 })
-    })
+    in_flight.requests().filter(|(_, posted)| posted.signal != Signal::Leading).fold(
+        (0, 0),
+        |(requests, trailing), (_, posted)| {
+            (requests + 1, if posted.signal == Signal::No { trailing + 1 } else { 0 })
+        },
+    )
 }

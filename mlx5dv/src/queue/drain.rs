@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::in_flight::InFlight;
-use super::slot::Signal;
 use super::{Completion, CompletionQueue, CqError, Pair, ReceiveQueue, gaps};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
@@ -109,8 +108,7 @@ impl Pair {
             // All are taken first, so that a panic in `visit` leaves none behind.
             // SAFETY: the caller makes the same promises.
             let requests = Vec::from_iter(std::iter::from_fn(|| unsafe { in_flight.take_oldest() }));
-            for (_, request) in
-                requests.into_iter().filter(|(_, request)| request.posted.signal != Signal::DrainNop)
+            for (_, request) in requests.into_iter().filter(|(_, request)| request.posted.signal.is_request())
             {
                 visit(Err(CqError::unreported(self.qp.number(), request)));
             }

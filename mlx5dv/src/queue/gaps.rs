@@ -8,7 +8,6 @@ use prm_layouts::cqe::Cqe;
 
 use super::in_flight::{Discarded, InFlight};
 use super::members::{Members, Side};
-use super::slot::Signal;
 
 /// The outstanding requests that are older than the one that a CQE names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +20,7 @@ pub(super) enum Preceding {
 
 /// The counter of each outstanding request, and whether a CQE must come for it. For the poller.
 fn outstanding(in_flight: &InFlight) -> impl Iterator<Item = (u16, bool)> {
-    in_flight.requests().map(|(counter, posted)| (counter, posted.signal != Signal::No))
+    in_flight.requests().map(|(counter, posted)| (counter, posted.signal.gets_cqe()))
 }
 
 /// The counter that the work queue's next CQE should have.

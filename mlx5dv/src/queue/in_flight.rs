@@ -4,6 +4,8 @@ use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use prm_layouts::cqe::ErrorCqe;
+
 use super::handover::InOrder;
 use super::slot::{Finished, Posted, Slot};
 use crate::request::writer::WORDS_PER_BLOCK;
@@ -25,6 +27,8 @@ pub(super) struct InFlight {
     pub(super) counts: InOrder,
     /// Its lock is also held while the counts are reset.
     discarded: Mutex<Option<Discarded>>,
+    /// Why a request of several WQEs has failed, from the first that did until its last is polled.
+    leading_error: Mutex<Option<ErrorCqe>>,
 }
 
 // SAFETY: the counts give each slot one owner at a time.
@@ -72,7 +76,12 @@ impl InFlight {
     /// `slots` is a power of two.
     pub(super) fn new(slots: u32) -> Arc<Self> {
         let slots = (0..slots).map(|_| UnsafeCell::default()).collect();
-        Arc::new(Self { slots, counts: InOrder::default(), discarded: Mutex::default() })
+        Arc::new(Self {
+            slots,
+            counts: InOrder::default(),
+            discarded: Mutex::default(),
+            leading_error: Mutex::default(),
+        })
     }
 
     #[inline(always)]
@@ -87,13 +96,17 @@ impl InFlight {
     /// For the poster, when it is empty: counts from 0 again.
     pub(super) fn reset(&self) {
         let mut discarded = self.lock();
-        *discarded = None;
+        (*discarded, *self.leading_error()) = (None, None);
         self.counts.reset();
     }
 
     /// Keeps the counts from being reset. A poller needs this only to look at them without a valid CQE.
     pub(super) fn lock(&self) -> MutexGuard<'_, Option<Discarded>> {
         self.discarded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn leading_error(&self) -> MutexGuard<'_, Option<ErrorCqe>> {
+        self.leading_error.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For the poller: each outstanding request, with its counter.

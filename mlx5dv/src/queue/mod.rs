@@ -18,6 +18,7 @@ mod errors;
 mod gaps;
 mod handover;
 mod in_flight;
+mod keys;
 mod members;
 mod pair;
 mod poll;

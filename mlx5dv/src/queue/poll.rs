@@ -125,7 +125,7 @@ fn take_unsignalled<const ANY: bool>(
             return count;
         }
         // SAFETY: the CQE covers it.
-        let request = unsafe { slot.take() };
+        let request = unsafe { slot.take_succeeded::<ANY>() };
         tail = tail.wrapping_add(blocks);
         in_flight.counts.release(tail);
         visit(Completion::new(request, cqe, 0, atomics));
@@ -155,7 +155,7 @@ unsafe fn take_sends<const ANY: bool>(
         }
         let blocks = slot.posted.step.into();
         // SAFETY: the CQE covers it.
-        let request = unsafe { slot.take() };
+        let request = unsafe { slot.take_succeeded::<ANY>() };
         tail = tail.wrapping_add(blocks);
         in_flight.counts.release(tail);
         visit(Completion::new(request, cqe, 0, atomics));

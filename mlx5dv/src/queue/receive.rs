@@ -7,7 +7,7 @@ use prm_layouts::wqe::UNIT;
 use super::Refused;
 use super::in_flight::{InFlight, Slots};
 use crate::error::{Error, Result};
-use crate::memory::PdId;
+use crate::memory::{PdId, QueueId};
 use crate::raw::receive_cursor::ReceiveCursor;
 use crate::raw::{PostError, ReceiveRingParts};
 use crate::request::ReceiveBuffer;
@@ -85,6 +85,7 @@ pub(super) fn check_receive(buffer: &impl ReceiveBuffer, pd: PdId) -> Result<(),
     if !buffer.is_of(pd) {
         return Err(PostError::OtherDomain);
     }
+    buffer.check_keys(QueueId::RECEIVES).map_err(PostError::Key)?;
     if buffer.is_writable() { Ok(()) } else { Err(PostError::NotWritable) }
 }
 

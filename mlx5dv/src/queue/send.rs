@@ -8,15 +8,16 @@ use prm_layouts::wqe::{ControlSegment, UNIT};
 
 use super::Refused;
 use super::in_flight::{InFlight, Slots};
+use super::keys::Chosen;
 use super::slot::{Posted, Signal};
 use crate::device::Atomics;
 use crate::error::Result;
-use crate::memory::PdId;
+use crate::memory::{Held, PdId, QueueId};
 use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
 use crate::raw::send_doorbell::Doorbells;
 use crate::raw::{PostError, SendRingParts, rarely};
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
-use crate::request::{Offloads, Operation, OwnedPayload, Request};
+use crate::request::{CompletionKind, Offloads, Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
 #[repr(align(64))] // Queues of different threads share no cache line.
@@ -115,6 +116,10 @@ impl SendQueue {
         request: Request<Op, D>,
         address: impl Segments,
     ) -> Result<(), Refused<Request<Op, D>>> {
+        // It can be several WQEs, and BlueFlame takes one.
+        if request.op.as_remap().is_some() {
+            return self.batch(|batch| batch.push(request));
+        }
         let mut batch = self.start_batch();
         let written = batch.push_to(request, address)?;
         let cursor = batch.cursor;
@@ -210,15 +215,18 @@ impl SendBatch<'_> {
         mut request: Request<Op, D>,
         address: impl Segments,
     ) -> Result<Written, Refused<Request<Op, D>>> {
+        if let Some(remap) = request.op.as_remap() {
+            let chosen = Chosen { tag: request.tag, options: request.options };
+            return self.push_remap(remap, chosen).map_err(|error| Refused::new(error, request));
+        }
         if let Err(error) = self.check(&mut request) {
             return Err(Refused::new(error, request));
         }
         let request = request.with_address(address);
         match self.cursor.write(&request, |_| self.queue.tail()) {
             Ok(written) => {
-                let is_signalled = request.options.completion_mode() != CompletionMode::ON_ERROR;
-                let signal = if is_signalled { Signal::Yes } else { Signal::No };
-                let posted = Posted::new(Op::KIND, signal, blocks_of(written.units) as u8);
+                let posted =
+                    Posted::new(Op::KIND, Signal::of(request.options), blocks_of(written.units) as u8);
                 // SAFETY: the cursor has found the slot free, so it is the poster's.
                 unsafe {
                     (*self.slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted)
@@ -248,6 +256,7 @@ impl SendBatch<'_> {
         if !data.is_of(self.queue.pd) {
             return Err(PostError::OtherDomain);
         }
+        data.check_keys(self.queue_id()).map_err(PostError::Key)?;
         if Op::FILLS_DATA && !data.is_writable() {
             return Err(PostError::NotWritable);
         }
@@ -255,6 +264,48 @@ impl SendBatch<'_> {
             return Err(PostError::beyond_remote_region(data.byte_len(), op.remote_len()));
         }
         op.admit(data.byte_len(), &self.queue.offloads).map_err(PostError::Operation)
+    }
+
+    /// Writes one WQE of a request that has been checked, and only then asks what its slot is to hold.
+    pub(super) fn push_wqe(
+        &mut self,
+        wqe: &Request<impl Segments, impl Segments>,
+        (kind, signal): (CompletionKind, Signal),
+        hold: impl FnOnce() -> Held,
+    ) -> Result<Written, PostError> {
+        let written = self.cursor.write(wqe, |_| self.queue.tail())?;
+        let posted = Posted::new(kind, signal, blocks_of(written.units) as u8);
+        // SAFETY: the cursor has found the slot free, so it is the poster's.
+        unsafe { (*self.slots.at_word(written.word)).put_request(wqe.tag, hold(), posted) };
+        self.last = Some(written.doorbell);
+        Ok(written)
+    }
+
+    /// Checks that the queue takes requests, and memory of `pd`.
+    pub(super) fn check_open_for(&self, pd: PdId) -> Result<(), PostError> {
+        if pd != self.queue.pd {
+            return Err(PostError::OtherDomain);
+        }
+        if self.queue.is_open { Ok(()) } else { Err(PostError::NotConnected) }
+    }
+
+    /// Checks that WQEs of this many blocks fit together. Like a single one, they may take half of the ring.
+    pub(super) fn check_room(&self, blocks: usize) -> Result<(), PostError> {
+        let limit = usize::from(self.queue.half_ring);
+        if blocks > limit {
+            return Err(PostError::too_large(blocks * UNITS_PER_BLOCK, limit * UNITS_PER_BLOCK));
+        }
+        if blocks > self.room() { Err(PostError::Full) } else { Ok(()) }
+    }
+
+    /// The size of the largest WQE that it takes.
+    pub(super) fn max_units(&self) -> usize {
+        self.cursor.max_units
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_id(&self) -> QueueId {
+        QueueId(Arc::as_ptr(&self.queue.in_flight).addr())
     }
 
     /// The free 64-byte blocks. Most requests take one.

@@ -3,7 +3,8 @@
 use std::mem::ManuallyDrop;
 
 use prm_layouts::cqe::Cqe;
-use prm_layouts::values::CqeOpcode;
+use prm_layouts::values::{CompletionMode, CqeOpcode};
+use prm_layouts::wqe::ControlOptions;
 
 use crate::memory::Held;
 use crate::request::{CompletionKind, ReceiveBuffer};
@@ -15,6 +16,24 @@ pub(super) enum Signal {
     Yes,
     /// Yes, and it is a drain's own NOP, which the user is not told of.
     DrainNop,
+    /// No, and it is a WQE before the last of a request that has several. The user is told only of the last.
+    Leading,
+}
+
+impl Signal {
+    #[inline(always)]
+    pub(super) fn of(options: ControlOptions) -> Self {
+        if options.completion_mode() == CompletionMode::ON_ERROR { Self::No } else { Self::Yes }
+    }
+
+    pub(super) fn gets_cqe(self) -> bool {
+        matches!(self, Self::Yes | Self::DrainNop)
+    }
+
+    /// Whether the user has posted it, and is told of its end.
+    pub(super) fn is_request(self) -> bool {
+        matches!(self, Self::No | Self::Yes)
+    }
 }
 
 /// What polling needs to know of a request.
@@ -105,6 +124,20 @@ impl Slot {
     pub(super) unsafe fn take(&mut self) -> Finished {
         // SAFETY: it is filled again before it is next read.
         Finished { tag: self.tag, held: unsafe { ManuallyDrop::take(&mut self.held) }, posted: self.posted }
+    }
+
+    /// Like [`take`](Self::take), for a send that has succeeded. Without `ANY`, it holds at most a buffer.
+    ///
+    /// # Safety
+    /// As for `take`.
+    #[inline(always)]
+    pub(super) unsafe fn take_succeeded<const ANY: bool>(&mut self) -> Finished {
+        // SAFETY: the caller makes the same promises.
+        let mut request = unsafe { self.take() };
+        if ANY {
+            request.held.succeed();
+        }
+        request
     }
 }
 

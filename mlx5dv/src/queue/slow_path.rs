@@ -1,14 +1,15 @@
-//! The CQEs that [polling](CompletionQueue::poll) has no fast path for: errors, those of queues that are gone, and
-//! invalid ones.
+//! The CQEs that [polling](CompletionQueue::poll) has no fast path for: errors, failed signature checks, those of
+//! queues that are gone, and invalid ones.
 
-use prm_layouts::cqe::Cqe;
-use prm_layouts::values::{CqeFormat, CqeOpcode};
+use prm_layouts::cqe::{Cqe, ErrorCqe};
+use prm_layouts::values::{CqeFormat, CqeOpcode, CqeSyndrome};
 
 use super::gaps::{self, Preceding};
 use super::members::Side;
 use super::slot::{Finished, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::error::CompletionError;
+use crate::memory::UmrKey;
 use crate::raw::uses_receive;
 
 impl CompletionQueue {
@@ -16,12 +17,16 @@ impl CompletionQueue {
     #[cold]
     pub(super) fn poll_slow_path(&mut self) -> Result<Option<Completion>, CqError> {
         let Some(cqe) = self.ring.peek().map(|entry| *entry) else { return Ok(None) };
+        if cqe.as_signature_error().is_some_and(|error| UmrKey::note_signature_error(self.device(), error)) {
+            self.ring.consume_one();
+            return Ok(None);
+        }
         let Some(member) = self.members.of(&cqe) else { return Err(self.discard(cqe)) };
         let is_plain = cqe.cqe_format() == CqeFormat::PLAIN || cqe.as_error().is_some();
         if let Some(in_flight) = member.shared.as_ref().filter(|_| uses_receive(cqe.opcode())) {
             let receive = in_flight.take_if(cqe.wqe_counter(), |_| true);
             self.ring.consume_one();
-            return Err(receive.map_or(CqError::Unexpected(cqe), |receive| failure(cqe, receive)));
+            return Err(receive.map_or(CqError::Unexpected(cqe), |receive| failure(cqe, None, receive)));
         }
         if member.drop_state.is_dropped() {
             self.ring.consume_one();
@@ -36,7 +41,7 @@ impl CompletionQueue {
             return Err(self.discard(cqe));
         };
         // SAFETY: a CQE that is trusted covers the oldest request.
-        let Some((oldest, request)) = (unsafe { in_flight.take_oldest() }) else {
+        let Some((oldest, mut request)) = (unsafe { in_flight.take_oldest() }) else {
             return Err(self.discard(cqe));
         };
         self.classified = Some((place, before));
@@ -44,14 +49,24 @@ impl CompletionQueue {
         if is_named {
             self.ring.consume_one();
         }
+        if request.posted.signal == Signal::Leading {
+            let mut first = in_flight.leading_error();
+            *first = first.or(cqe.as_error().copied().filter(|_| is_named));
+            return Ok(None);
+        }
+        let leading_error = in_flight.leading_error().take();
         match before {
             _ if request.posted.signal == Signal::DrainNop => Ok(None),
-            _ if is_named => Err(failure(cqe, request)),
+            _ if is_named => Err(failure(cqe, leading_error, request)),
             // A later success shows that a send has succeeded. It says nothing of a message, and nor does a flush.
             Preceding::Unreported if cqe.opcode() != CqeOpcode::REQ => {
                 Err(CqError::unreported(cqe.qpn(), request))
             }
             Preceding::Unreported | Preceding::Unsignalled => {
+                // A flush also follows a failure whose CQE was lost, and a key must then keep its old memory.
+                if cqe.as_error().is_none_or(|error| error.syndrome() != CqeSyndrome::WR_FLUSH_ERR) {
+                    request.held.succeed();
+                }
                 let mut cqe = cqe;
                 cqe.set_op_own(cqe.op_own().with_opcode(CqeOpcode::REQ));
                 Ok(Some(Completion::new(request, &cqe, 0, self.atomics)))
@@ -67,8 +82,8 @@ impl CompletionQueue {
 }
 
 /// The error for the request that `cqe` names. A success CQE gets here only if its length exceeds the buffer.
-fn failure(cqe: Cqe, request: Finished) -> CqError {
-    let Some(&error) = cqe.as_error() else { return CqError::Unexpected(cqe) };
+fn failure(cqe: Cqe, leading_error: Option<ErrorCqe>, request: Finished) -> CqError {
+    let Some(error) = leading_error.or(cqe.as_error().copied()) else { return CqError::Unexpected(cqe) };
     let (buffer, parts) = request.held.into_returned();
     CqError::Failed { error: CompletionError { cqe: error, tag: request.tag }, buffer, parts }
 }

@@ -1,5 +1,6 @@
 //! What a safe queue knows about an operation.
 
+use super::umr::Remap;
 use super::writer::Segments;
 use super::{Offloads, OperationError, op};
 
@@ -35,6 +36,9 @@ pub enum CompletionKind {
     Dump,
     /// A WAIT.
     Wait,
+    /// The mapping, change of rights or invalidation of a [`UmrKey`](crate::UmrKey).
+    #[doc(alias("MLX5DV_WC_UMR", "IBV_WC_LOCAL_INV"))]
+    KeyChange,
 }
 
 /// An operation whose effect on memory the library knows, so that a safe queue can take it.
@@ -48,6 +52,12 @@ pub trait Effect: Segments {
     const FILLS_DATA: bool = false;
     /// The size of the value that an atomic operation returns; 0 for any other.
     const ATOMIC_BYTES: u8 = 0;
+
+    /// Itself, if it changes a key.
+    #[inline(always)]
+    fn as_remap(&self) -> Option<&Remap> {
+        None
+    }
 
     /// The most bytes that its target takes.
     #[inline(always)]

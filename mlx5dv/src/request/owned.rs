@@ -5,7 +5,7 @@ use prm_layouts::wqe::DataSegment;
 use super::local::{Data, Reply};
 use super::writer::{Segments, Writer};
 use super::{AtomicReply, Destination, Inline, Payload};
-use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Part, PdId, RegionRange, Sge};
+use crate::memory::{Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange, Sge};
 
 /// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
 /// [`Sge`].
@@ -29,6 +29,12 @@ pub trait Owned: Sized {
     #[inline(always)]
     fn is_writable(&self) -> bool {
         true
+    }
+
+    /// Checks that any key that it is a range of will be mapped by the time that `queue` gets to the request.
+    #[inline(always)]
+    fn check_keys(&self, _queue: QueueId) -> Result<(), KeyError> {
+        Ok(())
     }
 
     /// What must be kept until the request is complete.
@@ -132,6 +138,11 @@ impl Owned for RegionRange {
     }
 
     #[inline(always)]
+    fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
+        self.mr.check_key(queue)
+    }
+
+    #[inline(always)]
     fn hold(self) -> Held {
         self.mr.into()
     }
@@ -162,6 +173,11 @@ macro_rules! range_lists {
             #[inline(always)]
             fn is_writable(&self) -> bool {
                 self.iter().all(RegionRange::is_writable)
+            }
+
+            #[inline(always)]
+            fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
+                self.iter().try_for_each(|range| range.check_keys(queue))
             }
 
             #[inline(always)]
@@ -197,6 +213,12 @@ impl Owned for Gather {
     #[inline(always)]
     fn is_writable(&self) -> bool {
         self.iter().all(|part| if let Part::Range(range) = part { range.is_writable() } else { true })
+    }
+
+    #[inline(always)]
+    fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
+        self.iter()
+            .try_for_each(|part| if let Part::Range(range) = part { range.check_keys(queue) } else { Ok(()) })
     }
 
     #[inline(always)]

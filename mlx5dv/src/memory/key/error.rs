@@ -1,5 +1,7 @@
 //! Why a safe queue refuses a request with a key.
 
+use crate::error::Error;
+
 /// Why a [`UmrKey`](crate::UmrKey) cannot be changed or used now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -19,4 +21,10 @@ pub enum KeyError {
     /// It would get a right that the memory under it lacks.
     #[error("the key points at memory that was registered without a right that it is to get")]
     BeyondRights,
+}
+
+impl From<KeyError> for Error {
+    fn from(error: KeyError) -> Self {
+        Self::invalid(error)
+    }
 }

@@ -2,29 +2,49 @@
 
 mod error;
 mod indirect;
+mod mapping;
 mod signature;
+mod state;
 mod strided;
+mod umr;
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use devx_cmds::Request;
 use prm_layouts::ids::{MemoryKey, Qpn};
-use prm_layouts::ifc::CreateMkeyIn;
+use prm_layouts::ifc::{CreateMkeyIn, Klm};
 use prm_layouts::umr::LIST_ALIGNMENT;
 
 pub use self::error::KeyError;
 pub use self::indirect::IndirectKey;
+pub use self::mapping::{Interleave, Mapping};
 pub use self::signature::{
     BlockSize, Escape, Seed, Signature, SignatureError, SignatureField, Signatures, T10Dif,
 };
+pub(crate) use self::state::{Admitted, Change, KeyState, QueueId, Remapping};
 pub use self::strided::Strided;
-use super::Pd;
-use crate::device::Object;
-use crate::error::Result;
+pub use self::umr::{UmrKey, UmrKeyBuilder};
+use super::{Pd, Sge};
+use crate::device::{Device, Object, limit_of};
+use crate::error::{Error, Result};
 use crate::values::Access;
 
 /// The most entries that one UMR can give a key, as it counts them in 16 bits.
 pub(crate) const MAX_KEY_ENTRIES: usize = u16::MAX as usize / LIST_ALIGNMENT * LIST_ALIGNMENT;
+
+/// The most entries of an indirect key on this adapter.
+fn list_limit(device: &Device) -> Result<usize> {
+    match device.caps().general().log_max_klm_list_size() {
+        0 => {
+            Err(Error::unsupported(format!("{} has no indirect keys (log_max_klm_list_size)", device.name())))
+        }
+        log => Ok(limit_of(log)),
+    }
+}
+
+fn klm(sge: Sge) -> Klm {
+    *Klm::default().set_byte_count(sge.len() as u32).set_mkey(sge.key()).set_address(sge.address())
+}
 
 /// Completes `command` with the domain, the rights and the length, and sends it with `list`. Addresses under the
 /// key count from 0.

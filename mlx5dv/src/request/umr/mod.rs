@@ -1,5 +1,7 @@
 //! The UMR and SET_PSV requests of the raw rings, which change a memory key. The bytes are libmlx5's.
 
+mod remap;
+
 use prm_layouts::ids::{MemoryKey, Psvn, Qpn};
 use prm_layouts::ifc::{Klm, Mkc};
 use prm_layouts::signature::{Bsf, SetPsvSegment};
@@ -8,6 +10,7 @@ use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::UNIT;
 use zerocopy::{Immutable, IntoBytes};
 
+pub use self::remap::Remap;
 use super::writer::{Segments, Writer};
 use super::{Bytes, Request};
 use crate::error::{Error, Result};

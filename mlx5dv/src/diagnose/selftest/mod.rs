@@ -1,14 +1,18 @@
 //! Runs every feature that an adapter offers, in loopback.
 
 mod commands;
+mod cross_channel;
 mod ethernet;
 mod events;
+mod looped;
 mod memic;
 mod memory;
+mod offloads;
 mod pair;
 mod questions;
 mod rc;
 mod transports;
+mod wide_atomics;
 
 use std::fmt::Debug;
 use std::net::IpAddr;
@@ -70,6 +74,9 @@ const GROUPS: &[&[Check]] = &[
     memic::CHECKS,
     memory::CHECKS,
     ethernet::CHECKS,
+    offloads::CHECKS,
+    wide_atomics::CHECKS,
+    cross_channel::CHECKS,
     questions::CHECKS,
 ];
 

@@ -77,7 +77,7 @@ pub mod op {
     pub use super::dump::Dump;
     pub use super::frame::Frame;
     pub use super::memcpy::Memcpy;
-    pub use super::umr::{Invalidate, SetPsv, Umr};
+    pub use super::umr::{Invalidate, Remap, SetPsv, Umr};
 
     /// A WQE that does nothing but complete.
     #[derive(Clone, Copy, Debug)]

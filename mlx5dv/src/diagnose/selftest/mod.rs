@@ -5,6 +5,7 @@ mod cross_channel;
 mod ethernet;
 mod events;
 mod looped;
+mod keys;
 mod memic;
 mod memory;
 mod offloads;
@@ -73,6 +74,7 @@ const GROUPS: &[&[Check]] = &[
     events::CHECKS,
     memic::CHECKS,
     memory::CHECKS,
+    keys::CHECKS,
     ethernet::CHECKS,
     offloads::CHECKS,
     wide_atomics::CHECKS,

@@ -9,7 +9,7 @@ use super::owned::Owned;
 use super::writer::{Segments, Writer};
 use super::{CompletionKind, Offloads, Operation, OperationError, OwnedPayload, Payload, Request};
 use crate::error::{Error, Result};
-use crate::memory::{Gather, Held, Part, PdId, Sge};
+use crate::memory::{Gather, Held, KeyError, Part, PdId, QueueId, Sge};
 
 /// What each memcpy of a queue pair needs: a buffer for the adapter's own use, and the greatest length.
 /// [`Qp::memcpy`](crate::raw::Qp::memcpy) has one.
@@ -141,6 +141,13 @@ impl Owned for MemcpyParts {
     #[inline(always)]
     fn is_writable(&self) -> bool {
         if let Part::Range(range) = &self.to { range.is_writable() } else { true }
+    }
+
+    #[inline(always)]
+    fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
+        let check =
+            |part: &Part| if let Part::Range(range) = part { range.check_keys(queue) } else { Ok(()) };
+        check(&self.to).and(check(&self.from))
     }
 
     #[inline(always)]

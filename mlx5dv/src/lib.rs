@@ -27,6 +27,7 @@
 //! | open an adapter, read its capabilities, send a query | [`Device`] |
 //! | move data safely | [`RcQp`], [`CompletionQueue`], [`Request`], [`Pool`], [`Region`] |
 //! | use your own memory, huge pages or a GPU's, with no copy | [`Memory`], [`RegionRange`] |
+//! | point a key at other memory in flight, or have checksums added and checked | [`UmrKey`], [`Mapping`], [`Signatures`] |
 //! | register memory without pinning it | [`Region::on_demand`] |
 //! | send without acknowledgements, or to a multicast group | [`UcQp`], [`UdQp::join`] |
 //! | talk to many peers through one queue | [`UdQp`], [`DcInitiator`], [`DcTarget`], [`SharedQueue`] |
@@ -95,8 +96,8 @@ pub use self::raw::errors::PostError;
 pub use self::raw::notifier::Wake;
 pub use self::raw::qp::{Membership, QpAttributes};
 pub use self::request::{
-    AtomicOperand, AtomicReply, Carries, CompletionKind, Destination, Inline, Masked, Operation,
-    OwnedPayload, Payload, ReceiveBuffer, Request, op,
+    AtomicOperand, AtomicReply, Carries, CompletionKind, Contiguous, Destination, Inline, Masked,
+    MemcpyParts, Operation, OperationError, OwnedPayload, Payload, ReceiveBuffer, Request, op,
 };
 pub use self::transport::{
     DcBatch, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, QueueBuilder, QueuePair, RcBuilder,

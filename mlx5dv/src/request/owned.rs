@@ -217,8 +217,7 @@ impl Owned for Gather {
 
     #[inline(always)]
     fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
-        self.iter()
-            .try_for_each(|part| if let Part::Range(range) = part { range.check_keys(queue) } else { Ok(()) })
+        self.iter().try_for_each(|part| part.check_key(queue))
     }
 
     #[inline(always)]

@@ -21,6 +21,7 @@ pub(crate) struct QueueOptions {
     pub(crate) receive_depth: usize,
     pub(crate) shared: Option<SrqHandle>,
     pub(crate) doorbell: UarKind,
+    pub(crate) has_doorbell_record: bool,
     pub(crate) port: Option<u8>,
     pub(crate) gid: GidSelector,
     pub(crate) partition: u16,
@@ -36,6 +37,7 @@ impl Default for QueueOptions {
             receive_depth: 256,
             shared: None,
             doorbell: UarKind::default(),
+            has_doorbell_record: true,
             port: None,
             gid: GidSelector::default(),
             partition: 0,
@@ -80,6 +82,9 @@ impl Completions<'_> {
         builder = builder.doorbell(options.doorbell).gid(options.gid).partition(options.partition);
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
+        if !options.has_doorbell_record {
+            builder = builder.without_doorbell_record();
+        }
         builder = options.shared.iter().map(|handle| &handle.srq).fold(builder, QpBuilder::shared_receives);
         if options.has_memcpy {
             builder = builder.memcpy();

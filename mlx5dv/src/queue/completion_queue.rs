@@ -60,6 +60,21 @@ impl CompletionQueue {
     /// adapter's limit, and `Unsupported` if its CQEs carry no user index.
     #[doc(alias("ibv_create_cq", "ibv_create_cq_ex"))]
     pub fn new(device: &Device, capacity: usize) -> Result<Self> {
+        Self::create(device, capacity, |builder| builder)
+    }
+
+    /// Like [`new`](Self::new), but the adapter never reads the doorbell record to see whether there is room. There
+    /// always is.
+    ///
+    /// # Errors
+    /// As for `new`; `Unsupported` also without the capability `cq_oi`.
+    #[doc(alias("oi", "IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN"))]
+    pub fn ignoring_overrun(device: &Device, capacity: usize) -> Result<Self> {
+        // SAFETY: each queue pair reserves a slot for every one of its requests.
+        Self::create(device, capacity, |builder| unsafe { builder.never_full() })
+    }
+
+    fn create(device: &Device, capacity: usize, choose: fn(CqBuilder<'_>) -> CqBuilder<'_>) -> Result<Self> {
         device.check_devx()?;
         let caps = device.caps().general();
         if caps.cqe_version() == 0 {
@@ -72,7 +87,7 @@ impl CompletionQueue {
                 "a completion queue holds 1 to {limit} requests, not {capacity}"
             )));
         }
-        let (cq, ring) = CqBuilder::new(device, capacity + RUN).create()?;
+        let (cq, ring) = choose(CqBuilder::new(device, capacity + RUN)).create()?;
         let capacity = ring.parts().slots as usize - RUN;
         Ok(Self {
             ring,

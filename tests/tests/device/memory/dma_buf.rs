@@ -18,7 +18,8 @@ use crate::link::{Link, next, pattern};
 
 const UDMABUF: &str = "/dev/udmabuf";
 /// The guest has it, so there a missing device is a failure.
-const EXPORTER: Need = Need("/dev/udmabuf", |device| device.is_emulated() || File::open(UDMABUF).is_ok());
+pub(crate) const EXPORTER: Need =
+    Need("/dev/udmabuf", |device| device.is_emulated() || File::open(UDMABUF).is_ok());
 /// A multiple of any host's page.
 const PAGE: usize = 64 << 10;
 
@@ -41,7 +42,7 @@ fn memfd(bytes: &[u8]) -> File {
 }
 
 /// A dma-buf of these bytes, and the file behind it. The emulator in this process takes that file itself.
-fn export(device: &Device, bytes: &[u8]) -> (OwnedFd, File) {
+pub(crate) fn export(device: &Device, bytes: &[u8]) -> (OwnedFd, File) {
     /// `struct udmabuf_create` of Linux's udmabuf.h.
     #[repr(C)]
     struct Create {

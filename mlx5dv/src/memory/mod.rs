@@ -28,7 +28,7 @@ pub use buffer::{Buffer, DeviceBuffer};
 pub use dma_buf::DmaBuf;
 pub use gather::{Gather, Part};
 pub(crate) use held::{Held, Unpacked};
-pub(crate) use key::{Admitted, Change, MAX_KEY_ENTRIES, QueueId};
+pub(crate) use key::{Admitted, Change, MAX_KEY_ENTRIES, QueueId, SignedKeys};
 pub use key::{
     BlockSize, Escape, IndirectKey, Interleave, KeyError, Mapping, Seed, Signature, SignatureError,
     SignatureField, Signatures, Strided, T10Dif, UmrKey, UmrKeyBuilder,

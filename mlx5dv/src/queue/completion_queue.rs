@@ -15,6 +15,7 @@ use crate::deadline::Deadline;
 use crate::device::watchdog::{self, Watchdog};
 use crate::device::{Atomics, Device, limit_of};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::SignedKeys;
 use crate::raw::{CompletionRing, Cq, CqBuilder, Notifier, uses_receive};
 
 /// The most CQEs that are read before the adapter is told. Their requests' slots are free again at once, so the
@@ -48,6 +49,7 @@ pub struct CompletionQueue {
     pub(super) notifier: Option<Notifier>,
     /// Each key that has a place here for its signature errors has a clone.
     pub(super) signed_keys: Arc<()>,
+    _no_signed_keys: Option<Arc<()>>,
     capacity: usize,
 }
 
@@ -67,11 +69,15 @@ impl CompletionQueue {
     /// always is.
     ///
     /// # Errors
-    /// As for `new`; `Unsupported` also without the capability `cq_oi`.
+    /// As for `new`; `Unsupported` also without the capability `cq_oi`, and `InvalidInput` while the device has a key
+    /// with [signatures](crate::UmrKeyBuilder::signatures), whose errors need CQEs of their own.
     #[doc(alias("oi", "IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN"))]
     pub fn ignoring_overrun(device: &Device, capacity: usize) -> Result<Self> {
-        // SAFETY: each queue pair reserves a slot for every one of its requests.
-        Self::create(device, capacity, |builder| unsafe { builder.never_full() })
+        let no_signed_keys = SignedKeys::forbid(device)?;
+        // SAFETY: each queue pair reserves a slot for every one of its requests, and nothing else makes a CQE.
+        let mut queue = Self::create(device, capacity, |builder| unsafe { builder.never_full() })?;
+        queue._no_signed_keys = Some(no_signed_keys);
+        Ok(queue)
     }
 
     fn create(device: &Device, capacity: usize, choose: fn(CqBuilder<'_>) -> CqBuilder<'_>) -> Result<Self> {
@@ -98,6 +104,7 @@ impl CompletionQueue {
             cq,
             notifier: None,
             signed_keys: Arc::default(),
+            _no_signed_keys: None,
             capacity,
         })
     }

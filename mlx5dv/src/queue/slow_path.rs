@@ -9,7 +9,7 @@ use super::members::Side;
 use super::slot::{Finished, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::error::CompletionError;
-use crate::memory::UmrKey;
+use crate::memory::SignedKeys;
 use crate::raw::uses_receive;
 
 impl CompletionQueue {
@@ -17,7 +17,7 @@ impl CompletionQueue {
     #[cold]
     pub(super) fn poll_slow_path(&mut self) -> Result<Option<Completion>, CqError> {
         let Some(cqe) = self.ring.peek().map(|entry| *entry) else { return Ok(None) };
-        if cqe.as_signature_error().is_some_and(|error| UmrKey::note_signature_error(self.device(), error)) {
+        if cqe.as_signature_error().is_some_and(|error| SignedKeys::report(self.device(), error)) {
             self.ring.consume_one();
             return Ok(None);
         }

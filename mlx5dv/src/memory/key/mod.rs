@@ -4,6 +4,7 @@ mod error;
 mod indirect;
 mod mapping;
 mod signature;
+mod signed;
 mod state;
 mod strided;
 mod umr;
@@ -21,6 +22,7 @@ pub use self::mapping::{Interleave, Mapping};
 pub use self::signature::{
     BlockSize, Escape, Seed, Signature, SignatureError, SignatureField, Signatures, T10Dif,
 };
+pub(crate) use self::signed::SignedKeys;
 pub(crate) use self::state::{Admitted, Change, KeyState, QueueId, Remapping};
 pub use self::strided::Strided;
 pub use self::umr::{UmrKey, UmrKeyBuilder};

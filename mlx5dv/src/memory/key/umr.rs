@@ -1,21 +1,20 @@
 //! Indirect keys that requests change.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeBounds;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::Arc;
 
 use prm_layouts::ids::{MemoryKey, Psvn};
 use prm_layouts::ifc::{CreateMkeyIn, CreatePsvIn, Klm};
-use prm_layouts::signature::{Bsf, SignatureErrorCqe};
+use prm_layouts::signature::Bsf;
 use prm_layouts::umr::LIST_ALIGNMENT;
 use prm_layouts::values::AccessMode;
 use prm_layouts::wqe::{MAX_SEGMENT_BYTES, UNIT};
 
 use super::state::KeyState;
-use super::{MAX_KEY_ENTRIES, Mapping, SignatureError, list_limit};
+use super::{MAX_KEY_ENTRIES, Mapping, SignatureError, SignedKeys, list_limit};
 use crate::backend::{Keys, Kind, Resource};
-use crate::device::{Device, Object};
+use crate::device::Object;
 use crate::error::{Error, Result};
 use crate::memory::{Extent, Mr, Pd, Region, RegionRange, RemoteRegion, Sge, key, resolve_range};
 use crate::values::Access;
@@ -70,20 +69,10 @@ struct Shared {
     state: Arc<KeyState>,
 }
 
-/// A device's keys with signatures by their index, which is all that tells whose a SIG_ERR CQE is.
-#[derive(Default)]
-struct SignedKeys(Mutex<BTreeMap<u32, Weak<KeyState>>>);
-
-impl SignedKeys {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, Weak<KeyState>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Drop for Shared {
     fn drop(&mut self) {
         if self.psvs.is_some() {
-            self.pd.device().extension::<SignedKeys>().lock().remove(&self.key.index());
+            SignedKeys::remove(self.pd.device(), self.key);
         }
     }
 }
@@ -126,7 +115,8 @@ impl UmrKeyBuilder<'_> {
     ///
     /// # Errors
     /// - `InvalidInput`: it has no entries, or more than 65,532 or the adapter's `log_max_klm_list_size`; its fixed
-    ///   size is out of range; or it has signatures, and more than 16 entries or a fixed size.
+    ///   size is out of range; or it has signatures, and more than 16 entries or a fixed size, or its device
+    ///   has a completion queue that [ignores overrun](crate::CompletionQueue::ignoring_overrun).
     /// - `Unsupported`: the adapter lacks a capability, which the message names.
     /// - `Exhausted`, `Command`: the limit on locked memory is reached, or firmware refuses.
     #[doc(alias("mlx5dv_create_mkey", "CREATE_MKEY"))]
@@ -159,7 +149,7 @@ impl UmrKeyBuilder<'_> {
         let numbers = psvs.as_ref().map(|[(_, memory), (_, wire)]| [*memory, *wire]);
         object.keep_alive((state.clone(), psvs, list.clone(), self.reservation, pd.clone()));
         if self.has_signatures {
-            pd.device().extension::<SignedKeys>().lock().insert(key.index(), Arc::downgrade(&state));
+            SignedKeys::insert(pd.device(), key, &state)?;
         }
         let (pd, entries) = (pd.clone(), room);
         Ok(UmrKey(Arc::new(Shared { object, key, pd, entries, piece_bytes, psvs: numbers, list, state })))
@@ -275,12 +265,6 @@ impl UmrKey {
     #[doc(alias("mlx5dv_mkey_check", "ib_check_mr_status"))]
     pub fn check_signatures(&self) -> Result<(), SignatureError> {
         self.0.state.read_signature_error().map_or(Ok(()), Err)
-    }
-
-    /// Hands a SIG_ERR CQE to its key, and says whether there is one.
-    pub(crate) fn note_signature_error(device: &Device, cqe: &SignatureErrorCqe) -> bool {
-        let state = device.extension::<SignedKeys>().lock().get(&cqe.mkey().index()).and_then(Weak::upgrade);
-        state.is_some_and(|state| state.note_signature_error(cqe))
     }
 
     /// Checks that it could ever be given `mapping`.

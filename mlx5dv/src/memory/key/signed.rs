@@ -1,0 +1,59 @@
+//! The keys of a device that can have signatures. A SIG_ERR CQE can come on any completion queue, and names only its key.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use prm_layouts::ids::MemoryKey;
+use prm_layouts::signature::SignatureErrorCqe;
+
+use super::KeyState;
+use crate::device::Device;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub(crate) struct SignedKeys {
+    by_index: BTreeMap<u32, Weak<KeyState>>,
+    /// Each completion queue that [forbids](Self::forbid) them has a clone.
+    forbidden: Arc<()>,
+}
+
+impl SignedKeys {
+    fn with<R>(device: &Device, visit: impl FnOnce(&mut Self) -> R) -> R {
+        visit(&mut device.extension::<Mutex<Self>>().lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn insert(device: &Device, key: MemoryKey, state: &Arc<KeyState>) -> Result<()> {
+        Self::with(device, |keys| {
+            if Arc::strong_count(&keys.forbidden) > 1 {
+                return Err(conflict());
+            }
+            keys.by_index.insert(key.index(), Arc::downgrade(state));
+            Ok(())
+        })
+    }
+
+    pub(super) fn remove(device: &Device, key: MemoryKey) {
+        Self::with(device, |keys| keys.by_index.remove(&key.index()));
+    }
+
+    /// Keeps the device from having any for as long as the result lives. A peer chooses the queue pair, and so the
+    /// completion queue, that gets a key's error, which could then overwrite a CQE where nothing checks for overrun.
+    pub(crate) fn forbid(device: &Device) -> Result<Arc<()>> {
+        Self::with(device, |keys| {
+            keys.by_index.is_empty().then(|| keys.forbidden.clone()).ok_or_else(conflict)
+        })
+    }
+
+    /// Hands a CQE to its key, and says whether there is one.
+    pub(crate) fn report(device: &Device, cqe: &SignatureErrorCqe) -> bool {
+        let state = Self::with(device, |keys| keys.by_index.get(&cqe.mkey().index()).and_then(Weak::upgrade));
+        state.is_some_and(|state| state.note_signature_error(cqe))
+    }
+}
+
+fn conflict() -> Error {
+    Error::invalid(
+        "a device cannot have both keys with signatures and a safe completion queue that ignores overrun",
+    )
+    .with_advice("open the adapter a second time for one of them")
+}

@@ -2,6 +2,7 @@
 
 pub(crate) mod dma_buf;
 pub(crate) mod host;
+pub(crate) mod keys;
 pub(crate) mod on_demand;
 pub(crate) mod ranges;
 

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use prm_layouts::doorbell::{ArmRequest, record, uar};
+use prm_layouts::signature::field_mask;
 use prm_layouts::umr::mask;
 use prm_layouts::values::{CqeOpcode, CqeSyndrome, WqeOpcode};
 use prm_layouts::{reflect, wqe};
@@ -113,7 +114,55 @@ const SEGMENTS: &[Segment] = &[
             ("check_qpn", 1, "s.flags = MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN"),
             ("xlt_octowords", 0x8123, "s.klm_octowords = htobe16(v)"),
             ("xlt_offset", 0x8123, "s.translation_offset = htobe16(v)"),
+            ("bsf_octowords", 0x8123, "s.bsf_octowords = htobe16(v)"),
             ("mkey_mask", 0x8123_4567_89ab_cdef, "s.mkey_mask = htobe64(v)"),
+        ],
+    ),
+    (
+        "mkc",
+        "mlx5_wqe_mkey_context_seg",
+        &[
+            ("free", 1, "s.free = MLX5_WQE_MKEY_CONTEXT_FREE"),
+            ("a", 1, "s.access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC"),
+            ("rw", 1, "s.access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE"),
+            ("rr", 1, "s.access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ"),
+            ("lw", 1, "s.access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_WRITE"),
+            ("lr", 1, "s.access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_READ"),
+            ("mkey_7_0", 0x83, "s.qpn_mkey = htobe32(v)"),
+            ("start_addr", 0x8123_4567_89ab_cdef, "s.start_addr = htobe64(v)"),
+            ("len", 0x8123_4567_89ab_cdef, "s.len = htobe64(v)"),
+            ("bsf_octword_size", 0x8123_4567, "s.bsf_octword_size = htobe32(v)"),
+            ("translations_octword_size", 0x8123_4567, "s.translations_octword_size = htobe32(v)"),
+            ("log_page_size", 0x23, "s.log_page_size = v"),
+        ],
+    ),
+    (
+        "klm",
+        "mlx5_wqe_umr_klm_seg",
+        &[
+            ("byte_count", 0x8123_4567, "s.byte_count = htobe32(v)"),
+            ("mkey", 0x8123_4567, "s.mkey = htobe32(v)"),
+            ("address", 0x8123_4567_89ab_cdef, "s.address = htobe64(v)"),
+        ],
+    ),
+    (
+        "wqe_umr_repeat_block_seg",
+        "mlx5_wqe_umr_repeat_block_seg",
+        &[
+            ("byte_count", 0x8123_4567, "s.byte_count = htobe32(v)"),
+            ("op", 0x8123_4567, "s.op = htobe32(v)"),
+            ("repeat_count", 0x8123_4567, "s.repeat_count = htobe32(v)"),
+            ("num_ent", 0x8123, "s.num_ent = htobe16(v)"),
+        ],
+    ),
+    (
+        "wqe_umr_repeat_ent_seg",
+        "mlx5_wqe_umr_repeat_ent_seg",
+        &[
+            ("stride", 0x8123, "s.stride = htobe16(v)"),
+            ("byte_count", 0x8123, "s.byte_count = htobe16(v)"),
+            ("memkey", 0x8123_4567, "s.memkey = htobe32(v)"),
+            ("va", 0x8123_4567_89ab_cdef, "s.va = htobe64(v)"),
         ],
     ),
     (
@@ -221,6 +270,12 @@ pub(crate) fn constants_match() -> Checked {
             ("MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE", mask::RW),
             ("MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_ATOMIC", mask::A),
             ("MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE", mask::FREE),
+            ("MLX5_WQE_UMR_CTRL_MKEY_MASK_SIG_ERR", mask::SIG_ERR),
+            ("MLX5_WQE_UMR_CTRL_MKEY_MASK_BSF_ENABLE", mask::BSF_ENABLE),
+            ("MLX5DV_SIG_MASK_T10DIF_GUARD", field_mask::GUARD.into()),
+            ("MLX5DV_SIG_MASK_T10DIF_APPTAG", field_mask::APP_TAG.into()),
+            ("MLX5DV_SIG_MASK_T10DIF_REFTAG", field_mask::REF_TAG.into()),
+            ("MLX5DV_SIG_MASK_CRC32", field_mask::CRC.into()),
         ]
         .map(|(name, value)| (name.to_owned(), value)),
     );

@@ -126,6 +126,18 @@ impl Device {
         self.clock_for(self.caps().general().rq_ts_format())
     }
 
+    /// The longest TCP packet, with its headers, that the adapter [cuts into frames](super::SendBatch::push_tso).
+    ///
+    /// # Errors
+    /// `Unsupported` if the adapter has no raw Ethernet, or no TSO.
+    #[doc(alias("max_tso", "ibv_tso_caps", "max_lso_cap"))]
+    pub fn max_tso_len(&self) -> Result<usize> {
+        match self.offloads()?.max_lso_cap() {
+            0 => Err(self.lacks("TSO", "max_lso_cap")),
+            log => Ok(1 << log),
+        }
+    }
+
     /// How many bytes of each frame must be copied into its WQE: 18 on a ConnectX-4, and usually 0 since.
     ///
     /// # Errors

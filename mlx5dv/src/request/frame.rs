@@ -37,6 +37,8 @@ impl Checksums {
 pub struct Frame<'a> {
     checksums: Checksums,
     header: &'a [u8],
+    /// 0 but in a TSO.
+    mss: u16,
 }
 
 impl<D: Payload> Request<Frame<'static>, D> {
@@ -44,7 +46,20 @@ impl<D: Payload> Request<Frame<'static>, D> {
     #[doc(alias = "mlx5dv_set_eth_seg")]
     #[inline(always)]
     pub fn frame(data: D) -> Self {
-        Self::of(WqeOpcode::SEND, Frame { checksums: Checksums::empty(), header: &[] }, data)
+        Self::of(WqeOpcode::SEND, Frame { checksums: Checksums::empty(), header: &[], mss: 0 }, data)
+    }
+}
+
+impl<'a, D: Payload> Request<Frame<'a>, D> {
+    /// Has the adapter cut `data` into TCP segments of `mss` bytes, and send each behind a copy of `header`: exactly the
+    /// Ethernet, IP and TCP headers. It adjusts their lengths, IPv4 identification, sequence number and flags, and fills
+    /// in both checksums.
+    ///
+    /// The ring checks neither [the capability and its limit](crate::Device::max_tso_len) nor the MTU.
+    #[doc(alias("IBV_WR_TSO", "ibv_wr_send_tso", "LSO"))]
+    #[inline(always)]
+    pub fn tso(header: &'a [u8], mss: u16, data: D) -> Self {
+        Self::of(WqeOpcode::TSO, Frame { checksums: Checksums::all(), header, mss }, data)
     }
 }
 
@@ -60,7 +75,8 @@ impl<D> Request<Frame<'_>, D> {
     #[inline(always)]
     pub fn with_header(self, header: &[u8]) -> Request<Frame<'_>, D> {
         let Self { opcode, opmod, options, tag, address, op, data } = self;
-        Request { opcode, opmod, options, tag, address, op: Frame { checksums: op.checksums, header }, data }
+        let op = Frame { checksums: op.checksums, header, mss: op.mss };
+        Request { opcode, opmod, options, tag, address, op, data }
     }
 }
 
@@ -75,7 +91,7 @@ impl Segments for Frame<'_> {
         let (start, rest) = self.header.split_at(self.header.len().min(HEADER_START));
         // The segment ends with the header's size and its start. The ring has refused anything longer than a
         // WQE, so the size needs no check.
-        let mut segment = self.checksums.segment();
+        let mut segment = *self.checksums.segment().set_mss(self.mss);
         let (size, end) = ((self.header.len() as u16).to_be_bytes(), UNIT - HEADER_START);
         segment.as_mut_bytes()[end - size.len()..end].copy_from_slice(&size);
         segment.inline_hdr_start_mut()[..start.len()].copy_from_slice(start);

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | from verbs | [`adopt_context`], [`adopt_pd`], [`adopt_mr`], [`adopt_memory`], [`adopt_qp`], [`adopt_cq`] |
 //! | to verbs | [`context_of`], [`pd_of`], [`mr_of`] |
+//! | firmware commands on a queue of verbs | [`Object`] |
 //!
 //! An object stays its maker's to destroy. Objects are passed as [`Pointer`]s: `*mut c_void`, which suits any
 //! bindings, or with the feature `rdma-sys` the typed pointers of that crate.
@@ -25,12 +26,15 @@
 //! }
 //! ```
 
+mod commands;
 mod memory;
 mod objects;
 mod pointer;
 mod queues;
 
+pub use commands::Object;
 pub use memory::{AdoptedMemory, adopt_memory};
+pub(crate) use objects::libmlx5;
 pub use objects::{adopt_context, adopt_mr, adopt_pd, context_of, mr_of, pd_of};
 pub use pointer::Pointer;
 pub use queues::{Doorbell, adopt_cq, adopt_qp};

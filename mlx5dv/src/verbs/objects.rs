@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Extent, Mr, Pd};
 use crate::values::Access;
 
-pub(super) fn libmlx5(device: &Device) -> Result<&Libmlx5> {
+pub(crate) fn libmlx5(device: &Device) -> Result<&Libmlx5> {
     device.backend().libmlx5().ok_or_else(|| {
         Error::unsupported("the emulator in this process has no verbs objects")
             .with_advice("use an adapter, or the emulator under a real kernel")

@@ -37,6 +37,9 @@ mod typed {
     impl Pointer<crate::raw::QpRings> for *mut rdma_sys::ibv_qp {}
     impl Pointer<crate::raw::CompletionRing> for *mut rdma_sys::ibv_cq {}
     impl Pointer<crate::raw::CompletionRing> for *mut rdma_sys::ibv_cq_ex {}
+    impl Pointer<crate::raw::Srq> for *mut rdma_sys::ibv_srq {}
+    impl Pointer<crate::ethernet::WorkQueue> for *mut rdma_sys::ibv_wq {}
+    impl Pointer<crate::ethernet::IndirectionTable> for *mut rdma_sys::ibv_rwq_ind_table {}
 }
 
 /// `name` is that of the structure.

@@ -39,6 +39,7 @@ fn main() -> std::process::ExitCode {
         ethernet::rss::TESTS,
         ethernet::send::TESTS,
         ethernet::steering::TESTS,
+        ethernet::tso::TESTS,
         memic::TESTS,
         memory::dma_buf::TESTS,
         memory::host::TESTS,

@@ -75,7 +75,7 @@ struct WqExtra {
 }
 
 /// The functions that the header reaches through inline code, whose wrappers in rdma-sys 0.3 find none.
-fn extended(verbs: &Verbs) -> &verbs_context {
+pub fn extended(verbs: &Verbs) -> &verbs_context {
     // SAFETY: a context of libmlx5 is the end of this structure.
     unsafe { &*verbs.context.byte_sub(offset_of!(verbs_context, context)).cast() }
 }

@@ -24,6 +24,7 @@ mod transport_twins;
 mod twin;
 mod ucx;
 mod verbs;
+mod verbs_commands;
 mod verbs_transports;
 
 use libtest_mimic::{Arguments, Trial};
@@ -71,6 +72,9 @@ fn main() {
         transport_twins::ud_contexts_are_the_kernels,
         twin::cq_and_rc_contexts_are_the_kernels,
         twin::uc_contexts_are_the_kernels,
+        verbs_commands::a_command_for_another_object_is_refused,
+        verbs_commands::queues_are_queried_and_modified,
+        verbs_commands::work_queues_and_tables_are_queried_and_modified,
     ];
     let on_request = tests![
         dpdk::frames_pass_both_ways,

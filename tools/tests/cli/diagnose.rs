@@ -44,7 +44,7 @@ fn selftest_passes_all_that_an_adapter_offers_and_shows_no_address() {
         assert_eq!(unsupported.contains(&"MEMIC increment"), device.contains("cx5"));
         assert_eq!(unsupported.contains(&"BlueFlame doorbell"), device.contains("blueflame"));
         assert!(
-            document["passed"].as_u64() > Some(20) && (device != "emu" || unsupported.is_empty()),
+            document["passed"].as_u64() > Some(20) && (device != "emu" || unsupported == ["commands on verbs"]),
             "{document:#}"
         );
     }
@@ -73,6 +73,7 @@ fn selftest_fails_where_a_fault_strikes_and_nowhere_else() {
             &["RC write with immediate", "RC send with immediate"],
         ),
         ("corrupt:cqe:timestamp=1", "timestamps gather", &["timestamps"]),
+        ("corrupt:cqe:l4_ok=0", "--wire TSO gather", &["Ethernet TSO"]),
         ("drop:cqe@1", "read copy --timeout 50", &["RC read"]),
         (
             "corrupt:data",

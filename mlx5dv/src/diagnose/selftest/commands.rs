@@ -1,18 +1,27 @@
 //! Checks of the control path.
 
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
 use devx_cmds::Layer;
 use devx_cmds::caps::{Capabilities, Mode};
-use prm_layouts::ifc::Rtr2rtsQpIn;
+use prm_layouts::ifc::{QueryCqIn, Rtr2rtsQpIn};
 use prm_layouts::values::QpState;
 
 use super::pair::Pair;
 use super::{Check, Fixture, expect, wrong};
+use crate::backend::libmlx5::{made, status};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::raw::{CqBuilder, QpBuilder};
+use crate::verbs;
 
-pub(super) const CHECKS: &[Check] =
-    &[("capabilities", capabilities), ("objects", objects), ("firmware refusals", refusals)];
+pub(super) const CHECKS: &[Check] = &[
+    ("capabilities", capabilities),
+    ("objects", objects),
+    ("firmware refusals", refusals),
+    ("commands on verbs", on_verbs),
+];
 
 fn capabilities(fixture: &Fixture<'_>) -> Result<String> {
     let caps = Capabilities::query_all(fixture.device)?;
@@ -55,4 +64,24 @@ fn refusals(fixture: &Fixture<'_>) -> Result<String> {
             error.message()
         ))),
     }
+}
+
+/// Firmware must let a DevX command reach a queue that the kernel has made.
+fn on_verbs(fixture: &Fixture<'_>) -> Result<String> {
+    const LOG_SLOTS: u8 = 5;
+    let (device, backend) = (fixture.device, verbs::libmlx5(fixture.device)?);
+    // SAFETY: the context is open. Verbs keeps one slot free.
+    let cq = unsafe {
+        backend.symbols.ibv_create_cq(backend.context, (1 << LOG_SLOTS) - 1, null_mut(), null_mut(), 0)
+    };
+    let cq = cq.and_then(made).map_err(|refusal| refusal.of("create an ibv_cq"))?.as_ptr();
+    // SAFETY: the object is gone before the queue is destroyed.
+    let reply = unsafe { verbs::Object::cq(device, cq.cast::<c_void>()) }
+        .and_then(|object| object.query(*QueryCqIn::default().set_cqn(object.number()?)));
+    // SAFETY: nothing else knows the queue.
+    unsafe { backend.symbols.ibv_destroy_cq(cq) }
+        .and_then(status)
+        .map_err(|refusal| refusal.of("destroy an ibv_cq"))?;
+    expect("its log_cq_size", reply?.cq_context().log_cq_size(), LOG_SLOTS)?;
+    Ok("QUERY_CQ reads an ibv_cq".into())
 }

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use etherparse::PacketBuilder;
+use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 
 use super::{Check, Fixture, expect, expect_bytes, pattern, wrong};
 use crate::deadline::Deadline;
@@ -29,6 +29,7 @@ pub(super) const WIRE_CHECKS: &[Check] = &[
     }),
     ("Ethernet multi-packet send", |fixture| spread(fixture, |it| it, |it| it.multi_packet(true))),
     ("Ethernet checksums", checksums),
+    ("Ethernet TSO", tso),
     ("Ethernet drop, count and tag", actions),
     ("question: frames to self", to_self),
     ("question: frames of no hash", unhashed),
@@ -98,14 +99,18 @@ fn send_and_receive(
         frames.iter().try_for_each(|frame| Result::<()>::Ok(batch.push(pool.take_copy(frame)?)?))
     })?;
     sender.flush(fixture.options.timeout)?;
+    receive(fixture, frames.len(), queues)
+}
+
+fn receive(fixture: &Fixture<'_>, count: usize, queues: &mut [ReceiveQueue]) -> Result<Vec<Arrival>> {
     let (deadline, mut arrivals) = (Deadline::after(fixture.options.timeout), Vec::new());
-    while arrivals.len() < frames.len() {
+    while arrivals.len() < count {
         if deadline.has_passed() {
-            let message = format!("{} of {} frames came back", arrivals.len(), frames.len());
+            let message = format!("{} of {count} frames came back", arrivals.len());
             return Err(wrong(message).with_kind(ErrorKind::TimedOut));
         }
         for (queue, receiver) in queues.iter_mut().enumerate() {
-            receiver.receive(frames.len(), |it| {
+            receiver.receive(count, |it| {
                 arrivals.push(Arrival { queue, bytes: it.to_vec(), details: it.details() })
             })?;
         }
@@ -158,6 +163,36 @@ fn checksums(fixture: &Fixture<'_>) -> Result<String> {
         expect("whether a checksum is right", arrivals[0].details.transport_checksum_ok, Some(is_right))?;
     }
     Ok("a wrong one is found, and one that the adapter fills in is right".into())
+}
+
+fn tso(fixture: &Fixture<'_>) -> Result<String> {
+    const MSS: u16 = 500;
+    const FIRST_SEQUENCE: u32 = 1000;
+    let (limit, far, mac) =
+        (fixture.device.max_tso_len()?, second_context_pd(fixture)?, fixture.device.mac()?);
+    let mut queues = queues(&Pd::new(fixture.device)?, |it| it)?;
+    let _flow = Flow::new(&Tir::direct(&queues[0])?, &filter(), Priority::FIRST)?;
+    let (mut packet, payload) = (Vec::new(), pattern(0, 8 * usize::from(MSS) + 100));
+    let ip = PacketBuilder::ethernet2(mac.0, mac.0).ipv4(SOURCE.octets(), DESTINATION.ip().octets(), 1);
+    let tcp = ip.tcp(source(0).port(), DESTINATION.port(), FIRST_SEQUENCE, u16::MAX);
+    tcp.write(&mut packet, &payload).map_err(wrong)?;
+    let (mut sender, pool) = (SendQueue::new(&far)?, Pool::new(&far, 1, packet.len())?);
+    sender.send_tso(pool.take_copy(&packet)?, MSS)?;
+    sender.flush(fixture.options.timeout)?;
+    let parts = payload.chunks(MSS.into());
+    let arrivals = receive(fixture, parts.len(), &mut queues)?;
+    for ((arrival, part), sequence) in arrivals.iter().zip(parts).zip((FIRST_SEQUENCE..).step_by(MSS.into()))
+    {
+        let Some(TransportSlice::Tcp(segment)) =
+            SlicedPacket::from_ethernet(&arrival.bytes).map_err(wrong)?.transport
+        else {
+            return Err(wrong("a segment is not TCP"));
+        };
+        expect_bytes("a segment's payload", segment.payload(), part)?;
+        expect("a segment's sequence number", segment.sequence_number(), sequence)?;
+        expect("whether its checksum is right", arrival.details.transport_checksum_ok, Some(true))?;
+    }
+    Ok(format!("one packet comes as {} segments; the adapter takes up to {limit} bytes", arrivals.len()))
 }
 
 /// The first frame is dropped, and the others are tagged by turns, so that compression meets a change of tag.

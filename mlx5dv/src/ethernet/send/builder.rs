@@ -128,7 +128,8 @@ impl<'a> SendBuilder<'a> {
     ///   CAP_NET_RAW.
     #[doc(alias("CREATE_SQ", "CREATE_TIS"))]
     pub fn create(&self) -> Result<SendQueue> {
-        let options = Options { header: self.pd.device().min_inline()?, ..self.options };
+        let (header, max_tso) = (self.pd.device().min_inline()?, self.pd.device().max_tso_len().ok());
+        let options = Options { header, max_tso, ..self.options };
         let (sq, ring, completions) = self.create_raw()?;
         Ok(SendQueue::of(sq, ring, completions, options, FrameLimit::new(self.pd.device())?))
     }

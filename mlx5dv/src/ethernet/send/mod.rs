@@ -5,6 +5,7 @@ mod in_flight;
 mod limit;
 mod outgoing;
 mod queue;
+mod tso;
 
 pub use self::builder::{SendBuilder, Sq};
 pub use self::outgoing::{Outgoing, Piece};

@@ -7,7 +7,7 @@ use prm_layouts::values::WqState;
 use super::in_flight::InFlight;
 use super::limit::FrameLimit;
 use super::outgoing::{MAX_PIECES, Outgoing};
-use super::{SendBuilder, Sq};
+use super::{SendBuilder, Sq, tso};
 use crate::device::watchdog::Watchdog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ethernet::Checksums;
@@ -17,7 +17,7 @@ use crate::ethernet::raw::multi_packet::check_length;
 use crate::memory::{Pd, Sge};
 use crate::queue::Refused;
 use crate::raw::{CompletionRing, PostError, SendRing};
-use crate::request::Request;
+use crate::request::{Inline, Request};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Options {
@@ -26,6 +26,8 @@ pub(super) struct Options {
     pub(super) inline_up_to: usize,
     /// The bytes that the adapter demands inline.
     pub(super) header: usize,
+    /// The longest packet that it segments, if it has TSO.
+    pub(super) max_tso: Option<usize>,
 }
 
 /// Sends frames. It keeps their memory until [`reclaim`](Self::reclaim) finds that they have left.
@@ -78,6 +80,15 @@ impl SendQueue {
     #[inline]
     pub fn send<F: Outgoing>(&mut self, frame: F) -> Result<(), Refused<F>> {
         self.batch(|batch| batch.push(frame))
+    }
+
+    /// Sends one TCP packet as segments of `mss` bytes; or hands it back.
+    ///
+    /// # Errors
+    /// As for [`SendBatch::push_tso`].
+    #[inline]
+    pub fn send_tso<F: Outgoing>(&mut self, packet: F, mss: u16) -> Result<(), Refused<F>> {
+        self.batch(|batch| batch.push_tso(packet, mss))
     }
 
     /// Sends all that `fill` pushes, with one doorbell and one completion; even if `fill` then panics.
@@ -230,6 +241,40 @@ impl SendBatch<'_, '_, '_> {
             Err(error) => return Err(Refused::new(error, frame)),
         }
         Ok(())
+    }
+
+    /// Has the adapter cut a TCP packet, whose headers lie in its first piece, into frames with `mss` bytes of payload.
+    /// It adjusts each frame's lengths, IPv4 identification, sequence number and flags, and fills in its checksums.
+    ///
+    /// # Errors
+    /// As for [`push`](Self::push), where the MTU limits the headers and `mss` together; also
+    /// [`NoTso`](crate::PostError::NoTso), [`NotTcp`](crate::PostError::NotTcp), [`ZeroMss`](crate::PostError::ZeroMss)
+    /// and [`TsoTooLong`](crate::PostError::TsoTooLong).
+    #[doc(alias("IBV_WR_TSO", "LSO", "GSO"))]
+    #[inline]
+    pub fn push_tso<F: Outgoing>(&mut self, packet: F, mss: u16) -> Result<(), Refused<F>> {
+        match self.write_tso(&packet, mss) {
+            Ok(()) => self.in_flight.hold(packet.hold()),
+            Err(error) => return Err(Refused::new(error, packet)),
+        }
+        Ok(())
+    }
+
+    fn write_tso<F: Outgoing>(&mut self, packet: &F, mss: u16) -> Result<(), PostError> {
+        let first = packet.pieces().next().map_or(&[][..], |(bytes, _)| bytes);
+        let len = packet.pieces().map(|(bytes, _)| bytes.len()).sum();
+        let (header, rest) = first.split_at(tso::check(first, len, mss, self.options.max_tso)?);
+        self.limit.check(header.len() + usize::from(mss))?;
+        let mut sges = [Sge::of(0, 0, Default::default()); MAX_PIECES];
+        // SAFETY: this is an Ethernet queue, and `push_tso` keeps the memory until the WQE has completed.
+        unsafe {
+            if F::IS_COPIED {
+                return self.frames.push_request(Request::tso(header, mss, Inline(rest)));
+            }
+            packet.pieces().zip(&mut sges).for_each(|((_, sge), place)| *place = sge);
+            sges[0] = sges[0].skip(header.len());
+            self.frames.push_request(Request::tso(header, mss, &sges[..packet.pieces().len()]))
+        }
     }
 
     /// Says whether the adapter will read the frame's memory.

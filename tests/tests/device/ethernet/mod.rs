@@ -6,6 +6,7 @@ pub(crate) mod receive;
 pub(crate) mod rss;
 pub(crate) mod send;
 pub(crate) mod steering;
+pub(crate) mod tso;
 
 use std::net::SocketAddr;
 use std::time::Instant;

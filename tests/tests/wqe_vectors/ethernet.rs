@@ -8,6 +8,9 @@ use crate::vector::Vector;
 
 pub(crate) fn send(vector: &Vector) {
     let inputs = &vector.inputs;
+    if inputs.op == "tso" {
+        return tso(vector);
+    }
     assert_eq!(inputs.op, "send", "an Ethernet queue only sends");
     let (data, mut sges) = (inputs.data(), inputs.sges());
     let (header, rest) = data.split_at(inputs.min_inline);
@@ -39,4 +42,12 @@ pub(crate) fn send(vector: &Vector) {
             _ => post!(&sges[..]),
         }
     });
+}
+
+fn tso(vector: &Vector) {
+    let inputs = &vector.inputs;
+    let (header, sges) = (hex::decode(&inputs.header).unwrap(), inputs.sges());
+    assert!(inputs.checksum, "a TSO fills in the checksums");
+    let request = Request::tso(&header, inputs.mss, &sges[..]).signalled(inputs.signalled);
+    check_send(vector, |ring| unsafe { ring.post(request) }.unwrap());
 }

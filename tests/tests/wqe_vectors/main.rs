@@ -1,11 +1,14 @@
-//! Holds the bytes that our rings write against those that the real libmlx5 wrote for the same requests.
+//! Holds the bytes that our rings write against those that the real libmlx5 wrote for the same requests, and has
+//! `decode` read the requests back from libmlx5's bytes.
 //!
 //! `libmlx5.jsonl` is the output of `bench/libmlx5/vectors.c`. `DEVX_WQE_VECTORS=FILE` replays another file.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::undocumented_unsafe_blocks)]
 
 mod addressed;
+mod decoded;
 mod ethernet;
+mod offloads;
 mod rc;
 mod rings;
 mod shared;
@@ -19,6 +22,7 @@ use vector::Vector;
 fn replay(vector: &Vector) {
     match vector.inputs.queue.as_str() {
         "eth" => ethernet::send(vector),
+        "rc" if offloads::is_local(&vector.inputs) => offloads::send(vector),
         "rc" | "uc" => rc::send(vector),
         "rq" => rc::receive(vector),
         "ud" => addressed::datagram(vector),
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
     let trial = |(index, line): (usize, &str)| match serde_json::from_str::<Vector>(line) {
         Ok(vector) => Trial::test(vector.name.clone(), move || {
             replay(&vector);
+            decoded::check(&vector);
             Ok(())
         }),
         Err(error) => Trial::test(format!("line {}", index + 1), move || Err(error.into())),

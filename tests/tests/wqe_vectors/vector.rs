@@ -63,6 +63,14 @@ pub(crate) struct Inputs {
     pub(crate) dc_key: Wide,
     pub(crate) checksum: bool,
     pub(crate) min_inline: usize,
+    pub(crate) mss: u16,
+    /// The headers of a TSO, in hex.
+    pub(crate) header: String,
+    /// The buffer that a memcpy lends the adapter.
+    pub(crate) scratch: Option<Piece>,
+    pub(crate) key: Option<crate::offloads::KeyChange>,
+    /// An empty, signalled SEND follows under the same doorbell.
+    pub(crate) then_send: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -74,12 +82,15 @@ pub(crate) struct Piece {
     pub(crate) data: String,
 }
 
+impl Piece {
+    pub(crate) fn sge(&self) -> Sge {
+        Sge::new(self.addr.0, self.length, MemoryKey::new(self.lkey)).unwrap()
+    }
+}
+
 impl Inputs {
     pub(crate) fn sges(&self) -> Vec<Sge> {
-        self.sges
-            .iter()
-            .map(|piece| Sge::new(piece.addr.0, piece.length, MemoryKey::new(piece.lkey)).unwrap())
-            .collect()
+        self.sges.iter().map(Piece::sge).collect()
     }
 
     /// The bytes of all pieces, where the vector gives them.

@@ -138,6 +138,7 @@ impl SendRing {
         request: Request<Op, D, A>,
     ) -> Result<(), PostError> {
         const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
+        const { assert!(!D::NEEDS_SAFE_QUEUE, "a raw ring copies with `Request::memcpy_sges`") };
         let Self { cursor, doorbells, tags, tail, staged, .. } = self;
         let written = cursor.write(
             &request,
@@ -404,6 +405,7 @@ impl SendBatch<'_> {
         A: Segments,
     {
         const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
+        const { assert!(!D::NEEDS_SAFE_QUEUE, "a raw ring copies with `Request::memcpy_sges`") };
         let written = self.cursor.write(&request, |_| *self.tail)?;
         self.note(written, request.tag);
         Ok(())

@@ -119,6 +119,20 @@ pub(crate) struct DmaBufRange<'a> {
     pub(crate) len: usize,
 }
 
+/// The kernel's tie between the adapter's free-running counter and the time of day, as in `mlx5dv_clock_info`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ClockInfo {
+    /// The time at `last_cycles`, since 1970.
+    pub(crate) nsec: u64,
+    pub(crate) last_cycles: u64,
+    /// What `nsec` has rounded off, and the length of a cycle, in nanoseconds shifted left by `shift`.
+    pub(crate) frac: u64,
+    pub(crate) mult: u32,
+    pub(crate) shift: u32,
+    /// The bits of the counter that count.
+    pub(crate) mask: u64,
+}
+
 /// What a steering rule does with a frame.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RuleActions {
@@ -242,6 +256,8 @@ pub(crate) trait Backend: Send + Sync {
     fn interface_address(&self) -> Option<[u8; 6]>;
     /// The major and minor version of Linux.
     fn kernel_version(&self) -> Option<(u16, u16)>;
+    /// It makes no system call.
+    fn clock_info(&self) -> Answer<ClockInfo>;
     /// The event queue of the first completion vector.
     fn query_eqn(&self) -> Answer<Eqn>;
     /// The set of queue counters that the kernel gives the port's verbs queues.

@@ -17,8 +17,8 @@ use prm_layouts::wqe::AddressVector;
 
 use crate::backend::op_window::Mapping;
 use crate::backend::{
-    Answer, Backend, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind, OpWindow,
-    Opened, Owner, Refusal, Route, RuleActions,
+    Answer, Backend, ClockInfo, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind,
+    OpWindow, Opened, Owner, Refusal, Route, RuleActions,
 };
 use crate::error::completion::REASON_LOOKUP;
 use crate::error::{Error, ErrorKind, Result};
@@ -148,6 +148,11 @@ impl Backend for Emulated {
 
     fn kernel_version(&self) -> Option<(u16, u16)> {
         Some(self.0.kernel_version())
+    }
+
+    fn clock_info(&self) -> Answer<ClockInfo> {
+        let host::ClockInfo { nsec, last_cycles, frac, mult, shift, mask, .. } = self.0.clock_info();
+        Ok(ClockInfo { nsec, last_cycles, frac, mult, shift, mask })
     }
 
     fn query_eqn(&self) -> Answer<Eqn> {

@@ -18,8 +18,8 @@ use super::event_channel::Channel;
 use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
 use crate::backend::op_window::Mapping;
 use crate::backend::{
-    Answer, Backend, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened, Owner, Refusal,
-    Route, RuleActions,
+    Answer, Backend, ClockInfo, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened,
+    Owner, Refusal, Route, RuleActions,
 };
 use crate::error::Result;
 use crate::values::{
@@ -193,6 +193,20 @@ impl Backend for Libmlx5 {
         // SAFETY: any 16 bytes are a GID.
         let gid = Gid(unsafe { entry.gid.raw });
         Ok(GidEntry { index, gid, kind, interface: interface_name(entry.ndev_ifindex) })
+    }
+
+    fn clock_info(&self) -> Answer<ClockInfo> {
+        let mut info = sys::mlx5dv_clock_info::default();
+        // libmlx5 gives up after ten looks at a page that the kernel is writing.
+        loop {
+            // SAFETY: the structure is the header's.
+            match status(unsafe { self.symbols.mlx5dv_get_clock_info(self.context, &raw mut info)? }) {
+                Err(Refusal::Errno(Errno::EBUSY)) => std::thread::yield_now(),
+                read => break read?,
+            }
+        }
+        let sys::mlx5dv_clock_info { nsec, last_cycles, frac, mult, shift, mask } = info;
+        Ok(ClockInfo { nsec, last_cycles, frac, mult, shift, mask })
     }
 
     fn query_eqn(&self) -> Answer<Eqn> {

@@ -1,6 +1,8 @@
 //! What a key keeps alive, and when it is in use.
 
-use mlx5dv::{Access, CqError, Gather, Inline, KeyError, Mapping, Region, Request, UmrKey};
+use std::time::Instant;
+
+use mlx5dv::{Access, CqError, Gather, Inline, KeyError, Mapping, PostError, Region, Request, UmrKey};
 
 use super::{UMR, filled, map, read_through, refused, run, whole};
 use crate::harness::{IN_PROCESS, PATIENCE, Target};
@@ -154,8 +156,8 @@ fn a_key_with_a_range_is_in_use(target: &Target) {
     let mut link = Link::new(&target.open());
     let (key, _regions, request) = about_to_change(&mut link);
     let in_use = |link: &mut Link, request| {
-        refused(link.here.post(Request::invalidate_key(&key)), KeyError::RangeInUse);
-        refused(link.there.post(Request::set_key_access(&key, Access::empty())), KeyError::RangeInUse);
+        _ = refused(link.here.post(Request::invalidate_key(&key)), KeyError::RangeInUse);
+        _ = refused(link.there.post(Request::set_key_access(&key, Access::empty())), KeyError::RangeInUse);
         refused(link.here.post(request), KeyError::RangeInUse)
     };
 
@@ -187,7 +189,7 @@ fn a_key_that_another_queue_changes_is_in_use(target: &Target) {
     link.here.post(Request::map_key(&key, &whole(&new, Access::REMOTE)).unwrap()).unwrap();
     let (range, to) = (|| key.range(..).unwrap(), link.region.remote());
 
-    refused(link.there.post(Request::invalidate_key(&key)), KeyError::OtherQueue);
+    _ = refused(link.there.post(Request::invalidate_key(&key)), KeyError::OtherQueue);
     drop(refused(link.there.post(Request::write(vec![range()], to)), KeyError::OtherQueue));
     drop(refused(link.there.post(Request::write(Gather::from_iter([range()]), to)), KeyError::OtherQueue));
     drop(refused(link.there.post(Request::memcpy(range(), new.range(..).unwrap())), KeyError::OtherQueue));
@@ -201,7 +203,8 @@ fn a_key_that_another_queue_changes_is_in_use(target: &Target) {
     next(&mut link.here_cq);
     link.there.post(nested).unwrap();
     link.there.post(write).unwrap();
-    (next(&mut link.there_cq), next(&mut link.there_cq));
+    next(&mut link.there_cq);
+    next(&mut link.there_cq);
     assert_eq!(link.region.to_vec(0, 32).unwrap(), pattern(2, 32));
 }
 
@@ -222,7 +225,8 @@ fn a_long_list_is_in_use_until_it_is_polled(target: &Target) {
 
     next(&mut link.here_cq);
     link.here.post(another).unwrap();
-    (next(&mut link.here_cq), next(&mut link.here_cq));
+    next(&mut link.here_cq);
+    next(&mut link.here_cq);
     assert_eq!(read_through(&mut link, &key), pattern(2, 64));
 }
 
@@ -234,21 +238,23 @@ fn threads_contend_for_one_key(target: &Target) {
         for (seed, qp, cq) in [(0, here, here_cq), (1, there, there_cq)] {
             let (key, pd, region) = (&key, &*pd, &*region);
             scope.spawn(move || {
-                let mut sent = 0;
+                let (mut sent, mut waiting) = (0, Instant::now());
                 while sent < rounds {
                     let own = filled(pd, seed, 64);
                     let mapping =
                         Mapping::list((0..64).map(|nth| own.range(nth..=nth).unwrap()), Access::empty());
-                    if qp.post(Request::map_key(key, &mapping.unwrap()).unwrap()).is_err() {
+                    if let Err(refused) = qp.post(Request::map_key(key, &mapping.unwrap()).unwrap()) {
+                        assert!(matches!(refused.error(), PostError::Key(_)) && waiting.elapsed() < PATIENCE);
                         std::thread::yield_now();
                         continue;
                     }
                     // Its change is outstanding, so the other thread cannot get in between.
                     let place = region.remote().slice(64 * seed..).unwrap();
                     qp.post(Request::write(key.range(..).unwrap(), place)).unwrap();
-                    (next(cq), next(cq));
+                    next(cq);
+                    next(cq);
                     assert_eq!(region.to_vec(64 * seed as usize, 64).unwrap(), pattern(seed, 64));
-                    sent += 1;
+                    (sent, waiting) = (sent + 1, Instant::now());
                 }
             });
         }

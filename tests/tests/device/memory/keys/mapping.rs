@@ -131,10 +131,10 @@ fn rights_change_and_the_mapping_stays(target: &Target) {
     let mut link = Link::new(&target.open());
     let own = Region::new(&link.pd, 8, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
     let key = UmrKey::new(&link.pd, 1).unwrap();
-    refused(link.here.post(Request::set_key_access(&key, Access::REMOTE_READ)), KeyError::NotMapped);
+    _ = refused(link.here.post(Request::set_key_access(&key, Access::REMOTE_READ)), KeyError::NotMapped);
 
     map(&mut link, &key, &whole(&own, Access::empty()));
-    refused(link.here.post(Request::set_key_access(&key, Access::REMOTE_ATOMIC)), KeyError::BeyondRights);
+    _ = refused(link.here.post(Request::set_key_access(&key, Access::REMOTE_ATOMIC)), KeyError::BeyondRights);
     run(&mut link, Request::set_key_access(&key, Access::REMOTE_WRITE));
     run(&mut link, Request::write(Inline(b"writable"), key.remote()));
     // A remote write implies a local one.
@@ -156,7 +156,7 @@ fn an_invalidated_key_fails_until_it_is_mapped_again(target: &Target) {
     map(&mut link, &key, &mapping);
     assert_eq!(run(&mut link, Request::invalidate_key(&key)).kind(), CompletionKind::KeyChange);
     assert_refused(key.range(..), ErrorKind::InvalidInput, "not mapped");
-    refused(link.here.post(Request::set_key_access(&key, Access::REMOTE)), KeyError::NotMapped);
+    _ = refused(link.here.post(Request::set_key_access(&key, Access::REMOTE)), KeyError::NotMapped);
 
     map(&mut link, &key, &mapping);
     assert_eq!(read_through(&mut link, &key), pattern(5, 64));

@@ -43,7 +43,8 @@ const MIN_PIECE_BYTES: usize = 4096;
 /// qp.post(Request::map_key(&key, &mapping)?.unsignalled())?;
 /// qp.post(Request::write(key.range(..)?, target.remote()))?;
 ///
-/// (cq.wait(Duration::from_secs(5))?, cq.wait(Duration::from_secs(5))?);
+/// cq.wait(Duration::from_secs(5))?;
+/// cq.wait(Duration::from_secs(5))?;
 /// assert_eq!(target.to_vec(0, 11)?, b"hello world");
 /// # Ok::<(), mlx5dv::Error>(())
 /// ```

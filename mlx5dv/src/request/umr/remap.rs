@@ -41,7 +41,8 @@ impl Request<Remap, ()> {
         key.check_mapping(mapping).map(|()| Self::remap(key, Change::Map(mapping.clone())))
     }
 
-    /// Replaces the rights of `key`, which stays mapped as it is. A queue refuses a right that the memory lacks.
+    /// Replaces the rights of `key`, which stays mapped as it is. A queue refuses a right that the memory lacks. A
+    /// key that a peer has invalidated becomes valid again.
     #[doc(alias = "mlx5dv_wr_set_mkey_access_flags")]
     pub fn set_key_access(key: &UmrKey, access: Access) -> Self {
         Self::remap(key, Change::Access(access.completed()))

@@ -39,7 +39,7 @@ impl Boot {
 
 pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
-    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss kernel_log") },
+    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%,lag=on", "guest-suite soft_roce_loss lag kernel_log") },
     Boot {
         kernel: "backports",
         ..Boot::new("backports", "emu", "guest-suite some_device_tests selftest dpdk_send kernel_log")

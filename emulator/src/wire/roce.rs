@@ -193,7 +193,7 @@ fn split(frame: &[u8]) -> Option<Split<'_>> {
 #[cfg(test)]
 mod tests {
     use super::super::packet::{
-        AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session,
+        AckSyndrome, Atomic, Extra, Header, Operation, Part, Psn, Remote, Service, Session, WideAtomic,
     };
     use super::*;
 
@@ -234,6 +234,8 @@ mod tests {
                 remote,
                 Atomic::MaskedCompareSwap { swap: 1, compare: 2, swap_mask: 3, compare_mask: 4 },
             ),
+            Operation::Atomic(Remote { length: 16, ..remote }, Atomic::Wide(WideAtomic::FetchAdd)),
+            Operation::Atomic(Remote { length: 32, ..remote }, Atomic::Wide(WideAtomic::CompareSwap)),
             Operation::ReadResponse { part: last, messages: 9 },
             Operation::AtomicResponse { original: 8, messages: 9 },
             Operation::Acknowledge { syndrome: AckSyndrome::Ack, messages: 9 },

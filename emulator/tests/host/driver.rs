@@ -9,9 +9,12 @@ use prm_layouts::Layout;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::doorbell::record;
 use prm_layouts::ids::{Cqn, MemoryKey, Pdn, Qpn, UmemId};
-use prm_layouts::ifc::{AllocPdOut, CreateCqIn, CreateQpIn, GeneralObjOutCmdHdr, Qpc, Rst2initQpIn};
+use prm_layouts::ifc::{
+    AllocPdOut, Cqc, CreateCqIn, CreateMkeyIn, CreateQpIn, GeneralObjOutCmdHdr, Mkc, Qpc, Rst2initQpIn,
+};
 use prm_layouts::values::{
-    AtomicMode, CompletionMode, CqeSyndrome, Mtu, Opcode, PathMigration, WqeOpcode, optional_param,
+    AccessMode, AtomicMode, CompletionMode, CqeSyndrome, FenceMode, Mtu, Opcode, PathMigration, WqeOpcode,
+    optional_param,
 };
 use prm_layouts::wqe::{BLOCK, ControlSegment, DataSegment, RemoteSegment, UNIT};
 use zerocopy::{FromBytes, IntoBytes};
@@ -23,7 +26,8 @@ pub(crate) const ZERO_BASED: u32 = 0x20;
 
 const LOG_DEPTH: u8 = 4;
 pub(crate) const DEPTH: usize = 1 << LOG_DEPTH;
-const RECEIVE_BYTES: usize = DEPTH * UNIT;
+/// The size of the receive ring, which the send ring follows.
+pub(crate) const RECEIVE_BYTES: usize = DEPTH * UNIT;
 /// Where a queue's doorbell record lies in its memory.
 pub(crate) const RECORD: usize = 4096;
 
@@ -64,18 +68,16 @@ pub(crate) struct Region {
 
 impl Region {
     pub(crate) fn local(&self, offset: usize, length: u32) -> Vec<u8> {
-        let mut segment = DataSegment::default();
-        segment
-            .set_byte_count(length)
-            .set_lkey(self.key)
-            .set_addr(self.memory.address(offset))
-            .as_bytes()
-            .to_vec()
+        local(self.key, self.memory.address(offset), length)
     }
 
     pub(crate) fn remote(&self, offset: usize) -> Vec<u8> {
         remote(self.key, self.memory.address(offset))
     }
+}
+
+pub(crate) fn local(key: MemoryKey, address: u64, length: u32) -> Vec<u8> {
+    DataSegment::default().set_byte_count(length).set_lkey(key).set_addr(address).as_bytes().to_vec()
 }
 
 pub(crate) fn remote(key: MemoryKey, address: u64) -> Vec<u8> {
@@ -106,6 +108,12 @@ impl Cq {
     /// How each waiting completion ended.
     pub(crate) fn outcomes(&mut self) -> Vec<Option<CqeSyndrome>> {
         std::iter::from_fn(|| self.poll()).map(|cqe| cqe.as_error().map(|error| error.syndrome())).collect()
+    }
+
+    /// Why the first of the waiting completions that has failed did so; empty if none has.
+    pub(crate) fn failure(&mut self) -> &'static str {
+        let mut completions = std::iter::from_fn(|| self.poll());
+        completions.find_map(|cqe| devx_emulator::failure_reason(cqe.as_error()?)).unwrap_or_default()
     }
 }
 
@@ -152,6 +160,11 @@ impl Qp {
 
     pub(crate) fn post(&mut self, opcode: WqeOpcode, segments: &[&[u8]]) {
         self.write(opcode, segments, |_| {});
+        self.ring();
+    }
+
+    pub(crate) fn post_fenced(&mut self, fence: FenceMode, opcode: WqeOpcode, segments: &[&[u8]]) {
+        self.write(opcode, segments, |control| _ = control.set_fence_mode(fence).unwrap());
         self.ring();
     }
 
@@ -219,16 +232,40 @@ impl Driver {
     }
 
     pub(crate) fn cq(&self) -> Cq {
+        self.cq_with(|_| {}).unwrap()
+    }
+
+    pub(crate) fn cq_with(&self, edit: impl FnOnce(&mut Cqc)) -> Result<Cq, &'static str> {
         let memory = Memory::new();
         memory.write(0, &Cqe::unused().as_bytes().repeat(Cq::SIZE));
-        let (handle, number) =
-            self.create(self.cq_command(self.umem(memory, LOCAL_WRITE).1).as_bytes()).unwrap();
-        Cq { handle, number: Cqn::new(number).unwrap(), memory, consumed: 0 }
+        let mut input = self.cq_command(self.umem(memory, LOCAL_WRITE).1);
+        edit(input.cq_context_mut());
+        let (handle, number) = self.create(input.as_bytes())?;
+        Ok(Cq { handle, number: Cqn::new(number).unwrap(), memory, consumed: 0 })
+    }
+
+    /// A free indirect key that UMRs may change.
+    pub(crate) fn free_key(&self, edit: impl FnOnce(&mut Mkc)) -> Result<MemoryKey, &'static str> {
+        let mut input = CreateMkeyIn::default();
+        let context = input.set_opcode(Opcode::CREATE_MKEY).memory_key_mkey_entry_mut();
+        context.set_pd(self.pd.1).set_qpn(Qpn::MAX).set_lr(true).set_free(true).set_umr_en(true);
+        edit(context.set_translations_octword_size(8).set_access_mode_1_0(AccessMode::KLM.0).unwrap());
+        Ok(MemoryKey::from_parts(self.create(input.as_bytes())?.1, 0).unwrap())
     }
 
     /// An RC queue pair in RESET, with a completion queue of its own.
     pub(crate) fn qp(&self, edit: impl FnOnce(&mut Qpc)) -> Result<Qp, &'static str> {
-        let (cq, memory) = (self.cq(), Memory::new());
+        self.qp_with(self.cq(), &[], edit)
+    }
+
+    /// The same with this completion queue, and with an extension of its context unless that is empty.
+    pub(crate) fn qp_with(
+        &self,
+        cq: Cq,
+        extension: &[u8],
+        edit: impl FnOnce(&mut Qpc),
+    ) -> Result<Qp, &'static str> {
+        let memory = Memory::new();
         let umem = self.umem(memory, 0).1;
         let mut input = CreateQpIn::default();
         let context = input.set_opcode(Opcode::CREATE_QP).set_wq_umem_id(umem).qpc_mut();
@@ -240,7 +277,8 @@ impl Driver {
             .set_dbr_addr(RECORD as u64);
         context.set_log_sq_size(LOG_DEPTH).unwrap().set_log_rq_size(LOG_DEPTH).unwrap();
         edit(context);
-        let (handle, number) = self.create(input.as_bytes())?;
+        input.set_qpc_ext(!extension.is_empty());
+        let (handle, number) = self.create(&[input.as_bytes(), extension].concat())?;
         let (number, register) = (Qpn::new(number).unwrap(), self.uar.register);
         Ok(Qp { handle, number, cq, register, memory, blocks: 0, receives: 0, doorbell: 0 })
     }

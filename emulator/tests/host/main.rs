@@ -2,13 +2,17 @@
 
 #![allow(clippy::unwrap_used, clippy::undocumented_unsafe_blocks)]
 
+mod chains;
 mod counters;
 mod device_memory;
 mod driver;
 mod faults;
 mod kernel_rules;
+mod offloads;
 mod operations;
 mod other_drivers;
 mod page_faults;
+mod remapping;
+mod signatures;
 mod strictness;
 mod unreliable;

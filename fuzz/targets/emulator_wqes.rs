@@ -9,8 +9,18 @@ use zerocopy::IntoBytes;
 
 #[derive(Debug, arbitrary::Arbitrary)]
 enum Segment {
-    Local { offset: u16, length: u16 },
-    Remote { offset: u16 },
+    Local {
+        offset: u16,
+        length: u16,
+    },
+    Remote {
+        offset: u16,
+    },
+    /// Under the key that UMRs change.
+    Indirect {
+        offset: u16,
+        length: u16,
+    },
     Bytes([u8; 16]),
 }
 
@@ -34,6 +44,7 @@ libfuzzer_sys::fuzz_target!(|actions: Vec<(bool, Action)>| {
         let bytes = |segment: &Segment| match *segment {
             Segment::Local { offset, length } => rig.region.local(offset.into(), length.into()),
             Segment::Remote { offset } => rig.region.remote(offset.into()),
+            Segment::Indirect { offset, length } => rig::driver::local(rig.key, offset.into(), length.into()),
             Segment::Bytes(bytes) => bytes.into(),
         };
         let qp = &mut rig.qps[usize::from(*side)];
@@ -41,6 +52,7 @@ libfuzzer_sys::fuzz_target!(|actions: Vec<(bool, Action)>| {
             Action::Send { opcode, segments, spoil } => {
                 let body: Vec<u8> = segments.iter().take(62).flat_map(bytes).collect();
                 qp.write(WqeOpcode(*opcode), &[&body], |control| {
+                    control.set_imm(rig.key.get());
                     let (at, bits) = spoil.unwrap_or_default();
                     control.as_mut_bytes()[usize::from(at % 16)] ^= bits;
                 });

@@ -1,0 +1,61 @@
+//! DUMP.
+
+use mlx5dv::{Access, CompletionKind, ErrorKind, Pd, Pool, Region, Request};
+use prm_layouts::values::CqeSyndrome;
+
+use super::{DcLink, Looped};
+use crate::dc::DC;
+use crate::harness::{Target, assert_refused};
+use crate::link::{BUFFERS, Link, next, pattern};
+
+tests![
+    it_completes_after_a_read_and_sends_nothing,
+    the_adapter_reads_through_its_key,
+    an_empty_one_is_refused,
+    a_dc_initiator_refuses_it: DC,
+];
+
+fn it_completes_after_a_read_and_sends_nothing(target: &Target) {
+    let (mut it, data) = (Link::new(&target.open()), pattern(0, 5000));
+    let landing = Region::new(&it.pd, data.len(), Access::LOCAL_WRITE).unwrap();
+    it.region.write(0, &data).unwrap();
+    it.there.post_receive(0, it.pool.take().unwrap()).unwrap();
+    it.here.batch(|batch| {
+        batch.push(Request::read(landing.range(..).unwrap(), it.region.remote()).unsignalled()).unwrap();
+        batch.push(Request::dump(landing.range(..1).unwrap())).unwrap();
+    });
+    assert_eq!([(); 2].map(|()| next(&mut it.here_cq).kind()), [CompletionKind::Read, CompletionKind::Dump]);
+    assert_eq!(landing.to_vec(0, data.len()).unwrap(), data);
+
+    it.here.post(Request::dump(it.buffer(b"unchanged"))).unwrap();
+    assert_eq!(next(&mut it.here_cq).data(), b"unchanged");
+    it.here.post(Request::send(it.buffer(b"the first message"))).unwrap();
+    assert_eq!(next(&mut it.there_cq).data(), b"the first message");
+}
+
+fn the_adapter_reads_through_its_key(target: &Target) {
+    let pd = Pd::new(&target.open()).unwrap();
+    let region = Region::new(&pd, 8, Access::empty()).unwrap();
+    let (mut it, last) = (Looped::new(&pd, |builder| builder), region.mr().sge(7, 1).unwrap());
+    unsafe { it.rings.send.post(Request::dump(last).tag(1)) }.unwrap();
+    unsafe { it.rings.send.post(Request::dump(last.offset(1)).tag(2)) }.unwrap();
+    assert_eq!([it.next(), it.next()], [Ok(1), Err((2, CqeSyndrome::LOCAL_PROT_ERR))]);
+}
+
+fn an_empty_one_is_refused(target: &Target) {
+    let mut it = Link::new(&target.open());
+    assert_refused(
+        it.here.post(Request::dump(it.pool.take().unwrap())),
+        ErrorKind::InvalidInput,
+        "a byte at least",
+    );
+    assert!(it.here.is_idle() && it.pool.available() == BUFFERS);
+}
+
+fn a_dc_initiator_refuses_it(target: &Target) {
+    let pd = Pd::new(&target.open()).unwrap();
+    let (mut it, pool) = (DcLink::new(&pd), Pool::new(&pd, 1, 8).unwrap());
+    let refused = it.qp.post(&it.peer, Request::dump(pool.take_len(1).unwrap()));
+    assert_refused(refused, ErrorKind::InvalidInput, "needs an RC queue pair");
+    assert!(it.qp.is_idle() && pool.available() == 1);
+}

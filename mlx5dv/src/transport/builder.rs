@@ -100,6 +100,14 @@ impl<T: Transport> QueueBuilder<'_, T> {
         self
     }
 
+    /// Makes the doorbell alone tell the adapter of new sends, with no doorbell record. The register is then uncached,
+    /// whatever [`doorbell`](Self::doorbell) says. It needs the capability `send_dbr_mode_no_dbr_ext`.
+    #[doc(alias("send_dbr_mode", "NO_DBR_EXT"))]
+    pub fn without_doorbell_record(mut self) -> Self {
+        self.options.has_doorbell_record = false;
+        self
+    }
+
     /// The capacity that one such queue pair takes of its [`CompletionQueue`]. A shared queue's is not in it, as that
     /// is taken once for all who share it.
     ///

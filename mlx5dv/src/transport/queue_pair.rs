@@ -12,7 +12,7 @@ use crate::device::LocalAddress;
 use crate::error::Result;
 use crate::memory::Pd;
 use crate::queue::{Completion, CompletionQueue, CqError, Pair, ReceiveBatch, ReceiveQueue, Refused};
-use crate::raw::qp::QpAttributes;
+use crate::raw::qp::{LagPort, QpAttributes};
 use crate::request::writer::Segments;
 use crate::request::{Operation, OwnedPayload, Payload, ReceiveBuffer, Request, Unowned};
 use crate::values::UarKind;
@@ -165,6 +165,24 @@ impl<T: Transport> QueuePair<T> {
         Ok((&self.query()?).into())
     }
 
+    /// The port of a bond (LAG) by which it sends; `None` until one has been [set](Self::set_lag_port).
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::lag_port`](crate::raw::Qp::lag_port).
+    #[doc(alias = "mlx5dv_query_qp_lag_port")]
+    pub fn lag_port(&self) -> Result<Option<LagPort>> {
+        self.pair.qp.lag_port()
+    }
+
+    /// Makes it send by this physical port of a bond, from 1. Requests may be outstanding.
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::set_lag_port`](crate::raw::Qp::set_lag_port).
+    #[doc(alias = "mlx5dv_modify_qp_lag_port")]
+    pub fn set_lag_port(&mut self, port: u8) -> Result<()> {
+        self.pair.qp.set_lag_port(port)
+    }
+
     /// Moves it to the error state, in which every request completes as flushed.
     ///
     /// # Errors
@@ -260,6 +278,16 @@ impl<T: Connected> QueuePair<T> {
         self.pair.qp.connect(peer, options)?;
         self.pair.send.open();
         Ok(())
+    }
+
+    /// Changes the UDP source port of its packets, by which switches choose among equal paths. Requests may be
+    /// outstanding.
+    ///
+    /// # Errors
+    /// As for [`raw::Qp::set_udp_source_port`](crate::raw::Qp::set_udp_source_port).
+    #[doc(alias("mlx5dv_modify_qp_udp_sport", "udp_sport"))]
+    pub fn set_udp_source_port(&mut self, port: u16) -> Result<()> {
+        self.pair.qp.set_udp_source_port(port)
     }
 }
 

@@ -43,9 +43,12 @@ fn only_a_fenced_request_sees_what_a_copy_writes() {
 fn a_copy_and_a_dump_wait_for_their_pages_among_other_requests() {
     let driver = Driver::stepped("");
     let (mut qp, region) = (copier(&driver, true).unwrap(), driver.region(ALL_ACCESS));
-    let [from, to, dumped] = [(); 3].map(|()| driver.region(ALL_ACCESS | ON_DEMAND));
+    let [from, alone, to, dumped] = [(); 4].map(|()| driver.region(ALL_ACCESS | ON_DEMAND));
     from.memory.write(0, &[7; 9000]);
-    copy(&mut qp, (&region, 0), &from.local(0, 9000), &to.local(0, 9000));
+    copy(&mut qp, (&region, 0), &from.local(0, 9000), &alone.local(0, 9000));
+    driver.exhaust();
+    assert_eq!(qp.cq.outcomes(), [None]);
+    copy(&mut qp, (&region, 0), &alone.local(0, 9000), &to.local(0, 9000));
     qp.post(WqeOpcode::RDMA_READ, &[&region.remote(100), &region.local(200, 8)]);
     driver.exhaust();
     qp.post(WqeOpcode::DUMP, &[&dumped.local(0, 1)]);

@@ -1,17 +1,19 @@
 //! The clock that stamps completions.
 
 use std::num::NonZeroU32;
+use std::time::{Duration, SystemTime};
 
 use prm_layouts::values::{TimestampFormat, TimestampSupport};
 
 use super::Device;
+use crate::backend::ClockInfo;
 use crate::error::{Error, Result};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const NANOS_PER_MILLISECOND: u128 = 1_000_000;
 
 /// Turns the timestamps of completions into nanoseconds.
-#[doc(alias("mlx5dv_clock_info", "hca_core_clock"))]
+#[doc(alias = "hca_core_clock")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Clock {
     /// The rate of a free-running counter; `None` for a real-time clock.
@@ -20,7 +22,7 @@ pub struct Clock {
 
 impl Clock {
     /// Nanoseconds since the counter started or, on a [real-time](Self::is_real_time) clock, since its epoch.
-    #[doc(alias = "mlx5dv_ts_to_ns")]
+    /// [`Device::time_of_day`] gives the date and time instead.
     #[inline]
     pub fn nanos(self, timestamp: u64) -> u64 {
         match self.khz {
@@ -33,6 +35,19 @@ impl Clock {
     /// Whether it tells the time of day. Queues use such a clock only where the adapter has no other.
     pub fn is_real_time(self) -> bool {
         self.khz.is_none()
+    }
+}
+
+impl ClockInfo {
+    /// The nanoseconds since 1970 of the stamp that is nearest to the page's, as the counter wraps.
+    fn nanos(self, timestamp: u64) -> u64 {
+        let scaled = |cycles: u64| u128::from(cycles) * u128::from(self.mult);
+        let later = timestamp.wrapping_sub(self.last_cycles) & self.mask;
+        if later <= self.mask / 2 {
+            return self.nsec.saturating_add(((scaled(later) + u128::from(self.frac)) >> self.shift) as u64);
+        }
+        let earlier = later.wrapping_neg() & self.mask;
+        self.nsec.saturating_sub((scaled(earlier).saturating_sub(self.frac.into()) >> self.shift) as u64)
     }
 }
 
@@ -50,9 +65,33 @@ impl Device {
     ///
     /// # Errors
     /// `Unsupported` if the adapter reports no frequency for its free-running clock.
-    #[doc(alias = "mlx5dv_get_clock_info")]
     pub fn clock(&self) -> Result<Clock> {
         self.clock_for(self.qp_timestamps())
+    }
+
+    /// When a completion of a queue pair was stamped, by the adapter's PTP clock. It makes no system call.
+    ///
+    /// Linux sets that clock to the host's as it loads the driver; `ptp4l` or `phc2sys` keep it right, and may run it
+    /// on TAI. Linux follows 41 bits of a free-running counter, so convert a stamp within 2<sup>40</sup> cycles: 18
+    /// minutes at 1 GHz. A [real-time](Clock::is_real_time) stamp has no such limit.
+    ///
+    /// # Errors
+    /// As for [`clock`](Self::clock); `System` also if the kernel does not share its clock page.
+    #[doc(alias("mlx5dv_get_clock_info", "mlx5dv_clock_info", "mlx5dv_ts_to_ns"))]
+    #[doc(alias = "ibv_wc_read_completion_wallclock_ns")]
+    pub fn time_of_day(&self, timestamp: u64) -> Result<SystemTime> {
+        self.time_by(self.clock()?, timestamp)
+    }
+
+    pub(crate) fn time_by(&self, clock: Clock, timestamp: u64) -> Result<SystemTime> {
+        let nanos = if clock.is_real_time() {
+            clock.nanos(timestamp)
+        } else {
+            // Read each time: a copy would miss corrections of the clock, and be wrong once the counter has wrapped.
+            let info = self.backend().clock_info();
+            info.map_err(|refusal| refusal.of("read the kernel's clock page"))?.nanos(timestamp)
+        };
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
     }
 
     pub(crate) fn qp_timestamps(&self) -> TimestampSupport {
@@ -80,5 +119,23 @@ mod tests {
         let free_running = Clock { khz: NonZeroU32::new(156_250) };
         assert_eq!(free_running.nanos(156_250_000 * 86_400 * 365), NANOS_PER_SECOND * 86_400 * 365);
         assert_eq!(Clock { khz: None }.nanos(3 << 32 | 7), 3_000_000_007);
+    }
+
+    #[test]
+    fn a_stamp_is_placed_on_either_side_of_the_page_across_a_wrap() {
+        const WRAP: u64 = 1 << 41;
+        // A cycle takes 6.5 ns, and half a nanosecond is left over.
+        let page = |last_cycles| ClockInfo {
+            nsec: 1 << 60,
+            last_cycles,
+            frac: 1 << 22,
+            mult: 13 << 22,
+            shift: 23,
+            mask: WRAP - 1,
+        };
+        assert_eq!(page(WRAP - 1).nanos(5 * WRAP + 2), (1 << 60) + 20);
+        assert_eq!(page(1).nanos(5 * WRAP - 2), (1 << 60) - 19);
+        // The product of cycles and their length takes more than 64 bits here.
+        assert_eq!(page(0).nanos(WRAP / 2 - 2), (1 << 60) + 13 * (WRAP / 4 - 1));
     }
 }

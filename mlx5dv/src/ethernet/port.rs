@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::SystemTime;
 
 use devx_cmds::Request;
 use prm_layouts::ifc::{
@@ -124,6 +125,14 @@ impl Device {
     /// As for [`clock`](Self::clock).
     pub fn frame_clock(&self) -> Result<Clock> {
         self.clock_for(self.caps().general().rq_ts_format())
+    }
+
+    /// Like [`time_of_day`](Self::time_of_day), for a [`Details::timestamp`](super::Details::timestamp).
+    ///
+    /// # Errors
+    /// As for `time_of_day`.
+    pub fn frame_time_of_day(&self, timestamp: u64) -> Result<SystemTime> {
+        self.time_by(self.frame_clock()?, timestamp)
     }
 
     /// The longest TCP packet, with its headers, that the adapter [cuts into frames](super::SendBatch::push_tso).

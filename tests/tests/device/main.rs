@@ -8,6 +8,7 @@ mod harness;
 mod link;
 
 mod async_connections;
+mod clock;
 mod commands;
 mod connections;
 mod counters;
@@ -32,6 +33,7 @@ mod wraps;
 
 fn main() -> std::process::ExitCode {
     harness::run(&[
+        clock::TESTS,
         commands::TESTS,
         ethernet::actions::TESTS,
         ethernet::rate::TESTS,

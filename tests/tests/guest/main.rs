@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, unreachable_pub)]
 
 mod adoption;
+mod clock;
 mod compare;
 mod dpdk;
 mod ethernet;
@@ -41,6 +42,7 @@ fn main() {
         adoption::an_adopted_queue_pages_in_its_local_data,
         adoption::what_cannot_be_adopted_is_named,
         adoption::verbs_works_on_objects_of_ours,
+        clock::the_time_of_day_is_libmlx5s,
         ethernet::our_queues_receive_from_verbs,
         ethernet::our_queues_receive_from_the_kernels_interface,
         ethernet::the_kernel_receives_striding_and_compressed,

@@ -73,6 +73,7 @@ fn selftest_fails_where_a_fault_strikes_and_nowhere_else() {
             &["RC write with immediate", "RC send with immediate"],
         ),
         ("corrupt:cqe:timestamp=1", "timestamps gather", &["timestamps"]),
+        ("corrupt:cqe:timestamp=1", "time_of_day gather", &["time of day"]),
         ("corrupt:cqe:l4_ok=0", "--wire TSO gather", &["Ethernet TSO"]),
         ("drop:cqe@1", "read copy --timeout 50", &["RC read"]),
         (

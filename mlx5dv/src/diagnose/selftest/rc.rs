@@ -1,6 +1,6 @@
 //! Checks of a reliable connection.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CqeSyndrome, WqeOpcode};
@@ -35,6 +35,7 @@ pub(super) const CHECKS: &[Check] = &[
     ("dedicated doorbell", |fixture| doorbell(fixture, UarKind::Dedicated)),
     ("shared doorbell", |fixture| doorbell(fixture, UarKind::Shared)),
     ("timestamps", timestamps),
+    ("time of day", time_of_day),
 ];
 
 const IMMEDIATE: u32 = 0x0102_0304;
@@ -263,4 +264,25 @@ fn timestamps(fixture: &Fixture<'_>) -> Result<String> {
         "a {} clock that agrees with the host's",
         if clock.is_real_time() { "real-time" } else { "free-running" }
     ))
+}
+
+/// Nothing but PTP keeps the adapter's clock with the host's, so their distance is only reported.
+fn time_of_day(fixture: &Fixture<'_>) -> Result<String> {
+    const PAUSE: Duration = Duration::from_millis(20);
+    let (mut pair, started) = (Pair::new(fixture)?, Instant::now());
+    let first = pair.run(Request::nop())?.timestamp();
+    std::thread::sleep(PAUSE);
+    let (second, host, around) =
+        (pair.run(Request::nop())?.timestamp(), SystemTime::now(), started.elapsed());
+    let (first, second) = (fixture.device.time_of_day(first)?, fixture.device.time_of_day(second)?);
+    let between = second.duration_since(first).unwrap_or_default();
+    if between < PAUSE.mul_f32(0.9) || between > around.mul_f32(1.1) {
+        return Err(wrong(format_args!(
+            "times are {between:?} apart, where the host saw {PAUSE:?} to {around:?}"
+        )));
+    }
+    Ok(match host.duration_since(second) {
+        Ok(behind) => format!("the adapter's is {behind:.1?} behind the host's"),
+        Err(ahead) => format!("the adapter's is {:.1?} ahead of the host's", ahead.duration()),
+    })
 }

@@ -19,6 +19,7 @@ mod events;
 mod memic;
 mod memory;
 mod multicast;
+mod operations;
 mod queues;
 mod raw;
 mod rc;
@@ -52,6 +53,11 @@ fn main() -> std::process::ExitCode {
         memory::on_demand::TESTS,
         memory::on_demand::by_wqe::TESTS,
         memory::ranges::TESTS,
+        operations::cross_channel::TESTS,
+        operations::dump::TESTS,
+        operations::lock_table::TESTS,
+        operations::memcpy::TESTS,
+        operations::wide_atomics::TESTS,
         queues::TESTS,
         raw::TESTS,
         rc::TESTS,

@@ -9,7 +9,7 @@
 struct view {
 	void *send_ring, *receive_ring, *record, *doorbell, *cq_ring, *cq_record;
 	uint64_t local, remote;
-	uint32_t send_blocks, qpn, lkey, rkey, len;
+	uint32_t send_blocks, qpn, lkey, rkey, len, offload_key;
 	uint8_t address_vector[sizeof(struct mlx5_wqe_av)];
 };
 
@@ -34,7 +34,7 @@ struct queue *baseline_create(const struct row *r, enum variant v)
 void baseline_view(const struct queue *q, struct view *view)
 {
 	*view = (struct view){ q->dv.sq.buf, q->dv.rq.buf, q->dv.dbrec, q->dv.bf.reg, q->dvcq.buf, q->dvcq.dbrec,
-			       q->local, q->remote, q->dv.sq.wqe_cnt, q->qpn, q->lkey, q->rkey, q->len };
+			       q->local, q->remote, q->dv.sq.wqe_cnt, q->qpn, q->lkey, q->rkey, q->len, q->offload_key };
 	memcpy(view->address_vector, &q->av, sizeof q->av);
 }
 
@@ -45,7 +45,7 @@ void baseline_fabricate(const struct row *r, struct queue *q) { fabricate(q, r->
 /* What differs between two queues where the device would look, or NULL. */
 const char *baseline_difference(const struct row *r, const struct queue *a, const struct queue *b)
 {
-	if (memcmp(a->ring, b->ring, (a->mask + 1) * (r->op == RECV ? 16 : 64)))
+	if (rings_differ(r->op, a, b))
 		return "ring";
 	if (memcmp(a->dv.dbrec, b->dv.dbrec, 8))
 		return "doorbell record";

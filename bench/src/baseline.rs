@@ -36,6 +36,8 @@ pub(crate) struct View {
     pub(crate) lkey: u32,
     pub(crate) rkey: u32,
     pub(crate) len: u32,
+    /// The key that a UMR changes, or that of the buffer which a memcpy lends the adapter.
+    pub(crate) offload_key: u32,
     pub(crate) address_vector: AddressVector,
 }
 

@@ -61,7 +61,7 @@ fn prepare(baseline: &'static Baseline, row: &Row) -> Result<Variants> {
     for (name, work) in &mut variants {
         warm_sample(baseline, work.as_mut())?;
         if let Some(part) = work.queue().and_then(|queue| queue.difference(first.get_or_insert(queue))) {
-            bail!("`{name}` leaves other bytes in the {part} than ibv_post_send does");
+            bail!("`{name}` leaves other bytes in the {part} than libmlx5 does");
         }
     }
     Ok(variants)

@@ -3,6 +3,7 @@
 mod datagrams;
 mod ethernet;
 mod many_queues;
+mod offloads;
 mod raw;
 mod raw_queue;
 mod safe;
@@ -32,5 +33,12 @@ impl Row {
     }
 }
 
-pub(crate) const ROWS: &[&[Row]] =
-    &[raw::ROWS, datagrams::ROWS, ethernet::ROWS, shared_cq::ROWS, safe::ROWS, many_queues::ROWS];
+pub(crate) const ROWS: &[&[Row]] = &[
+    raw::ROWS,
+    datagrams::ROWS,
+    ethernet::ROWS,
+    offloads::ROWS,
+    shared_cq::ROWS,
+    safe::ROWS,
+    many_queues::ROWS,
+];

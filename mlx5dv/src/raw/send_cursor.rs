@@ -52,7 +52,7 @@ pub(crate) struct Progress {
     /// The words before this are known to be free.
     stop: usize,
     /// The queue number and index of the next doorbell, in host order. The index overflows into `opmod` only at the
-    /// ring's end, where `reserve` clears it.
+    /// ring's end, where `find_room` clears it.
     doorbell: u64,
 }
 
@@ -153,39 +153,37 @@ impl SendCursor {
         unsafe { self.unit(index, 0).cast::<ControlSegment>().read() }
     }
 
-    /// Checks that a WQE of this size can be written now. `tail` gives the count of blocks that have completed,
-    /// and is asked only when the room that is known has run out. Returns whether the WQE must be fenced.
+    /// Whether a WQE of this size fits the room that is known, and need not be fenced.
     #[inline(always)]
-    fn reserve(&mut self, units: usize, tail: impl FnOnce(&Self) -> u16) -> Result<bool, PostError> {
+    fn has_room(&self, units: usize) -> Result<bool, PostError> {
         // One block always fits, which spares the common requests this test.
         if units > UNITS_PER_BLOCK && units > self.max_units {
             rarely();
             return Err(PostError::too_large(units, self.max_units.max(UNITS_PER_BLOCK)));
         }
-        let blocks = blocks_of(units);
-        if self.progress.word + (blocks - 1) * WORDS_PER_BLOCK >= self.progress.stop {
-            rarely();
-            let (room, word) = (self.room(tail(self)), self.progress.word & self.mask);
-            if room < blocks {
-                return Err(PostError::Full);
-            }
-            let doorbell = SendDoorbell::from_bits(self.progress.doorbell).with_opmod(0).into_bits();
-            let is_fenced = self.progress.word & FENCE_NEXT != 0;
-            self.progress =
-                Progress { word, stop: (word + room * WORDS_PER_BLOCK).min(self.mask + 1), doorbell };
-            return Ok(is_fenced);
-        }
-        Ok(false)
+        Ok(self.progress.word + (blocks_of(units) - 1) * WORDS_PER_BLOCK < self.progress.stop)
     }
 
-    /// Like [`reserve`](Self::reserve), for WQEs that come in runs and each fence the next: it keeps them off the slow
-    /// path.
+    /// Finds room for a WQE of this size, if `tail` blocks have completed. It clears [`FENCE_NEXT`].
     #[inline(always)]
-    fn reserve_fencing(&mut self, units: usize, tail: impl FnOnce(&Self) -> u16) -> Result<bool, PostError> {
-        let word = self.progress.word;
-        self.progress.word = word & !FENCE_NEXT;
-        self.reserve(units, tail).inspect_err(|_| self.progress.word = word)?;
-        Ok(word >= FENCE_NEXT)
+    fn find_room(&mut self, units: usize, tail: u16) -> Result<(), PostError> {
+        let (room, word) = (self.room(tail), self.progress.word & self.mask);
+        if room < blocks_of(units) {
+            return Err(PostError::Full);
+        }
+        let doorbell = SendDoorbell::from_bits(self.progress.doorbell).with_opmod(0).into_bits();
+        self.progress = Progress { word, stop: (word + room * WORDS_PER_BLOCK).min(self.mask + 1), doorbell };
+        Ok(())
+    }
+
+    /// Checks that a WQE of this size, which takes no fence, can be written now.
+    #[inline(always)]
+    fn reserve(&mut self, units: usize, tail: u16) -> Result<(), PostError> {
+        if self.has_room(units)? {
+            return Ok(());
+        }
+        rarely();
+        self.find_room(units, tail)
     }
 
     /// Moves past a WQE that was written at `from`. A store to the ring might change `self`, for all that the
@@ -196,7 +194,8 @@ impl SendCursor {
         self.progress.doorbell = from.doorbell + blocks_of(units) as u64 * NEXT_INDEX;
     }
 
-    /// Writes a request's WQE, if there is room. `tail` is as for [`reserve`](Self::reserve).
+    /// Writes a request's WQE, if there is room. `tail` gives the count of blocks that have completed, and is asked
+    /// only when the room that is known has run out.
     #[inline(always)]
     pub(crate) fn write<Op: Segments, D: Segments, A: Segments>(
         &mut self,
@@ -208,20 +207,26 @@ impl SendCursor {
             let (entries, before_data) = (request.data.max_units(), request.units_before_data());
             return Err(PostError::too_many_entries(entries, MAX_READ_UNITS - before_data));
         }
-        let units = request.max_units();
-        let is_fenced =
-            if Op::FENCES_NEXT { self.reserve_fencing(units, tail) } else { self.reserve(units, tail) }?;
-        let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = *self;
-        // SAFETY: the WQE's first block is free and aligned.
+        let (units, before) = (request.max_units(), self.progress.word);
+        // A closure, as the compiler would not move a value down into the slow path.
+        let options = || if before >= FENCE_NEXT { fenced(request.options) } else { request.options };
+        // UMRs come in runs, so the fence of the one before must not send each down the slow path.
+        let mut cursor = *self;
+        cursor.progress.word &= if Op::FENCES_NEXT { !FENCE_NEXT } else { !0 };
+        // SAFETY: in both branches, the WQE's first block is free and aligned.
         unsafe {
-            let options = ring.add(word + 1);
-            if is_fenced {
-                // Volatile, or the compiler merges the two stores, which costs every request an instruction.
-                options.write_volatile(fenced(request.options).into_bits().to_be());
+            if cursor.has_room(units)? {
+                let options = if Op::FENCES_NEXT { options() } else { request.options };
+                cursor.ring.add(cursor.progress.word + 1).write(options.into_bits().to_be());
             } else {
-                options.write(request.options.into_bits().to_be());
+                rarely();
+                cursor.find_room(units, tail(self))?;
+                self.progress.stop = cursor.progress.stop;
+                // Volatile, or the compiler merges the two stores, and every request pays for the choice.
+                cursor.ring.add(cursor.progress.word + 1).write_volatile(options().into_bits().to_be());
             }
         }
+        let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = cursor;
         // SAFETY: there is room for all that the request can put.
         let mut writer = unsafe { Writer::new(ring, mask, word) };
         request.write_segments(&mut writer);
@@ -243,7 +248,7 @@ impl SendCursor {
     #[inline(always)]
     pub(crate) fn open(&mut self, tail: u16) -> Result<(*mut u8, usize), PostError> {
         self.forget_room();
-        self.reserve(1, |_| tail)?;
+        self.reserve(1, tail)?;
         let Progress { word, stop, .. } = self.progress;
         Ok((self.ring.wrapping_add(word).cast(), (stop - word) / (WORDS_PER_BLOCK / UNITS_PER_BLOCK)))
     }
@@ -272,7 +277,7 @@ impl SendCursor {
         tail: u16,
     ) -> Result<Written, PostError> {
         let units = 1 + rest.len().div_ceil(UNIT);
-        self.reserve(units, |_| tail)?;
+        self.reserve(units, tail)?;
         let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = *self;
         // SAFETY: there is room for the control segment and the rest.
         let doorbell = unsafe {

@@ -53,6 +53,31 @@ fn every_example_runs() {
 }
 
 #[test]
+fn the_exported_queue_needs_a_compiler_or_a_library() {
+    let program = build_examples().into_iter().find(|program| program.ends_with("exported_queue")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let run_without_compiler = |library: Option<&Path>| {
+        example(&program, "emu").env("PATH", folder.path()).args(library).output().unwrap()
+    };
+    let refused = run_without_compiler(None);
+    let complaint = String::from_utf8(refused.stderr).unwrap();
+    assert!(refused.status.code() == Some(1) && complaint.contains("the C compiler `cc`"), "{complaint}");
+
+    let library = folder.path().join("writer.so");
+    let mut cc = Command::new("cc");
+    cc.current_dir(root().join("mlx5dv")).args(["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror"]);
+    assert!(
+        cc.args(["-Iinclude", "examples/exported_queue/writer.c", "-o"])
+            .arg(&library)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let said = String::from_utf8(run_without_compiler(Some(&library)).stdout).unwrap();
+    assert_eq!(said.matches("200 writes of 1000 bytes verified").count(), 6, "{said}");
+}
+
+#[test]
 fn the_transfer_survives_the_death_of_its_receivers_process() {
     let program = build_examples().into_iter().find(|program| program.ends_with("bulk_transfer")).unwrap();
     let folder = tempfile::tempdir().unwrap();

@@ -186,8 +186,8 @@ impl Object<u32> {
             pointer: table.cast(),
             query: call!(mlx5dv_devx_ind_tbl_query),
             modify: call!(mlx5dv_devx_ind_tbl_modify),
-            // SAFETY: it is given that object.
             number: |_, table| {
+                // SAFETY: it is given that object.
                 Ok(unsafe { (*table.cast::<sys::ibv_rwq_ind_table>()).ind_tbl_num }.cast_unsigned())
             },
         })

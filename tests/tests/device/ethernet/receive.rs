@@ -13,6 +13,7 @@ use super::{ETHERNET, Rig, attach, next, packet, plain, udp, waiting};
 use crate::harness::{IN_PROCESS, PATIENCE, Target, assert_refused};
 
 tests![
+    a_frame_has_the_hosts_time_of_day: IN_PROCESS,
     completions_judge_checksums_and_tell_the_time: ETHERNET,
     flags_are_set_changed_and_read_back: ETHERNET,
     a_raw_queue_scatters_and_pads: ETHERNET,
@@ -357,5 +358,18 @@ fn options_are_checked(_: &Target) {
         (builder().striding(SMALL).scatter_entries(2), "cannot scatter"),
     ] {
         assert_refused(builder.create(), InvalidInput, words);
+    }
+}
+
+fn a_frame_has_the_hosts_time_of_day(_: &Target) {
+    use std::time::{Duration, SystemTime};
+    const SLACK: Duration = Duration::from_secs(1);
+    for options in ["", "clock=real-time"] {
+        let mut rig = Rig::new(&Target::emulator(options));
+        let mut queues = rig.queues(1);
+        let (_flow, before) = (attach(&queues[0]), SystemTime::now());
+        let (_, details) = rig.route(&plain(0, 60), &mut queues).unwrap();
+        let time = rig.device.frame_time_of_day(details.timestamp.unwrap()).unwrap();
+        assert!((before - SLACK..SystemTime::now() + SLACK).contains(&time), "{options}: {time:?}");
     }
 }

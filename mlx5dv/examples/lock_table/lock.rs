@@ -3,7 +3,7 @@
 //! Its first word counts the readers and the writers that have asked, and its second those that have finished. One
 //! atomic takes a ticket and reads all four counts. They wrap at 32 bits, as no carry leaves a field.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mlx5dv::{CompletionQueue, ConnectOptions, Pd, Pool, RcQp, RemoteRegion, Request, Result};
 
@@ -78,8 +78,9 @@ impl Client {
 
     /// Waits until all who asked earlier, and exclude `mode`, have finished.
     pub(crate) fn wait_for_turn(&mut self, lock: usize, mode: Mode, ticket: Ticket) -> Result<()> {
-        let Ticket([asked, mut finished]) = ticket;
+        let (Ticket([asked, mut finished]), started) = (ticket, Instant::now());
         while (asked ^ finished) & mode.excluded_by() != 0 {
+            assert!(started.elapsed() < PATIENCE, "lock {lock} has not been released");
             [_, finished] = self.add(lock, [0, 0])?;
         }
         Ok(())

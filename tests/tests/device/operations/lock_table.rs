@@ -122,7 +122,7 @@ fn a_broken_lock_is_caught(_: &Target) {
     assert!(under_loss(1, |clients| is_exclusion_broken(clients, 1000, ignore_readers)));
 }
 
-/// On one thread, so a client that had to wait would wait for ever.
+/// On one thread, so a client that had to wait would never get its turn.
 fn readers_hold_it_together(target: &Target) {
     with_clients(&target.open(), &ConnectOptions::default(), |[writer, readers @ ..]| {
         readers.iter_mut().for_each(|reader| reader.acquire(0, Mode::Read).unwrap());

@@ -113,11 +113,11 @@ fn a_writer_is_alone_under_loss(target: &Target) {
     }
 }
 
-/// Its writers wait only for other writers. The check ends at the first overlap.
+/// Its writers wait only for other writers, and its readers for nobody. The check ends at the first overlap.
 fn a_broken_lock_is_caught(_: &Target) {
     fn ignore_readers(client: &mut Client, lock: usize, mode: Mode) -> Result<()> {
         let ticket = client.take_ticket(lock, mode)?;
-        client.wait_for_turn(lock, Mode::Read, ticket)
+        if mode == Mode::Write { client.wait_for_turn(lock, Mode::Read, ticket) } else { Ok(()) }
     }
     assert!(under_loss(1, |clients| is_exclusion_broken(clients, 1000, ignore_readers)));
 }

@@ -22,8 +22,10 @@ mod multicast;
 mod operations;
 mod queues;
 mod raw;
+mod raw_queues;
 mod rc;
 mod reuse;
+mod routes;
 mod shared_memic;
 mod shared_queues;
 mod sizing;
@@ -60,8 +62,13 @@ fn main() -> std::process::ExitCode {
         operations::wide_atomics::TESTS,
         queues::TESTS,
         raw::TESTS,
+        raw_queues::TESTS,
+        raw_queues::cq_modes::TESTS,
+        raw_queues::memory::TESTS,
+        raw_queues::no_record::TESTS,
         rc::TESTS,
         reuse::TESTS,
+        routes::TESTS,
         sizing::TESTS,
         uc::TESTS,
         ud::TESTS,

@@ -11,6 +11,7 @@ mod memory;
 mod offloads;
 mod pair;
 mod questions;
+mod queues;
 mod rc;
 mod transports;
 mod wide_atomics;
@@ -79,6 +80,7 @@ const GROUPS: &[&[Check]] = &[
     offloads::CHECKS,
     wide_atomics::CHECKS,
     cross_channel::CHECKS,
+    queues::CHECKS,
     questions::CHECKS,
 ];
 

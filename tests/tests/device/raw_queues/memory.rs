@@ -53,7 +53,14 @@ fn queues_of_every_kind_lie_in_one_dma_buf(target: &Target) {
     let (cq, mut completions) = unsafe { CqBuilder::new(pd.device(), 8).dma_buf(page(0)) }.create().unwrap();
     let (shared, mut receives) = unsafe { SrqBuilder::new(&pd, 3).dma_buf(page(1)) }.create().unwrap();
     let builder = QpBuilder::new(&pd, &cq).send_blocks(4).shared_receives(&shared);
+    let size = builder.memory_size().unwrap();
     let mut writer = Writer::new(unsafe { builder.dma_buf(page(2)) });
+    let bytes = read::<[u8; PAGE]>(&file, 2 * PAGE as u64);
+    assert_eq!(
+        bytes.iter().position(|&byte| byte != 0),
+        Some(size),
+        "its own bytes are zeroed, and no others"
+    );
     drop(page);
     assert!(completions.peek().is_none());
 

@@ -44,7 +44,8 @@ fn selftest_passes_all_that_an_adapter_offers_and_shows_no_address() {
         assert_eq!(unsupported.contains(&"MEMIC increment"), device.contains("cx5"));
         assert_eq!(unsupported.contains(&"BlueFlame doorbell"), device.contains("blueflame"));
         assert!(
-            document["passed"].as_u64() > Some(20) && (device != "emu" || unsupported == ["commands on verbs"]),
+            document["passed"].as_u64() > Some(20)
+                && (device != "emu" || unsupported == ["commands on verbs"]),
             "{document:#}"
         );
     }

@@ -1,7 +1,7 @@
 //! What the safe queues do for a [`UmrKey`](crate::UmrKey): write the WQEs that change it, and keep room for its
 //! signature errors.
 
-use prm_layouts::values::FenceMode;
+use prm_layouts::values::{FenceMode, umr_fence};
 use prm_layouts::wqe::ControlOptions;
 
 use super::slot::Signal;
@@ -14,10 +14,6 @@ use crate::raw::send_cursor::{Written, blocks_of};
 use crate::request::umr::{Remap, Umr};
 use crate::request::writer::Segments;
 use crate::request::{Bytes, CompletionKind, Request};
-
-// Values of the capability `umr_fence`, from Linux's `mlx5_ifc.h`. Any other asks for strong ordering.
-const UMR_FENCE_SMALL: u8 = 1;
-const UMR_FENCE_NONE: u8 = 2;
 
 /// What the user has chosen about a request.
 #[derive(Clone, Copy)]
@@ -35,8 +31,8 @@ impl Chosen {
     /// Raises the fence to what the adapter asks of a UMR that makes a key valid, as Linux does.
     fn with_umr_fence(self, device: &Device) -> Self {
         let fence = match (device.caps().general().umr_fence(), self.options.fence_mode()) {
-            (UMR_FENCE_SMALL, FenceMode::NONE) => FenceMode::INITIATOR_SMALL,
-            (UMR_FENCE_SMALL | UMR_FENCE_NONE, own) => own,
+            (umr_fence::SMALL, FenceMode::NONE) => FenceMode::INITIATOR_SMALL,
+            (umr_fence::SMALL | umr_fence::NONE, own) => own,
             _ => FenceMode::STRONG_ORDERING,
         };
         Self { options: self.options.with_fence_mode(fence), ..self }

@@ -1,5 +1,6 @@
 //! Requests that wait for a completion queue, or let a managed queue go on. They count as MLNX_OFED 4's libmlx5 does.
 
+use prm_layouts::doorbell::record::CQ_INDEX_MASK;
 use prm_layouts::ids::{Cqn, Qpn};
 use prm_layouts::values::WqeOpcode;
 use prm_layouts::wqe::{EnableSegment, WaitSegment};
@@ -7,9 +8,6 @@ use prm_layouts::wqe::{EnableSegment, WaitSegment};
 use super::operation::Effect;
 use super::writer::{Segments, Writer};
 use super::{CompletionKind, Offloads, Operation, OperationError, Request};
-
-/// The adapter counts a queue's CQEs in 24 bits.
-const CQE_INDEX_MASK: u32 = (1 << 24) - 1;
 
 /// A WAIT.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +58,7 @@ impl Request<Wait, ()> {
     pub fn wait(cq: Cqn, count: u32) -> Self {
         let mut segment = *WaitSegment::default().set_cqn(cq);
         // The mask makes it fit.
-        _ = segment.set_max_index(count.wrapping_sub(1) & CQE_INDEX_MASK);
+        _ = segment.set_max_index(count.wrapping_sub(1) & CQ_INDEX_MASK);
         Self::of(WqeOpcode::WAIT, Wait(segment), ())
     }
 }

@@ -189,6 +189,14 @@ pub mod more_optional_param {
     pub const MMO: u64 = 1 << 3;
 }
 
+/// Values of `cmd_hca_cap.umr_fence`: the fence that a UMR needs. Any other asks for strong ordering.
+pub mod umr_fence {
+    /// The small fence.
+    pub const SMALL: u8 = 0x1;
+    /// None.
+    pub const NONE: u8 = 0x2;
+}
+
 /// Bits of `atomic_caps.atomic_operations`.
 pub mod atomic_operation {
     /// Compare-swap.

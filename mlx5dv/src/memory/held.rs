@@ -83,6 +83,13 @@ impl Held {
         }
     }
 
+    /// Ends the change of a key as one that may have failed. A completion must not hold it, as the user may keep that.
+    pub(crate) fn leave_in_doubt(&mut self) {
+        if self.kind() == REMAPPING {
+            *self = Self::NOTHING;
+        }
+    }
+
     pub(crate) fn unpack(self) -> Unpacked {
         let held = ManuallyDrop::new(self);
         // SAFETY: the kind says what the pointer was made from, and it is given up.

@@ -66,6 +66,8 @@ impl CompletionQueue {
                 // A flush also follows a failure whose CQE was lost, and a key must then keep its old memory.
                 if cqe.as_error().is_none_or(|error| error.syndrome() != CqeSyndrome::WR_FLUSH_ERR) {
                     request.held.succeed();
+                } else {
+                    request.held.leave_in_doubt();
                 }
                 let mut cqe = cqe;
                 cqe.set_op_own(cqe.op_own().with_opcode(CqeOpcode::REQ));

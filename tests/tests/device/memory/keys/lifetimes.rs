@@ -12,6 +12,7 @@ tests![
     old_memory_is_kept_until_the_change_is_polled: UMR,
     a_flushed_change_keeps_old_and_new_memory: UMR,
     a_flush_does_not_vouch_for_an_unsignalled_change: UMR,
+    a_change_is_over_while_its_completion_is_kept: UMR,
     an_abandoned_change_keeps_old_and_new_memory: UMR,
     a_change_whose_cqe_is_lost_frees_nothing: IN_PROCESS,
     a_request_keeps_its_key_and_the_key_its_memory: UMR,
@@ -104,6 +105,24 @@ fn a_flush_does_not_vouch_for_an_unsignalled_change(target: &Target) {
 
     map(&mut link, &key, &whole(&new, Access::REMOTE_READ));
     assert_released(old);
+    assert_eq!(read_through(&mut link, &key), pattern(2, 32));
+}
+
+fn a_change_is_over_while_its_completion_is_kept(target: &Target) {
+    let mut link = Link::new(&target.open());
+    let (key, [_, new], request) = about_to_change(&mut link);
+    link.here.post(request.unsignalled()).unwrap();
+    // Once this message has come, the change has run, and only a flush will tell of it.
+    link.there.post_receive(0, link.pool.take().unwrap()).unwrap();
+    link.here.post(Request::send(()).unsignalled()).unwrap();
+    next(&mut link.there_cq);
+    let mut kept = Vec::new();
+    link.here.drain(&mut link.here_cq, PATIENCE, |result| kept.push(result)).unwrap();
+    reconnect(&mut link);
+    _ = refused(link.there.post(Request::set_key_access(&key, Access::REMOTE)), KeyError::NotMapped);
+
+    map(&mut link, &key, &whole(&new, Access::REMOTE_READ));
+    drop(kept);
     assert_eq!(read_through(&mut link, &key), pattern(2, 32));
 }
 

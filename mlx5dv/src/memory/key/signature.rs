@@ -168,18 +168,24 @@ impl Signature {
         segment
     }
 
-    /// The bytes that both have alike, if their blocks have the same structure.
+    /// The bytes that both have alike, if their blocks have the same structure. libmlx5 ignores a CRC's seed and whether
+    /// the reference tag grows, and so copies values that are wrong for the other side.
     fn shared_with(&self, other: &Self) -> Option<u8> {
         let mask_if = |is_same: bool, mask: u8| if is_same { mask } else { 0 };
         match (self.checksum, other.checksum) {
             _ if self.block != other.block => None,
-            (Checksum::Crc(own), Checksum::Crc(theirs)) if own == theirs => Some(field_mask::CRC),
+            (Checksum::Crc(own), Checksum::Crc(theirs)) if own == theirs => {
+                Some(mask_if(self.seed == other.seed, field_mask::CRC))
+            }
             (Checksum::Dif(own), Checksum::Dif(theirs)) => Some(
                 mask_if(
                     own.has_ip_checksum == theirs.has_ip_checksum && self.seed == other.seed,
                     field_mask::GUARD,
                 ) | mask_if(own.app_tag == theirs.app_tag, field_mask::APP_TAG)
-                    | mask_if(own.ref_tag == theirs.ref_tag, field_mask::REF_TAG),
+                    | mask_if(
+                        own.ref_tag == theirs.ref_tag && own.increments_ref_tag == theirs.increments_ref_tag,
+                        field_mask::REF_TAG,
+                    ),
             ),
             _ => None,
         }

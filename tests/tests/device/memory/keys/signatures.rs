@@ -17,6 +17,7 @@ tests![
     signatures_are_generated_checked_and_stripped: CRC32C,
     checksums_have_their_published_values: CRC32C,
     one_signature_is_exchanged_for_another: CRC32C,
+    fields_that_are_set_up_differently_are_not_copied: SIGNATURES,
     the_failing_block_and_field_are_reported: SIGNATURES,
     a_peers_bad_block_is_reported_to_the_receiver: CRC32C,
     an_error_stays_until_the_key_is_mapped_again: CRC32C,
@@ -179,6 +180,20 @@ fn one_signature_is_exchanged_for_another(target: &Target) {
     assert_eq!(rig.send(&tagged, alike), tagged);
     assert_eq!(rig.send(&tagged, alike.copying(!field_mask::APP_TAG).unwrap()), wire);
     assert_eq!(rig.key.check_signatures(), Ok(()));
+}
+
+fn fields_that_are_set_up_differently_are_not_copied(target: &Target) {
+    let (mut rig, data) = (Rig::new(target), pattern(9, 2 * 512));
+    let (crc, t10dif) =
+        (Signature::crc32(BlockSize::B512), |fields| Signature::t10dif(BlockSize::B512, fields));
+    for (memory, wire, expected) in [
+        (crc.with_seed(Seed::Zero), crc, signed(&data, 512, crc32)),
+        (t10dif(T10Dif { increments_ref_tag: false, ..DIF }), t10dif(DIF), signed(&data, 512, dif)),
+    ] {
+        let stored = rig.send(&data, Signatures::on_wire(memory));
+        assert!(rig.send(&stored, Signatures::both(memory, wire)) == expected, "{wire:?}");
+        assert_eq!(rig.key.check_signatures(), Ok(()));
+    }
 }
 
 fn the_failing_block_and_field_are_reported(target: &Target) {

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub(crate) struct SignedKeys {
-    by_index: BTreeMap<u32, Weak<KeyState>>,
+    /// The last such key that has had each index, with its variant. One that is gone stays, as its CQE may still wait.
+    by_index: BTreeMap<u32, (u8, Weak<KeyState>)>,
     /// Each completion queue that [forbids](Self::forbid) them has a clone.
     forbidden: Arc<()>,
 }
@@ -27,27 +28,28 @@ impl SignedKeys {
             if Arc::strong_count(&keys.forbidden) > 1 {
                 return Err(conflict());
             }
-            keys.by_index.insert(key.index(), Arc::downgrade(state));
+            keys.by_index.insert(key.index(), (key.variant(), Arc::downgrade(state)));
             Ok(())
         })
-    }
-
-    pub(super) fn remove(device: &Device, key: MemoryKey) {
-        Self::with(device, |keys| keys.by_index.remove(&key.index()));
     }
 
     /// Keeps the device from having any for as long as the result lives. A peer chooses the queue pair, and so the
     /// completion queue, that gets a key's error, which could then overwrite a CQE where nothing checks for overrun.
     pub(crate) fn forbid(device: &Device) -> Result<Arc<()>> {
         Self::with(device, |keys| {
-            keys.by_index.is_empty().then(|| keys.forbidden.clone()).ok_or_else(conflict)
+            let has_none = keys.by_index.values().all(|(_, state)| state.strong_count() == 0);
+            has_none.then(|| keys.forbidden.clone()).ok_or_else(conflict)
         })
     }
 
-    /// Hands a CQE to its key, and says whether there is one.
+    /// Hands a CQE to its key, and says whether there is or was one.
     pub(crate) fn report(device: &Device, cqe: &SignatureErrorCqe) -> bool {
-        let state = Self::with(device, |keys| keys.by_index.get(&cqe.mkey().index()).and_then(Weak::upgrade));
-        state.is_some_and(|state| state.note_signature_error(cqe))
+        let key = cqe.mkey();
+        let found = Self::with(device, |keys| keys.by_index.get(&key.index()).cloned());
+        let Some((variant, state)) = found else { return false };
+        // Linux and libmlx5 go by the index alone, so an adapter may leave the variant out.
+        let state = state.upgrade().filter(|_| [variant, 0].contains(&key.variant()));
+        state.is_none_or(|state| state.note_signature_error(cqe))
     }
 }
 

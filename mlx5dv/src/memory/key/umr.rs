@@ -70,14 +70,6 @@ struct Shared {
     state: Arc<KeyState>,
 }
 
-impl Drop for Shared {
-    fn drop(&mut self) {
-        if self.psvs.is_some() {
-            SignedKeys::remove(self.pd.device(), self.key);
-        }
-    }
-}
-
 /// Makes a [`UmrKey`].
 #[doc(alias = "mlx5dv_mkey_init_attr")]
 #[derive(Debug)]

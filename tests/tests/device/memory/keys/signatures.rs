@@ -3,8 +3,8 @@
 
 use crc::{CRC_16_T10_DIF, CRC_32_BZIP2, CRC_32_ISCSI, Crc};
 use mlx5dv::{
-    Access, BlockSize, CompletionKind, CompletionQueue, ErrorKind, Escape, Interleave, Mapping, Pd,
-    PostError, RcQp, Region, Request, Seed, Signature, SignatureField, Signatures, T10Dif, UmrKey,
+    Access, BlockSize, CompletionKind, CompletionQueue, ErrorKind, Escape, Interleave, Mapping, MemoryKey,
+    Pd, PostError, RcQp, Region, Request, Seed, Signature, SignatureField, Signatures, T10Dif, UmrKey,
 };
 use prm_layouts::signature::field_mask;
 use prm_layouts::values::CqeSyndrome;
@@ -21,6 +21,7 @@ tests![
     the_failing_block_and_field_are_reported: SIGNATURES,
     a_peers_bad_block_is_reported_to_the_receiver: CRC32C,
     an_error_stays_until_the_key_is_mapped_again: CRC32C,
+    the_error_of_a_dropped_key_goes_with_it: IN_PROCESS,
     unchecked_fields_and_escaped_blocks_pass: SIGNATURES,
     signatures_lie_apart_from_their_data: CRC32C + INTERLEAVED,
     a_signed_key_stands_on_a_long_list: CRC32C,
@@ -267,6 +268,31 @@ fn an_error_stays_until_the_key_is_mapped_again(target: &Target) {
     rig.send(&bad(2), signatures);
     rig.send(&good, signatures);
     assert_eq!([rig.failed_block(), rig.failed_block()], [Some(2), None]);
+}
+
+fn the_error_of_a_dropped_key_goes_with_it(target: &Target) {
+    let signatures = Signatures::on_wire(Signature::crc32c(BlockSize::B512));
+    let find_key = |link: &mut Link, suits: &dyn Fn(MemoryKey) -> bool| {
+        let create =
+            |_| UmrKey::builder(&link.pd, 1).signatures(&mut link.here_cq).unwrap().create().unwrap();
+        (0..10_000).map(create).find(|key| suits(key.key())).unwrap()
+    };
+    for is_index_reused in [true, false] {
+        let mut link = Link::new(&target.open());
+        let key = find_key(&mut link, &|key| key.variant() != 0);
+        let mapping = whole(&filled(&link.pd, 0, 512), Access::REMOTE).with_signatures(signatures).unwrap();
+        link.there.post(Request::map_key(&key, &mapping).unwrap()).unwrap();
+        link.there.post(Request::write(link.buffer(&[1; 516]), key.remote())).unwrap();
+        (0..2).for_each(|_| _ = next(&mut link.there_cq));
+        let old = { key }.key();
+
+        if is_index_reused {
+            let new = find_key(&mut link, &|key| key.index() == old.index() && key != old);
+            map(&mut link, &new, &mapping);
+            assert_eq!(new.check_signatures(), Ok(()));
+        }
+        assert!(link.here_cq.try_next().unwrap().is_none());
+    }
 }
 
 fn unchecked_fields_and_escaped_blocks_pass(target: &Target) {

@@ -8,7 +8,7 @@ use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, SrqHandle, SrqUser};
 use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
 use crate::device::GidSelector;
 use crate::error::Result;
-use crate::memory::Pd;
+use crate::memory::{Pd, QueueId};
 use crate::raw::qp::{Geometry, QpParts, Service};
 use crate::raw::{Cq, Dct, DctBuilder, QpBuilder};
 use crate::request::Offloads;
@@ -113,12 +113,17 @@ impl Completions<'_> {
         let QpParts { mut qp, send, receive } =
             builder.user_index(index).keep_alive(notice).create_parts()?;
         qp.start()?;
+        let send_id = QueueId::sends(&sends_in_flight, &self.send.signed_keys);
+        let receive_id = QueueId::receives(&self.receive.as_deref().unwrap_or(self.send).signed_keys);
         // SAFETY: the queue pair is new, keeps its memory and its work queues, and is dropped together with the queues.
         let (send, receive) = unsafe {
             let receive = receive
                 .zip(receives_in_flight.clone())
-                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight, pd.id()));
-            (SendQueue::new(&send, sends_in_flight.clone(), qp.atomics(), pd.id())?, receive.transpose()?)
+                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight, pd.id(), receive_id));
+            (
+                SendQueue::new(&send, sends_in_flight.clone(), qp.atomics(), pd.id(), send_id)?,
+                receive.transpose()?,
+            )
         };
 
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };

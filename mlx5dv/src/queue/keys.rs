@@ -109,7 +109,8 @@ impl SendBatch<'_> {
 
 impl UmrKeyBuilder<'_> {
     /// Lets it take [mappings with signatures](Mapping::with_signatures), and limits it to 16 entries. A failed check
-    /// makes a CQE of its own, so the key takes one place of `cq`, on which its transfers should complete.
+    /// makes a CQE of its own, so the key takes one place of `cq`. While it has signatures, only work queues that
+    /// complete there take its ranges.
     ///
     /// # Errors
     /// `Exhausted` if `cq` has no room, and `InvalidInput` if it is of another device.

@@ -18,6 +18,7 @@ pub(crate) struct ReceiveQueue {
     cursor: ReceiveCursor,
     in_flight: Arc<InFlight>,
     pd: PdId,
+    id: QueueId,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread.
@@ -29,12 +30,17 @@ impl ReceiveQueue {
     /// # Safety
     /// As for [`ReceiveRing::from_raw_parts`](crate::raw::ReceiveRing::from_raw_parts). `in_flight` is as long as
     /// the ring, is unused, and lives until firmware has destroyed the queue.
-    pub(super) unsafe fn new(parts: &ReceiveRingParts, in_flight: Arc<InFlight>, pd: PdId) -> Result<Self> {
+    pub(super) unsafe fn new(
+        parts: &ReceiveRingParts,
+        in_flight: Arc<InFlight>,
+        pd: PdId,
+        id: QueueId,
+    ) -> Result<Self> {
         if parts.stride != UNIT {
             return Err(Error::invalid("a receive of a safe queue has one entry"));
         }
         // SAFETY: the caller makes the same promises.
-        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight, pd })
+        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight, pd, id })
     }
 
     pub(super) fn in_flight(&self) -> &InFlight {
@@ -81,11 +87,11 @@ impl ReceiveQueue {
 
 /// Refuses memory that a queue of `pd` must not fill.
 #[inline(always)]
-pub(super) fn check_receive(buffer: &impl ReceiveBuffer, pd: PdId) -> Result<(), PostError> {
+pub(super) fn check_receive(buffer: &impl ReceiveBuffer, pd: PdId, queue: QueueId) -> Result<(), PostError> {
     if !buffer.is_of(pd) {
         return Err(PostError::OtherDomain);
     }
-    buffer.check_keys(QueueId::RECEIVES).map_err(PostError::Key)?;
+    buffer.check_keys(queue).map_err(PostError::Key)?;
     if buffer.is_writable() { Ok(()) } else { Err(PostError::NotWritable) }
 }
 
@@ -125,7 +131,7 @@ impl ReceiveBatch<'_> {
     #[inline(always)]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
         let queue = self.queue.as_deref();
-        if let Some(Err(error)) = queue.map(|queue| check_receive(&buffer, queue.pd)) {
+        if let Some(Err(error)) = queue.map(|queue| check_receive(&buffer, queue.pd, queue.id)) {
             return Err(Refused::new(error, buffer));
         }
         match self

@@ -30,6 +30,7 @@ pub(crate) struct SendQueue {
     half_ring: u16,
     atomics: Atomics,
     pd: PdId,
+    id: QueueId,
     is_open: bool,
     pub(crate) offloads: Offloads,
 }
@@ -50,6 +51,7 @@ impl SendQueue {
         in_flight: Arc<InFlight>,
         atomics: Atomics,
         pd: PdId,
+        id: QueueId,
     ) -> Result<Self> {
         // With no WQE above half the ring, one always fits once all CQEs are in: see `force_signal`.
         let half_ring = parts.blocks as usize / 2 * UNITS_PER_BLOCK * UNIT;
@@ -64,6 +66,7 @@ impl SendQueue {
             half_ring: cursor.blocks() / 2,
             atomics,
             pd,
+            id,
             is_open: false,
             offloads: Offloads::default(),
         })
@@ -305,7 +308,7 @@ impl SendBatch<'_> {
 
     #[inline(always)]
     pub(super) fn queue_id(&self) -> QueueId {
-        QueueId(Arc::as_ptr(&self.queue.in_flight).addr())
+        self.queue.id
     }
 
     /// The free 64-byte blocks. Most requests take one.

@@ -8,7 +8,7 @@ use super::Refused;
 use super::receive::check_receive;
 use super::shared_in_flight::SharedInFlight;
 use crate::error::Result;
-use crate::memory::{Pd, PdId};
+use crate::memory::{Pd, PdId, QueueId};
 #[cfg(doc)]
 use crate::raw::PostError;
 use crate::raw::shared_cursor::SharedCursor;
@@ -153,7 +153,7 @@ impl SharedBatch<'_> {
     /// The buffer comes back, with [`Full`](PostError::Full) or [`NotWritable`](PostError::NotWritable).
     #[inline]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
-        if let Err(error) = check_receive(&buffer, self.0.pd) {
+        if let Err(error) = check_receive(&buffer, self.0.pd, QueueId::SHARED) {
             return Err(Refused::new(error, buffer));
         }
         match self.0.cursor.write([buffer.whole_segment()].into_iter()) {

@@ -21,6 +21,12 @@ pub enum KeyError {
     /// It would get a right that the memory under it lacks.
     #[error("the key points at memory that was registered without a right that it is to get")]
     BeyondRights,
+    /// It has signatures, and the work queue's completion queue has no place for the CQE of their error.
+    #[error(
+        "a key with signatures is only for work queues of the completion queue that `signatures` was given, and not \
+         for a shared receive queue"
+    )]
+    OtherCompletionQueue,
 }
 
 impl From<KeyError> for Error {

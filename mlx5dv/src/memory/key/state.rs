@@ -20,13 +20,27 @@ use crate::memory::mr::Registration;
 use crate::memory::{Mr, Sge};
 use crate::values::Access;
 
-/// Tells a send queue from all others, for as long as it has requests outstanding.
+/// What a key needs to know of a work queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueueId(pub(crate) usize);
+pub struct QueueId {
+    /// Tells a send queue from all others, for as long as it has requests outstanding. It is 0 for any receive queue:
+    /// a message can come at any time, so no receive is in order with a change.
+    sends: usize,
+    /// The address of what its completion queue gives each key that has a place there.
+    cq: usize,
+}
 
 impl QueueId {
-    /// Stands for any receive queue. A message can come at any time, so no receive is in order with a change.
-    pub(crate) const RECEIVES: Self = Self(0);
+    /// Stands for any shared receive queue, whose receives can complete anywhere.
+    pub(crate) const SHARED: Self = Self { sends: 0, cq: 0 };
+
+    pub(crate) fn receives(cq: &Arc<()>) -> Self {
+        Self { sends: 0, cq: Arc::as_ptr(cq).addr() }
+    }
+
+    pub(crate) fn sends(in_flight: &Arc<impl Sized>, cq: &Arc<()>) -> Self {
+        Self { sends: Arc::as_ptr(in_flight).addr(), ..Self::receives(cq) }
+    }
 }
 
 /// What a request does to a key.
@@ -62,6 +76,8 @@ struct Known {
     ranges: Weak<Registration>,
     /// The last that it was given.
     signatures: Option<Signatures>,
+    /// Keeps a CQE free for its signature errors.
+    reservation: Option<Arc<()>>,
     signature_errors: u32,
     report: Option<Report>,
 }
@@ -73,7 +89,6 @@ impl Known {
 }
 
 /// Lives until firmware has destroyed the key.
-#[derive(Default)]
 pub(crate) struct KeyState(Mutex<Known>);
 
 impl std::fmt::Debug for KeyState {
@@ -83,6 +98,10 @@ impl std::fmt::Debug for KeyState {
 }
 
 impl KeyState {
+    pub(super) fn new(reservation: Option<Arc<()>>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Known { reservation, ..Known::default() })))
+    }
+
     fn lock(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -101,12 +120,15 @@ impl KeyState {
         Ok(mr)
     }
 
-    /// Checks that the key will be mapped by the time that `queue` gets to its next request.
+    /// Checks that the key will be mapped by the time that `queue` gets to its next request, and that a signature error
+    /// could not overrun the queue's completion queue.
     #[inline(never)]
     pub(crate) fn check_usable(&self, queue: QueueId) -> Result<(), KeyError> {
         let known = self.lock();
         known.check_no_other(queue)?;
-        known.mapping.as_ref().map(drop).ok_or(KeyError::NotMapped)
+        let mapping = known.mapping.as_ref().ok_or(KeyError::NotMapped)?;
+        let has_place = known.reservation.as_ref().is_some_and(|cq| Arc::as_ptr(cq).addr() == queue.cq);
+        if mapping.signatures.is_none() || has_place { Ok(()) } else { Err(KeyError::OtherCompletionQueue) }
     }
 
     /// How deep it nests keys, if another key may point at it.

@@ -99,7 +99,7 @@ impl UmrKeyBuilder<'_> {
     }
 
     /// Like [`signatures`](Self::signatures), for a key of the [raw](crate::raw) rings, whose user sizes the completion
-    /// queue.
+    /// queue. No safe queue takes its ranges while it has signatures.
     pub fn raw_signatures(self) -> Self {
         Self { has_signatures: true, ..self }
     }
@@ -121,7 +121,7 @@ impl UmrKeyBuilder<'_> {
         // Whole pages, so the list is aligned as a UMR needs.
         let list =
             (room > MAX_INLINE_ENTRIES).then(|| Region::new(pd, room * size_of::<Klm>(), Access::empty()));
-        let (list, state) = (list.transpose()?, Arc::<KeyState>::default());
+        let (list, state) = (list.transpose()?, KeyState::new(self.reservation));
 
         let mut command = CreateMkeyIn::default();
         let context = command.memory_key_mkey_entry_mut();
@@ -140,7 +140,7 @@ impl UmrKeyBuilder<'_> {
         let (mut object, key) = unsafe { key::create(pd, command, &[], 0, Access::empty())? };
 
         let numbers = psvs.as_ref().map(|[(_, memory), (_, wire)]| [*memory, *wire]);
-        object.keep_alive((state.clone(), psvs, list.clone(), self.reservation, pd.clone()));
+        object.keep_alive((state.clone(), psvs, list.clone(), pd.clone()));
         if self.has_signatures {
             SignedKeys::insert(pd.device(), key, &state)?;
         }

@@ -3,13 +3,14 @@
 
 use crc::{CRC_16_T10_DIF, CRC_32_BZIP2, CRC_32_ISCSI, Crc};
 use mlx5dv::{
-    Access, BlockSize, CompletionKind, CompletionQueue, ErrorKind, Escape, Interleave, Mapping, MemoryKey,
-    Pd, PostError, RcQp, Region, Request, Seed, Signature, SignatureField, Signatures, T10Dif, UmrKey,
+    Access, BlockSize, CompletionKind, CompletionQueue, ErrorKind, Escape, Interleave, KeyError, Mapping,
+    MemoryKey, Pd, PostError, RcQp, Region, Request, Seed, SharedQueue, Signature, SignatureField,
+    Signatures, T10Dif, UmrKey,
 };
 use prm_layouts::signature::field_mask;
 use prm_layouts::values::CqeSyndrome;
 
-use super::{INTERLEAVED, filled, map, read_through, run, whole};
+use super::{INTERLEAVED, filled, map, read_through, refused, run, whole};
 use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{Link, next, next_failure, pattern};
 
@@ -28,6 +29,7 @@ tests![
     its_wqes_are_one_request: SIGNATURES,
     the_first_failure_of_its_wqes_is_reported: IN_PROCESS,
     each_key_takes_a_place_in_the_completion_queue: SIGNATURES,
+    only_the_queues_of_that_completion_queue_take_it: SIGNATURES,
     a_queue_that_ignores_overrun_excludes_them: IN_PROCESS,
     wrong_signatures_are_refused: SIGNATURES,
     a_missing_capability_is_named: IN_PROCESS,
@@ -413,6 +415,32 @@ fn each_key_takes_a_place_in_the_completion_queue(target: &Target) {
     drop(first);
     let _qp = qp(&mut cq).unwrap();
     assert_refused(key(&mut cq), ErrorKind::Exhausted, "no room for the signature errors");
+}
+
+fn only_the_queues_of_that_completion_queue_take_it(target: &Target) {
+    let mut rig = Rig::new(target);
+    let signatures = Signatures::on_wire(Signature::crc32(BlockSize::B512));
+    let region = rig.map(&[0; 512], signatures);
+    let (Rig { mut link, key }, why) = (rig, KeyError::OtherCompletionQueue);
+    let (range, to) = (|| key.range(..).unwrap(), link.region.remote());
+    drop(refused(link.there.post(Request::write(range(), to)), why));
+    refused(link.there.post_receive(0, range()), why);
+    refused(SharedQueue::new(&link.pd, 1).unwrap().post(0, range()), why);
+
+    // A key for the raw rings has a place nowhere, which matters only while it has signatures.
+    let raw = UmrKey::builder(&link.pd, 1).raw_signatures().create().unwrap();
+    let plain = whole(&region, Access::empty());
+    map(&mut link, &raw, &plain.with_signatures(signatures).unwrap());
+    drop(refused(link.here.post(Request::write(raw.range(..).unwrap(), to)), why));
+    map(&mut link, &raw, &plain);
+    run(&mut link, Request::write(raw.range(..).unwrap(), to));
+
+    // Each side of a queue pair goes by its own completion queue.
+    let mut split = RcQp::builder(&link.pd).create_split(&mut link.there_cq, &mut link.here_cq).unwrap();
+    split.connect(&split.endpoint()).unwrap();
+    drop(refused(split.post(Request::write(range(), to)), why));
+    split.post_receive(0, range()).unwrap();
+    link.here.post_receive(0, range()).unwrap();
 }
 
 fn a_queue_that_ignores_overrun_excludes_them(target: &Target) {

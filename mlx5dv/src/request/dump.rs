@@ -1,9 +1,12 @@
 //! DUMP, as gpunetio posts it on RC: a control segment and one data segment.
 
-use prm_layouts::values::WqeOpcode;
+use prm_layouts::values::{Mtu, WqeOpcode};
 
 use super::operation::Effect;
 use super::{CompletionKind, Contiguous, Offloads, Operation, OperationError, Request};
+
+/// Linux's kTLS cuts its DUMPs at the MTU. A flush needs one byte, so the smallest MTU serves for every path.
+pub(super) const MAX_DUMP_BYTES: usize = Mtu::B256.bytes().unwrap();
 
 /// A DUMP.
 #[derive(Clone, Copy, Debug)]
@@ -21,14 +24,15 @@ impl Effect for Dump {
     fn admit(&mut self, data_len: usize, queue: &Offloads) -> Result<(), OperationError> {
         match data_len {
             _ if !queue.dumps => Err(OperationError::DumpNotOnRc),
-            0 => Err(OperationError::EmptyDump),
-            _ => Ok(()),
+            1..=MAX_DUMP_BYTES => Ok(()),
+            _ => Err(OperationError::DumpLength { bytes: data_len as u32 }),
         }
     }
 }
 
 impl<D: Contiguous> Request<Dump, D> {
-    /// Has the adapter read `from` and discard it, on RC. One byte is enough, and none is too few.
+    /// Has the adapter read `from` and discard it, on RC. One byte is enough. A safe queue takes 1 to 256, and on a
+    /// raw ring it must not be empty or exceed the path's MTU.
     ///
     /// It is a flush: on PCIe a read does not pass the writes before it, so its completion shows that what the
     /// adapter has written to the same memory, such as a GPU's, has arrived. It sends no packet.

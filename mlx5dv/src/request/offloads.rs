@@ -3,6 +3,7 @@
 use prm_layouts::ids::Cqn;
 
 use super::DmaMemcpy;
+use super::dump::MAX_DUMP_BYTES;
 use crate::error::{Error, ErrorKind};
 
 /// The requests that a safe queue takes besides those of its transport. Only this crate can name the type.
@@ -43,9 +44,12 @@ pub enum OperationError {
     /// A DUMP was posted on DC.
     #[error("a DUMP needs an RC queue pair")]
     DumpNotOnRc,
-    /// A DUMP names no bytes.
-    #[error("a DUMP must read a byte at least")]
-    EmptyDump,
+    /// A DUMP is empty, or longer than every path allows.
+    #[error("a DUMP reads 1 to {MAX_DUMP_BYTES} bytes (the smallest MTU), not {bytes}")]
+    DumpLength {
+        /// Its length.
+        bytes: u32,
+    },
     /// The queue pair was not made to wait on this completion queue.
     #[error("a WAIT on CQ {cq} needs an RC queue pair that was made with `waits_on` that queue")]
     WaitNotEnabled {

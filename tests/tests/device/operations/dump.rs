@@ -11,7 +11,7 @@ use crate::link::{BUFFERS, Link, next, pattern};
 tests![
     it_completes_after_a_read_and_sends_nothing,
     the_adapter_reads_through_its_key,
-    an_empty_one_is_refused,
+    one_of_a_wrong_length_is_refused,
     a_dc_initiator_refuses_it: DC,
 ];
 
@@ -42,14 +42,19 @@ fn the_adapter_reads_through_its_key(target: &Target) {
     assert_eq!([it.next(), it.next()], [Ok(1), Err((2, CqeSyndrome::LOCAL_PROT_ERR))]);
 }
 
-fn an_empty_one_is_refused(target: &Target) {
+fn one_of_a_wrong_length_is_refused(target: &Target) {
     let mut it = Link::new(&target.open());
-    assert_refused(
-        it.here.post(Request::dump(it.pool.take().unwrap())),
-        ErrorKind::InvalidInput,
-        "a byte at least",
-    );
+    for len in [0, 257] {
+        let refused = it.here.post(Request::dump(it.pool.take_len(len).unwrap()));
+        assert_refused(
+            refused,
+            ErrorKind::InvalidInput,
+            &format!("1 to 256 bytes (the smallest MTU), not {len}"),
+        );
+    }
     assert!(it.here.is_idle() && it.pool.available() == BUFFERS);
+    it.here.post(Request::dump(it.pool.take_len(256).unwrap())).unwrap();
+    assert_eq!(next(&mut it.here_cq).kind(), CompletionKind::Dump);
 }
 
 fn a_dc_initiator_refuses_it(target: &Target) {

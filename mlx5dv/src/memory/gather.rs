@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use prm_layouts::wqe::DataSegment;
 
-use super::{Buffer, DeviceBuffer, KeyError, QueueId, RegionRange};
+use super::{Buffer, DeviceBuffer, RegionRange};
 
 /// One entry of a [`Gather`].
 #[derive(Debug)]
@@ -26,12 +26,6 @@ impl Part {
             Self::DeviceBuffer(buffer) => buffer.0.used_segment(),
             Self::Range(range) => range.sge.segment(),
         }
-    }
-
-    /// As [`Mr::check_key`](super::Mr::check_key).
-    #[inline(always)]
-    pub(crate) fn check_key(&self, queue: QueueId) -> Result<(), KeyError> {
-        if let Self::Range(range) = self { range.mr.check_key(queue) } else { Ok(()) }
     }
 }
 

@@ -131,23 +131,17 @@ impl OwnedPayload for MemcpyParts {}
 impl Owned for MemcpyParts {
     #[inline(always)]
     fn is_of(&self, pd: PdId) -> bool {
-        [&self.to, &self.from].into_iter().all(|part| match part {
-            Part::Buffer(buffer) => buffer.is_of(pd),
-            Part::DeviceBuffer(buffer) => buffer.is_of(pd),
-            Part::Range(range) => range.is_of(pd),
-        })
+        self.to.is_of(pd) && self.from.is_of(pd)
     }
 
     #[inline(always)]
     fn is_writable(&self) -> bool {
-        if let Part::Range(range) = &self.to { range.is_writable() } else { true }
+        self.to.is_writable()
     }
 
     #[inline(always)]
     fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
-        let check =
-            |part: &Part| if let Part::Range(range) = part { range.check_keys(queue) } else { Ok(()) };
-        check(&self.to).and(check(&self.from))
+        self.to.check_keys(queue).and_then(|()| self.from.check_keys(queue))
     }
 
     #[inline(always)]

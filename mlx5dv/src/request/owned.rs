@@ -200,24 +200,42 @@ fn hold_ranges(ranges: &[RegionRange]) -> Held {
     }
 }
 
+/// What [`Owned`] asks, for one entry of a list.
+impl Part {
+    #[inline(always)]
+    pub(super) fn is_of(&self, pd: PdId) -> bool {
+        match self {
+            Self::Buffer(buffer) => buffer.is_of(pd),
+            Self::DeviceBuffer(buffer) => buffer.is_of(pd),
+            Self::Range(range) => range.is_of(pd),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_writable(&self) -> bool {
+        if let Self::Range(range) = self { range.is_writable() } else { true }
+    }
+
+    #[inline(always)]
+    pub(super) fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
+        if let Self::Range(range) = self { range.check_keys(queue) } else { Ok(()) }
+    }
+}
+
 impl Owned for Gather {
     #[inline(always)]
     fn is_of(&self, pd: PdId) -> bool {
-        self.iter().all(|part| match part {
-            Part::Buffer(buffer) => buffer.is_of(pd),
-            Part::DeviceBuffer(buffer) => buffer.is_of(pd),
-            Part::Range(range) => range.is_of(pd),
-        })
+        self.iter().all(|part| part.is_of(pd))
     }
 
     #[inline(always)]
     fn is_writable(&self) -> bool {
-        self.iter().all(|part| if let Part::Range(range) = part { range.is_writable() } else { true })
+        self.iter().all(Part::is_writable)
     }
 
     #[inline(always)]
     fn check_keys(&self, queue: QueueId) -> Result<(), KeyError> {
-        self.iter().try_for_each(|part| part.check_key(queue))
+        self.iter().try_for_each(|part| part.check_keys(queue))
     }
 
     #[inline(always)]

@@ -19,6 +19,8 @@ use crate::raw::{CompletionRing, QpRings, Srq};
 
 /// A function such as `mlx5dv_devx_qp_query`.
 type Call = unsafe fn(&Symbols, *mut c_void, &[u8], &mut [u8]) -> Answer<c_int>;
+/// Finds the number of an object of one kind.
+type Number<N> = unsafe fn(&Symbols, *mut c_void) -> Answer<N>;
 
 macro_rules! call {
     ($function:ident) => {
@@ -28,6 +30,23 @@ macro_rules! call {
             unsafe { symbols.$function(object.cast(), from, inbox.len(), to, outbox.len()) }
         }
     };
+}
+
+/// The body of a constructor, for a pointer to a `$Struct`.
+macro_rules! object {
+    ($device:ident, $pointer:ident: $Struct:ident, $query:ident, $modify:ident, $number:ident) => {{
+        let (device, pointer) = ($device.clone(), not_null::<sys::$Struct>($pointer, stringify!($Struct))?);
+        // SAFETY: the caller vouches for the object.
+        check_context(&device, unsafe { pointer.as_ref().context }, stringify!($Struct))?;
+        device.check_devx()?;
+        Ok(Self {
+            device,
+            pointer: pointer.cast(),
+            query: call!($query),
+            modify: call!($modify),
+            number: $number,
+        })
+    }};
 }
 
 /// A queue or table of verbs, for firmware commands that verbs has no call for. `N` is the type of its
@@ -52,7 +71,7 @@ pub struct Object<N> {
     pointer: NonNull<c_void>,
     query: Call,
     modify: Call,
-    number: unsafe fn(&Symbols, *mut c_void) -> Answer<N>,
+    number: Number<N>,
 }
 
 // SAFETY: rdma-core lets any thread make control-path calls on an object at any time.
@@ -71,17 +90,9 @@ impl Object<Qpn> {
     /// The object lives until the result has been dropped.
     #[doc(alias("mlx5dv_devx_qp_query", "mlx5dv_devx_qp_modify"))]
     pub unsafe fn qp(device: &Device, qp: impl Pointer<QpRings>) -> Result<Self> {
-        let qp = not_null::<sys::ibv_qp>(qp, "ibv_qp")?;
-        // SAFETY: the caller vouches for the object.
-        check(device, unsafe { qp.as_ref().context }, "ibv_qp")?;
-        Ok(Self {
-            device: device.clone(),
-            pointer: qp.cast(),
-            query: call!(mlx5dv_devx_qp_query),
-            modify: call!(mlx5dv_devx_qp_modify),
-            // SAFETY: it is given that object.
-            number: |_, qp| Ok(Qpn::new(unsafe { (*qp.cast::<sys::ibv_qp>()).qp_num })?),
-        })
+        // SAFETY: it is given that object.
+        let number: Number<_> = |_, qp| Ok(Qpn::new(unsafe { (*qp.cast::<sys::ibv_qp>()).qp_num })?);
+        object!(device, qp: ibv_qp, mlx5dv_devx_qp_query, mlx5dv_devx_qp_modify, number)
     }
 }
 
@@ -98,19 +109,11 @@ impl Object<Cqn> {
     /// As for `qp`.
     #[doc(alias("mlx5dv_devx_cq_query", "mlx5dv_devx_cq_modify"))]
     pub unsafe fn cq(device: &Device, cq: impl Pointer<CompletionRing>) -> Result<Self> {
-        let cq = not_null::<sys::ibv_cq>(cq, "ibv_cq")?;
-        // SAFETY: the caller vouches for the object.
-        check(device, unsafe { cq.as_ref().context }, "ibv_cq")?;
-        Ok(Self {
-            device: device.clone(),
-            pointer: cq.cast(),
-            query: call!(mlx5dv_devx_cq_query),
-            modify: call!(mlx5dv_devx_cq_modify),
-            number: |symbols, cq| {
-                // SAFETY: it is given that object.
-                Ok(Cqn::new(unsafe { direct_view!(symbols, cq, MLX5DV_OBJ_CQ, mlx5dv_cq, cq.cast()) }?.cqn)?)
-            },
-        })
+        let number: Number<_> = |symbols, cq| {
+            // SAFETY: it is given that object.
+            Ok(Cqn::new(unsafe { direct_view!(symbols, cq, MLX5DV_OBJ_CQ, mlx5dv_cq, cq.cast()) }?.cqn)?)
+        };
+        object!(device, cq: ibv_cq, mlx5dv_devx_cq_query, mlx5dv_devx_cq_modify, number)
     }
 }
 
@@ -124,24 +127,16 @@ impl Object<Srqn> {
     /// As for `qp`.
     #[doc(alias("mlx5dv_devx_srq_query", "mlx5dv_devx_srq_modify"))]
     pub unsafe fn srq(device: &Device, srq: impl Pointer<Srq>) -> Result<Self> {
-        let srq = not_null::<sys::ibv_srq>(srq, "ibv_srq")?;
-        // SAFETY: the caller vouches for the object.
-        check(device, unsafe { srq.as_ref().context }, "ibv_srq")?;
-        Ok(Self {
-            device: device.clone(),
-            pointer: srq.cast(),
-            query: call!(mlx5dv_devx_srq_query),
-            modify: call!(mlx5dv_devx_srq_modify),
-            number: |symbols, srq| {
-                let mut view =
-                    sys::mlx5dv_srq { comp_mask: sys::MLX5DV_SRQ_MASK_SRQN.into(), ..Default::default() };
-                let mut request = sys::mlx5dv_obj::default();
-                (request.srq.in_, request.srq.out) = (srq.cast(), &raw mut view);
-                // SAFETY: it is given that object, and the structures are the header's.
-                status(unsafe { symbols.mlx5dv_init_obj(&raw mut request, sys::MLX5DV_OBJ_SRQ.into())? })?;
-                Ok(Srqn::new(view.srqn)?)
-            },
-        })
+        let number: Number<_> = |symbols, srq| {
+            let mut view =
+                sys::mlx5dv_srq { comp_mask: sys::MLX5DV_SRQ_MASK_SRQN.into(), ..Default::default() };
+            let mut request = sys::mlx5dv_obj::default();
+            (request.srq.in_, request.srq.out) = (srq.cast(), &raw mut view);
+            // SAFETY: it is given that object, and the structures are the header's.
+            status(unsafe { symbols.mlx5dv_init_obj(&raw mut request, sys::MLX5DV_OBJ_SRQ.into())? })?;
+            Ok(Srqn::new(view.srqn)?)
+        };
+        object!(device, srq: ibv_srq, mlx5dv_devx_srq_query, mlx5dv_devx_srq_modify, number)
     }
 }
 
@@ -156,17 +151,9 @@ impl Object<u32> {
     /// As for `qp`.
     #[doc(alias("mlx5dv_devx_wq_query", "mlx5dv_devx_wq_modify"))]
     pub unsafe fn wq(device: &Device, wq: impl Pointer<WorkQueue>) -> Result<Self> {
-        let wq = not_null::<sys::ibv_wq>(wq, "ibv_wq")?;
-        // SAFETY: the caller vouches for the object.
-        check(device, unsafe { wq.as_ref().context }, "ibv_wq")?;
-        Ok(Self {
-            device: device.clone(),
-            pointer: wq.cast(),
-            query: call!(mlx5dv_devx_wq_query),
-            modify: call!(mlx5dv_devx_wq_modify),
-            // SAFETY: it is given that object.
-            number: |_, wq| Ok(unsafe { (*wq.cast::<sys::ibv_wq>()).wq_num }),
-        })
+        // SAFETY: it is given that object.
+        let number: Number<_> = |_, wq| Ok(unsafe { (*wq.cast::<sys::ibv_wq>()).wq_num });
+        object!(device, wq: ibv_wq, mlx5dv_devx_wq_query, mlx5dv_devx_wq_modify, number)
     }
 
     /// An `ibv_rwq_ind_table`, which is an RQT to firmware.
@@ -178,25 +165,12 @@ impl Object<u32> {
     /// As for `qp`.
     #[doc(alias("mlx5dv_devx_ind_tbl_query", "mlx5dv_devx_ind_tbl_modify"))]
     pub unsafe fn indirection_table(device: &Device, table: impl Pointer<IndirectionTable>) -> Result<Self> {
-        let table = not_null::<sys::ibv_rwq_ind_table>(table, "ibv_rwq_ind_table")?;
-        // SAFETY: the caller vouches for the object.
-        check(device, unsafe { table.as_ref().context }, "ibv_rwq_ind_table")?;
-        Ok(Self {
-            device: device.clone(),
-            pointer: table.cast(),
-            query: call!(mlx5dv_devx_ind_tbl_query),
-            modify: call!(mlx5dv_devx_ind_tbl_modify),
-            number: |_, table| {
-                // SAFETY: it is given that object.
-                Ok(unsafe { (*table.cast::<sys::ibv_rwq_ind_table>()).ind_tbl_num }.cast_unsigned())
-            },
-        })
+        let number: Number<_> = |_, table| {
+            // SAFETY: it is given that object.
+            Ok(unsafe { (*table.cast::<sys::ibv_rwq_ind_table>()).ind_tbl_num }.cast_unsigned())
+        };
+        object!(device, table: ibv_rwq_ind_table, mlx5dv_devx_ind_tbl_query, mlx5dv_devx_ind_tbl_modify, number)
     }
-}
-
-fn check(device: &Device, context: *mut sys::ibv_context, name: &str) -> Result<()> {
-    check_context(device, context, name)?;
-    device.check_devx()
 }
 
 impl<N> Object<N> {

@@ -3,9 +3,9 @@
 use prm_layouts::Layout;
 use prm_layouts::ifc::{
     AllocFlowCounterOut, AllocPdOut, AttachToMcgIn, CreateCqIn, CreateFlowGroupIn, CreateMkeyIn, CreatePsvIn,
-    CreateQpIn, CreateRmpIn, CreateRqIn, CreateSqIn, CreateXrcSrqIn, DeallocFlowCounterIn, DeallocPdIn,
-    DeleteFteIn, DestroyFlowGroupIn, DestroyFlowTableIn, DetachFromMcgIn, GeneralObjInCmdHdr, ModifyCqIn,
-    NopIn, QueryFlowCounterIn, QueryQCounterIn, Wq,
+    CreatePsvOut, CreateQpIn, CreateRmpIn, CreateRqIn, CreateSqIn, CreateXrcSrqIn, DeallocFlowCounterIn,
+    DeallocPdIn, DeleteFteIn, DestroyFlowGroupIn, DestroyFlowTableIn, DestroyPsvIn, DetachFromMcgIn,
+    GeneralObjInCmdHdr, ModifyCqIn, NopIn, QueryFlowCounterIn, QueryQCounterIn, Wq,
 };
 use prm_layouts::values::{AccessMode, Opcode, Status};
 use zerocopy::IntoBytes;
@@ -146,6 +146,11 @@ impl DevxObject {
                     .set_flow_counter_id(number)
                     .as_bytes()
                     .to_vec()
+            }
+            Opcode::CREATE_PSV => {
+                let psv = padded::<CreatePsvOut>(output).psv0_index();
+                number = psv.get();
+                DestroyPsvIn::default().set_opcode(opcode).set_psvn(psv).as_bytes().to_vec()
             }
             _ => DeallocPdIn::default().set_opcode(opcode).set_pd(created).as_bytes().to_vec(),
         };

@@ -252,6 +252,15 @@ fn domains_of_different_blocks_convert_on_a_bad_network_and_report_to_the_respon
 }
 
 #[test]
+fn a_psv_is_destroyed_by_its_number() {
+    let driver = Driver::stepped("");
+    let mut input = CreatePsvIn::default();
+    input.set_opcode(Opcode::CREATE_PSV).set_pd(driver.pd.1).set_num_psv(1).unwrap();
+    let psvs = [(); 2].map(|()| driver.context.obj_create(input.as_bytes(), &mut [0; 32]).unwrap());
+    assert_eq!(psvs.map(|psv| driver.context.obj_destroy(psv)), [Ok(()); 2]);
+}
+
+#[test]
 fn a_signature_key_needs_its_capability_its_psv_and_room() {
     let format = bsf(Some((SignatureBlock::B512, crc32c)), None);
     let mut unset = Rig::unconfigured("");

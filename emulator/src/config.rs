@@ -307,6 +307,11 @@ impl Config {
         self.features().has(feature)
     }
 
+    /// Whether the function sends through a bond, whoever's interface that is.
+    pub(crate) fn has_lag(&self) -> bool {
+        self.lag || self.role == Role::Bonded
+    }
+
     /// Whether an option asks for a kernel or an interface that only the front in this process can play.
     #[cfg(feature = "pci")]
     pub(crate) fn describes_host(&self) -> bool {

@@ -59,7 +59,7 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     let ethernet = config.link_layer == LinkLayer::Ethernet;
     page.set_num_ports(1).set_port_type(ethernet.into())?.set_local_ca_ack_delay(LOG_ACK_DELAY)?;
     page.set_roce(ethernet && config.roce);
-    if config.lag {
+    if config.has_lag() {
         page.set_num_lag_ports(LAG_PORTS)?
             .set_lag_tx_port_affinity(true)
             .set_rts2rts_lag_tx_port_affinity(true);
@@ -102,7 +102,7 @@ impl Port {
             mtu: config.mtu,
             link_layer: config.link_layer,
             roce: config.roce,
-            is_bonded: config.lag,
+            is_bonded: config.has_lag(),
             lid: identity.lid,
             guid: identity.node_guid,
             addresses: Vec::new(),

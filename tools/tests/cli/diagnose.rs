@@ -36,7 +36,8 @@ fn doctor_tells_what_is_absent_from_what_is_broken() {
 
 #[test]
 fn selftest_passes_all_that_an_adapter_offers_and_shows_no_address() {
-    for device in ["emu", "emu:link-layer=ib,memic-endian=little,atomic-reply=big", "emu:cx5,blueflame=off"] {
+    let whole = "emu:lag=on";
+    for device in [whole, "emu:link-layer=ib,memic-endian=little,atomic-reply=big", "emu:cx5,blueflame=off"] {
         let run = devx(&format!("selftest -d {device} --wire --timeout 60000 --json"));
         assert!(!["192.0.2", "fe80", "02:00:00", "guid"].iter().any(|part| run.stdout.contains(part)));
         let document = run.json();
@@ -45,7 +46,7 @@ fn selftest_passes_all_that_an_adapter_offers_and_shows_no_address() {
         assert_eq!(unsupported.contains(&"BlueFlame doorbell"), device.contains("blueflame"));
         assert!(
             document["passed"].as_u64() > Some(20)
-                && (device != "emu" || unsupported == ["commands on verbs"]),
+                && (device != whole || unsupported == ["commands on verbs"]),
             "{document:#}"
         );
     }

@@ -138,7 +138,8 @@ impl Arguments {
         if !self.tests.is_empty() {
             build.extend(["--package", "devx-tests", "--features", &self.features]);
             build.extend(self.tests.iter().flat_map(|name| ["--test", name]));
-            build.extend(["--package", "mlx5dv", "--example", "rpc_slots", "--example", "bulk_transfer"]);
+            build.extend(["--package", "mlx5dv"]);
+            build.extend(suite::EXAMPLES.iter().flat_map(|name| ["--example", name]));
         }
         programs.build(&build)?;
         Ok(programs)

@@ -3,6 +3,8 @@
 /// The test binaries of `devx-tests` that it runs.
 pub(super) const TESTS: &[&str] = &["device", "guest"];
 pub(super) const FEATURES: &str = "rdma-sys";
+pub(super) const EXAMPLES: &[&str] =
+    &["automatic_reply", "bulk_transfer", "conditional", "exported_queue", "lock_table", "rpc_slots"];
 
 /// UCX, Open MPI with a compiler, DPDK and libfabric.
 pub(super) const PACKAGES: &[&str] = &[
@@ -39,7 +41,10 @@ impl Boot {
 
 pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
-    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%,lag=on", "guest-suite soft_roce_loss lag kernel_log") },
+    Boot {
+        has_peer: true,
+        ..Boot::new("loss", "emu:loss=1%,lag=on", "guest-suite soft_roce_loss lag kernel_log")
+    },
     Boot {
         kernel: "backports",
         ..Boot::new("backports", "emu", "guest-suite some_device_tests selftest dpdk_send kernel_log")

@@ -27,6 +27,11 @@ fn without_doorbell_pages_queues_share_a_register() {
 
     let mut qp = RcQp::builder(&rig.pd).doorbell(UarKind::BlueFlame).create(&mut rig.cq).unwrap();
     assert_eq!(qp.doorbell(), UarKind::Shared);
+    let refusal = RcQp::builder(&rig.pd).without_doorbell_record().create(&mut rig.cq).unwrap_err();
+    assert!(
+        refusal.kind() == ErrorKind::Exhausted && refusal.to_string().contains("PF_LOG_BAR"),
+        "{refusal}"
+    );
     qp.connect(&qp.endpoint()).unwrap();
     rig.assert_carries_a_write(&mut qp);
     drop((registers, rest, qp));

@@ -118,7 +118,7 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// Makes the doorbell alone tell the adapter of new sends, with no store to the doorbell record that it must
-    /// follow. The register is then uncached, whatever [`doorbell`](Self::doorbell) says. It needs the capability
+    /// follow. The register is then [dedicated](UarKind::Dedicated), whatever [`doorbell`](Self::doorbell) says. It needs the capability
     /// `send_dbr_mode_no_dbr_ext`.
     #[doc(alias("send_dbr_mode", "NO_DBR_EXT", "reliable doorbell"))]
     pub fn without_doorbell_record(self) -> Self {

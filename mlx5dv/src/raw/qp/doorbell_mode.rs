@@ -50,9 +50,14 @@ impl DoorbellMode {
         Ok(())
     }
 
-    /// A queue without a record takes an uncached register of its own, as in gpunetio. BlueFlame has no place there.
+    /// A queue without a record takes an uncached register of its own, as in gpunetio. In a shared one, nothing would
+    /// make up for a doorbell that another has overwritten.
     pub(super) fn allocate_uar(self, device: &Device, wanted: UarKind) -> Result<Uar> {
-        Uar::best(device, if self == Self::WithoutRecord { UarKind::Dedicated } else { wanted })
+        if self == Self::WithoutRecord {
+            Uar::new(device, UarKind::Dedicated)
+        } else {
+            Uar::best(device, wanted)
+        }
     }
 
     /// The record that the ring writes.

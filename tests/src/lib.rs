@@ -35,4 +35,6 @@ mod manual {
     mod transports {}
     #[doc = include_str!("../../docs/connections.md")]
     mod connections {}
+    #[doc = include_str!("../../docs/experiments.md")]
+    mod experiments {}
 }

@@ -61,6 +61,7 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_roce(ethernet && config.roce);
     if config.has_lag() {
         page.set_num_lag_ports(LAG_PORTS)?
+            .set_lag_dct(1)?
             .set_lag_tx_port_affinity(true)
             .set_rts2rts_lag_tx_port_affinity(true);
     }

@@ -7,8 +7,9 @@ use mlx5dv::{Access, CompletionQueue, Device, GidKind, GidSelector, Inline, Pd, 
 use crate::{PATIENCE, assert_finding, open, step, unsupported};
 
 #[test]
-fn selftest_passes_whole_with_no_ip_address() {
-    assert_eq!(unsupported("ip=none"), [] as [&str; 0]);
+fn selftest_passes_with_no_ip_address() {
+    // Only RoCE v1 is left, which has no UDP.
+    assert_eq!(unsupported("ip=none,lag=on"), ["live UDP source port"]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Functions with RoCE off, in switchdev mode, virtual or in a bond.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use mlx5dv::diagnose::Verdict;
@@ -60,10 +59,8 @@ fn the_mac_address_is_that_of_the_interface() {
 
 #[test]
 fn selftest_passes_on_a_virtual_function_and_in_a_bond() {
-    // No verbs run on the emulator in this process.
-    let verbs = "commands on verbs";
-    for (options, lacks) in [("function=vf", &["live LAG port", verbs][..]), ("function=bonded", &[verbs])] {
-        assert_eq!(unsupported(options).iter().collect::<BTreeSet<_>>(), lacks.iter().collect());
+    for (options, lacks) in [("function=vf", &["live LAG port"][..]), ("function=bonded", &[])] {
+        assert_eq!(unsupported(options), lacks);
         assert_finding(&step(options, "GID"), Verdict::Pass, &["RoCE v2"]);
     }
 }

@@ -43,7 +43,7 @@ fn an_adapter_opens_without_a_page_that_firmware_withholds() {
 
 #[test]
 fn selftest_has_no_failure_on_linux_5_15() {
-    assert_eq!(unsupported("kernel=5.15"), ["firmware refusals", "queue events"]);
+    assert_eq!(unsupported("kernel=5.15,lag=on"), ["firmware refusals", "queue events"]);
     assert_finding(&step("kernel=5.15", "CAP_NET_RAW"), Verdict::Pass, &[]);
 }
 
@@ -65,8 +65,8 @@ fn selftest_tells_a_kernel_that_keeps_shared_queue_events_from_a_limit_that_neve
 
 #[test]
 fn selftest_has_no_failure_on_firmware_with_fewer_events() {
-    assert_eq!(unsupported("events=legacy"), [] as [&str; 0]);
-    assert_eq!(unsupported("events=none"), ["queue events"]);
+    assert_eq!(unsupported("events=legacy,lag=on"), [] as [&str; 0]);
+    assert_eq!(unsupported("events=none,lag=on"), ["queue events"]);
 }
 
 #[test]

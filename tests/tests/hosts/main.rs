@@ -39,11 +39,14 @@ fn assert_finding(finding: &Finding, verdict: Verdict, words: &[&str]) {
     assert!(finding.verdict == verdict && words.iter().all(|word| text.contains(word)), "{finding:#?}");
 }
 
-/// Nothing may fail. Returns the names of what is unsupported.
+/// Nothing may fail. Returns the names of what is unsupported, but for what needs libibverbs.
 #[track_caller]
 fn unsupported(options: &str) -> Vec<&'static str> {
     let findings = selftest(options, &[]);
     let with = |verdict| findings.iter().filter(move |finding| finding.verdict == verdict);
     assert_eq!(with(Verdict::Fail).collect::<Vec<_>>(), [] as [&Finding; 0], "{options}");
-    with(Verdict::Unsupported).map(|finding| finding.name).collect()
+    with(Verdict::Unsupported)
+        .map(|finding| finding.name)
+        .filter(|&name| name != "commands on verbs")
+        .collect()
 }

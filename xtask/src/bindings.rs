@@ -35,7 +35,7 @@ const LIBRARY: Output = Output {
     types: "\
         verbs_context|ib_uverbs_query_port_flags|mlx5_wqe_av|\
         mlx5dv_(devx_umem_in_mask|srq_comp_mask|obj_type|context_attr_flags)|ibv_(access_flags|gid_type|qp_attr_mask)|\
-        ib_uverbs_advise_mr_flag",
+        ib_uverbs_advise_mr_flag|ibv_values_mask",
     constants: Some("IBV_LINK_LAYER_.*"),
     opaque: &[],
 };

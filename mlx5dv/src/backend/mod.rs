@@ -258,6 +258,8 @@ pub(crate) trait Backend: Send + Sync {
     fn kernel_version(&self) -> Option<(u16, u16)>;
     /// It makes no system call.
     fn clock_info(&self) -> Answer<ClockInfo>;
+    /// The whole free-running counter, with no system call. Linux does not map it where pages are above 4 KiB.
+    fn read_clock(&self) -> Answer<u64>;
     /// The event queue of the first completion vector.
     fn query_eqn(&self) -> Answer<Eqn>;
     /// The set of queue counters that the kernel gives the port's verbs queues.

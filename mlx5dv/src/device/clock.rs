@@ -39,15 +39,15 @@ impl Clock {
 }
 
 impl ClockInfo {
-    /// The nanoseconds since 1970 of the stamp that is nearest to the page's, as the counter wraps.
-    fn nanos(self, timestamp: u64) -> u64 {
-        let scaled = |cycles: u64| u128::from(cycles) * u128::from(self.mult);
-        let later = timestamp.wrapping_sub(self.last_cycles) & self.mask;
-        if later <= self.mask / 2 {
-            return self.nsec.saturating_add(((scaled(later) + u128::from(self.frac)) >> self.shift) as u64);
-        }
-        let earlier = later.wrapping_neg() & self.mask;
-        self.nsec.saturating_sub((scaled(earlier).saturating_sub(self.frac.into()) >> self.shift) as u64)
+    /// The nanoseconds since 1970 of a stamp. The page has only the low bits of the counter, so the way to it leads
+    /// through `recent`, a whole value from about the page's time.
+    fn nanos(self, timestamp: u64, recent: u64) -> u64 {
+        let unused_bits = self.mask.leading_zeros();
+        let to_recent = (recent.wrapping_sub(self.last_cycles) << unused_bits).cast_signed() >> unused_bits;
+        let cycles = i128::from(to_recent) + i128::from(timestamp) - i128::from(recent);
+        let nanos =
+            i128::from(self.nsec) + ((cycles * i128::from(self.mult) + i128::from(self.frac)) >> self.shift);
+        nanos.clamp(0, u64::MAX.into()) as u64
     }
 }
 
@@ -72,8 +72,8 @@ impl Device {
     /// When a completion of a queue pair was stamped, by the adapter's PTP clock. It makes no system call.
     ///
     /// Linux sets that clock to the host's as it loads the driver; `ptp4l` or `phc2sys` keep it right, and may run it
-    /// on TAI. Linux follows 41 bits of a free-running counter, so convert a stamp within 2<sup>40</sup> cycles: 18
-    /// minutes at 1 GHz. A [real-time](Clock::is_real_time) stamp has no such limit.
+    /// on TAI. A stamp may be of any age, unless the host's pages are above 4 KiB. Linux then shows only 41 bits of a
+    /// free-running counter, so convert a stamp within 2<sup>40</sup> cycles: 18 minutes at 1 GHz.
     ///
     /// # Errors
     /// As for [`clock`](Self::clock); `System` also if the kernel does not share its clock page.
@@ -88,8 +88,9 @@ impl Device {
             clock.nanos(timestamp)
         } else {
             // Read each time: a copy would miss corrections of the clock, and be wrong once the counter has wrapped.
-            let info = self.backend().clock_info();
-            info.map_err(|refusal| refusal.of("read the kernel's clock page"))?.nanos(timestamp)
+            let info =
+                self.backend().clock_info().map_err(|refusal| refusal.of("read the kernel's clock page"))?;
+            info.nanos(timestamp, self.backend().read_clock().unwrap_or(timestamp))
         };
         Ok(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
     }
@@ -133,9 +134,9 @@ mod tests {
             shift: 23,
             mask: WRAP - 1,
         };
-        assert_eq!(page(WRAP - 1).nanos(5 * WRAP + 2), (1 << 60) + 20);
-        assert_eq!(page(1).nanos(5 * WRAP - 2), (1 << 60) - 19);
+        assert_eq!(page(WRAP - 1).nanos(5 * WRAP + 2, 5 * WRAP + 2), (1 << 60) + 20);
+        assert_eq!(page(1).nanos(5 * WRAP - 2, 5 * WRAP - 2), (1 << 60) - 19);
         // The product of cycles and their length takes more than 64 bits here.
-        assert_eq!(page(0).nanos(WRAP / 2 - 2), (1 << 60) + 13 * (WRAP / 4 - 1));
+        assert_eq!(page(0).nanos(WRAP, 5 * WRAP + 9), (1 << 60) - 26 * WRAP);
     }
 }

@@ -39,8 +39,9 @@ fn the_time_of_day_goes_on_when_the_counter_wraps(_: &Target) {
             let stamp = next(&mut link.here_cq).timestamp();
             let fresh = device.time_of_day(stamp).unwrap();
             target.adapter().advance(STEP);
-            (fresh, device.time_of_day(stamp).unwrap())
+            (fresh, stamp)
         });
+        let times = times.map(|(fresh, stamp)| (fresh, device.time_of_day(stamp).unwrap()));
         let is_near =
             |a: SystemTime, b| a.max(b).duration_since(a.min(b)).unwrap() < Duration::from_millis(1);
         assert!(times.iter().all(|&(fresh, old)| is_near(fresh, old)), "{profile}: {times:?}");

@@ -61,7 +61,16 @@ pub fn the_time_of_day_is_libmlx5s(device: &Device) {
         assert!(time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_nanos().abs_diff(nanos.into()) <= 1);
         assert!((before..our_time()).contains(&time), "a queue pair of ours has another clock");
     }
-    let (adapter, host) = (our_time(), SystemTime::now());
+    // libmlx5 takes a stamp that is one wrap of Linux's 41 bits away for the same.
+    ours.post(Request::nop()).unwrap();
+    let stamp = cq.wait(PATIENCE).unwrap().timestamp();
+    let [now, later] = [stamp, stamp + (1 << 41)].map(|stamp| device.time_of_day(stamp).unwrap());
+    assert_eq!(
+        later.duration_since(now).unwrap().as_secs(),
+        device.clock().unwrap().nanos(1 << 41) / 1_000_000_000
+    );
+
+    let (adapter, host) = (now, SystemTime::now());
     let apart = adapter.max(host).duration_since(adapter.min(host)).unwrap();
     assert!(apart < PATIENCE, "the adapter's clock is {apart:?} from the host's");
 }

@@ -155,6 +155,10 @@ impl Backend for Emulated {
         Ok(ClockInfo { nsec, last_cycles, frac, mult, shift, mask })
     }
 
+    fn read_clock(&self) -> Answer<u64> {
+        Ok(self.0.read_clock())
+    }
+
     fn query_eqn(&self) -> Answer<Eqn> {
         Ok(self.0.query_eqn(0)?)
     }

@@ -209,6 +209,14 @@ impl Backend for Libmlx5 {
         Ok(ClockInfo { nsec, last_cycles, frac, mult, shift, mask })
     }
 
+    fn read_clock(&self) -> Answer<u64> {
+        let mut values =
+            sys::ibv_values_ex { comp_mask: sys::IBV_VALUES_MASK_RAW_CLOCK, ..Default::default() };
+        // SAFETY: the structure is the header's.
+        status(unsafe { extended_op!(self.context, query_rt_values)?(self.context, &raw mut values) })?;
+        Ok(values.raw_clock.tv_nsec.cast_unsigned())
+    }
+
     fn query_eqn(&self) -> Answer<Eqn> {
         let mut eqn = 0;
         // SAFETY: the call writes one word.

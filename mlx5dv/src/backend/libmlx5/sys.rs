@@ -1810,6 +1810,9 @@ impl Default for ibv_counter_attach_attr {
         }
     }
 }
+pub const IBV_VALUES_MASK_RAW_CLOCK: ibv_values_mask = 1;
+pub const IBV_VALUES_MASK_RESERVED: ibv_values_mask = 2;
+pub type ibv_values_mask = libc::c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct ibv_values_ex {

@@ -26,6 +26,7 @@ tests![
     an_adapter_without_it_names_the_capability: IN_PROCESS,
     managed_sends_run_as_far_as_they_are_enabled: CROSS_CHANNEL,
     managed_receives_are_used_once_enabled: CROSS_CHANNEL,
+    a_failed_queue_flushes_what_is_enabled: EMULATED,
     the_adapter_fails_what_a_queue_was_not_made_for: EMULATED,
     a_wqe_can_be_rewritten_until_it_is_enabled: CROSS_CHANNEL,
     a_wqe_that_is_rewritten_later_fails_every_time: EMULATED,
@@ -255,6 +256,17 @@ fn managed_receives_are_used_once_enabled(target: &Target) {
         it.assert_held_back(u64::from(count) - 1);
         unsafe { it.master.rings.send.post(Request::receive_enable(it.other.qp.number(), count)) }.unwrap();
         assert_eq!((it.other.next(), it.words()[0]), (Ok(count.into()), count.into()));
+    }
+}
+
+fn a_failed_queue_flushes_what_is_enabled(target: &Target) {
+    let mut it = Queues::new(&Pd::new(&target.open()).unwrap(), |builder| builder.managed_sends());
+    _ = [1, 2].map(|value| it.post_write(value));
+    it.other.qp.fail().unwrap();
+    for count in 1..=2 {
+        it.assert_held_back(0);
+        it.enable_sends(count);
+        assert_eq!(it.other.next(), Err((count.into(), CqeSyndrome::WR_FLUSH_ERR)));
     }
 }
 

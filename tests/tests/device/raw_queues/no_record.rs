@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use mlx5dv::devx_cmds::caps::{Capabilities, Page};
-use mlx5dv::raw::{CqBuilder, QpBuilder};
+use mlx5dv::raw::{CqBuilder, PollError, QpBuilder};
 use mlx5dv::{CompletionQueue, ErrorKind, Inline, Pages, Pd, RcQp, Request, UarKind};
 use prm_layouts::values::SendRecordMode;
 
@@ -21,6 +21,7 @@ tests![
     writes_complete_and_the_record_stays_zero: NO_RECORD,
     several_queue_pairs_lose_no_doorbell: NO_RECORD,
     a_safe_queue_pair_sends_receives_and_is_reset: NO_RECORD,
+    what_is_posted_after_a_failure_is_flushed: NO_RECORD,
     it_needs_its_capability_and_a_doorbell: IN_PROCESS,
 ];
 
@@ -74,6 +75,20 @@ fn a_safe_queue_pair_sends_receives_and_is_reset(target: &Target) {
         }
         link.here.reset().and_then(|()| link.there.reset()).unwrap();
         link.here.connect_loopback(&mut link.there).unwrap();
+    }
+}
+
+fn what_is_posted_after_a_failure_is_flushed(target: &Target) {
+    let pd = Pd::new(&target.open()).unwrap();
+    let (cq, mut completions) = CqBuilder::new(pd.device(), 8).create().unwrap();
+    let mut writer = Writer::new(QpBuilder::new(&pd, &cq).send_blocks(8).without_doorbell_record());
+    writer.qp.fail().unwrap();
+    for number in 0..20 {
+        writer.post([number]);
+        let outcome = raw::next(&mut completions, &mut writer.rings);
+        assert!(
+            matches!(outcome, Err(PollError::Failed(error)) if error.is_flush() && error.tag() == number)
+        );
     }
 }
 

@@ -27,7 +27,7 @@ use super::{Context, Peer};
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::memory::access::Scope;
 use crate::device::queues::eq::QueueType;
-use crate::device::queues::send_ring::Doorbell;
+use crate::device::queues::send_ring::{Doorbell, Reach};
 use crate::device::table::Table;
 use crate::syndrome::require;
 use crate::wire::packet::{Packet, Service};
@@ -98,7 +98,13 @@ impl QueuePairs {
     pub(super) fn doorbell(&mut self, cx: &mut Context, number: u32, doorbell: Doorbell) {
         self.with_qp(cx, number, |qp, cx| match qp.state {
             QpState::RTS | QpState::SQ_DRAINED => qp.requester_doorbell(cx, doorbell),
-            QpState::SQER | QpState::ERR => qp.flush(cx),
+            QpState::SQER | QpState::ERR => {
+                // A flush reads the record, but these counts come only with their doorbell.
+                if matches!(doorbell.reach, Reach::Announced(_) | Reach::Enabled(_)) {
+                    _ = qp.requester.ring.doorbell(cx.data.bus(), doorbell);
+                }
+                qp.flush(cx)
+            }
             _ => tracing::trace!(number, "a doorbell before RTS does nothing"),
         });
     }

@@ -53,6 +53,12 @@ fn selftest_passes_all_that_an_adapter_offers_and_shows_no_address() {
 }
 
 #[test]
+fn selftest_finds_a_check_that_has_an_underscore_in_its_name() {
+    let document = devx("selftest -d emu --timeout 60000 --json RECV_ENABLE send_enable_count").json();
+    assert_eq!(named(&document["checks"], "pass"), ["RECV_ENABLE", "question: SEND_ENABLE count"]);
+}
+
+#[test]
 fn selftest_sends_nothing_onto_the_wire_unless_asked() {
     let folder = tempfile::tempdir().unwrap();
     let link = folder.path().join("link");

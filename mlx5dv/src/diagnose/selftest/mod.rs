@@ -89,8 +89,8 @@ const GROUPS: &[&[Check]] = &[
 ///
 /// Those whose name starts with `question` ask what no public source says about real adapters. Any answer passes.
 pub fn selftest<'a>(device: &'a Device, options: &'a SelftestOptions) -> impl Iterator<Item = Finding> + 'a {
-    let is_named =
-        |name: &str, part: &str| name.to_lowercase().contains(&part.to_lowercase().replace('_', " "));
+    let plain = |text: &str| text.to_lowercase().replace('_', " ");
+    let is_named = move |name: &str, part: &str| plain(name).contains(&plain(part));
     let is_wanted =
         move |name: &str| options.only.is_empty() || options.only.iter().any(|part| is_named(name, part));
     let checks = GROUPS.iter().copied().flatten().map(|check| (check, true));

@@ -47,6 +47,21 @@ fn a_trace_has_commands_replies_wqes_and_cqes_one_to_a_line() {
 }
 
 #[test]
+fn a_trace_has_the_operands_of_the_requests_that_verbs_lacks() {
+    for (check, expected) in [
+        ("DUMP", "wqe_data_seg { byte_count: "),
+        ("RC_atomics_of_16", "operands=["),
+        ("memcpy", "to=wqe_data_seg { byte_count: "),
+        ("WAIT", "wqe_wait_seg { "),
+        ("TSO", "mss: "),
+    ] {
+        let run = devx(&format!("selftest -d emu --timeout 60000 --wire --trace {check}"));
+        let mut lines = run.stderr.lines().filter(|line| line.starts_with("devx_emulator::wqe"));
+        assert!(lines.any(|line| line.contains(expected)), "{check}: {expected}");
+    }
+}
+
+#[test]
 fn advice_on_a_command_that_the_kernel_keeps_names_a_way_that_exists() {
     for (command, advice) in [
         ("ACCESS_REG", "ACCESS_REGISTER_USER"),

@@ -5,13 +5,14 @@ use prm_layouts::values::CqeSyndrome;
 
 use super::{DcLink, Looped};
 use crate::dc::DC;
-use crate::harness::{Target, assert_refused};
+use crate::harness::{EMULATED, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, pattern};
 
 tests![
     it_completes_after_a_read_and_sends_nothing,
     the_adapter_reads_through_its_key,
     one_of_a_wrong_length_is_refused,
+    an_empty_one_fails_on_a_raw_ring: EMULATED,
     a_dc_initiator_refuses_it: DC,
 ];
 
@@ -55,6 +56,14 @@ fn one_of_a_wrong_length_is_refused(target: &Target) {
     assert!(it.here.is_idle() && it.pool.available() == BUFFERS);
     it.here.post(Request::dump(it.pool.take_len(256).unwrap())).unwrap();
     assert_eq!(next(&mut it.here_cq).kind(), CompletionKind::Dump);
+}
+
+fn an_empty_one_fails_on_a_raw_ring(target: &Target) {
+    let pd = Pd::new(&target.open()).unwrap();
+    let region = Region::new(&pd, 8, Access::empty()).unwrap();
+    let mut it = Looped::new(&pd, |builder| builder);
+    unsafe { it.rings.send.post(Request::dump(region.mr().sge(0, 0).unwrap()).tag(1)) }.unwrap();
+    assert_eq!(it.next(), Err((1, CqeSyndrome::LOCAL_QP_OP_ERR)));
 }
 
 fn a_dc_initiator_refuses_it(target: &Target) {

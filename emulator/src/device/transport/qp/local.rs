@@ -65,6 +65,7 @@ impl Qp {
             }
             WqeOpcode::SET_PSV => cx.data.set_psv(self.scope(), wqe.operand()?)?,
             WqeOpcode::DUMP => {
+                wqe.operand::<DataSegment>()?;
                 let list = wqe.segments().0;
                 let length = SgList::new(list).total()?;
                 require(length <= self.target.mtu, DUMP_LENGTH)?;

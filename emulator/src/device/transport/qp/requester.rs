@@ -319,6 +319,7 @@ impl Qp {
                 if let Atomic::Wide(wide) = atomic {
                     payload
                         .extend_from_slice(&wqe.segments().0[list - wide.operand_bytes(remote.length)..list]);
+                    tracing::trace!(target: "devx_emulator::wqe", operands = format_args!("{payload:02x?}"));
                 }
                 Operation::Atomic(remote, atomic)
             }

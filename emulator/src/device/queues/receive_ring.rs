@@ -14,8 +14,9 @@ use crate::device::memory::region::Region;
 use crate::device::wqe::Segments;
 use crate::syndrome::require;
 
-const RECORD_AHEAD: Fault =
-    Fault::operation("the doorbell record counts more receives than the ring holds, or runs backwards");
+const RECORD_AHEAD: Fault = Fault::operation(
+    "the doorbell record, or the ENABLE in its place, counts more receives than the ring holds, or runs backwards",
+);
 const BAD_LINK: Fault = Fault::operation("a receive WQE's next_wqe_index lies outside the ring");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

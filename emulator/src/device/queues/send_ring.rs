@@ -17,8 +17,9 @@ use crate::device::memory::region::Region;
 use crate::device::wqe::Wqe;
 use crate::syndrome::require;
 
-const RECORD_AHEAD: Fault =
-    Fault::operation("the doorbell record counts more blocks than the ring holds, or runs backwards");
+const RECORD_AHEAD: Fault = Fault::operation(
+    "the doorbell record, or the doorbell or ENABLE in its place, counts more blocks than the ring holds, or runs backwards",
+);
 const WRONG_INDEX: Fault =
     Fault::operation("the slot holds no new WQE: its wqe_index is not the ring's position");
 const WRONG_QUEUE: Fault = Fault::operation("the WQE's control segment names another queue");

@@ -264,7 +264,7 @@ impl SendBatch<'_, '_, '_> {
         let first = packet.pieces().next().map_or(&[][..], |(bytes, _)| bytes);
         let len = packet.pieces().map(|(bytes, _)| bytes.len()).sum();
         let (header, rest) = first.split_at(tso::check(first, len, mss, self.options.max_tso)?);
-        self.limit.check(header.len() + usize::from(mss))?;
+        self.limit.check(len.min(header.len() + usize::from(mss)))?;
         let mut sges = [Sge::of(0, 0, Default::default()); MAX_PIECES];
         // SAFETY: this is an Ethernet queue, and `push_tso` keeps the memory until the WQE has completed.
         unsafe {

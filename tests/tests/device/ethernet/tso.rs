@@ -174,6 +174,11 @@ fn a_refused_packet_comes_back(target: &Target) {
     rig.sender.send_tso(rig.pool.take_copy(&packet).unwrap(), largest_mss).unwrap();
     rig.sender.flush(PATIENCE).unwrap();
     assert_eq!(arrived(&mut queue), PLAIN.frames(&packet[headers.len()..], largest_mss));
+
+    // What counts is the longest frame that there will be.
+    rig.sender.send_tso(rig.pool.take_copy(&packet[..limit]).unwrap(), u16::MAX).unwrap();
+    rig.sender.flush(PATIENCE).unwrap();
+    assert_eq!(arrived(&mut queue), PLAIN.frames(&packet[headers.len()..limit], u16::MAX));
 }
 
 fn an_adapter_without_tso_names_the_capability(_: &Target) {

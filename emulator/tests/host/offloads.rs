@@ -64,6 +64,7 @@ fn a_bad_copy_or_dump_fails_with_its_reason() {
         (false, 0, [8, 8], "with mmo"),
         (true, 8, [8, 8], "aligned to 64"),
         (true, 0, [8, 9], "equally long"),
+        (true, 0, [101, 101], "overlap"),
         (true, 0, [(2 << 20) + 1; 2], "log_dma_mmo_max_size"),
     ] {
         let mut qp = copier(&driver, has_mmo).unwrap();

@@ -22,6 +22,8 @@ const OPAQUE_ALIGNMENT: Fault = Fault::operation("the opaque buffer of an MMO mu
 const COPY_LENGTH: Fault = Fault::length(
     "a memcpy's source and destination must be equally long, from 1 byte to log_dma_mmo_max_size",
 );
+const OVERLAP: Fault =
+    Fault::operation("a memcpy's source and destination overlap, so its result is undefined");
 const DUMP_LENGTH: Fault =
     Fault::length("a DUMP reads one MTU at most; note that a byte_count of 0 means 2 GiB");
 
@@ -96,6 +98,7 @@ impl Qp {
         tracing::trace!(target: "devx_emulator::wqe", ?from, ?to);
         let length = from.byte_count();
         require(length == to.byte_count() && (1..=1 << limits::LOG_MAX_COPY).contains(&length), COPY_LENGTH)?;
+        require(from.lkey() != to.lkey() || from.addr().abs_diff(to.addr()) >= length.into(), OVERLAP)?;
         require(opaque.local_address().is_multiple_of(MMO_OPAQUE_BYTES as u64), OPAQUE_ALIGNMENT)?;
         let scope = self.scope();
         let at = |access, key, address| KeyedAddress { scope, access, key, address };

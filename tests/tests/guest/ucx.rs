@@ -26,9 +26,11 @@ const COMMON: &[Difference] = &[
     ),
     ("RST2INIT_QP INIT2RTR_QP RTR2RTS_QP", "qpc.pd", REPEATED),
     ("RTR2RTS_QP", "qpc.next_send_psn", RANDOM_PSN),
+    ("INIT2RTR_QP", "qpc.atomic_mode", WIDE_ATOMICS),
 ];
 
 const REPEATED: Why = Why::OnlyOurs("Linux repeats it in every transition, and so do we");
+const WIDE_ATOMICS: Why = Why::Choice("it stops at 8 bytes; we, like Linux, take every size that is offered");
 const RANDOM_PSN: Why =
     Why::OnlyOurs("it starts at 0; a random start keeps out an earlier connection's packets");
 
@@ -55,6 +57,7 @@ const RC: &[Difference] = &[
 ];
 
 const DC: &[Difference] = &[
+    ("CREATE_DCT", "dct_context_entry.atomic_mode", WIDE_ATOMICS),
     ("RST2INIT_QP INIT2RTR_QP RTR2RTS_QP", "qpc.st", REPEATED),
     (
         "CREATE_DCT",

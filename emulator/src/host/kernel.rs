@@ -123,9 +123,12 @@ impl Kernel {
 
     /// Runs a command on behalf of `uid`, and gives its status.
     pub(super) fn execute(&mut self, uid: u16, input: &mut [u8], output: &mut [u8]) -> Result<Status> {
-        GeneralObjInCmdHdr::mut_from_prefix(input).map_err(|_| Errno::EINVAL)?.0.set_uid(uid);
-        // On PCIe a command cannot overtake an earlier doorbell.
-        self.take_doorbells();
+        let header = GeneralObjInCmdHdr::mut_from_prefix(input).map_err(|_| Errno::EINVAL)?.0.set_uid(uid);
+        // On PCIe a command cannot overtake an earlier doorbell. These two touch no queue, and with a search of all
+        // pages for each, their time would grow as the square of the count.
+        if !matches!(header.opcode(), Opcode::ALLOC_UAR | Opcode::DEALLOC_UAR) {
+            self.take_doorbells();
+        }
         self.device.execute(input, output);
         self.dispatch_events();
         Ok(GeneralObjOutCmdHdr::ref_from_prefix(output).map_err(|_| Errno::EINVAL)?.0.status())

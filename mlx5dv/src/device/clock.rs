@@ -72,11 +72,11 @@ impl Device {
     /// When a completion of a queue pair was stamped, by the adapter's PTP clock. It makes no system call.
     ///
     /// Linux sets that clock to the host's as it loads the driver; `ptp4l` or `phc2sys` keep it right, and may run it
-    /// on TAI. A stamp may be of any age, unless the host's pages are above 4 KiB. Linux then shows only 41 bits of a
-    /// free-running counter, so convert a stamp within 2<sup>40</sup> cycles: 18 minutes at 1 GHz.
+    /// on TAI. A stamp may be of any age.
     ///
     /// # Errors
-    /// As for [`clock`](Self::clock); `System` also if the kernel does not share its clock page.
+    /// As for [`clock`](Self::clock); `System` also if the kernel does not share its clock page, and `Unsupported` if
+    /// it does not map a free-running counter, as where the host's pages are above 4 KiB.
     #[doc(alias("mlx5dv_get_clock_info", "mlx5dv_clock_info", "mlx5dv_ts_to_ns"))]
     #[doc(alias = "ibv_wc_read_completion_wallclock_ns")]
     pub fn time_of_day(&self, timestamp: u64) -> Result<SystemTime> {
@@ -90,7 +90,12 @@ impl Device {
             // Read each time: a copy would miss corrections of the clock, and be wrong once the counter has wrapped.
             let info =
                 self.backend().clock_info().map_err(|refusal| refusal.of("read the kernel's clock page"))?;
-            info.nanos(timestamp, self.backend().read_clock().unwrap_or(timestamp))
+            let counter = self.backend().read_clock().map_err(|refusal| {
+                refusal
+                    .of("read the adapter's counter, which Linux maps only with pages of 4 KiB")
+                    .with_advice("`Clock::nanos` still gives the time between stamps")
+            })?;
+            info.nanos(timestamp, counter)
         };
         Ok(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
     }

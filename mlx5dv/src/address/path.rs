@@ -17,6 +17,7 @@ const PRIORITIES: u8 = 8;
 const SERVICE_LEVELS: u8 = 16;
 /// RoCE v2 source ports are the top quarter of the range.
 const SOURCE_PORT_BITS: u32 = 14;
+pub(crate) const FIRST_SOURCE_PORT: u16 = u16::MAX << SOURCE_PORT_BITS;
 /// The traffic class is the DSCP, then these bits of ECN.
 pub(crate) const ECN_BITS: u32 = 2;
 
@@ -143,5 +144,5 @@ fn source_port(flow_label: u32, own: Qpn, peer: Qpn) -> u16 {
     let folded = product ^ product >> FLOW_LABEL_BITS;
     let derived = (folded ^ folded >> (2 * FLOW_LABEL_BITS)) as u32 % (1 << FLOW_LABEL_BITS);
     let label = if flow_label == 0 { derived } else { flow_label };
-    (label ^ label >> SOURCE_PORT_BITS) as u16 | u16::MAX << SOURCE_PORT_BITS
+    (label ^ label >> SOURCE_PORT_BITS) as u16 | FIRST_SOURCE_PORT
 }

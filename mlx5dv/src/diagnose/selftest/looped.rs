@@ -1,9 +1,10 @@
 //! A raw queue pair in loopback.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Fixture, wrong};
 use crate::address::{ConnectOptions, Endpoint};
+use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::memory::Pd;
 use crate::raw::{CompletionRing, Cq, CqBuilder, Qp, QpBuilder, QpRings};
@@ -61,9 +62,9 @@ impl Looped {
     }
 
     pub(super) fn next_within(&mut self, time: Duration) -> Result<Option<u64>> {
-        let (started, mut found) = (Instant::now(), None);
+        let (deadline, mut found) = (Deadline::after(time), None);
         while self.completions.poll_queue(&mut self.rings, 1, |tag, _| found = Some(tag))? == 0
-            && started.elapsed() < time
+            && !deadline.has_passed()
         {
             std::thread::yield_now();
         }

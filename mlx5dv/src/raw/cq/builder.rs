@@ -15,10 +15,10 @@ use zerocopy::IntoBytes;
 use super::{CollapsedSlot, Cq, OverrunRing};
 use crate::backend::Owner;
 use crate::device::{Device, Object, Uar, limit_of};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::DmaBuf;
 use crate::raw::placement::{Placement, UserMemory};
-use crate::raw::ring_memory::RingMemory;
+use crate::raw::ring_memory::{RingMemory, log_size_with_spare};
 use crate::raw::{CompletionRing, CompletionRingParts, CqDescription, CqMode};
 use crate::values::{Access, UarKind};
 
@@ -153,14 +153,9 @@ impl<'a, P: Poller> CqBuilder<'a, P> {
     }
 
     fn log_slots(&self) -> Result<u8> {
-        let (slots, spare) = (self.slots, usize::from(P::MODE == CqMode::IgnoresOverrun));
-        let limit = limit_of(self.device.caps().general().log_max_cq_sz()) - spare;
-        if !(1..=limit).contains(&slots) {
-            return Err(Error::invalid(format!(
-                "a queue of this adapter has 1 to {limit} completion slots, not {slots}"
-            )));
-        }
-        Ok((slots + spare).next_power_of_two().ilog2() as u8)
+        let spare = usize::from(P::MODE == CqMode::IgnoresOverrun);
+        let limit = limit_of(self.device.caps().general().log_max_cq_sz());
+        log_size_with_spare("completion slots", self.slots, spare, limit)
     }
 
     /// Creates the queue, and what reads it.

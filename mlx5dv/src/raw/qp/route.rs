@@ -1,17 +1,13 @@
 //! What can be changed of a live queue pair's way out: its UDP source port, and its port of a bond. The commands are
 //! those of libmlx5.
 
-use std::ops::RangeInclusive;
-
 use prm_layouts::ifc::{Lagc, QueryLagIn, Rts2rtsQpIn};
 use prm_layouts::values::{Opcode, QpState, more_optional_param, optional_param};
 
 use super::Qp;
+use crate::address::path::FIRST_SOURCE_PORT;
 use crate::error::{Error, Result};
 use crate::values::GidKind;
-
-/// The source ports that RoCE v2 may use.
-const SOURCE_PORTS: RangeInclusive<u16> = 0xc000..=u16::MAX;
 
 /// The physical port of a bond (LAG) by which a queue pair sends. Ports count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +39,8 @@ impl Qp {
                 self.local.gid.kind
             )));
         }
-        if !SOURCE_PORTS.contains(&port) {
-            let (first, last) = SOURCE_PORTS.into_inner();
+        if port < FIRST_SOURCE_PORT {
+            let (first, last) = (FIRST_SOURCE_PORT, u16::MAX);
             return Err(Error::invalid(format!(
                 "a UDP source port of RoCE v2 is {first} to {last}, not {port}"
             )));

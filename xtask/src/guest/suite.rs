@@ -41,13 +41,15 @@ impl Boot {
 
 pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
-    Boot {
-        has_peer: true,
-        ..Boot::new("loss", "emu:loss=1%,lag=on", "guest-suite soft_roce_loss lag kernel_log")
-    },
+    // Only for checks that expect loss: any other that sends a datagram would fail now and then.
+    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss kernel_log") },
     Boot {
         kernel: "backports",
-        ..Boot::new("backports", "emu", "guest-suite some_device_tests selftest dpdk_send kernel_log")
+        ..Boot::new(
+            "backports",
+            "emu:lag=on",
+            "guest-suite some_device_tests selftest lag dpdk_send kernel_log",
+        )
     },
     Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest kernel_log"),
     // Linux uses the basic layout of compressed completions only where there is no other. This adapter also has the

@@ -77,6 +77,7 @@ enum {
 	DEVX_OPCODE_RDMA_WRITE = 0x08,
 	DEVX_OPCODE_DUMP = 0x23,
 	DEVX_SIGNALLED = 0x08, /* a flag: the WQE gets a CQE even if it succeeds */
+	DEVX_FENCED = 0x80, /* a flag: the WQE waits for the READs and atomics before it */
 	DEVX_END_OF_LIST = 0x100, /* the key that ends a short scatter list */
 
 	DEVX_CQE_BYTES = 64,
@@ -146,12 +147,13 @@ DEVX_FUNCTION void devx_write(const struct devx_qp *qp, uint16_t index, uint8_t 
 }
 
 /*
- * Writes a signalled DUMP to block `index`: the adapter reads the byte at `address` and sends nothing. A read cannot
- * pass a write on PCIe, so its completion shows that the adapter's earlier writes to that device's memory have landed.
+ * Writes a signalled, fenced DUMP to block `index`: the adapter reads the byte at `address` and sends nothing. A read
+ * cannot pass a write on PCIe, so its completion shows that the adapter's earlier writes to that device's memory have
+ * landed, those of the queue's READs included.
  */
 DEVX_FUNCTION void devx_dump(const struct devx_qp *qp, uint16_t index, uint64_t address, uint32_t lkey)
 {
-	devx_put_data(devx_start_wqe(qp, index, DEVX_OPCODE_DUMP, 2, DEVX_SIGNALLED), address, lkey, 1);
+	devx_put_data(devx_start_wqe(qp, index, DEVX_OPCODE_DUMP, 2, DEVX_SIGNALLED | DEVX_FENCED), address, lkey, 1);
 }
 
 /* Hands the adapter all WQEs before block `head`. */

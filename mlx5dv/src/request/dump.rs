@@ -35,10 +35,11 @@ impl<D: Contiguous> Request<Dump, D> {
     /// raw ring it must not be empty or exceed the path's MTU.
     ///
     /// It is a flush: on PCIe a read does not pass the writes before it, so its completion shows that what the
-    /// adapter has written to the same memory, such as a GPU's, has arrived. It sends no packet.
+    /// adapter has written to the same memory, such as a GPU's, has arrived. It is [fenced](Request::fenced), so that
+    /// includes what the READs and atomics before it fetch. It sends no packet.
     #[doc(alias("MLX5_OPCODE_DUMP", "flush"))]
     #[inline(always)]
     pub fn dump(from: D) -> Self {
-        Self::of(WqeOpcode::DUMP, Dump, from)
+        Self::of(WqeOpcode::DUMP, Dump, from).fenced()
     }
 }

@@ -6,7 +6,7 @@ use mlx5dv::raw::{CqDescription, CqMode, QpDescription};
 use prm_layouts::cqe::{Cqe, ErrorCqe, OpOwn, Trailer};
 use prm_layouts::doorbell::record;
 use prm_layouts::ids::MemoryKey;
-use prm_layouts::values::{CompletionMode, CqeOpcode, CqeSyndrome, WqeOpcode};
+use prm_layouts::values::{CompletionMode, CqeOpcode, CqeSyndrome, FenceMode, WqeOpcode};
 use prm_layouts::wqe::{BLOCK, ControlOptions, UNIT};
 use zerocopy::IntoBytes;
 
@@ -63,6 +63,7 @@ fn the_constants_are_those_of_the_layouts() {
     let first_set = |bytes: &[u8]| bytes.iter().position(|&byte| byte != 0).unwrap();
     let signalled =
         ControlOptions::new().with_completion_mode(CompletionMode::ALWAYS).into_bits() >> u32::BITS;
+    let fenced = ControlOptions::new().with_fence_mode(FenceMode::READS).into_bits() >> u32::BITS;
     let constants = [
         ("CQ_ORDINARY", CqMode::Ordinary as usize),
         ("CQ_IGNORES_OVERRUN", CqMode::IgnoresOverrun as usize),
@@ -72,6 +73,7 @@ fn the_constants_are_those_of_the_layouts() {
         ("OPCODE_RDMA_WRITE", WqeOpcode::RDMA_WRITE.0.into()),
         ("OPCODE_DUMP", WqeOpcode::DUMP.0.into()),
         ("SIGNALLED", signalled as usize),
+        ("FENCED", fenced as usize),
         ("END_OF_LIST", MemoryKey::END_OF_LIST.get() as usize),
         ("CQE_BYTES", size_of::<Cqe>()),
         ("CQE_BYTE_COUNT", first_set(Cqe::default().set_byte_cnt(u32::MAX).as_bytes())),

@@ -1,15 +1,18 @@
 //! DUMP.
 
-use mlx5dv::{Access, CompletionKind, ErrorKind, Pd, Pool, Region, Request};
+use std::time::Duration;
+
+use mlx5dv::{Access, CompletionKind, ConnectOptions, ErrorKind, Pd, Pool, Region, Request};
 use prm_layouts::values::CqeSyndrome;
 
 use super::{DcLink, Looped};
 use crate::dc::DC;
-use crate::harness::{EMULATED, Target, assert_refused};
+use crate::harness::{EMULATED, IN_PROCESS, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, pattern};
 
 tests![
     it_completes_after_a_read_and_sends_nothing,
+    it_reads_only_when_the_reads_before_it_have_landed: IN_PROCESS,
     the_adapter_reads_through_its_key,
     one_of_a_wrong_length_is_refused,
     an_empty_one_fails_on_a_raw_ring: EMULATED,
@@ -32,6 +35,25 @@ fn it_completes_after_a_read_and_sends_nothing(target: &Target) {
     assert_eq!(next(&mut it.here_cq).data(), b"unchanged");
     it.here.post(Request::send(it.buffer(b"the first message"))).unwrap();
     assert_eq!(next(&mut it.there_cq).data(), b"the first message");
+}
+
+/// Its key goes while the READ waits for the peer, so its outcome shows when it has read.
+fn it_reads_only_when_the_reads_before_it_have_landed(_: &Target) {
+    let target = Target::stepped("");
+    let (pd, options) = (Pd::new(&target.open()).unwrap(), ConnectOptions::default());
+    let [region, going] = [(); 2].map(|()| Region::new(&pd, 8, Access::REMOTE).unwrap());
+    let [mut it, mut peer] = [(); 2].map(|()| Looped::unconnected(&pd, |builder| builder));
+    it.qp.connect(&peer.qp.endpoint(), &options).unwrap();
+    it.rings.send.batch(|batch| unsafe {
+        batch.push(Request::read(region.mr().sge(0, 8).unwrap(), region.remote()).tag(1)).unwrap();
+        batch.push(Request::dump(going.mr().sge(0, 1).unwrap()).tag(2)).unwrap();
+    });
+    target.adapter().settle();
+    drop(going);
+    peer.qp.connect(&it.qp.endpoint(), &options).unwrap();
+    target.adapter().advance(Duration::from_millis(100));
+    target.adapter().settle();
+    assert_eq!([it.next(), it.next()], [Ok(1), Err((2, CqeSyndrome::LOCAL_PROT_ERR))]);
 }
 
 fn the_adapter_reads_through_its_key(target: &Target) {

@@ -1,6 +1,6 @@
 //! What a safe send queue demands of a packet that the adapter is to segment.
 
-use etherparse::{LaxSlicedPacket, TransportSlice};
+use etherparse::{EtherType, LaxLinkExtSlice, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 
 use crate::raw::PostError;
 
@@ -19,8 +19,22 @@ pub(super) fn check(first: &[u8], len: usize, mss: u16, limit: Option<usize>) ->
 
 /// The parser is the lax one, as the length in the IP header is the adapter's to fill in.
 fn header_len(first: &[u8]) -> Option<usize> {
-    match LaxSlicedPacket::from_ethernet(first).ok()?.transport? {
-        TransportSlice::Tcp(tcp) => Some(tcp.payload().as_ptr().addr() - first.as_ptr().addr()),
+    let packet = LaxSlicedPacket::from_ethernet(first).ok()?;
+    // The parser knows more link headers than the adapter does, and takes either version of IP under either type.
+    let mut ether_type = packet.link?.ether_payload()?.ether_type;
+    for extension in packet.link_exts {
+        ether_type = match (ether_type, extension) {
+            (EtherType::VLAN_TAGGED_FRAME | EtherType::PROVIDER_BRIDGING, LaxLinkExtSlice::Vlan(tag)) => {
+                tag.ether_type()
+            }
+            _ => return None,
+        };
+    }
+    match ((ether_type, packet.net?), packet.transport?) {
+        (
+            (EtherType::IPV4, LaxNetSlice::Ipv4(_)) | (EtherType::IPV6, LaxNetSlice::Ipv6(_)),
+            TransportSlice::Tcp(tcp),
+        ) => Some(tcp.payload().as_ptr().addr() - first.as_ptr().addr()),
         _ => None,
     }
 }

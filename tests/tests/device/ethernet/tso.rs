@@ -149,6 +149,9 @@ fn a_refused_packet_comes_back(target: &Target) {
     let largest_mss = (limit - headers.len()) as u16;
     let mut fragment = packet.clone();
     fragment[20] |= 0x20;
+    let behind = |link: &[u8]| [&packet[..12], link, &packet[14..]].concat();
+    let (mislabelled, old_tag) = (behind(&[0x86, 0xdd]), behind(&[0x91, 0, 0, 7, 8, 0]));
+    let macsec = behind(&[0x88, 0xe5, 0, 0, 0, 0, 0, 1, 8, 0]);
     for (first, second, mss, expected) in [
         (&packet[..], &[][..], 0, PostError::ZeroMss),
         (
@@ -163,6 +166,9 @@ fn a_refused_packet_comes_back(target: &Target) {
         (&udp(1, 2), &[], 10, PostError::NotTcp),
         (&plain(0, 200), &[], 100, PostError::NotTcp),
         (&fragment, &[], 100, PostError::NotTcp),
+        (&mislabelled, &[], 100, PostError::NotTcp),
+        (&old_tag, &[], 100, PostError::NotTcp),
+        (&macsec, &[], 100, PostError::NotTcp),
     ] {
         let pieces = [first, second].map(|bytes| rig.pool.take_copy(bytes).unwrap());
         let refused = rig.sender.send_tso(pieces, mss).unwrap_err();

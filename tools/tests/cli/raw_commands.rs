@@ -54,6 +54,9 @@ fn a_trace_has_the_operands_of_the_requests_that_verbs_lacks() {
         ("memcpy", "to=wqe_data_seg { byte_count: "),
         ("WAIT", "wqe_wait_seg { "),
         ("TSO", "mss: "),
+        ("UMR_list", "entry=klm { byte_count: 7, "),
+        ("UMR_list_by_pointer", "entry=klm { byte_count: 7, "),
+        ("UMR_interleaved", "repeat_count: "),
     ] {
         let run = devx(&format!("selftest -d emu --timeout 60000 --wire --trace {check}"));
         let mut lines = run.stderr.lines().filter(|line| line.starts_with("devx_emulator::wqe"));

@@ -90,6 +90,19 @@ impl Pieces {
     }
 }
 
+/// Puts the entries of a UMR in the trace, a run of equal ones on one line.
+pub(super) fn trace(entries: &[Klm]) {
+    if !tracing::enabled!(target: "devx_emulator::wqe", tracing::Level::TRACE) {
+        return;
+    }
+    if let Some((block, entries)) = pattern_of(entries) {
+        return tracing::trace!(target: "devx_emulator::wqe", ?block, ?entries);
+    }
+    for run in entries.chunk_by(PartialEq::eq) {
+        tracing::trace!(target: "devx_emulator::wqe", entry = ?run[0], times = run.len());
+    }
+}
+
 fn pattern_of(entries: &[Klm]) -> Option<(&RepeatBlock, &[RepeatEntry])> {
     let (first, rest) = entries.split_first()?;
     let (block, rest): (&RepeatBlock, &[RepeatEntry]) =

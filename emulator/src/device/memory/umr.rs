@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::Memory;
 use super::access::Scope;
-use super::indirect::Pieces;
+use super::indirect::{self, Pieces};
 use super::mkey::{OCTWORD, Translation, is_usable};
 use super::region::{LOG_PAGE, page_entries};
 use super::signature::Formats;
@@ -142,6 +142,9 @@ impl Memory {
             self.gather(bus, scope, pointer.as_bytes(), 0, &mut list)?;
         }
         let entries = <[Klm]>::ref_from_bytes(&list).unwrap_or_default();
+        if indirect {
+            indirect::trace(entries);
+        }
         let pieces = match &key.translation {
             Translation::Indirect(old) if count > 0 => {
                 let mut all = old.entries().to_vec();

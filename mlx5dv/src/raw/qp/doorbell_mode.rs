@@ -50,8 +50,8 @@ impl DoorbellMode {
         Ok(())
     }
 
-    /// A queue without a record takes an uncached register of its own, as in gpunetio. In a shared one, nothing would
-    /// make up for a doorbell that another has overwritten.
+    /// A queue without a record takes a dedicated uncached register, as in gpunetio: nothing would make up for a
+    /// doorbell that write combining, or a page of plain memory, has lost.
     pub(super) fn allocate_uar(self, device: &Device, wanted: UarKind) -> Result<Uar> {
         if self == Self::WithoutRecord {
             Uar::new(device, UarKind::Dedicated)

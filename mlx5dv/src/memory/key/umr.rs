@@ -12,15 +12,17 @@ use prm_layouts::values::AccessMode;
 use prm_layouts::wqe::{MAX_SEGMENT_BYTES, UNIT};
 
 use super::state::KeyState;
-use super::{MAX_KEY_ENTRIES, Mapping, SignatureError, SignedKeys, list_limit};
+use super::{MAX_KEY_ENTRIES, Mapping, SignatureCheckError, SignedKeys, list_limit};
 use crate::backend::{Keys, Kind, Resource};
 use crate::device::Object;
 use crate::error::{Error, Result};
 use crate::memory::{Extent, Mr, Pd, Region, RegionRange, RemoteRegion, Sge, key, resolve_range};
 use crate::values::Access;
 
-/// The most entries of a key that has no memory for lists. With a BSF they make a WQE of 448 bytes.
-const MAX_INLINE_ENTRIES: usize = 16;
+/// The most entries of a key that has no memory for lists. They make a WQE of 256 bytes, which every transport takes.
+const MAX_INLINE_ENTRIES: usize = 8;
+/// The most entries of a key with signatures. With a BSF they make a WQE of 448 bytes.
+const MAX_SIGNED_ENTRIES: usize = 16;
 /// The smallest piece of a KSM key that every adapter takes.
 const MIN_PIECE_BYTES: usize = 4096;
 
@@ -171,9 +173,9 @@ impl UmrKeyBuilder<'_> {
             need(caps.sho(), "signatures", "sho")?;
             need(caps.sigerr_domain_and_sig_type(), "signatures", "sigerr_domain_and_sig_type")?;
             // No public driver gives such a key a list by pointer, or pieces of a fixed size.
-            if self.entries > MAX_INLINE_ENTRIES || self.piece_bytes.is_some() {
+            if self.entries > MAX_SIGNED_ENTRIES || self.piece_bytes.is_some() {
                 let message = format!(
-                    "a key with signatures has {MAX_INLINE_ENTRIES} entries at most, and no fixed size"
+                    "a key with signatures has {MAX_SIGNED_ENTRIES} entries at most, and no fixed size"
                 );
                 return Err(Error::invalid(message).with_advice("map it onto a range of another key"));
             }

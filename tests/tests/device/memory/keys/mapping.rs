@@ -260,8 +260,9 @@ fn a_dc_initiator_maps_a_key(target: &Target) {
     let dct = DcTarget::new(&link.pd, &mut link.there_cq, &shared, DcKey(7)).unwrap();
     let mut dci = DcInitiator::new(&link.pd, &mut link.here_cq).unwrap();
     let peer = dci.peer(&dct.endpoint(), DcKey(7)).unwrap();
-    let (source, key) = (filled(&link.pd, 9, 40), UmrKey::new(&link.pd, 40).unwrap());
-    for count in [4, 40] {
+    let source = filled(&link.pd, 9, 40);
+    for count in 1..=40 {
+        let key = UmrKey::new(&link.pd, count).unwrap();
         let backwards = (0..count).rev().map(|nth| source.range(nth..=nth).unwrap());
         dci.post(&peer, Request::map_key(&key, &Mapping::list(backwards, Access::empty()).unwrap()).unwrap())
             .unwrap();
@@ -348,19 +349,19 @@ fn wrong_mappings_are_refused(target: &Target) {
 
 fn a_queue_that_cannot_take_a_change_hands_it_back(target: &Target) {
     let mut link = Link::new(&target.open());
-    let (source, key) = (filled(&link.pd, 1, 16), UmrKey::new(&link.pd, 16).unwrap());
-    let ranges = (0..16).map(|nth| source.range(nth..=nth).unwrap());
+    let (source, key) = (filled(&link.pd, 1, 8), UmrKey::new(&link.pd, 8).unwrap());
+    let ranges = (0..8).map(|nth| source.range(nth..=nth).unwrap());
     let mut request = Request::map_key(&key, &Mapping::list(ranges, Access::REMOTE_READ).unwrap()).unwrap();
 
     let mut cq = CompletionQueue::new(link.pd.device(), 1024).unwrap();
     let unconnected = RcQp::new(&link.pd, &mut cq).unwrap();
-    let mut shallow = RcQp::builder(&link.pd).send_depth(8).receive_depth(0).create(&mut cq).unwrap();
+    let mut shallow = RcQp::builder(&link.pd).send_depth(4).receive_depth(0).create(&mut cq).unwrap();
     shallow.connect(&shallow.endpoint()).unwrap();
     let Link { here: foreign, .. } = Link::new(link.pd.device());
-    (0..11).for_each(|_| link.there.post(Request::nop()).unwrap());
+    (0..13).for_each(|_| link.there.post(Request::nop()).unwrap());
     for (qp, error) in [
         (&mut { unconnected }, PostError::NotConnected),
-        (&mut shallow, PostError::WqeTooLarge { bytes: 384, limit: 256 }),
+        (&mut shallow, PostError::WqeTooLarge { bytes: 256, limit: 128 }),
         (&mut { foreign }, PostError::OtherDomain),
         (&mut link.there, PostError::Full),
     ] {
@@ -369,7 +370,7 @@ fn a_queue_that_cannot_take_a_change_hands_it_back(target: &Target) {
         request = refused.into_inner();
     }
     run(&mut link, request);
-    assert_eq!(read_through(&mut link, &key), pattern(1, 16));
+    assert_eq!(read_through(&mut link, &key), pattern(1, 8));
 }
 
 fn a_missing_capability_is_named(_: &Target) {

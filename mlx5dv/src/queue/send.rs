@@ -86,7 +86,7 @@ impl SendQueue {
     /// # Safety
     /// Nothing is in flight, and the adapter is not using the ring.
     pub(super) unsafe fn reset(&mut self) {
-        (self.last_forced, self.is_open) = (0, false);
+        (self.last_forced, self.is_open, self.id) = (0, false, self.id.after_reset());
         self.cursor.reset();
         self.in_flight.reset();
         self.doorbells.record.publish(0);

@@ -28,18 +28,24 @@ pub struct QueueId {
     sends: usize,
     /// The address of what its completion queue gives each key that has a place there.
     cq: usize,
+    /// A queue can be reset while its poller still holds a change that has failed. What follows is in no order with that.
+    resets: u32,
 }
 
 impl QueueId {
     /// Stands for any shared receive queue, whose receives can complete anywhere.
-    pub(crate) const SHARED: Self = Self { sends: 0, cq: 0 };
+    pub(crate) const SHARED: Self = Self { sends: 0, cq: 0, resets: 0 };
 
     pub(crate) fn receives(cq: &Arc<()>) -> Self {
-        Self { sends: 0, cq: Arc::as_ptr(cq).addr() }
+        Self { cq: Arc::as_ptr(cq).addr(), ..Self::SHARED }
     }
 
     pub(crate) fn sends(in_flight: &Arc<impl Sized>, cq: &Arc<()>) -> Self {
         Self { sends: Arc::as_ptr(in_flight).addr(), ..Self::receives(cq) }
+    }
+
+    pub(crate) fn after_reset(self) -> Self {
+        Self { resets: self.resets.wrapping_add(1), ..self }
     }
 }
 
@@ -259,5 +265,18 @@ impl Drop for Remapping {
             drop(known);
             drop(released);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_has_been_reset_waits_for_its_earlier_change() {
+        let queue = QueueId::sends(&Arc::new(0), &Arc::default());
+        let known = Known { outstanding: 1, queue, ..Known::default() };
+        assert_eq!(known.check_no_other(queue), Ok(()));
+        assert_eq!(known.check_no_other(queue.after_reset()), Err(KeyError::OtherQueue));
     }
 }

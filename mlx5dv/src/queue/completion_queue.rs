@@ -192,10 +192,15 @@ impl CompletionQueue {
         self.members.remove_destroyed(|| self.ring.waiting().map(|entry| entry.srqn_uidx()));
     }
 
-    /// The places that no queue or key has reserved.
+    /// The places that no queue or key has reserved, and that hold no error of a key that is gone.
     pub(super) fn free_capacity(&mut self) -> usize {
         self.remove_destroyed();
-        self.capacity - self.members.reserved - (Arc::strong_count(&self.signed_keys) - 1)
+        // In this order, a key that goes meanwhile is counted twice and not missed.
+        let keys = Arc::strong_count(&self.signed_keys) - 1;
+        let left_over = self.ring.waiting().filter(|cqe| {
+            cqe.as_signature_error().is_some_and(|error| SignedKeys::has_outlived_key(self.device(), error))
+        });
+        (self.capacity - self.members.reserved - keys).saturating_sub(left_over.count())
     }
 
     /// Checks that `wanted` more requests fit, and those of `shared` if it is new here.

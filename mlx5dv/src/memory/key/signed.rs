@@ -42,14 +42,22 @@ impl SignedKeys {
         })
     }
 
+    /// `None` if no such key has had that index, and `Some(None)` if the CQE's key is gone.
+    fn find(device: &Device, cqe: &SignatureErrorCqe) -> Option<Option<Arc<KeyState>>> {
+        let key = cqe.mkey();
+        let (variant, state) = Self::with(device, |keys| keys.by_index.get(&key.index()).cloned())?;
+        // Linux and libmlx5 go by the index alone, so an adapter may leave the variant out.
+        Some(state.upgrade().filter(|_| [variant, 0].contains(&key.variant())))
+    }
+
     /// Hands a CQE to its key, and says whether there is or was one.
     pub(crate) fn report(device: &Device, cqe: &SignatureErrorCqe) -> bool {
-        let key = cqe.mkey();
-        let found = Self::with(device, |keys| keys.by_index.get(&key.index()).cloned());
-        let Some((variant, state)) = found else { return false };
-        // Linux and libmlx5 go by the index alone, so an adapter may leave the variant out.
-        let state = state.upgrade().filter(|_| [variant, 0].contains(&key.variant()));
-        state.is_none_or(|state| state.note_signature_error(cqe))
+        Self::find(device, cqe).is_some_and(|state| state.is_none_or(|state| state.note_signature_error(cqe)))
+    }
+
+    /// Whether a CQE has outlived its key, and so that key's place in the queue.
+    pub(crate) fn has_outlived_key(device: &Device, cqe: &SignatureErrorCqe) -> bool {
+        Self::find(device, cqe).flatten().is_none()
     }
 }
 

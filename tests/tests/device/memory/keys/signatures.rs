@@ -29,6 +29,7 @@ tests![
     its_wqes_are_one_request: SIGNATURES,
     the_first_failure_of_its_wqes_is_reported: IN_PROCESS,
     each_key_takes_a_place_in_the_completion_queue: SIGNATURES,
+    a_dropped_key_keeps_its_place_until_its_error_is_polled: SIGNATURES,
     only_the_queues_of_that_completion_queue_take_it: SIGNATURES,
     a_queue_that_ignores_overrun_excludes_them: IN_PROCESS,
     wrong_signatures_are_refused: SIGNATURES,
@@ -415,6 +416,31 @@ fn each_key_takes_a_place_in_the_completion_queue(target: &Target) {
     drop(first);
     let _qp = qp(&mut cq).unwrap();
     assert_refused(key(&mut cq), ErrorKind::Exhausted, "no room for the signature errors");
+}
+
+fn a_dropped_key_keeps_its_place_until_its_error_is_polled(target: &Target) {
+    let mut link = Link::new(&target.open());
+    let mut cq = CompletionQueue::new(link.pd.device(), 64).unwrap();
+    let mut here = RcQp::builder(&link.pd).send_depth(32).receive_depth(16).create(&mut cq).unwrap();
+    let mut there =
+        RcQp::builder(&link.pd).send_depth(32).receive_depth(0).create(&mut link.there_cq).unwrap();
+    here.connect_loopback(&mut there).unwrap();
+    let signatures = Signatures::on_wire(Signature::crc32(BlockSize::B512));
+    let mapping = whole(&filled(&link.pd, 0, 512), Access::REMOTE).with_signatures(signatures).unwrap();
+    let pd = link.pd.clone();
+    let key = |cq: &mut _| UmrKey::builder(&pd, 1).signatures(cq)?.create();
+
+    // Each key's error waits while the next key is made.
+    let mut last = None;
+    for _ in 0..16 {
+        let key = last.insert(key(&mut cq).unwrap());
+        there.post(Request::map_key(key, &mapping).unwrap()).unwrap();
+        there.post(Request::write(link.buffer(&[1; 516]), key.remote())).unwrap();
+        (0..2).for_each(|_| _ = next(&mut link.there_cq));
+    }
+    assert_refused(key(&mut cq), ErrorKind::Exhausted, "no room for the signature errors");
+    assert!(cq.try_next().unwrap().is_none());
+    key(&mut cq).unwrap();
 }
 
 fn only_the_queues_of_that_completion_queue_take_it(target: &Target) {

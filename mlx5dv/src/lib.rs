@@ -86,8 +86,8 @@ pub use self::events::{Event, EventKind, Events, Watchable};
 pub use self::memory::{
     BlockSize, Buffer, DeviceBuffer, DmaBuf, Escape, Gather, HostMemory, IndirectKey, Interleave, KeyError,
     Mapping, Memory, Mr, NotRegistered, Pages, Part, Pd, Pool, Prefetch, ReadOnly, Region, RegionRange,
-    Remote, RemoteRegion, Seed, Sge, Signature, SignatureError, SignatureField, Signatures, Strided, T10Dif,
-    UmrKey, UmrKeyBuilder,
+    Remote, RemoteRegion, Seed, Sge, Signature, SignatureCheckError, SignatureError, SignatureField,
+    Signatures, Strided, T10Dif, UmrKey, UmrKeyBuilder,
 };
 pub use self::queue::{
     Completion, CompletionQueue, CqError, ReceiveBatch, Refused, SendBatch, SharedBatch, SharedQueue,

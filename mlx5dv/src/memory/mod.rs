@@ -30,8 +30,8 @@ pub use gather::{Gather, Part};
 pub(crate) use held::{Held, Unpacked};
 pub(crate) use key::{Admitted, Change, MAX_KEY_ENTRIES, QueueId, SignedKeys};
 pub use key::{
-    BlockSize, Escape, IndirectKey, Interleave, KeyError, Mapping, Seed, Signature, SignatureError,
-    SignatureField, Signatures, Strided, T10Dif, UmrKey, UmrKeyBuilder,
+    BlockSize, Escape, IndirectKey, Interleave, KeyError, Mapping, Seed, Signature, SignatureCheckError,
+    SignatureError, SignatureField, Signatures, Strided, T10Dif, UmrKey, UmrKeyBuilder,
 };
 pub(crate) use mr::Extent;
 pub use mr::Mr;

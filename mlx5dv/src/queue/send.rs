@@ -294,9 +294,8 @@ impl SendBatch<'_> {
 
     /// Checks that WQEs of this many blocks fit together. Like a single one, they may take half of the ring.
     pub(super) fn check_room(&self, blocks: usize) -> Result<(), PostError> {
-        let limit = usize::from(self.queue.half_ring);
-        if blocks > limit {
-            return Err(PostError::too_large(blocks * UNITS_PER_BLOCK, limit * UNITS_PER_BLOCK));
+        if blocks > self.queue.half_ring.into() {
+            return Err(PostError::RingTooShort { blocks: blocks as u32 });
         }
         if blocks > self.room() { Err(PostError::Full) } else { Ok(()) }
     }

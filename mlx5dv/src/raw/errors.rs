@@ -27,6 +27,15 @@ pub enum PostError {
         /// The largest WQE of this queue.
         limit: u32,
     },
+    /// The request is several WQEs, which together exceed half of the ring.
+    #[error(
+        "the request takes {blocks} blocks, which is more than half of the ring: a `send_depth` of {} holds it",
+        depth_for(*.blocks as usize)
+    )]
+    RingTooShort {
+        /// The 64-byte blocks of all its WQEs.
+        blocks: u32,
+    },
     /// A READ is scattered over more entries than it can be.
     #[error("the READ has {entries} entries, and can have {limit} at most")]
     TooManyEntries {
@@ -144,13 +153,18 @@ fn saturated(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }
 
+/// A request may take half of a safe queue's ring.
+fn depth_for(blocks: usize) -> usize {
+    2 * blocks.next_power_of_two()
+}
+
 /// A WQE is limited by the adapter, and by the ring, of which it may take half on a safe queue.
 fn advice_for_size(bytes: u32, limit: u32) -> String {
     /// Every adapter takes this much on every transport, so a lower limit is the ring's. A ConnectX-6 Dx has no
     /// more on DC.
     const MIN_ADAPTER_LIMIT: u32 = 256;
-    const SHORTEN: &str = "use less inline data, or fewer buffers";
-    let depth = 2 * (bytes as usize).div_ceil(BLOCK).next_power_of_two();
+    const SHORTEN: &str = "use less inline data, fewer buffers, or for a raw UMR `list_at`";
+    let depth = depth_for((bytes as usize).div_ceil(BLOCK));
     match bytes {
         ..=MIN_ADAPTER_LIMIT => {
             format!("a `send_depth` of {depth} blocks holds it; for a receive, raise `scatter_entries`")

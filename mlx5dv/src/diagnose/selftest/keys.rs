@@ -6,7 +6,8 @@ use super::pair::{DEPTH, LONG, Pair};
 use super::{Check, Fixture, expect, expect_bytes, pattern, wrong};
 use crate::error::Result;
 use crate::memory::{
-    BlockSize, Interleave, Mapping, Region, Seed, Signature, SignatureError, Signatures, T10Dif, UmrKey,
+    BlockSize, Interleave, Mapping, Region, Seed, Signature, SignatureCheckError, SignatureError, Signatures,
+    T10Dif, UmrKey,
 };
 use crate::request::{Inline, Request};
 use crate::transport::RcQp;
@@ -171,7 +172,10 @@ impl Signer {
     fn damage(&mut self, mut signed: Vec<u8>, signature: Signature) -> Result<SignatureError> {
         signed[signature.signed_block_bytes()] ^= 1;
         self.send(&signed, Signatures::in_memory(signature))?;
-        self.key.check_signatures().err().ok_or_else(|| wrong("a damaged block has passed its check"))
+        match self.key.check_signatures() {
+            Err(SignatureCheckError::BadBlock(error)) => Ok(error),
+            _ => Err(wrong("a damaged block has passed its check")),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! Why a safe queue refuses a request with a key.
+//! Why a safe queue refuses a request with a key, and why a key does not vouch for its data.
 
+use super::SignatureError;
 use crate::error::Error;
 
 /// Why a [`UmrKey`](crate::UmrKey) cannot be changed or used now.
@@ -32,5 +33,27 @@ pub enum KeyError {
 impl From<KeyError> for Error {
     fn from(error: KeyError) -> Self {
         Self::invalid(error)
+    }
+}
+
+/// Why [`check_signatures`](crate::UmrKey::check_signatures) does not vouch for the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignatureCheckError {
+    /// The first block that has failed its check.
+    #[error(transparent)]
+    BadBlock(SignatureError),
+    /// No safe queue has mapped the key with signatures, so it hears of no error.
+    #[error(
+        "no safe queue has mapped the key with signatures; on a raw ring, a bad block is a `PollError::Signature`"
+    )]
+    NotSigned,
+}
+
+impl From<SignatureCheckError> for Error {
+    fn from(error: SignatureCheckError) -> Self {
+        match error {
+            SignatureCheckError::BadBlock(error) => error.into(),
+            SignatureCheckError::NotSigned => Self::invalid(error),
+        }
     }
 }

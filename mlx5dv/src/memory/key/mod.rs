@@ -16,7 +16,7 @@ use prm_layouts::ids::{MemoryKey, Qpn};
 use prm_layouts::ifc::{CreateMkeyIn, Klm};
 use prm_layouts::umr::LIST_ALIGNMENT;
 
-pub use self::error::KeyError;
+pub use self::error::{KeyError, SignatureCheckError};
 pub use self::indirect::IndirectKey;
 pub use self::mapping::{Interleave, Mapping};
 pub use self::signature::{

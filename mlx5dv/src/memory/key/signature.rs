@@ -1,6 +1,7 @@
 //! Block signatures: checksums that the adapter adds, checks or strips as data passes through a key.
 
 use std::fmt;
+use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Psvn};
 use prm_layouts::signature::{
@@ -294,6 +295,21 @@ impl Signatures {
             None => memory_len,
         };
         self.wire.map_or(Ok(data), |it| Ok(whole(data, it.block as usize, "data")? * it.signed_block_bytes()))
+    }
+
+    /// Checks that a transfer of these bytes of the wire is whole blocks of both sides. Part of a block would be neither
+    /// checked nor signed, and no public source says how tags and blocks count in one that starts within the key.
+    pub(super) fn check_transfer(&self, Range { start, end }: Range<u64>) -> Result<()> {
+        let (signed, plain) =
+            self.wire.map_or((1, 1), |it| (it.signed_block_bytes() as u64, it.block as u64));
+        let in_memory = self.memory.map_or(1, |it| it.block as u64);
+        if start == 0 && end.is_multiple_of(signed) && (end / signed * plain).is_multiple_of(in_memory) {
+            return Ok(());
+        }
+        let message = format!(
+            "a range of a key with signatures is whole blocks from its start, not bytes {start}..{end}"
+        );
+        Err(Error::invalid(message).with_advice("map the key onto the blocks of each transfer"))
     }
 
     pub(super) fn check_offered(&self, device: &Device) -> Result<()> {

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use prm_layouts::signature::SignatureErrorCqe;
 
 use super::mapping::Layout;
-use super::{KeyError, Mapping, SignatureError, Signatures, UmrKey};
+use super::{KeyError, Mapping, SignatureCheckError, SignatureError, Signatures, UmrKey};
 use crate::error::{Error, Result};
 use crate::memory::mr::Registration;
 use crate::memory::{Mr, Sge};
@@ -117,13 +117,13 @@ impl KeyState {
         self.lock().mapping.as_ref().map_or(0, Mapping::len)
     }
 
-    /// The registration that its ranges share, which `make` makes if there is none.
-    pub(super) fn registration(&self, make: impl FnOnce(&Mapping) -> Mr) -> Result<Mr> {
+    /// The registration that its ranges share, which `make` makes if there is none, and their signatures.
+    pub(super) fn registration(&self, make: impl FnOnce(&Mapping) -> Mr) -> Result<(Mr, Option<Signatures>)> {
         let mut known = self.lock();
         let mapping = known.mapping.as_ref().ok_or(KeyError::NotMapped)?;
-        let mr = known.ranges.upgrade().map_or_else(|| make(mapping), Mr);
+        let (mr, signatures) = (known.ranges.upgrade().map_or_else(|| make(mapping), Mr), mapping.signatures);
         known.ranges = Arc::downgrade(&mr.0);
-        Ok(mr)
+        Ok((mr, signatures))
     }
 
     /// Checks that the key will be mapped by the time that `queue` gets to its next request, and that a signature error
@@ -157,11 +157,12 @@ impl KeyState {
         true
     }
 
-    pub(super) fn read_signature_error(&self) -> Option<SignatureError> {
+    pub(super) fn check_signatures(&self) -> Result<(), SignatureCheckError> {
         let mut known = self.lock();
-        let report = known.report?;
+        known.signatures.ok_or(SignatureCheckError::NotSigned)?;
+        let Some(report) = known.report else { return Ok(()) };
         known.report = (!report.is_rearmed).then_some(Report { was_read: true, ..report });
-        Some(report.error)
+        Err(SignatureCheckError::BadBlock(report.error))
     }
 }
 

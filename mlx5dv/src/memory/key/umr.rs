@@ -237,29 +237,32 @@ impl UmrKey {
     /// The key cannot be changed while the range exists, or a request or completion that it was given to.
     ///
     /// # Errors
-    /// `InvalidInput` if the key is not mapped, or the bytes lie outside it or are 2 GiB or more.
+    /// `InvalidInput` if the key is not mapped, or the bytes lie outside it or are 2 GiB or more; with signatures, also
+    /// unless they are whole blocks from the key's start.
     pub fn range(&self, range: impl RangeBounds<usize>) -> Result<RegionRange> {
         let Shared { object, key, pd, state, .. } = &*self.0;
-        let mr = state.registration(|mapping| {
+        let (mr, signatures) = state.registration(|mapping| {
             // SAFETY: the registration keeps the key, and so its handle, alive.
             let handle = unsafe { Resource::borrowed(pd.device().backend(), Kind::Object, object.handle()) };
             let (keys, extent) = (Keys { local: *key, remote: *key }, Extent::zero_based(mapping.len));
             Mr::of(pd, handle.using(self.clone()), keys, mapping.access, extent).of_key(state.clone())
         })?;
         let range = resolve_range("the key", range, mr.len() as u64, |&offset| offset as u64)?;
+        signatures.map_or(Ok(()), |signatures| signatures.check_transfer(range.clone()))?;
         Ok(RegionRange { sge: Sge::new(range.start, (range.end - range.start) as usize, *key)?, mr })
     }
 
     /// Tells whether data that has passed through the key had the right signatures. A transfer succeeds even if it had
     /// not, so call this after polling its completion. A peer's transfer reports to the receive completion queue of
-    /// the queue pair that it came through, so poll that first.
+    /// the queue pair that it came through, so first poll that until it is empty, or has given a later message.
     ///
     /// # Errors
     /// The first block that has failed. The adapter reports no other until the key is mapped again, so the error stays
-    /// until then, and also until it has been returned once.
+    /// until then, and also until it has been returned once. [`NotSigned`](SignatureCheckError::NotSigned) if no safe
+    /// queue has mapped the key with signatures.
     #[doc(alias("mlx5dv_mkey_check", "ib_check_mr_status"))]
-    pub fn check_signatures(&self) -> Result<(), SignatureError> {
-        self.0.state.read_signature_error().map_or(Ok(()), Err)
+    pub fn check_signatures(&self) -> Result<(), SignatureCheckError> {
+        self.0.state.check_signatures()
     }
 
     /// Checks that it could ever be given `mapping`.

@@ -153,7 +153,9 @@ fn only_the_wqe_after_a_umr_is_fenced(target: &Target) {
 
     // A refusal, an empty batch and a panic all leave the fence to the next WQE.
     let too_long = unsafe { rig.ring.post(Request::umr(key.key()).list(&list)) };
-    assert!(matches!(too_long, Err(PostError::WqeTooLarge { .. })));
+    assert!(
+        matches!(too_long, Err(error @ PostError::WqeTooLarge { .. }) if error.to_string().contains("`list_at`"))
+    );
     rig.ring.stage(|_| ());
     let interrupted = |ring: &mut SendRing, umrs| {
         let fill = |batch: &mut mlx5dv::raw::SendBatch<'_>| {
@@ -212,4 +214,6 @@ fn a_failed_signature_is_an_error_of_its_own(target: &Target) {
         assert_eq!(rig.next(), Ok(9));
         assert_eq!(rig.region.to_vec(TARGET, data.len()).unwrap(), data);
     }
+    // The key has heard of none of them, and must not vouch for the data.
+    assert_refused(key.check_signatures(), ErrorKind::InvalidInput, "`PollError::Signature`");
 }

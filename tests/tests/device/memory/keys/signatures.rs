@@ -4,8 +4,8 @@
 use crc::{CRC_16_T10_DIF, CRC_32_BZIP2, CRC_32_ISCSI, Crc};
 use mlx5dv::{
     Access, BlockSize, CompletionKind, CompletionQueue, ErrorKind, Escape, Interleave, KeyError, Mapping,
-    MemoryKey, Pd, PostError, RcQp, Region, Request, Seed, SharedQueue, Signature, SignatureField,
-    Signatures, T10Dif, UmrKey,
+    MemoryKey, Pd, PostError, RcQp, Region, Request, Seed, SharedQueue, Signature, SignatureCheckError,
+    SignatureError, SignatureField, Signatures, T10Dif, UmrKey,
 };
 use prm_layouts::signature::field_mask;
 use prm_layouts::values::CqeSyndrome;
@@ -32,6 +32,8 @@ tests![
     a_dropped_key_keeps_its_place_until_its_error_is_polled: SIGNATURES,
     only_the_queues_of_that_completion_queue_take_it: SIGNATURES,
     a_queue_that_ignores_overrun_excludes_them: IN_PROCESS,
+    a_range_is_whole_blocks_from_the_start: SIGNATURES,
+    the_deepest_change_names_the_depth_that_holds_it: SIGNATURES,
     wrong_signatures_are_refused: SIGNATURES,
     a_missing_capability_is_named: IN_PROCESS,
 ];
@@ -112,7 +114,14 @@ impl Rig {
     }
 
     fn failed_block(&self) -> Option<u64> {
-        self.key.check_signatures().err().map(|error| error.block)
+        self.bad_block().map(|error| error.block)
+    }
+
+    fn bad_block(&self) -> Option<SignatureError> {
+        match self.key.check_signatures().err()? {
+            SignatureCheckError::BadBlock(error) => Some(error),
+            error => panic!("{error}"),
+        }
     }
 }
 
@@ -223,7 +232,7 @@ fn the_failing_block_and_field_are_reported(target: &Target) {
                 false => rig.fetch(&bad, data.len(), Signatures::on_wire(signature)),
             };
             assert_eq!(passed, data);
-            let error = rig.key.check_signatures().unwrap_err();
+            let error = rig.bad_block().unwrap();
             assert_eq!(
                 (error.key, error.is_in_memory, error.block),
                 (rig.key.key(), is_in_memory, block as u64)
@@ -382,7 +391,7 @@ fn its_wqes_are_one_request(target: &Target) {
     let mut shallow = RcQp::builder(pd).send_depth(8).create(here_cq).unwrap();
     shallow.connect(&shallow.endpoint()).unwrap();
     let refusal = shallow.post(request.clone()).unwrap_err().error();
-    assert_eq!((refusal, shallow.send_room()), (PostError::WqeTooLarge { bytes: 384, limit: 256 }, 8));
+    assert_eq!((refusal, shallow.send_room()), (PostError::RingTooShort { blocks: 6 }, 8));
 
     here.fail().unwrap();
     here.post(request.tag(5)).unwrap();
@@ -480,6 +489,44 @@ fn a_queue_that_ignores_overrun_excludes_them(target: &Target) {
     assert_refused(key(), ErrorKind::InvalidInput, "ignores overrun");
     drop(second);
     key().unwrap();
+}
+
+/// Part of a block would pass unchecked, or be stored under the old signature.
+fn a_range_is_whole_blocks_from_the_start(target: &Target) {
+    let mut rig = Rig::new(target);
+    let [short, long] = [BlockSize::B512, BlockSize::B4096].map(Signature::crc32);
+    for (signatures, memory_len, step) in [
+        (Signatures::in_memory(short), 3 * 516, 512),
+        (Signatures::on_wire(short), 3 * 512, 516),
+        (Signatures::both(long, short), 3 * 4100, 8 * 516),
+        (Signatures::both(short, long), 24 * 516, 4100),
+    ] {
+        rig.map(&vec![0; memory_len], signatures);
+        let ends = Vec::from_iter((1..=3 * step).filter(|&end| rig.key.range(..end).is_ok()));
+        assert_eq!(ends, [step, 2 * step, 3 * step], "{signatures:?}");
+        assert_refused(rig.key.range(..step - 1), ErrorKind::InvalidInput, "whole blocks");
+        assert_refused(rig.key.range(step..), ErrorKind::InvalidInput, "from its start");
+    }
+}
+
+fn the_deepest_change_names_the_depth_that_holds_it(target: &Target) {
+    let mut link = Link::new(&target.open());
+    let key = UmrKey::builder(&link.pd, 16).signatures(&mut link.here_cq).unwrap().create().unwrap();
+    let crc = Signature::crc32(BlockSize::B512);
+    let mapping =
+        Mapping::list(vec![filled(&link.pd, 0, 516).range(..).unwrap(); 16], Access::empty()).unwrap();
+    let request =
+        Request::map_key(&key, &mapping.with_signatures(Signatures::both(crc, crc)).unwrap()).unwrap();
+    let [mut shallow, mut deep] = [16, 32].map(|depth| {
+        let mut qp =
+            RcQp::builder(&link.pd).send_depth(depth).receive_depth(0).create(&mut link.here_cq).unwrap();
+        qp.connect(&qp.endpoint()).unwrap();
+        qp
+    });
+    let refusal = shallow.post(request.clone()).unwrap_err().error().to_string();
+    assert!(refusal.contains("a `send_depth` of 32"), "{refusal}");
+    deep.post(request).unwrap();
+    assert_eq!(next(&mut link.here_cq).kind(), CompletionKind::KeyChange);
 }
 
 fn wrong_signatures_are_refused(target: &Target) {

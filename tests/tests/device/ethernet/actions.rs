@@ -8,7 +8,7 @@ use mlx5dv::ethernet::{
 };
 use mlx5dv::{Access, Region};
 
-use super::{ETHERNET, Rig, packet, plain, to_here, udp, waiting};
+use super::{ETHERNET, Rig, at_least, packet, plain, to_here, udp, waiting};
 use crate::harness::{IN_PROCESS, Target, assert_refused};
 
 tests![
@@ -81,7 +81,7 @@ fn each_frame_keeps_its_tag_under_compression(target: &Target) {
         });
         let _rest = Flow::new(&tir, &to_here(), Priority::LAST).unwrap();
         rig.send_all(&frames);
-        let tags = waiting(&mut queue)
+        let tags = at_least(frames.len(), &mut queue)
             .into_iter()
             .map(|(_, details)| details.flow_tag.map_or(0, FlowTag::get) as u16);
         assert_eq!(tags.collect::<Vec<_>>(), ports, "{compression:?}, {strides:?}");

@@ -50,7 +50,7 @@ impl Rig {
         (0..count).map(|_| ReceiveQueue::builder(&self.pd).buffers(32).create().unwrap()).collect()
     }
 
-    /// The emulator has delivered a frame by the time that its send completes.
+    /// Without compression, the emulator has delivered a frame by the time that its send completes.
     fn send(&mut self, frame: &[u8]) {
         self.sender.send(self.pool.take_copy(frame).unwrap()).unwrap();
         self.sender.flush(PATIENCE).unwrap();
@@ -104,6 +104,13 @@ fn next(queue: &mut ReceiveQueue) -> (Vec<u8>, Details) {
         std::thread::yield_now();
     }
     found.unwrap()
+}
+
+/// Waits for `count` frames, and adds any surplus. Completions held for compression may come after the sender's.
+fn at_least(count: usize, queue: &mut ReceiveQueue) -> Vec<(Vec<u8>, Details)> {
+    let mut frames = Vec::from_iter((0..count).map(|_| next(queue)));
+    frames.extend(waiting(queue));
+    frames
 }
 
 /// A frame of `len` bytes that is not IP.

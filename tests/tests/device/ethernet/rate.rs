@@ -7,7 +7,7 @@ use mlx5dv::ethernet::{
     Compression, HashConfig, Priority, Protocol, ReceiveQueue, Rss, SendQueue, Strides, Tuple,
 };
 
-use super::{ETHERNET, Rig, attach, plain, to_here, udp, waiting};
+use super::{ETHERNET, Rig, at_least, attach, plain, to_here, udp, waiting};
 use crate::harness::{IN_PROCESS, Need, PATIENCE, Target};
 
 const ENHANCED: Need =
@@ -116,9 +116,7 @@ fn compressed_completions_keep_their_hashes(target: &Target) {
         let _flow =
             Rss::new(&queues, &HashConfig::default()).unwrap().steer(&to_here(), Priority::FIRST).unwrap();
         rig.send_all(&Vec::from_iter((0..50).map(|port| udp(port, 9))));
-        // Completions that are held for compression may come after the sender's.
-        let mut arrived = Vec::from_iter((0..50).map(|_| super::next(&mut queues[0])));
-        arrived.extend(waiting(&mut queues[0]));
+        let arrived = at_least(50, &mut queues[0]);
         for (port, (bytes, details)) in (0..).zip(&arrived) {
             let tuple =
                 Tuple::new(Protocol::UDP, ([192, 0, 2, 8], port).into(), ([192, 0, 2, 9], 9).into()).unwrap();

@@ -86,6 +86,8 @@ pages! {
         "wqe_based_flow_table_update_cap", CmdHcaCap::wqe_based_flow_table_update_cap;
     ParseGraphNode = "parse_graph_node", PARSE_GRAPH_NODE, ParseGraphNodeCap,
         "PARSE_GRAPH_FLEX_NODE in general_obj_types", |g| g.general_obj_types() & PARSE_GRAPH_FLEX_NODE != 0;
+    Shampo = "shampo", SHAMPO, ShampoCap, "shampo", CmdHcaCap::shampo;
+    Psp = "psp", PSP, PspCap, "psp", CmdHcaCap::psp;
     Macsec = "macsec", MACSEC, MacsecCap,
         "MACSEC_OFFLOAD in general_obj_types", |g| g.general_obj_types() & MACSEC_OFFLOAD != 0;
     General2 = "general_2", GENERAL_2, CmdHcaCap2, "hca_cap_2", CmdHcaCap::hca_cap_2;
@@ -93,6 +95,9 @@ pages! {
         "port_selection_cap", CmdHcaCap::port_selection_cap;
     AdvVirtualization = "adv_virtualization", ADV_VIRTUALIZATION, AdvVirtualizationCap,
         "adv_virtualization", CmdHcaCap::adv_virtualization;
+    AdvRdma = "adv_rdma", ADV_RDMA, AdvRdmaCap, "adv_rdma", CmdHcaCap::adv_rdma;
+    TlpEmulation = "tlp_emulation", TLP_EMULATION, TlpDevEmuCapabilities,
+        "tlp_device_emulation_manager", CmdHcaCap::tlp_device_emulation_manager;
 }
 
 impl Page {

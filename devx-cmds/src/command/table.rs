@@ -78,6 +78,8 @@ commands! {
         SYNC_STEERING: SyncSteeringIn => SyncSteeringOut,
         SYNC_CRYPTO: SyncCryptoIn => SyncCryptoOut,
         ALLOW_OTHER_VHCA_ACCESS: AllowOtherVhcaAccessIn => AllowOtherVhcaAccessOut,
+        PSP_GEN_SPI: PspGenSpiIn => PspGenSpiOut,
+        PSP_ROTATE_KEY: PspRotateKeyIn => PspRotateKeyOut,
     }
     Create {
         CREATE_MKEY: CreateMkeyIn => CreateMkeyOut,
@@ -118,6 +120,7 @@ commands! {
         CREATE_GENERAL_OBJECT: CreateMatchDefinerIn => CreateMatchDefinerOut,
         CREATE_GENERAL_OBJECT: CreateModifyHeaderArgIn => GeneralObjOutCmdHdr,
         CREATE_GENERAL_OBJECT: CreatePageTrackObjIn => GeneralObjOutCmdHdr,
+        CREATE_GENERAL_OBJECT: PcieCongEventCmdIn => GeneralObjOutCmdHdr,
         CREATE_GENERAL_OBJECT: CreateSamplerObjIn => GeneralObjOutCmdHdr,
         CREATE_GENERAL_OBJECT: CreateSwIcmIn => GeneralObjOutCmdHdr,
     }
@@ -190,6 +193,9 @@ commands! {
         QUERY_VHCA_MIGRATION_STATE: QueryVhcaMigrationStateIn => QueryVhcaMigrationStateOut,
         SAVE_VHCA_STATE: SaveVhcaStateIn => SaveVhcaStateOut,
         LOAD_VHCA_STATE: LoadVhcaStateIn => LoadVhcaStateOut,
+        QUERY_DELEGATED_VHCA: QueryDelegatedVhcaIn => QueryDelegatedVhcaOut,
+        CREATE_ESW_VPORT: CreateEswVportIn => CreateEswVportOut,
+        DESTROY_ESW_VPORT: DestroyEswVportIn => DestroyEswVportOut,
         DESTROY_MKEY: DestroyMkeyIn => DestroyMkeyOut,
         QUERY_SPECIAL_CONTEXTS: QuerySpecialContextsIn => QuerySpecialContextsOut,
         PAGE_FAULT_RESUME: PageFaultResumeIn => PageFaultResumeOut,

@@ -50,7 +50,7 @@ impl Kernel {
             let mut input = ModifyNicVportContextIn::default();
             input.set_opcode(Opcode::MODIFY_NIC_VPORT_CONTEXT).field_select_mut().set_addresses_list(true);
             let context = input.nic_vport_context_mut();
-            context.set_allowed_list_type(MULTICAST_LIST)?.set_allowed_list_size(macs.len() as u16)?;
+            context.set_allowed_list_type(MULTICAST_LIST)?.set_allowed_list_size(macs.len() as u16);
             let list: Vec<_> = macs.iter().copied().map(address_layout).collect();
             self.run(KERNEL_UID, &mut [input.as_bytes(), list.as_bytes()].concat())
         };

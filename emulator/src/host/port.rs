@@ -130,7 +130,7 @@ impl Kernel {
         // The interface's address heads the vport's unicast list (`mlx5e_fill_addr_array`).
         let mut input = ModifyNicVportContextIn::default();
         input.set_opcode(Opcode::MODIFY_NIC_VPORT_CONTEXT).field_select_mut().set_addresses_list(true);
-        input.nic_vport_context_mut().set_allowed_list_size(1)?;
+        input.nic_vport_context_mut().set_allowed_list_size(1);
         let address = address_layout(self.device.identity.mac);
         self.run(KERNEL_UID, &mut [input.as_bytes(), address.as_bytes()].concat())?;
         if self.gid_table_len() == 0 { Ok(()) } else { self.fill_gid_table() }

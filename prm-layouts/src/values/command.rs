@@ -46,10 +46,14 @@ open_enums! {
         WQE_BASED_FLOW_TABLE = 0x1b,
         /// From DPDK's `mlx5_prm.h`.
         PARSE_GRAPH_NODE = 0x1c,
+        SHAMPO = 0x1d,
+        PSP = 0x1e,
         MACSEC = 0x1f,
         GENERAL_2 = 0x20,
         PORT_SELECTION = 0x25,
         ADV_VIRTUALIZATION = 0x26,
+        ADV_RDMA = 0x28,
+        TLP_EMULATION = 0x2a,
     }
 
     /// An operation on device memory: its bit in `memic_operations`, and its number in MODIFY_MEMIC.

@@ -1,22 +1,22 @@
 //! `mlx5_ifc.h`, in which each `u8` stands for one bit, so that the compiler's offsets are bit offsets.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use prm_layouts::reflect::{self, LayoutInfo, Shape};
 use prm_layouts::values::Opcode;
 
 use crate::dwarf::{self, Record, Type};
-use crate::{Checked, compile, output_of};
+use crate::{Checked, compile};
 
-pub(crate) const ARCHIVE: &str = "/usr/src/linux-source-6.12.tar.xz";
+/// Linux 7.3's, where `.ci/run references` puts them.
+pub(crate) const HEADERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/linux/include/linux/mlx5");
 
 const PROBE: &str = r#"
 typedef unsigned char u8;
 #define BIT(n) (1UL << (n))
 #define BIT_ULL(n) (1ULL << (n))
 #define DECLARE_FLEX_ARRAY(type, name) type name[0]
-#include "mlx5_ifc.h"
+#include "mlx5/mlx5_ifc.h"
 int main(void) { return 0; }
 "#;
 
@@ -31,10 +31,7 @@ struct Comparison {
 
 pub(crate) fn layouts_match() -> Checked {
     let folder = tempfile::tempdir()?;
-    let mut tar = Command::new("tar");
-    tar.args(["--extract", "--strip-components=4", "--wildcards", "--occurrence", "--file", ARCHIVE]);
-    tar.args(["*/include/linux/mlx5/mlx5_ifc.h", "*/include/linux/mlx5/mlx5_ifc_fpga.h"]);
-    output_of(tar.current_dir(&folder))?;
+    std::os::unix::fs::symlink(HEADERS, folder.path().join("mlx5"))?;
     let header = dwarf::read(&compile(folder.path(), PROBE)?)?;
 
     let mut comparison = Comparison::default();
@@ -52,16 +49,17 @@ pub(crate) fn layouts_match() -> Checked {
     different
         .extend(unseen.map(|layout| format!("{} is not in the header and names no source", layout.name)));
 
-    let opcodes: Vec<_> = Opcode::KNOWN
-        .iter()
-        .filter_map(|opcode| Some((opcode, *header.enumerators.get(&format!("MLX5_CMD_OP_{opcode}"))?)))
-        .collect();
+    let value_of = |opcode: &Opcode| {
+        ["OP", "OPCODE"].iter().find_map(|word| header.enumerators.get(&format!("MLX5_CMD_{word}_{opcode}")))
+    };
+    let opcodes: Vec<_> =
+        Opcode::KNOWN.iter().filter_map(|opcode| Some((opcode, *value_of(opcode)?))).collect();
     let wrong = opcodes.iter().filter(|(opcode, value)| u64::from(opcode.0) != *value);
     different.extend(wrong.map(|(opcode, value)| format!("{opcode} is {value:#x} in the header")));
 
     added.iter().for_each(|name| println!("the header adds {name}: run `cargo xtask layouts`"));
     println!("compared {} layouts, {members} members and {} opcodes", layouts.len(), opcodes.len());
-    assert!(opcodes.len() + 2 >= Opcode::KNOWN.len(), "only the overlay's opcodes may be missing");
+    assert!(opcodes.len() + 1 >= Opcode::KNOWN.len(), "only the overlay's opcode may be missing");
     if different.is_empty() { Ok(()) } else { Err(different.join("\n").into()) }
 }
 

@@ -18,7 +18,7 @@ fn main() {
         |file: &str, test: Trial| test.with_ignored_flag(!has_compiler || !Path::new(file).exists());
     let rdma_cma = ffi::prefix().join("include/rdma/rdma_cma.h").display().to_string();
     let tests = vec![
-        needing(linux::ARCHIVE, Trial::test("every_layout_matches_mlx5_ifc_h", linux::layouts_match)),
+        needing(linux::HEADERS, Trial::test("every_layout_matches_mlx5_ifc_h", linux::layouts_match)),
         needing(rdma_core::HEADER, Trial::test("segments_match_mlx5dv_h", rdma_core::segments_match)),
         needing(rdma_core::HEADER, Trial::test("constants_match_mlx5dv_h", rdma_core::constants_match)),
         needing(&rdma_cma, Trial::test("ffi_structures_match", ffi::structures_match)),

@@ -56,9 +56,9 @@ impl Parser<'_> {
                 let layout = self.body(&name, *kind == "union").with_context(|| format!("in {tag}"))?;
                 self.model.layouts.push(layout);
             }
-            [name, "=", value, rest @ ..] if name.starts_with("MLX5_CMD_OP_") => {
+            [name, "=", value, rest @ ..] if name.starts_with("MLX5_CMD_OP") => {
                 self.rest = rest;
-                let name = name.trim_start_matches("MLX5_CMD_OP_");
+                let name = name.trim_start_matches("MLX5_CMD_OP_").trim_start_matches("MLX5_CMD_OPCODE_");
                 // These are the bounds of a range and values of `op_mod`, not commands.
                 if !(matches!(name, "GENERAL_START" | "GENERAL_END") || name.starts_with("MOD_")) {
                     let value = number(value).with_context(|| format!("the value of {name}"))?;
@@ -99,7 +99,7 @@ impl Parser<'_> {
                     _ => bail!("{name} needs one or two dimensions"),
                 }
             }
-            ["DECLARE_FLEX_ARRAY", "(", "struct", tag, ",", name, ")", ";", rest @ ..] => {
+            ["DECLARE_FLEX_ARRAY", "(", "struct" | "union", tag, ",", name, ")", ";", rest @ ..] => {
                 self.rest = rest;
                 (name, self.model.nested(&layout_name(tag))?, Count::List)
             }

@@ -8,24 +8,26 @@ mod subjects;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 /// The headers, in the order in which the compiler meets them.
 const HEADERS: [&str; 2] = ["mlx5_ifc_fpga.h", "mlx5_ifc.h"];
+const OVERLAYS: [&str; 2] = ["overlay.txt", "overlay-caps.txt"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A Linux source tree, or an archive of one
-    #[arg(long, default_value = "/usr/src/linux-source-6.12.tar.xz")]
+    /// Linux 7.3's source tree or headers. `.ci/run references` puts them at the default place.
+    #[arg(long, default_value_os_t = crate::workspace().join("target/linux"))]
     linux: PathBuf,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let target = crate::workspace().join("prm-layouts");
     let mut model = header::parse(&read_headers(&args.linux)?).context("reading mlx5_ifc.h")?;
-    overlay::apply(&fs::read_to_string(target.join("overlay.txt"))?, &mut model)?;
+    for name in OVERLAYS {
+        overlay::apply(&fs::read_to_string(target.join(name))?, &mut model).context(name)?;
+    }
     for (path, text) in emit::files(&model)? {
         let path = target.join("src").join(path);
         // An untouched file saves its dependants a rebuild.
@@ -39,17 +41,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 fn read_headers(linux: &Path) -> Result<String> {
-    ensure!(linux.exists(), "{} is missing: install linux-source-6.12, or give --linux", linux.display());
-    let paths = HEADERS.map(|name| format!("include/linux/mlx5/{name}"));
-    let scratch = tempfile::tempdir()?;
-    let mut tree = linux;
-    if !linux.is_dir() {
-        let mut tar = Command::new("tar");
-        tar.args(["--extract", "--strip-components=1", "--wildcards", "--occurrence", "--file"]).arg(linux);
-        tar.arg("--directory").arg(scratch.path()).args(paths.iter().map(|path| format!("*/{path}")));
-        ensure!(tar.status().context("running tar")?.success(), "{} lacks the mlx5 headers", linux.display());
-        tree = scratch.path();
-    }
-    let read = |path: &String| fs::read_to_string(tree.join(path)).with_context(|| format!("reading {path}"));
-    paths.iter().map(read).collect()
+    let read = |name| {
+        let path = linux.join("include/linux/mlx5").join(name);
+        fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))
+    };
+    HEADERS.into_iter().map(read).collect()
 }

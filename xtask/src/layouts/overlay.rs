@@ -1,4 +1,4 @@
-//! Applies `prm-layouts/overlay.txt`, whose first lines describe its format.
+//! Applies an overlay. The first lines of `prm-layouts/overlay.txt` describe the format.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -7,7 +7,7 @@ use super::model::{Count, Element, Layout, Member, Model, Opcode, number};
 pub(super) fn apply(overlay: &str, model: &mut Model) -> Result<()> {
     for (index, line) in overlay.lines().enumerate().filter(|(_, line)| !line.starts_with('#')) {
         let words: Vec<_> = line.split_whitespace().collect();
-        apply_line(&words, model).with_context(|| format!("overlay.txt, line {}", index + 1))?;
+        apply_line(&words, model).with_context(|| format!("line {}", index + 1))?;
     }
     Ok(())
 }

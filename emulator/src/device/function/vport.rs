@@ -111,7 +111,7 @@ impl Vport {
         }
         let guid = self.identity.node_guid;
         context.set_system_image_guid(guid).set_node_guid(guid).set_port_guid(guid);
-        context.set_allowed_list_type(list_type)?.set_allowed_list_size(list.len() as u16)?;
+        context.set_allowed_list_type(list_type)?.set_allowed_list_size(list.len() as u16);
         *context.permanent_address_mut() = address_layout(self.identity.permanent_mac);
         let room = QueryNicVportContextOut::list_mut(cmd.output_bytes());
         room.iter_mut().zip(list).for_each(|(slot, address)| *slot = *address);

@@ -1,5 +1,9 @@
 //! Output of real adapters, read from `../shared/real-hardware` beside the checkout where that exists.
 
+#![allow(clippy::unwrap_used)]
+
+mod snapshots;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +18,7 @@ type Checked<T = ()> = Result<T, Failed>;
 fn main() {
     let tests = [
         Trial::test("connectx4_replies_decode", connectx4_replies_decode),
+        Trial::test("snapshots_have_the_recorded_values", snapshots_have_the_recorded_values),
         Trial::test("pasted_dumps_decode", pasted_dumps_decode),
         Trial::test("public_syndromes_are_known", public_syndromes_are_known),
     ];
@@ -54,6 +59,18 @@ fn connectx4_replies_decode() -> Checked {
     for page in [Page::EthernetOffloads, Page::Atomic, Page::Roce, Page::FlowTable] {
         assert!(page.is_offered(general.general()), "the adapter answered for {page}, so its gate is set");
     }
+    Ok(())
+}
+
+fn snapshots_have_the_recorded_values() -> Checked {
+    let old = snapshots::connectx4().capabilities;
+    assert_eq!([Mode::Current, Mode::Maximum].map(|mode| old.pages(mode).count()), [5, 5]);
+    assert_eq!(old.general().max_qp_mcg(), 48);
+    let [whole, listed] =
+        [snapshots::connectx6dx(), snapshots::connectx6dx_listed()].map(|it| it.capabilities);
+    assert_eq!([&whole, &listed].map(|caps| caps.general().max_qp_cnt()), [127, 127]);
+    assert_eq!([&whole, &listed].map(|caps| caps.general().log_max_uctx() != 0), [true, false]);
+    assert_eq!([&whole, &listed].map(|caps| caps.atomic().is_some()), [true, false]);
     Ok(())
 }
 

@@ -52,6 +52,15 @@ pub fn quote(text: &str) -> String {
     format!("`{}{}`", Printable(&start), if start.len() < text.len() { "..." } else { "" })
 }
 
+/// Alternatives in words: `a, b or c`.
+pub(crate) fn either(items: impl IntoIterator<Item: fmt::Display>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    match items.as_slice() {
+        [first @ .., last] if !first.is_empty() => format!("{} or {last}", first.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// A name that is not known, with the known names closest to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownName {
@@ -106,10 +115,10 @@ fn similarity(a: &str, b: &str) -> f64 {
 impl fmt::Display for UnknownName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "there is no {} named {}", self.what, self.given)?;
-        match self.suggestions.as_slice() {
-            [] => Ok(()),
-            [only] => write!(f, "; did you mean {only}?"),
-            [first @ .., last] => write!(f, "; did you mean {} or {last}?", first.join(", ")),
+        if self.suggestions.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "; did you mean {}?", either(&self.suggestions))
         }
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use prm_layouts::ifc::DeviceMemCap;
 use prm_layouts::values::MemicOperation;
 
+use super::Decoded;
+
 /// An operation that the host can run on device memory with a single load or store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -62,12 +64,7 @@ impl MemicWidths {
 
 impl fmt::Display for MemicWidths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths: Vec<String> = self.iter().map(|bytes| bytes.to_string()).collect();
-        match widths.as_slice() {
-            [] => f.write_str("none"),
-            [only] => write!(f, "{only} byte{}", if self.contains(1) { "" } else { "s" }),
-            [first @ .., last] => write!(f, "{} or {last} bytes", first.join(", ")),
-        }
+        Decoded::Sizes(self.iter().map(|bytes| bytes as u64).collect()).fmt(f)
     }
 }
 

@@ -40,13 +40,15 @@ impl Difference {
 impl Capabilities {
     /// Every difference from `other`, in bits that no layout names too.
     pub fn diff(&self, other: &Self, mode: Mode) -> Vec<Difference> {
-        let compare = |&page: &Page| match (self.fields(page, mode), other.fields(page, mode)) {
+        let is_same =
+            |page| matches!((self.bytes(page, mode), other.bytes(page, mode)), (Ok(a), Ok(b)) if a == b);
+        let compare = |page| match (self.fields(page, mode), other.fields(page, mode)) {
             (Ok(first), Ok(second)) => compare_fields(page, first, second),
             (Ok(_), Err(why)) => vec![Difference::Page { page, in_first: true, why }],
             (Err(why), Ok(_)) => vec![Difference::Page { page, in_first: false, why }],
             (Err(_), Err(_)) => Vec::new(),
         };
-        Page::ALL.iter().flat_map(compare).collect()
+        Page::ALL.iter().copied().filter(|&page| !is_same(page)).flat_map(compare).collect()
     }
 }
 

@@ -1,15 +1,25 @@
 //! What an adapter can do: QUERY_HCA_CAP, from a device, a snapshot or a saved reply.
 
+mod capability;
 mod device_memory;
 mod diff;
+mod feature;
+mod firmware;
+mod listing;
+mod meaning;
 mod page;
 mod raw;
+mod search;
 mod snapshot;
 
 use std::collections::BTreeMap;
 
+pub use capability::{Capability, NameError};
 pub use device_memory::{DeviceMemoryCaps, MemicOp, MemicWidths};
 pub use diff::Difference;
+pub use feature::{Feature, Support, Topic};
+pub use firmware::{FirmwareVersion, VersionError};
+pub use meaning::{Decoded, Meaning};
 pub use page::{Mode, Page};
 use prm_layouts::Layout;
 use prm_layouts::ifc::{
@@ -17,6 +27,7 @@ use prm_layouts::ifc::{
     QueryHcaCapOut, RoceCap,
 };
 use prm_layouts::values::Status;
+pub use search::Search;
 pub use snapshot::{AdapterIdentity, MAX_FILE_BYTES, ReadError, Snapshot};
 
 use crate::fields::{self, Field};
@@ -175,15 +186,6 @@ impl Capabilities {
     /// The pages that are here.
     pub fn pages(&self, mode: Mode) -> impl Iterator<Item = Page> {
         Page::ALL.iter().copied().filter(move |&page| self.bytes(page, mode).is_ok())
-    }
-
-    /// The fields whose path contains `text`, in either case.
-    pub fn search(&self, text: &str, mode: Mode) -> Vec<(Page, Field)> {
-        let text = text.to_ascii_lowercase();
-        let fields =
-            |page| self.fields(page, mode).unwrap_or_default().into_iter().map(move |field| (page, field));
-        let matches = |(_, field): &(Page, Field)| field.path.to_ascii_lowercase().contains(&text);
-        self.pages(mode).flat_map(fields).filter(matches).collect()
     }
 
     fn keys() -> impl Iterator<Item = (Page, Mode)> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prm_layouts::values::Status;
 use serde::{Deserialize, Serialize};
 
-use super::{Capabilities, Mode, PAGE_BYTES, Page};
+use super::{Capabilities, Mode, PAGE_BYTES, Page, listing};
 use crate::Problem;
 use crate::text::{self, Printable, TextError, UnknownName};
 
@@ -28,6 +28,11 @@ pub enum ReadError {
     /// It is not a snapshot.
     #[error("this is not a capability snapshot: {}", Printable(.0))]
     NotASnapshot(String),
+    /// It is the output of the program that is named, which lacks the pages' bytes.
+    #[error(
+        "this is the output of {0}, not a capability snapshot; make one on the adapter's host with `devx caps --save FILE`"
+    )]
+    Listing(&'static str),
     /// It is a snapshot of a later format.
     #[error("the snapshot has format version {0}, and this program reads version {VERSION}")]
     Version(u32),
@@ -181,6 +186,10 @@ impl Snapshot {
     /// page that is not known.
     pub fn from_json(input: &[u8]) -> Result<Self, ReadError> {
         ReadError::check_size(input)?;
+        Self::parse(input).map_err(|error| listing::explain(input, error))
+    }
+
+    fn parse(input: &[u8]) -> Result<Self, ReadError> {
         let text = text::decode(input)?;
         // A snapshot copied out of a ticket comes with a code fence or a remark around it.
         let text = text

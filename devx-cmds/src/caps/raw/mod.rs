@@ -9,7 +9,7 @@ use prm_layouts::Layout;
 use prm_layouts::ifc::CmdOut;
 use prm_layouts::values::Status;
 
-use super::{Capabilities, HEADER_BYTES, Mode, PAGE_BYTES, Page, ReadError};
+use super::{Capabilities, HEADER_BYTES, Mode, PAGE_BYTES, Page, ReadError, listing};
 use crate::fields::{self, Field};
 use crate::hex::{self, Dump, ReplyForm};
 use crate::request::padded;
@@ -156,6 +156,10 @@ impl Capabilities {
     /// As for `from_reply`.
     pub fn from_reply_as(input: &[u8], page: Page, mode: Mode, form: ReplyForm) -> Result<Self, ReadError> {
         ReadError::check_size(input)?;
+        Self::parse_reply(input, page, mode, form).map_err(|error| listing::explain(input, error))
+    }
+
+    fn parse_reply(input: &[u8], page: Page, mode: Mode, form: ReplyForm) -> Result<Self, ReadError> {
         let mut dump = hex::read(input)?;
         let length = dump.bytes.len();
         let is_long = length.checked_sub(HEADER_BYTES).is_some_and(|rest| has_whole_length(page, rest));

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use clap::Args;
-use devx_cmds::caps::{Absent, Difference, Mode, Page};
-use devx_cmds::text::Printable;
-use serde_json::{Value, json};
+use devx_cmds::caps::{Mode, Page};
+use serde_json::json;
 
+use super::comparison::Comparison;
 use super::source::{Form, Source};
 use crate::failure::{Failure, Outcome};
-use crate::output::{FAINT, Output, paint};
+use crate::output::Output;
 use crate::table::Table;
 use crate::{Globals, files};
 
-/// Show what differs between two devices or snapshots
+/// Show which features and fields differ between two devices or snapshots
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  devx caps diff emu:cx6dx emu:cx7\n  devx caps diff emu emu:blueflame=off device_mem --check"
@@ -43,15 +43,15 @@ impl Arguments {
 
     pub(super) fn run(self, mode: Mode, form: Form, globals: &Globals, out: &mut Output) -> Outcome {
         let [a, b] = [self.load(&self.a, mode, form)?, self.load(&self.b, mode, form)?];
-        let mut differences = a.caps().diff(b.caps(), mode);
-        differences.retain(|difference| self.pages.is_empty() || self.pages.contains(&difference.page()));
+        let comparison = Comparison::new(a.caps(), b.caps(), mode, &self.pages);
         let printed = if globals.json {
-            let differences: Vec<_> = differences.iter().map(to_json).collect();
-            out.json(&json!({"a": a.to_json(), "b": b.to_json(), "differences": differences}))
+            let mut document = json!({"a": a.to_json(), "b": b.to_json()});
+            comparison.add_to(&mut document);
+            out.json(&document)
         } else {
-            print([&a, &b], &differences, out)
+            print([&a, &b], &comparison, out)
         };
-        if self.check && !differences.is_empty() {
+        if self.check && !comparison.differences.is_empty() {
             return Err(Failure::check(format_args!("{} and {} differ", a.name(), b.name())));
         }
         printed
@@ -72,45 +72,12 @@ fn as_file(name: &str) -> Option<&Path> {
     Some(Path::new(name)).filter(|path| looks_like_file || files::is_standard(path) || path.is_file())
 }
 
-fn to_json(difference: &Difference) -> Value {
-    match difference {
-        Difference::Field { page, first, second } => {
-            json!({"page": page.name(), "field": first.path, "a": first, "b": second})
-        }
-        Difference::Page { page, in_first, .. } => {
-            json!({"page": page.name(), "only_in": if *in_first { "a" } else { "b" }})
-        }
-        other => json!({"page": other.page().name()}),
-    }
-}
-
-fn print(sources: [&Source; 2], differences: &[Difference], out: &mut Output) -> Outcome {
+fn print(sources: [&Source; 2], comparison: &Comparison, out: &mut Output) -> Outcome {
     writeln!(out, "a: {}\nb: {}\n", sources[0].heading(), sources[1].heading())?;
-    if differences.is_empty() {
+    if comparison.differences.is_empty() {
         return writeln!(out, "No differences.");
     }
     let mut table = Table::new(&["", "a", "b"]);
-    for difference in differences {
-        match difference {
-            Difference::Field { page, first, second } => {
-                table.row([
-                    format!("{page}.{}", Printable(&first.path)),
-                    first.to_string(),
-                    second.to_string(),
-                ]);
-            }
-            Difference::Page { page, in_first, why } => {
-                let why = match why {
-                    Absent::NotOffered(_) => "not offered",
-                    Absent::Refused(..) => "refused",
-                    _ => "not recorded",
-                };
-                let (present, absent) = ("present".to_owned(), paint(FAINT, why));
-                let [a, b] = if *in_first { [present, absent] } else { [absent, present] };
-                table.row([format!("{page} (whole page)"), a, b]);
-            }
-            other => table.row([other.page().name()]),
-        }
-    }
+    comparison.add_rows(&mut table);
     table.print(out)
 }

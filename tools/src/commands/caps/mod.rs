@@ -1,23 +1,28 @@
 //! `devx caps`: what an adapter can do.
 
+mod comparison;
 mod diff;
+mod features;
 mod file_kind;
+mod fleet;
+mod pages;
 mod require;
 mod source;
 mod summary;
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use devx_cmds::caps::{Absent, Capabilities, Mode, Page};
-use devx_cmds::fields::Field;
-use serde_json::{Map, Value, json};
+use devx_cmds::caps::{Absent, Feature, Mode, Page, Search};
+use serde_json::{Value, json};
 
-use self::require::{Requirement, Verdict};
+use self::pages::Selection;
+use self::require::{Requirement, Undecided, Verdict};
 use self::source::{Form, Source};
 use crate::device::{self, Fallback};
 use crate::failure::{Failure, Outcome};
-use crate::output::{BAD, FAINT, GOOD, HEADING, NOTABLE, Output, note, paint};
+use crate::output::{BAD, FAINT, GOOD, Output, note, paint};
 use crate::table::Table;
 use crate::{Globals, files};
 
@@ -28,12 +33,15 @@ use crate::{Globals, files};
     after_help = "\
 Examples:
   devx caps                                    a summary
-  devx caps device_mem --max                   a whole page, current beside maximum
-  devx caps --search log_max_qp
-  devx caps --require 'general.log_max_qp>=17' --require device_mem.memic
+  devx caps --features                         what it has and lacks, and how to turn that on
+  devx caps --search 'on-demand paging'
+  devx caps atomic --explain                   a page, with each field's meaning
+  devx caps device_mem --max                   a page, current beside maximum
+  devx caps --require odp --require 'log_max_qp>=17' --require 'firmware>=xx.39'
   devx caps --all-devices --search log_max_qp_sz
   devx caps --save before.json
-  devx caps diff before.json emu:cx5"
+  devx caps diff before.json emu:cx5           why two adapters differ
+  devx caps fleet snapshots/                   which of many are the odd ones"
 )]
 pub(crate) struct Arguments {
     /// Pages to show in full: general, ethernet_offloads, atomic, roce, device_mem and so on
@@ -42,10 +50,17 @@ pub(crate) struct Arguments {
     /// Use the maximum values, and show the current ones beside them
     #[arg(long, global = true)]
     max: bool,
-    /// Show only fields whose name contains TEXT
-    #[arg(short, long, value_name = "TEXT")]
-    search: Option<String>,
-    /// Exit 1 unless page.field is non-zero, or compares so by ==, !=, <, <=, >, >= or &
+    /// Say of each feature whether the adapter has it, which fields decide that, and what it is for
+    #[arg(long)]
+    features: bool,
+    /// Give each field's meaning and what its value stands for; meanings are model-labelled
+    #[arg(long)]
+    explain: bool,
+    /// Show the features and fields whose name or meaning has the words of TEXT
+    #[arg(short, long, value_name = "TEXT", value_parser = |text: &str| Ok::<_, Infallible>(Search::new(text)))]
+    search: Option<Search>,
+    /// Exit 1 unless the adapter has a feature (odp), a field is non-zero (general.pg, or just pg), or a field or
+    /// `firmware` compares so by ==, !=, <, <=, >, >= or &
     #[arg(long, value_name = "EXPR")]
     require: Vec<Requirement>,
     /// Read a snapshot, or a raw reply of the one PAGE (binary or hex), and no device
@@ -66,15 +81,14 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 enum Command {
     Diff(diff::Arguments),
+    Fleet(fleet::Arguments),
 }
-
-/// The fields to show of each page, or why the adapter has none.
-type Selection = Vec<(Page, Result<Vec<Field>, Absent>)>;
 
 impl Arguments {
     pub(crate) fn files(&self, device: Option<&str>, uses: &mut files::Uses) {
         match (&self.command, &self.from) {
             (Some(Command::Diff(diff)), _) => return diff.files(uses),
+            (Some(Command::Fleet(fleet)), _) => return fleet.files(uses),
             (None, Some(path)) => uses.reads("--from ", path),
             (None, None) => uses.opens(device.filter(|_| !self.all_devices)),
         }
@@ -84,10 +98,19 @@ impl Arguments {
             .for_each(|path| uses.writes("--save ", path));
     }
 
-    pub(crate) fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
+    pub(crate) fn run(mut self, globals: &Globals, out: &mut Output) -> Outcome {
         let mode = self.mode();
-        if let Some(Command::Diff(diff)) = self.command {
-            return diff.run(mode, self.form, globals, out);
+        match self.command.take() {
+            Some(Command::Diff(diff)) => {
+                self.refuse_options("diff", (!self.require.is_empty(), "--require"))?;
+                return diff.run(mode, self.form, globals, out);
+            }
+            Some(Command::Fleet(mut fleet)) => {
+                self.refuse_options("fleet", (self.form.is_given(), "--header or --byte-order"))?;
+                fleet.require.splice(..0, self.require);
+                return fleet.run(mode, globals, out);
+            }
+            None => {}
         }
         if self.form.is_given() && self.from.is_none() {
             return Err(Failure::usage(
@@ -122,6 +145,24 @@ impl Arguments {
         self.judge(&verdicts).and(printed)
     }
 
+    /// A check or a file that was asked for before a subcommand must not be dropped in silence.
+    fn refuse_options(&self, command: &str, other: (bool, &str)) -> Outcome {
+        let options = [
+            (!self.pages.is_empty(), "page before it"),
+            (self.features, "--features"),
+            (self.explain, "--explain"),
+            (self.search.is_some(), "--search"),
+            (self.from.is_some(), "--from"),
+            (self.save.is_some(), "--save"),
+            (self.all_devices, "--all-devices"),
+            other,
+        ];
+        match options.into_iter().find(|(is_given, _)| *is_given) {
+            Some((_, option)) => Err(Failure::usage(format_args!("`devx caps {command}` takes no {option}"))),
+            None => Ok(()),
+        }
+    }
+
     /// An adapter that fails, or fails a requirement, does not keep the others from being shown.
     fn run_on_all(&self, fallback: Fallback, globals: &Globals, out: &mut Output) -> Outcome {
         let (mut documents, mut failures) = (Vec::new(), Vec::new());
@@ -149,106 +190,81 @@ impl Arguments {
     /// The pages that say what a raw reply is.
     fn named_pages(&self) -> Vec<Page> {
         if self.pages.is_empty() {
-            self.require.iter().map(Requirement::page).collect()
+            self.require.iter().flat_map(Requirement::pages).collect()
         } else {
             self.pages.clone()
         }
     }
 
     fn check(&self, source: &Source) -> Outcome<Vec<Verdict>> {
-        self.require.iter().map(|each| each.check(source.caps(), self.mode()).map_err(unavailable)).collect()
+        let check = |each: &Requirement| {
+            each.check(&source.snapshot, self.mode()).map_err(|why| match why {
+                Undecided::Page(absent) => unavailable(absent),
+                other => Failure::usage(other),
+            })
+        };
+        self.require.iter().map(check).collect()
     }
 
     fn judge(&self, verdicts: &[Verdict]) -> Outcome {
-        let unmet = self.require.iter().zip(verdicts).filter(|(_, verdict)| !verdict.holds);
-        let unmet: Vec<_> =
-            unmet.map(|(each, verdict)| format!("{each} does not hold: it is {}", verdict.value)).collect();
+        let mut unmet = Vec::new();
+        for (each, verdict) in self.require.iter().zip(verdicts).filter(|(_, verdict)| !verdict.holds) {
+            unmet.push(format!("{each} does not hold: {}", verdict.found));
+            unmet.extend(verdict.advice.map(|advice| format!("try: {advice}")));
+        }
         if unmet.is_empty() { Ok(()) } else { Err(Failure::check(unmet.join("\n"))) }
     }
 
-    fn selection(&self, caps: &Capabilities, mode: Mode) -> Outcome<Selection> {
-        let pages = if self.pages.is_empty() { caps.pages(mode).collect() } else { self.pages.clone() };
-        if pages.is_empty() {
-            return Err(unavailable(Absent::NotRecorded(Page::General, mode)));
+    fn selection<'a>(&'a self, source: &'a Source) -> Outcome<Selection<'a>> {
+        Selection::new(source.caps(), self.mode(), &self.pages, self.search.as_ref()).map_err(unavailable)
+    }
+
+    /// The features to show. A search of named pages is for their fields alone.
+    fn features(&self) -> Option<&[Feature]> {
+        match &self.search {
+            Some(search) => (self.features || self.pages.is_empty()).then(|| search.features()),
+            None => self.features.then_some(Feature::ALL),
         }
-        let found = self.search.as_ref().map(|text| caps.search(text, mode));
-        let mut selection = Vec::new();
-        for page in pages {
-            match (caps.fields(page, mode), &found) {
-                (Ok(_), Some(found)) => {
-                    let fields: Vec<_> =
-                        found.iter().filter(|hit| hit.0 == page).map(|hit| hit.1.clone()).collect();
-                    selection.extend((!fields.is_empty()).then_some((page, Ok(fields))));
-                }
-                (fields @ (Ok(_) | Err(Absent::NotOffered(_))), _) => selection.push((page, fields)),
-                (Err(absent), _) => return Err(unavailable(absent)),
-            }
-        }
-        Ok(selection)
+    }
+
+    fn explains(&self) -> bool {
+        self.explain || self.search.is_some()
     }
 
     fn to_json(&self, source: &Source, verdicts: &[Verdict]) -> Outcome<Value> {
-        let object = |fields: &[Field], unnamed: bool| -> Value {
-            let chosen = fields.iter().filter(|field| field.is_unnamed() == unnamed);
-            chosen.map(|field| (field.path.clone(), json!(field))).collect()
-        };
-        let [mut pages, mut unnamed, mut absent] = [Map::new(), Map::new(), Map::new()];
-        for (page, fields) in self.selection(source.caps(), self.mode())? {
-            match fields {
-                Ok(fields) => {
-                    pages.insert(page.to_string(), object(&fields, false));
-                    unnamed.extend(
-                        fields
-                            .iter()
-                            .any(Field::is_unnamed)
-                            .then(|| (page.to_string(), object(&fields, true))),
-                    );
-                }
-                Err(why) => drop(absent.insert(page.to_string(), why.to_string().into())),
-            }
-        }
         let mut document = source.to_json();
         document["values"] = self.mode().to_string().into();
-        (document["pages"], document["unnamed"], document["absent"]) =
-            (pages.into(), unnamed.into(), absent.into());
-        if let Some(current) = self.max.then(|| self.selection(source.caps(), Mode::Current).ok()).flatten() {
-            let pages = current
-                .into_iter()
-                .filter_map(|(page, fields)| Some((page.name(), object(&fields.ok()?, false))));
-            document["current"] = pages.collect();
+        if let Some(features) = self.features() {
+            document["features"] = features::to_json(features, source.caps(), self.mode());
         }
-        let requirement = |(each, verdict): (&Requirement, &Verdict)| {
-            let value =
-                if verdict.bits > 32 { json!(format!("{:#x}", verdict.value)) } else { json!(verdict.value) };
-            json!({"expr": each.to_string(), "holds": verdict.holds, "value": value})
-        };
+        self.selection(source)?.add_to(&mut document, self.explains());
+        let requirement = |(each, verdict): (&Requirement, &Verdict)| json!({"expr": each.to_string(), "holds": verdict.holds, "value": verdict.value});
         document["requirements"] = self.require.iter().zip(verdicts).map(requirement).collect();
         Ok(document)
     }
 
     fn print(&self, source: &Source, verdicts: &[Verdict], out: &mut Output) -> Outcome {
         let only_acts = !self.require.is_empty() || self.save.is_some();
-        let wants_fields = self.search.is_some() || !self.pages.is_empty() || (self.max && !only_acts);
-        let has_summary = source.caps().bytes(Page::General, Mode::Current).is_ok();
-        let selection = if wants_fields || !(only_acts || has_summary) {
-            Some(self.selection(source.caps(), self.mode())?)
+        let has_summary = source.caps().bytes(Page::General, Mode::Current).is_ok() && !self.max;
+        let wants_fields = if self.features {
+            // The page of a raw reply is named only to say what that is.
+            self.explain || !self.pages.is_empty() && !source.is_raw()
         } else {
-            None
+            self.explains() || !self.pages.is_empty() || !(only_acts || has_summary)
         };
+        let selection = wants_fields.then(|| self.selection(source)).transpose()?;
         writeln!(out, "{}", source.heading())?;
-        match selection {
-            Some(selection) if selection.is_empty() => note("no field matches"),
-            Some(selection) => {
-                for (page, fields) in selection {
-                    writeln!(out, "\n{}", paint(HEADING, page))?;
-                    match fields {
-                        Ok(fields) => self.page_table(source.caps(), page, &fields).print(out)?,
-                        Err(why) => writeln!(out, "  {why}")?,
-                    }
-                }
+        if let Some(selection) = &selection {
+            selection.print(self.explains(), out)?;
+        }
+        let features = self.features().unwrap_or_default();
+        features::print(features, source.caps(), self.mode(), out)?;
+        if features.is_empty() && selection.as_ref().is_none_or(Selection::is_empty) {
+            match self.search {
+                Some(_) => note(if self.features { "no feature matches" } else { "no field matches" }),
+                None if only_acts => {}
+                None => summary::print(source.caps(), out)?,
             }
-            None if only_acts => {}
-            None => summary::print(source.caps(), out)?,
         }
         if verdicts.is_empty() {
             return Ok(());
@@ -256,31 +272,10 @@ impl Arguments {
         let mut table = Table::default().indented();
         for (each, verdict) in self.require.iter().zip(verdicts) {
             let mark = if verdict.holds { paint(GOOD, "holds") } else { paint(BAD, "fails") };
-            table.row([mark, each.to_string(), paint(FAINT, format_args!("it is {}", verdict.value))]);
+            table.row([mark, each.to_string(), paint(FAINT, &verdict.found)]);
         }
         writeln!(out)?;
         table.print(out)
-    }
-
-    fn page_table(&self, caps: &Capabilities, page: Page, fields: &[Field]) -> Table {
-        let shown = |field: &Field| if field.is_zero() { paint(FAINT, field) } else { field.to_string() };
-        let Some(current) = caps.fields(page, Mode::Current).ok().filter(|_| self.max) else {
-            let mut table = Table::default().indented();
-            fields.iter().for_each(|field| table.row([field.path.clone(), shown(field)]));
-            return table;
-        };
-        let mut table = Table::new(&["", "current", "maximum"]).indented();
-        for maximum in fields {
-            let now = current.iter().find(|field| field.path == maximum.path);
-            let limit = if now == Some(maximum) { shown(maximum) } else { paint(NOTABLE, maximum) };
-            table.row([maximum.path.clone(), now.map_or_else(|| paint(FAINT, 0), shown), limit]);
-        }
-        let only_now =
-            |field: &&Field| self.search.is_none() && fields.iter().all(|other| other.path != field.path);
-        for field in current.iter().filter(only_now) {
-            table.row([field.path.clone(), shown(field), paint(NOTABLE, 0)]);
-        }
-        table
     }
 }
 

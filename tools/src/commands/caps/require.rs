@@ -1,82 +1,150 @@
-//! Conditions on capabilities, such as `general.log_max_qp>=17`.
+//! Conditions on an adapter, such as `odp`, `log_max_qp>=17` or `firmware>=xx.39`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use devx_cmds::caps::{Absent, Capabilities, Mode, Page};
-use devx_cmds::fields::unknown_path;
+use devx_cmds::caps::{
+    Absent, Capability, Feature, FirmwareVersion, Mode, NameError, Page, Snapshot, VersionError,
+};
 use devx_cmds::text::{UnknownName, quote};
-use prm_layouts::reflect::{PathError, Place, Shape};
+use serde_json::{Value, json};
 
 use crate::numbers::{NumberError, parse_number};
 
-type Test = fn(u64, u64) -> bool;
+type Comparison = fn(Ordering) -> bool;
 
 /// Longer operators come before their prefixes.
-const OPERATORS: [(&str, Test); 7] = [
-    ("==", |value, operand| value == operand),
-    ("!=", |value, operand| value != operand),
-    ("<=", |value, operand| value <= operand),
-    (">=", |value, operand| value >= operand),
-    ("<", |value, operand| value < operand),
-    (">", |value, operand| value > operand),
-    ("&", |value, operand| value & operand != 0),
+const COMPARISONS: [(&str, Comparison); 6] = [
+    ("==", Ordering::is_eq),
+    ("!=", Ordering::is_ne),
+    ("<=", Ordering::is_le),
+    (">=", Ordering::is_ge),
+    ("<", Ordering::is_lt),
+    (">", Ordering::is_gt),
 ];
 
-/// A condition: `page.field`, which must not be zero, or that followed by an operator and a number.
-///
-/// The operators are `==`, `!=`, `<`, `<=`, `>`, `>=` and `&`, which holds if any of the number's bits is set.
+/// Ours, that of the JSON, and that of `ibv_devinfo`.
+const FIRMWARE_NAMES: [&str; 4] = ["firmware", "fw", "firmware_version", "fw_ver"];
+
+#[derive(Clone, Debug)]
+enum Condition {
+    /// Whether the adapter must have it, or lack it.
+    Feature(Feature, bool),
+    Field(Capability, Comparison, u64),
+    /// One of these bits must be set.
+    Bits(Capability, u64),
+    Firmware(Comparison, FirmwareVersion),
+}
+
+/// A feature, a field or the firmware version, and what must hold of it.
 #[derive(Clone, Debug)]
 pub(super) struct Requirement {
     text: String,
-    page: Page,
-    place: Place,
-    test: Test,
-    operand: u64,
+    condition: Condition,
 }
 
 /// Text that is not a [`Requirement`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum RequirementError {
-    /// It has some other form.
-    #[error("{0} is not `page.field`, alone or followed by ==, !=, <, <=, >, >= or & and a number")]
+    #[error("{0} is not a feature, nor a field alone or followed by ==, !=, <, <=, >, >= or & and a number")]
     Syntax(String),
-    /// The page or field does not exist.
+    #[error("{0} is a feature, which an adapter has or lacks: write `{0}` or `{0}==0`, or name a field")]
+    ComparedFeature(Feature),
+    #[error("the firmware version is compared by ==, !=, <, <=, > or >=, as in 'firmware>=22.39'")]
+    UncomparedFirmware,
     #[error(transparent)]
-    Unknown(#[from] UnknownName),
-    /// The path leads nowhere, or not to a number.
-    #[error(transparent)]
-    Path(#[from] PathError),
-    /// The operand is not a number.
+    Name(#[from] NameError),
     #[error(transparent)]
     Number(#[from] NumberError),
+    #[error(transparent)]
+    Version(#[from] VersionError),
+}
+
+/// Why a snapshot does not tell whether a [`Requirement`] holds.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Undecided {
+    #[error(transparent)]
+    Page(#[from] Absent),
+    #[error("the adapter's firmware version is not known")]
+    NoVersion,
+    #[error("the adapter's version cannot be compared: {0}")]
+    Version(#[from] VersionError),
 }
 
 /// Whether a [`Requirement`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Verdict {
-    /// Whether it does.
     pub(super) holds: bool,
-    /// The field's value. Every field of a page that the adapter does not offer counts as 0.
-    pub(super) value: u64,
-    /// The field's width.
-    pub(super) bits: usize,
+    /// What was found, for JSON.
+    pub(super) value: Value,
+    /// The same in words.
+    pub(super) found: String,
+    /// How to turn a missing feature on.
+    pub(super) advice: Option<&'static str>,
 }
 
 impl Requirement {
-    /// The page that the condition is about.
-    pub(super) fn page(&self) -> Page {
-        self.page
+    /// The pages that the condition is about.
+    pub(super) fn pages(&self) -> Vec<Page> {
+        match &self.condition {
+            Condition::Feature(feature, _) => feature.pages(),
+            Condition::Field(field, ..) | Condition::Bits(field, _) => vec![field.page()],
+            Condition::Firmware(..) => Vec::new(),
+        }
     }
 
-    /// Tests the condition. It fails if `caps` lacks the page, unless the adapter is known not to offer it.
-    pub(super) fn check(&self, caps: &Capabilities, mode: Mode) -> Result<Verdict, Absent> {
-        let value = match caps.bytes(self.page, mode) {
-            Ok(bytes) => self.place.get(bytes).ok().and_then(|value| value.number()).unwrap_or(0),
-            Err(Absent::NotOffered(_)) => 0,
-            Err(absent) => return Err(absent),
+    pub(super) fn check(&self, snapshot: &Snapshot, mode: Mode) -> Result<Verdict, Undecided> {
+        let caps = &snapshot.capabilities;
+        let of_field = |field: &Capability, test: &dyn Fn(u64) -> bool| {
+            let number = caps.value(field, mode)?;
+            let value =
+                if field.bits() > u32::BITS as usize { json!(format!("{number:#x}")) } else { json!(number) };
+            Ok(Verdict { holds: test(number), value, found: format!("it is {number}"), advice: None })
         };
-        Ok(Verdict { holds: (self.test)(value, self.operand), value, bits: self.place.shape.bits() })
+        match &self.condition {
+            Condition::Field(field, test, operand) => of_field(field, &|number| test(number.cmp(operand))),
+            Condition::Bits(field, mask) => of_field(field, &|number| number & mask != 0),
+            &Condition::Feature(feature, wanted) => {
+                let support = caps.support(feature, mode);
+                let supported = support.supported?;
+                let denials = Vec::from_iter(support.denied_by.iter().map(Capability::to_string)).join(", ");
+                let found =
+                    if supported { "it is offered".into() } else { format!("it is not offered ({denials})") };
+                let advice = support.advice.filter(|_| wanted);
+                Ok(Verdict { holds: supported == wanted, value: json!(supported), found, advice })
+            }
+            Condition::Firmware(test, wanted) => {
+                let text = Some(&snapshot.adapter.firmware_version).filter(|text| !text.is_empty());
+                let text = text.ok_or(Undecided::NoVersion)?;
+                let holds = test(text.parse::<FirmwareVersion>()?.compare(wanted));
+                Ok(Verdict {
+                    holds,
+                    value: json!(text),
+                    found: format!("it is {}", text.trim()),
+                    advice: None,
+                })
+            }
+        }
+    }
+}
+
+enum Subject {
+    Feature(Feature),
+    Field(Capability),
+}
+
+/// A feature's own name comes before a field's, and that before a feature's other spellings.
+fn subject(name: &str) -> Result<Subject, NameError> {
+    match (name.parse::<Feature>(), name.parse()) {
+        (Ok(feature), _) if feature.name() == name => Ok(Subject::Feature(feature)),
+        (_, Ok(field)) => Ok(Subject::Field(field)),
+        (Ok(feature), _) => Ok(Subject::Feature(feature)),
+        (Err(features), Err(NameError::Unknown(fields))) if !name.contains('.') => {
+            let near = features.suggestions().iter().chain(fields.suggestions());
+            Err(UnknownName::new("feature or field", name, near).into())
+        }
+        (_, Err(error)) => Err(error),
     }
 }
 
@@ -85,21 +153,33 @@ impl FromStr for Requirement {
 
     fn from_str(text: &str) -> Result<Self, RequirementError> {
         let syntax = || RequirementError::Syntax(quote(text));
-        let (name, condition) = text.split_at(text.find(['=', '!', '<', '>', '&']).unwrap_or(text.len()));
-        let (page, path) = name.trim().split_once('.').ok_or_else(syntax)?;
-        let page: Page = page.parse()?;
-        let place = page.layout().resolve(path).map_err(|error| match error {
-            PathError::NoSuchField { .. } => unknown_path(page.layout(), page.name(), path).into(),
-            other => RequirementError::from(other),
-        })?;
-        if !matches!(place.shape, Shape::Number { .. }) {
-            return Err(PathError::NotANumber { field: place.field, len: place.shape.bits() / 8 }.into());
-        }
-        let condition = if condition.is_empty() { "!=0" } else { condition };
-        let split = |&(symbol, test): &(&str, Test)| Some((test, condition.strip_prefix(symbol)?));
-        let (test, operand) = OPERATORS.iter().find_map(split).ok_or_else(syntax)?;
-        let text = text.split_whitespace().collect();
-        Ok(Self { text, page, place, test, operand: parse_number(operand)? })
+        let (name, test) = text.split_at(text.find(['=', '!', '<', '>', '&']).unwrap_or(text.len()));
+        let name = Some(name.trim()).filter(|name| !name.is_empty()).ok_or_else(syntax)?;
+        let comparison = |test: &str| {
+            let split = |&(symbol, compare): &(&str, Comparison)| {
+                Some((compare, test.strip_prefix(symbol)?.to_owned()))
+            };
+            COMPARISONS.iter().find_map(split)
+        };
+        let condition = if FIRMWARE_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+            let (compare, version) = comparison(test).ok_or(RequirementError::UncomparedFirmware)?;
+            Condition::Firmware(compare, version.parse()?)
+        } else {
+            let test = if test.is_empty() { "!=0" } else { test };
+            match (subject(name)?, test.strip_prefix('&')) {
+                (Subject::Feature(feature), _) => match String::from_iter(test.split_whitespace()).as_str() {
+                    "!=0" | "==1" => Condition::Feature(feature, true),
+                    "==0" | "!=1" => Condition::Feature(feature, false),
+                    _ => return Err(RequirementError::ComparedFeature(feature)),
+                },
+                (Subject::Field(field), Some(mask)) => Condition::Bits(field, parse_number(mask)?),
+                (Subject::Field(field), None) => {
+                    let (compare, operand) = comparison(test).ok_or_else(syntax)?;
+                    Condition::Field(field, compare, parse_number(&operand)?)
+                }
+            }
+        };
+        Ok(Self { text: text.split_whitespace().collect(), condition })
     }
 }
 
@@ -112,6 +192,7 @@ impl fmt::Display for Requirement {
 #[cfg(test)]
 mod tests {
     use devx_cmds::ReplyForm;
+    use devx_cmds::caps::{AdapterIdentity, Capabilities};
 
     use super::*;
 
@@ -127,8 +208,10 @@ mod tests {
 
     #[test]
     fn requirements_compare_fields() {
-        let check =
-            |text: &str| text.parse::<Requirement>().unwrap().check(&caps(), Mode::Current).map(|v| v.holds);
+        let snapshot = Snapshot::new(AdapterIdentity::default(), caps());
+        let check = |text: &str| {
+            text.parse::<Requirement>().unwrap().check(&snapshot, Mode::Current).map(|v| v.holds)
+        };
         for (condition, holds) in
             [("", true), (">=17", true), (" > 0x11", false), ("<18", true), ("<=16", false)]
         {

@@ -9,7 +9,7 @@ use mlx5dv::Device;
 use serde_json::{Value, json};
 
 use super::file_kind::is_snapshot;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::files;
 use crate::output::{FAINT, HEADING, NOTABLE, note, paint};
 
@@ -52,10 +52,38 @@ impl Form {
 }
 
 /// With the flags that settle it, if any do.
-fn explain(error: &ReadError) -> String {
-    let &ReadError::Ambiguous { header, byte_order, .. } = error else { return error.to_string() };
+fn explain(path: &Path, error: &ReadError) -> Failure {
+    let &ReadError::Ambiguous { header, byte_order, .. } = error else {
+        return files::unreadable(path, error);
+    };
     let flags = [header.then_some("--header yes|no"), byte_order.then_some("--byte-order big|little")];
-    format!("{error}\ntry: say which with {}", Vec::from_iter(flags.into_iter().flatten()).join(" and "))
+    let flags = Vec::from_iter(flags.into_iter().flatten()).join(" and ");
+    files::unreadable(path, format_args!("{error}\ntry: say which with {flags}"))
+}
+
+fn read(path: &Path) -> Outcome<Vec<u8>> {
+    if path.is_dir() {
+        return Err(files::unreadable(
+            path,
+            "it is a directory; `devx caps fleet` reads all the snapshots in one",
+        ));
+    }
+    let input = files::read(path, MAX_FILE_BYTES)?;
+    if input.is_empty() { Err(files::unreadable(path, "it is empty")) } else { Ok(input) }
+}
+
+/// `cure` is for a file of no known kind.
+fn parse(path: &Path, input: &[u8], cure: &str) -> Outcome<Snapshot> {
+    Snapshot::from_json(input).map_err(|error| match error {
+        error if matches!(error, ReadError::Listing(_)) || is_snapshot(input) => {
+            files::unreadable(path, error)
+        }
+        _ => files::unreadable(path, format_args!("this is not a snapshot{cure}")),
+    })
+}
+
+pub(super) fn read_snapshot(path: &Path) -> Outcome<Snapshot> {
+    parse(path, &read(path)?, "; make one with `devx caps --save FILE`")
 }
 
 pub(super) struct Source {
@@ -78,23 +106,19 @@ impl Source {
 
     /// A raw reply is read as the one page in `pages`.
     pub(super) fn from_file(path: &Path, pages: &[Page], mode: Mode, form: Form) -> Outcome<Self> {
-        let input = files::read(path, MAX_FILE_BYTES)?;
-        let snapshot = match pages.split_first() {
-            _ if input.is_empty() => return Err(files::unreadable(path, "it is empty")),
-            _ if is_snapshot(&input) => Snapshot::from_json(&input),
-            Some((&page, others)) if others.iter().all(|&other| other == page) => {
-                Capabilities::from_reply_as(&input, page, mode, form.known())
-                    .map(|caps| Snapshot::new(AdapterIdentity::default(), caps))
+        let page = pages.first().copied().filter(|&page| pages.iter().all(|&other| other == page));
+        let snapshot = match (read(path)?, page) {
+            (input, Some(page)) if !is_snapshot(&input) => {
+                let caps = Capabilities::from_reply_as(&input, page, mode, form.known());
+                Snapshot::new(AdapterIdentity::default(), caps.map_err(|error| explain(path, &error))?)
             }
-            _ => {
-                let cure = "this is not a snapshot; if it is a raw reply, name the one page that it holds, such as `general`";
-                return Err(files::unreadable(path, cure));
-            }
+            (input, _) => parse(
+                path,
+                &input,
+                "; if it is a raw reply, name the one page that it holds, such as `general`",
+            )?,
         };
-        Ok(Self {
-            snapshot: snapshot.map_err(|error| files::unreadable(path, explain(&error)))?,
-            file: Some(files::name(path)),
-        })
+        Ok(Self { snapshot, file: Some(files::name(path)) })
     }
 
     pub(super) fn caps(&self) -> &Capabilities {
@@ -104,6 +128,10 @@ impl Source {
     /// A raw reply does not say which adapter sent it.
     fn adapter(&self) -> Option<&AdapterIdentity> {
         Some(&self.snapshot.adapter).filter(|adapter| !adapter.device.is_empty())
+    }
+
+    pub(super) fn is_raw(&self) -> bool {
+        self.adapter().is_none()
     }
 
     pub(super) fn name(&self) -> &str {

@@ -1,17 +1,11 @@
 //! The capabilities that people ask about most, in words.
 
-use devx_cmds::caps::{Absent, Capabilities, DeviceMemoryCaps, Mode, Page};
-use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, PerProtocolNetworkingOffloadCaps, RoceCap};
+use devx_cmds::caps::{Absent, Capabilities, Capability, DeviceMemoryCaps, Feature, Mode, Page};
 
 use crate::failure::Outcome;
 use crate::numbers::{bytes, count};
 use crate::output::{FAINT, Output, paint};
 use crate::table::Table;
-
-/// The bits of `atomic_operations`, lowest first.
-const ATOMICS: [&str; 4] = ["compare-swap", "fetch-add", "masked compare-swap", "masked fetch-add"];
-/// The bits of `roce_version`, lowest first.
-const ROCE_VERSIONS: [&str; 3] = ["v1", "v1.5", "v2"];
 
 pub(super) fn print(caps: &Capabilities, out: &mut Output) -> Outcome {
     let general = caps.general();
@@ -47,21 +41,13 @@ pub(super) fn print(caps: &Capabilities, out: &mut Output) -> Outcome {
         ),
         ("Memory keys", Some(limit(general.log_max_mkey()))),
         ("Largest message", Some(bytes(power(general.log_max_msg())))),
-        ("Transports", transports(general)),
         (
             "BlueFlame",
             general.bf().then(|| format!("registers of {}", bytes(power(general.log_bf_reg_size())))),
         ),
-        ("RoCE", of_page(Page::Roce, caps.roce().map(roce))),
-        ("RDMA atomics", of_page(Page::Atomic, caps.atomic().and_then(atomics))),
+        ("RoCE", of_page(Page::Roce, roce(caps))),
+        ("RDMA atomics", of_page(Page::Atomic, atomics(caps))),
         ("Device memory", of_page(Page::DeviceMem, caps.device_memory().map(device_memory))),
-        (
-            "Ethernet",
-            of_page(
-                Page::EthernetOffloads,
-                caps.ethernet_offloads().and_then(|page| ethernet(general, page)),
-            ),
-        ),
         (
             "Clock",
             Some(general.device_frequency_khz())
@@ -74,64 +60,52 @@ pub(super) fn print(caps: &Capabilities, out: &mut Output) -> Outcome {
     for (name, text) in rows {
         table.row([name.into(), text.unwrap_or_else(|| paint(FAINT, "no"))]);
     }
+    table.row([""]);
+    for features in Feature::ALL.chunk_by(|a, b| a.topic() == b.topic()) {
+        table.row([features[0].topic().to_string(), of_topic(features, caps)]);
+    }
     writeln!(out)?;
     table.print(out)?;
-    writeln!(
-        out,
-        "\n{}",
-        paint(FAINT, "`devx caps PAGE` shows a whole page, and `devx caps --search TEXT` finds a field.")
-    )
+    let hint = "`--features` says more of each feature, `--search TEXT` finds a field, and `PAGE --explain` shows a page.";
+    writeln!(out, "\n{}", paint(FAINT, hint))
 }
 
 fn power(log: u8) -> u64 {
     2u64.saturating_pow(log.into())
 }
 
-fn listed<'a>(features: impl IntoIterator<Item = (bool, &'a str)>) -> Option<String> {
-    let names: Vec<_> = features.into_iter().filter(|(offered, _)| *offered).map(|(_, name)| name).collect();
-    (!names.is_empty()).then(|| names.join(", "))
+/// Those that the adapter has, then those that it lacks.
+fn of_topic(features: &[Feature], caps: &Capabilities) -> String {
+    let titles = |answer: Option<bool>| {
+        let chosen = features.iter().filter(|&&it| caps.support(it, Mode::Current).supported.ok() == answer);
+        Some(Vec::from_iter(chosen.map(|it| it.title())).join(", ")).filter(|titles| !titles.is_empty())
+    };
+    let labelled =
+        |label, answer| titles(answer).map(|titles| paint(FAINT, format_args!("{label}: {titles}")));
+    let parts = [titles(Some(true)), labelled("lacks", Some(false)), labelled("unknown", None)];
+    Vec::from_iter(parts.into_iter().flatten()).join("; ")
 }
 
-fn set_bits(mask: u16, names: &[&str]) -> Option<String> {
-    listed(names.iter().enumerate().map(|(bit, name)| (mask >> bit & 1 == 1, *name)))
+/// What a field stands for, unless it is 0.
+fn decoded(caps: &Capabilities, page: Page, path: &str) -> Option<String> {
+    let field = Capability::new(page, path).ok()?;
+    let value = caps.value(&field, Mode::Current).ok().filter(|&value| value != 0)?;
+    Some(field.meaning()?.decode(value)?.to_string())
 }
 
-fn transports(general: &CmdHcaCap) -> Option<String> {
-    listed([
-        (general.rc(), "RC"),
-        (general.uc(), "UC"),
-        (general.ud(), "UD"),
-        (general.dct(), "DC"),
-        (general.xrc(), "XRC"),
-    ])
+fn roce(caps: &Capabilities) -> Option<String> {
+    let versions = decoded(caps, Page::Roce, "roce_version").unwrap_or_else(|| "no version".into());
+    Some(format!("{versions}; {} addresses", caps.roce()?.roce_address_table_size()))
 }
 
-fn roce(page: &RoceCap) -> String {
-    let versions =
-        set_bits(page.roce_version().into(), &ROCE_VERSIONS).unwrap_or_else(|| "no version".into());
-    format!("{versions}; {} addresses", page.roce_address_table_size())
-}
-
-fn atomics(page: &AtomicCaps) -> Option<String> {
-    let sizes = set_bits(page.atomic_size_qp(), &["1", "2", "4", "8", "16", "32", "64", "128", "256"])?;
-    Some(format!("{}; {sizes} bytes", set_bits(page.atomic_operations(), &ATOMICS)?))
+fn atomics(caps: &Capabilities) -> Option<String> {
+    let [operations, sizes] =
+        ["atomic_operations", "atomic_size_qp"].map(|path| decoded(caps, Page::Atomic, path));
+    Some(format!("{}; {}", operations?, sizes?))
 }
 
 fn device_memory(memory: DeviceMemoryCaps) -> String {
     let operations: Vec<_> = memory.operations().map(|op| format!("{op} on {}", memory.widths(op))).collect();
     let operations = if operations.is_empty() { "no operations".into() } else { operations.join("; ") };
     format!("{}; {operations}", bytes(memory.size as u64))
-}
-
-fn ethernet(general: &CmdHcaCap, page: &PerProtocolNetworkingOffloadCaps) -> Option<String> {
-    listed([
-        (page.csum_cap(), "checksums"),
-        (page.vlan_cap(), "VLAN stripping"),
-        (page.max_lso_cap() != 0, "TSO"),
-        (page.lro_cap(), "LRO"),
-        (page.rss_ind_tbl_cap() != 0, "RSS"),
-        (page.enhanced_multi_pkt_send_wqe(), "multi-packet send"),
-        (general.striding_rq(), "striding receive"),
-        (general.cqe_compression(), "CQE compression"),
-    ])
 }

@@ -1,4 +1,4 @@
-//! The `open_enums!` macro.
+//! The macros that give values their names.
 
 /// Declares enumerations that keep values they do not know, because firmware sends such values.
 macro_rules! open_enums {
@@ -76,6 +76,25 @@ macro_rules! open_enums {
             fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 core::fmt::Display::fmt(self, f)
             }
+        }
+    )*};
+}
+
+/// Declares the bits of masks, each mask in a module of its own.
+macro_rules! masks {
+    ($(
+        $(#[$meta:meta])*
+        $mask:ident: $Raw:ty {$(
+            $(#[$bit_meta:meta])*
+            $NAME:ident = $bit:literal,
+        )*}
+    )*) => {$(
+        $(#[$meta])*
+        pub mod $mask {
+            $($(#[$bit_meta])* pub const $NAME: $Raw = 1 << $bit;)*
+
+            /// Each of these, with its name.
+            pub const NAMES: &[(u64, &str)] = &[$((1 << $bit, stringify!($NAME))),*];
         }
     )*};
 }

@@ -141,52 +141,54 @@ impl Mtu {
     }
 }
 
-/// Bits of `opt_param_mask`: the optional fields that a QP transition applies.
-pub mod optional_param {
-    /// `secondary_address_path`.
-    pub const ALT_ADDR_PATH: u32 = 1 << 0;
-    /// `rre`.
-    pub const RRE: u32 = 1 << 1;
-    /// `rae` and `atomic_mode`.
-    pub const RAE: u32 = 1 << 2;
-    /// `rwe`.
-    pub const RWE: u32 = 1 << 3;
-    /// `primary_address_path.pkey_index`.
-    pub const PKEY_INDEX: u32 = 1 << 4;
-    /// `q_key`.
-    pub const Q_KEY: u32 = 1 << 5;
-    /// `min_rnr_nak`.
-    pub const RNR_TIMEOUT: u32 = 1 << 6;
-    /// `primary_address_path`.
-    pub const PRIMARY_ADDR_PATH: u32 = 1 << 7;
-    /// `log_sra_max`.
-    pub const SRA_MAX: u32 = 1 << 8;
-    /// `log_rra_max`.
-    pub const RRA_MAX: u32 = 1 << 9;
-    /// `pm_state`.
-    pub const PM_STATE: u32 = 1 << 10;
-    /// `drain_sigerr`.
-    pub const DRAIN_SIGERR: u32 = 1 << 11;
-    /// `retry_count`.
-    pub const RETRY_COUNT: u32 = 1 << 12;
-    /// `rnr_retry`.
-    pub const RNR_RETRY: u32 = 1 << 13;
-    /// `primary_address_path.ack_timeout`.
-    pub const ACK_TIMEOUT: u32 = 1 << 14;
-    /// `lag_tx_port_affinity`.
-    pub const LAG_TX_AFF: u32 = 1 << 15;
-    /// `primary_address_path.vhca_port_num`.
-    pub const PRI_PORT: u32 = 1 << 16;
-    /// `counter_set_id`.
-    pub const COUNTER_SET_ID: u32 = 1 << 25;
-}
+masks! {
+    /// Bits of `opt_param_mask`: the optional fields that a QP transition applies.
+    optional_param: u32 {
+        /// `secondary_address_path`.
+        ALT_ADDR_PATH = 0,
+        /// `rre`.
+        RRE = 1,
+        /// `rae` and `atomic_mode`.
+        RAE = 2,
+        /// `rwe`.
+        RWE = 3,
+        /// `primary_address_path.pkey_index`.
+        PKEY_INDEX = 4,
+        /// `q_key`.
+        Q_KEY = 5,
+        /// `min_rnr_nak`.
+        RNR_TIMEOUT = 6,
+        /// `primary_address_path`.
+        PRIMARY_ADDR_PATH = 7,
+        /// `log_sra_max`.
+        SRA_MAX = 8,
+        /// `log_rra_max`.
+        RRA_MAX = 9,
+        /// `pm_state`.
+        PM_STATE = 10,
+        /// `drain_sigerr`.
+        DRAIN_SIGERR = 11,
+        /// `retry_count`.
+        RETRY_COUNT = 12,
+        /// `rnr_retry`.
+        RNR_RETRY = 13,
+        /// `primary_address_path.ack_timeout`.
+        ACK_TIMEOUT = 14,
+        /// `lag_tx_port_affinity`.
+        LAG_TX_AFF = 15,
+        /// `primary_address_path.vhca_port_num`.
+        PRI_PORT = 16,
+        /// `counter_set_id`.
+        COUNTER_SET_ID = 25,
+    }
 
-/// Bits of `opt_param_mask_95_32`, which continues [`optional_param`].
-pub mod more_optional_param {
-    /// `primary_address_path.udp_sport`.
-    pub const UDP_SPORT: u64 = 1 << 2;
-    /// `mmo`, in the context's extension.
-    pub const MMO: u64 = 1 << 3;
+    /// Bits of `opt_param_mask_95_32`, which continues [`optional_param`].
+    more_optional_param: u64 {
+        /// `primary_address_path.udp_sport`.
+        UDP_SPORT = 2,
+        /// `mmo`, in the context's extension.
+        MMO = 3,
+    }
 }
 
 /// Values of `cmd_hca_cap.umr_fence`: the fence that a UMR needs. Any other asks for strong ordering.

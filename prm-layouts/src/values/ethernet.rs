@@ -59,56 +59,58 @@ open_enums! {
     }
 }
 
-/// Bits of `rx_hash_field_select.selected_fields`.
-pub mod hash_field {
-    /// The source address.
-    pub const SOURCE_IP: u32 = 1 << 0;
-    /// The destination address.
-    pub const DESTINATION_IP: u32 = 1 << 1;
-    /// The source port.
-    pub const SOURCE_PORT: u32 = 1 << 2;
-    /// The destination port.
-    pub const DESTINATION_PORT: u32 = 1 << 3;
-    /// IPsec's security parameter index.
-    pub const IPSEC_SPI: u32 = 1 << 4;
-}
+masks! {
+    /// Bits of `rx_hash_field_select.selected_fields`.
+    hash_field: u32 {
+        /// The source address.
+        SOURCE_IP = 0,
+        /// The destination address.
+        DESTINATION_IP = 1,
+        /// The source port.
+        SOURCE_PORT = 2,
+        /// The destination port.
+        DESTINATION_PORT = 3,
+        /// IPsec's security parameter index.
+        IPSEC_SPI = 4,
+    }
 
-/// Bits of `tirc.self_lb_block`: despite the name, what a TIR accepts from its own transport domain.
-pub mod self_loopback {
-    /// Unicast frames.
-    pub const UNICAST: u8 = 1 << 0;
-    /// Multicast and broadcast frames.
-    pub const MULTICAST: u8 = 1 << 1;
-}
+    /// Bits of `tirc.self_lb_block`: despite the name, what a TIR accepts from its own transport domain.
+    self_loopback: u8 {
+        /// Unicast frames.
+        UNICAST = 0,
+        /// Multicast and broadcast frames.
+        MULTICAST = 1,
+    }
 
-/// Bits of `flow_context.action`.
-pub mod flow_action {
-    /// Ends the lookup, and lets the packet go its way.
-    pub const ALLOW: u16 = 1 << 0;
-    /// Discards the packet.
-    pub const DROP: u16 = 1 << 1;
-    /// Sends it to the entry's destinations.
-    pub const FORWARD: u16 = 1 << 2;
-    /// Counts it in the counters that follow the destinations.
-    pub const COUNT: u16 = 1 << 3;
-}
+    /// Bits of `flow_context.action`.
+    flow_action: u16 {
+        /// Ends the lookup, and lets the packet go its way.
+        ALLOW = 0,
+        /// Discards the packet.
+        DROP = 1,
+        /// Sends it to the entry's destinations.
+        FORWARD = 2,
+        /// Counts it in the counters that follow the destinations.
+        COUNT = 3,
+    }
 
-/// Bits of `match_criteria_enable`: the parts of `fte_match_param` that count.
-pub mod match_criteria {
-    /// `outer_headers`.
-    pub const OUTER_HEADERS: u8 = 1 << 0;
-    /// `misc_parameters`.
-    pub const MISC_PARAMETERS: u8 = 1 << 1;
-    /// `inner_headers`.
-    pub const INNER_HEADERS: u8 = 1 << 2;
-}
+    /// Bits of `match_criteria_enable`: the parts of `fte_match_param` that count.
+    match_criteria: u8 {
+        /// `outer_headers`.
+        OUTER_HEADERS = 0,
+        /// `misc_parameters`.
+        MISC_PARAMETERS = 1,
+        /// `inner_headers`.
+        INNER_HEADERS = 2,
+    }
 
-/// Bits of `modify_rq_in.modify_bitmask`.
-pub mod modify_rq {
-    /// `vsd`.
-    pub const VSD: u64 = 1 << 1;
-    /// `scatter_fcs`.
-    pub const SCATTER_FCS: u64 = 1 << 2;
-    /// `counter_set_id`.
-    pub const COUNTER_SET_ID: u64 = 1 << 3;
+    /// Bits of `modify_rq_in.modify_bitmask`.
+    modify_rq: u64 {
+        /// `vsd`.
+        VSD = 1,
+        /// `scatter_fcs`.
+        SCATTER_FCS = 2,
+        /// `counter_set_id`.
+        COUNTER_SET_ID = 3,
+    }
 }

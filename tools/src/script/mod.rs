@@ -7,12 +7,13 @@
 //! ```
 //!
 //! A step ends with its line or at a `;`, and a `\` at the end of a line continues it. A value is a number,
-//! the name of one (`RC`), hex for a byte string, a MAC or IP address, `$name`, or `$name.field` for any
+//! the name of one (`RC`, `RRE+RWE`), hex for a byte string, a MAC or IP address, `$name`, or `$name.field` for any
 //! field of that step's reply. `reply_room=N` makes room for N more bytes of reply. The steps `UMEM size=N`,
 //! `UAR` and `EQN` give the numbers that a queue is created from.
 
 mod parse;
 mod session;
+mod symbols;
 #[cfg(test)]
 mod tests;
 

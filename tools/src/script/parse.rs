@@ -10,7 +10,9 @@ use devx_cmds::text::{Printable, UnknownName, quote};
 use prm_layouts::reflect::{LayoutInfo, PathError, Place, Shape};
 use prm_layouts::values::Opcode;
 
-use super::{Action, MAX_STEPS, MAX_UMEM_BYTES, Operand, Resource, ScriptError, Step, object_number};
+use super::{
+    Action, MAX_STEPS, MAX_UMEM_BYTES, Operand, Resource, ScriptError, Step, object_number, symbols,
+};
 use crate::numbers::parse_number;
 
 type Parsed<T> = Result<T, Box<dyn Error>>;
@@ -90,11 +92,18 @@ fn command(info: CommandInfo, pairs: &[(&str, &str)], earlier: &[Step]) -> Parse
             return Err("the opcode comes from the command's name, which may be a number".into());
         } else if place.end().next_multiple_of(size_of::<u32>()) > MAX_MAILBOX_BYTES {
             return Err(format!("{path} lies beyond the {MAX_MAILBOX_BYTES} bytes of a mailbox").into());
-        } else if assignments.iter().any(|(other, _)| other.offset == place.offset && *other == place) {
-            return Err(format!("{path} is set twice").into());
         }
-        assignments
-            .push((place, operand(value, place, earlier).map_err(|error| format!("{path}: {error}"))?));
+        for (path, operand) in
+            operands(value, path, place, earlier).map_err(|error| format!("{path}: {error}"))?
+        {
+            let place = resolve(info.request, &path)?;
+            match assignments.iter().find(|(other, _)| other.offset == place.offset && *other == place) {
+                None => assignments.push((place, operand)),
+                // Each half of an access mode may be given its name.
+                Some((_, earlier)) if *earlier == operand && place.field.starts_with("access_mode") => {}
+                Some(_) => return Err(format!("{path} is set twice").into()),
+            }
+        }
     }
     Ok(Action::Command { info, assignments, reply_room })
 }
@@ -115,16 +124,17 @@ fn resolve(layout: &'static LayoutInfo, path: &str) -> Parsed<Place> {
     }
 }
 
-fn operand(text: &str, place: Place, earlier: &[Step]) -> Parsed<Operand> {
-    if let Some(reference) = text.strip_prefix('$') {
-        return result(reference, earlier);
-    }
-    let Shape::Number { names, .. } = place.shape else { return bytes(text).map(Operand::Bytes) };
-    match (names.iter().find(|(_, name)| name.eq_ignore_ascii_case(text)), parse_number(text)) {
-        (Some(&(value, _)), _) | (None, Ok(value)) => Ok(Operand::Number(value)),
-        (None, Err(error)) if names.is_empty() => Err(error.into()),
-        (None, Err(_)) => Err(UnknownName::new("value", text, names.iter().map(|(_, name)| name)).into()),
-    }
+/// What to write, and to which paths.
+fn operands(text: &str, path: &str, place: Place, earlier: &[Step]) -> Parsed<Vec<(String, Operand)>> {
+    let operand = match (text.strip_prefix('$'), place.shape) {
+        (Some(reference), _) => result(reference, earlier)?,
+        (None, Shape::Number { .. }) => {
+            let numbers = symbols::numbers(text, path, place)?;
+            return Ok(numbers.into_iter().map(|(path, number)| (path, Operand::Number(number))).collect());
+        }
+        (None, _) => Operand::Bytes(bytes(text)?),
+    };
+    Ok(vec![(path.into(), operand)])
 }
 
 /// Hex, a MAC address, or an IP address as a GID.

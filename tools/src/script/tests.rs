@@ -17,6 +17,37 @@ fn values_land_in_their_bytes() {
     assert_eq!((qp.len(), qp[25], &qp[74..80], qp[286]), (288, 2, &[0xff, 0xff, 10, 0, 0, 1][..], 0x20));
 }
 
+/// The numbers are those of Linux's `device.h`, `mlx5_ifc.h`, `driver.h` and `qp.h`.
+#[test]
+fn names_stand_for_their_numbers() {
+    for (named, numeric) in [
+        ("QUERY_HCA_CAP op_mod=odp", "QUERY_HCA_CAP op_mod=5"),
+        ("QUERY_HCA_CAP op_mod=Device-Mem.max", "QUERY_HCA_CAP op_mod=0x1e"),
+        ("SET_HCA_CAP op_mod=roce", "SET_HCA_CAP op_mod=8"),
+        ("CREATE_MKEY access_mode_1_0=MTT", "CREATE_MKEY access_mode_1_0=1"),
+        ("CREATE_MKEY access_mode_1_0=memic", "CREATE_MKEY access_mode_1_0=1 access_mode_4_2=1"),
+        ("CREATE_MKEY access_mode_1_0=SW_ICM access_mode_4_2=SW_ICM", "CREATE_MKEY access_mode_4_2=1"),
+        ("MODIFY_MEMIC memic_operation_type=test_and_set", "MODIFY_MEMIC memic_operation_type=1"),
+        ("ACCESS_REG register_id=PPCNT", "ACCESS_REG register_id=0x5008"),
+        ("MODIFY_RMP rmp_state=RDY ctx.state=ERR", "MODIFY_RMP rmp_state=1 ctx.state=3"),
+        ("RTS2RTS_QP opt_param_mask=RRE+rwe|0x100", "RTS2RTS_QP opt_param_mask=0x10a"),
+        ("RTS2RTS_QP opt_param_mask_95_32=UDP_SPORT", "RTS2RTS_QP opt_param_mask_95_32=4"),
+        ("SET_FLOW_TABLE_ENTRY action=DROP+COUNT", "SET_FLOW_TABLE_ENTRY action=0xa"),
+        (
+            "CREATE_FLOW_GROUP match_criteria_enable=INNER_HEADERS",
+            "CREATE_FLOW_GROUP match_criteria_enable=4",
+        ),
+        ("CREATE_TIR self_lb_block=MULTICAST", "CREATE_TIR self_lb_block=2"),
+        (
+            "CREATE_TIR rx_hash_field_selector_outer.selected_fields=SOURCE_IP+SOURCE_PORT",
+            "CREATE_TIR rx_hash_field_selector_outer.selected_fields=5",
+        ),
+        ("MODIFY_RQ modify_bitmask=VSD", "MODIFY_RQ modify_bitmask=2"),
+    ] {
+        assert_eq!(inbox(named), inbox(numeric), "{named}");
+    }
+}
+
 #[test]
 fn spacing_line_endings_and_encodings_do_not_matter() {
     let clean = "td = ALLOC_TRANSPORT_DOMAIN\nCREATE_TIS ctx.transport_domain=$td ctx.prio=3\n";
@@ -37,6 +68,9 @@ fn mistakes_are_named_before_anything_runs() {
         ("QUERY_HCA_CAP opmod=1", "did you mean op_mod"),
         ("QUERY_HCA_CAP op_mod=0x10000", "does not fit query_hca_cap_in.op_mod"),
         ("QUERY_HCA_CAP op_mod=1 op_mod=2", "set twice"),
+        ("QUERY_HCA_CAP op_mod=atomics", "did you mean ATOMIC"),
+        ("CREATE_MKEY access_mode_1_0=MEMIC access_mode_4_2=0", "access_mode_4_2 is set twice"),
+        ("RTS2RTS_QP opt_param_mask=RRE+", "there is no value named ``"),
         ("QUERY_HCA_CAP op_mod", "is not field=value"),
         ("QUERY_HCA_CAP opcode=0x109", "the opcode comes from"),
         ("CREATE_QP rlid=1", "qpc.primary_address_path.rlid or qpc.secondary_address_path.rlid"),

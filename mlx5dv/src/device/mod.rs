@@ -6,6 +6,7 @@ mod clock;
 mod commands;
 #[cfg(feature = "emulator")]
 mod emulator;
+mod features;
 mod gid;
 mod object;
 mod open;
@@ -147,15 +148,6 @@ impl Device {
     #[inline(always)]
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
-    }
-
-    /// Refuses a feature that is wanted, if its capability is not set.
-    pub(crate) fn require(&self, wanted: bool, offered: bool, feature: &str, field: &str) -> Result<()> {
-        if wanted && !offered { Err(self.lacks(feature, field)) } else { Ok(()) }
-    }
-
-    pub(crate) fn lacks(&self, feature: &str, field: &str) -> Error {
-        Error::unsupported(format!("{} does not offer {feature} ({field})", self.name()))
     }
 
     /// The set of queue counters behind the port's `hw_counters`, or else 0, which counts nowhere. A queue works

@@ -1,6 +1,6 @@
 //! What an adapter offers of on-demand paging.
 
-use devx_cmds::caps::{Capabilities, Page};
+use devx_cmds::caps::{Capabilities, Feature, Page};
 use prm_layouts::ifc::{OdpCap, OdpPerTransportServiceCap as Service};
 
 use super::Device;
@@ -50,14 +50,10 @@ impl Device {
     /// # Errors
     /// `Unsupported` if it has none, and `Command` if firmware or the kernel refuses the query.
     pub fn paging(&self) -> Result<Paging> {
-        let (general, caps) = (self.caps().general(), Capabilities::query(self, &[Page::Odp])?);
-        let odp: &OdpCap = caps.current(Page::Odp).ok_or_else(|| self.lacks("on-demand paging", "pg"))?;
-        // The conditions of Linux's `internal_fill_odp_caps`.
-        let implicit = general.fixed_buffer_size()
-            && general.null_mkey()
-            && general.umr_extended_translation_offset()
-            && !general.umr_indirect_mkey_disabled();
-        Ok(Paging::of(odp, general.dct(), implicit))
+        self.check_feature(Feature::Odp)?;
+        let caps = Capabilities::query(self, &[Page::Odp])?;
+        let odp: &OdpCap = caps.current(Page::Odp).ok_or_else(|| self.lacks(Feature::Odp.title(), "pg"))?;
+        Ok(Paging::of(odp, self.has(Feature::Dc), self.has(Feature::ImplicitOdp)))
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use devx_cmds::Request;
+use devx_cmds::caps::Feature;
 use prm_layouts::ifc::{
     AllocTransportDomainIn, MacAddressLayout, NicVportContext, PerProtocolNetworkingOffloadCaps,
     QueryNicVportContextIn,
@@ -141,10 +142,8 @@ impl Device {
     /// `Unsupported` if the adapter has no raw Ethernet, or no TSO.
     #[doc(alias("max_tso", "ibv_tso_caps", "max_lso_cap"))]
     pub fn max_tso_len(&self) -> Result<usize> {
-        match self.offloads()?.max_lso_cap() {
-            0 => Err(self.lacks("TSO", "max_lso_cap")),
-            log => Ok(1 << log),
-        }
+        let log = self.offloads()?.max_lso_cap();
+        self.check_feature(Feature::Tso).map(|()| 1 << log)
     }
 
     /// How many bytes of each frame must be copied into its WQE: 18 on a ConnectX-4, and usually 0 since.

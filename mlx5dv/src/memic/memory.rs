@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use devx_cmds::Errno;
-use devx_cmds::caps::{DeviceMemoryCaps, MemicOp};
+use devx_cmds::caps::{DeviceMemoryCaps, Feature, MemicOp};
 
 use super::contents::{Contents, needs_swap};
 use super::data::{ACCESS, DataWindow};
@@ -162,11 +162,8 @@ impl DeviceMemory {
     /// `Unsupported` if it has none.
     #[doc(alias = "max_dm_size")]
     pub fn caps_of(device: &Device) -> Result<DeviceMemoryCaps> {
-        device.caps().device_memory().ok_or_else(|| {
-            Error::unsupported(format!("{} has no device memory", device.name())).with_advice(
-                "use a ConnectX-5 or later, and check the firmware settings MEMIC_SIZE_LIMIT and MEMIC_BAR_SIZE",
-            )
-        })
+        device.check_feature(Feature::Memic)?;
+        device.caps().device_memory().ok_or_else(|| device.lacks(Feature::Memic.title(), "device_mem"))
     }
 
     pub(super) fn allocate(

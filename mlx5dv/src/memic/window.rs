@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use devx_cmds::caps::MemicOp;
+use devx_cmds::caps::{Feature, MemicOp};
 
 use super::Word;
 use super::contents::needs_swap;
@@ -29,11 +29,11 @@ impl Window {
     pub(super) fn map(memory: &Arc<Allocation>, op: MemicOp) -> Result<Self> {
         let device = &memory.device;
         if !memory.caps.supports(op) {
-            return Err(Error::unsupported(format!(
-                "the device memory of {} has no {op} operation",
+            let error = Error::unsupported(format!(
+                "the device memory of {} has no {op} operation (memic_operations)",
                 device.name()
-            ))
-            .with_advice("use a ConnectX-7 or later, and check the firmware setting MEMIC_ATOMIC"));
+            ));
+            return Err(Feature::MemicAtomics.setting().into_iter().fold(error, Error::with_advice));
         }
         let token = memory.begin(Use::Operations)?;
         // SAFETY: the handle is live, and this is the length that it was allocated with.

@@ -3,6 +3,7 @@
 use std::ptr::NonNull;
 
 use devx_cmds::Errno;
+use devx_cmds::caps::Feature;
 
 use super::{Extent, Mr, Pd, check_range};
 use crate::backend::{Kind, Resource};
@@ -67,7 +68,7 @@ impl Mr {
     unsafe fn unpinned(pd: &Pd, memory: Option<NonNull<[u8]>>, access: Access) -> Result<Self> {
         let (device, access) = (pd.device(), access.completed());
         let paging = device.paging()?;
-        device.require(memory.is_none(), paging.implicit, "implicit on-demand paging", "null_mkey")?;
+        device.check_feature_if(memory.is_none(), Feature::ImplicitOdp)?;
         let lacking = (access & Access::REMOTE) - paging.remote_access;
         if !lacking.is_empty() {
             return Err(device.lacks(&format!("{lacking:?} to on-demand memory"), "rc_odp_caps, dc_odp_caps"));

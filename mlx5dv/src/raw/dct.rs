@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{ArmDctIn, CmdHcaCap, CreateDctIn, Dctc, QueryDctIn, QueryLagIn};
 
@@ -14,13 +15,6 @@ use crate::memory::Pd;
 use crate::values::{Access, GidKind, LinkLayer};
 
 type Hook<'a> = Box<dyn FnOnce(&mut Dctc) -> Result<()> + 'a>;
-
-pub(super) fn check_offered(device: &Device) -> Result<()> {
-    if device.caps().general().dct() {
-        return Ok(());
-    }
-    Err(Error::unsupported(format!("{} has no DC transport (dct)", device.name())))
-}
 
 /// Linux and UCX make no target on bonded ports unless firmware says that it works there.
 fn works_on_ports(caps: &CmdHcaCap, is_bonded: impl FnOnce() -> bool) -> bool {
@@ -163,7 +157,7 @@ impl<'a> DctBuilder<'a> {
     /// The target keeps `used` alive.
     pub(crate) fn create_using(self, used: impl Send + Sync + 'static) -> Result<Dct> {
         let (device, options) = (self.pd.device(), &self.options);
-        check_offered(device)?;
+        device.check_feature(Feature::Dc)?;
         check_bond(device)?;
         device.check_same(self.cq.object().device(), "the completion queue")?;
         self.cq.check_not_collapsed("receives")?;

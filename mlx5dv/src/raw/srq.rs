@@ -5,6 +5,7 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::Srqn;
 use prm_layouts::ifc::{CreateRmpIn, ModifyRmpIn, QueryRmpIn, Rmpc};
 use prm_layouts::values::WqType;
@@ -150,10 +151,7 @@ impl<'a> SrqBuilder<'a> {
     /// The slots of the ring, and the bytes of each.
     pub(crate) fn geometry(&self) -> Result<(usize, usize)> {
         let (device, caps) = (self.pd.device(), self.pd.device().caps().general());
-        if caps.log_max_rmp() == 0 {
-            let name = device.name();
-            return Err(Error::unsupported(format!("{name} has no shared receive queues (log_max_rmp)")));
-        }
+        device.check_feature(Feature::Srq)?;
         // The ring has a spare slot, and each WQE a header.
         let with_spare = |what: &str, count: usize, limit: usize| match count {
             1.. if count < limit => Ok((count + 1).next_power_of_two()),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{Cqc, CreateRqIn};
 use prm_layouts::values::{CompressionLayout, MiniCqeFormat, WqState, WqType};
@@ -202,18 +203,18 @@ impl<'a> ReceiveBuilder<'a> {
     fn check(&self) -> Result<u8> {
         let device = self.pd.device();
         let (caps, offloads) = (device.caps().general(), device.offloads()?);
-        device.require(self.strip_vlan, offloads.vlan_cap(), "VLAN stripping", "vlan_cap")?;
+        device.check_feature_if(self.strip_vlan, Feature::VlanStripping)?;
         device.require(self.keep_fcs, offloads.scatter_fcs(), "keeping the FCS", "scatter_fcs")?;
         device.require(self.pad_end, caps.end_pad(), "end padding", "end_pad")?;
         let (compresses, enhanced) =
             (self.compression != Compression::Off, self.compression == Compression::Enhanced);
-        device.require(compresses, caps.cqe_compression(), "CQE compression", "cqe_compression")?;
+        device.check_feature_if(compresses, Feature::CqeCompression)?;
         let offered = caps.enhanced_cqe_compression();
         device.require(enhanced, offered, "enhanced CQE compression", "enhanced_cqe_compression")?;
         if let Some(strides) = self.strides {
             // `log_max_stride_sz_rq` is about WQEs, and does not limit their size.
             let Strides { count, .. } = strides.checked()?.filling_cache_line(caps.cache_line_128byte())?;
-            device.require(true, caps.striding_rq(), "striding receive queues", "striding_rq")?;
+            device.check_feature(Feature::StridingRq)?;
             let few = count < Strides::LEAST_UNEXTENDED;
             device.require(
                 few,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{AllocQCounterIn, ModifyRqIn, QueryQCounterIn, QueryRqIn, Rqc};
 use prm_layouts::values::{WqState, modify_rq};
@@ -89,7 +90,7 @@ impl WorkQueue {
     /// ready.
     pub fn set_strip_vlan(&self, strip: bool) -> Result<()> {
         let device = self.object.device();
-        device.require(strip, device.offloads()?.vlan_cap(), "VLAN stripping", "vlan_cap")?;
+        device.check_feature_if(strip, Feature::VlanStripping)?;
         // SAFETY: firmware refuses unless the queue is ready, and then the state stays.
         unsafe {
             self.modify(WqState::RDY, WqState::RDY, modify_rq::VSD, |context| _ = context.set_vsd(!strip))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::Qpn;
 use prm_layouts::ifc::{CreateSqIn, CreateTisIn, ModifySqIn, QuerySqIn, Sqc};
 use prm_layouts::values::{InlineDemand, InlineMode, WqState};
@@ -185,9 +186,8 @@ impl<'a> SendBuilder<'a> {
             (self.pd.device(), self.options);
         let (offloads, mode) = (device.offloads()?, device.inline_mode()?);
         device.check_frames_leave()?;
-        device.require(!checksums.is_empty(), offloads.csum_cap(), "checksum offload", "csum_cap")?;
-        let offered = offloads.enhanced_multi_pkt_send_wqe();
-        device.require(multi_packet, offered, "multi-packet sends", "enhanced_multi_pkt_send_wqe")?;
+        device.check_feature_if(!checksums.is_empty(), Feature::Checksums)?;
+        device.check_feature_if(multi_packet, Feature::MultiPacketSend)?;
         let feature = "multi-packet sends, as it demands an inline header";
         device.require(multi_packet, mode == InlineMode::NONE, feature, "wqe_inline_mode")?;
         if inline_up_to > Self::MAX_INLINE {

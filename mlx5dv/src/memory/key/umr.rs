@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ids::{MemoryKey, Psvn};
 use prm_layouts::ifc::{CreateMkeyIn, CreatePsvIn, Klm};
 use prm_layouts::signature::Bsf;
@@ -155,9 +156,7 @@ impl UmrKeyBuilder<'_> {
         device.check_devx()?;
         let (caps, limit) = (device.caps().general(), list_limit(device)?.min(MAX_KEY_ENTRIES));
         let need = |offered, feature, field| device.require(true, offered, feature, field);
-        need(!caps.umr_indirect_mkey_disabled(), "UMRs on indirect keys", "umr_indirect_mkey_disabled")?;
-        // Every UMR that sets rights sets this one too.
-        need(!caps.umr_modify_atomic_disabled(), "UMRs that set all rights", "umr_modify_atomic_disabled")?;
+        device.check_feature(Feature::Umr)?;
         if !(1..=limit).contains(&self.entries) {
             return Err(Error::invalid(format!("a UMR key has 1 to {limit} entries, not {}", self.entries)));
         }
@@ -170,7 +169,7 @@ impl UmrKeyBuilder<'_> {
             }
         }
         if self.has_signatures {
-            need(caps.sho(), "signatures", "sho")?;
+            device.check_feature(Feature::Signature)?;
             need(caps.sigerr_domain_and_sig_type(), "signatures", "sigerr_domain_and_sig_type")?;
             // No public driver gives such a key a list by pointer, or pieces of a fixed size.
             if self.entries > MAX_SIGNED_ENTRIES || self.piece_bytes.is_some() {

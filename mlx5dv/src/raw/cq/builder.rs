@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use devx_cmds::caps::Feature;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::doorbell::{ArmRequest, record};
 use prm_layouts::ifc::{Cqc, CreateCqIn};
@@ -213,12 +214,7 @@ impl<'a, P: Poller> CqBuilder<'a, P> {
     fn create_in(self, placement: Placement<'_>) -> Result<(Cq, CompletionRingParts)> {
         let (device, log_slots, stride) = (self.device, self.log_slots()?, self.stride());
         let ignores_overrun = self.ignores_overrun;
-        device.require(
-            ignores_overrun,
-            device.caps().general().cq_oi(),
-            "CQs that ignore overrun",
-            "cq_oi",
-        )?;
+        device.check_feature_if(ignores_overrun, Feature::IgnoreOverrun)?;
         let ring_bytes = stride << log_slots;
         let initialise = |bytes: &mut [u8]| initialise(bytes, ring_bytes, stride);
         let memory = RingMemory::filled(device, ring_bytes, Access::LOCAL_WRITE, placement, initialise)?;

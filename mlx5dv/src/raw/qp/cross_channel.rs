@@ -1,5 +1,6 @@
 //! Queue pairs that wait for and enable one another's work.
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ifc::Qpc;
 
 use super::QpBuilder;
@@ -17,7 +18,7 @@ pub(super) struct CrossChannel {
 impl CrossChannel {
     /// Sets the bits that Linux sets for its cross-channel flags.
     pub(super) fn describe(self, device: &Device, context: &mut Qpc) -> Result<()> {
-        device.require(self != Self::default(), device.caps().general().cd(), "cross-channel work", "cd")?;
+        device.check_feature_if(self != Self::default(), Feature::CrossChannel)?;
         context.set_cd_master(self.is_master).set_cd_slave_send(self.has_managed_sends);
         context.set_cd_slave_receive(self.has_managed_receives);
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use devx_cmds::caps::{Capabilities, Page};
+use devx_cmds::caps::{Capabilities, Feature, Page};
 use prm_layouts::doorbell::uar;
 use prm_layouts::ifc::Qpc;
 use prm_layouts::values::SendRecordMode;
@@ -37,14 +37,7 @@ impl DoorbellMode {
 
     pub(super) fn describe(self, device: &Device, context: &mut Qpc) -> Result<()> {
         if self == Self::WithoutRecord {
-            let caps = Capabilities::query_granted(device, &[Page::General2])?;
-            let is_offered = caps.general_2().is_some_and(|page| page.send_dbr_mode_no_dbr_ext());
-            device.require(
-                true,
-                is_offered,
-                "sending without a doorbell record",
-                "send_dbr_mode_no_dbr_ext",
-            )?;
+            device.check_feature(Feature::NoDoorbellRecord)?;
             context.set_send_dbr_mode(SendRecordMode::NO_DBR_EXT)?;
         }
         Ok(())

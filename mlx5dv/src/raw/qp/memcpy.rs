@@ -1,5 +1,6 @@
 //! Queue pairs that take a DMA memcpy. The steps are those of libmlx5 and UCX.
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ifc::{Init2initQpIn, QpContextExtension};
 use prm_layouts::values::{QpType, more_optional_param};
 use prm_layouts::wqe::{MAX_SEGMENT_BYTES, MMO_OPAQUE_BYTES};
@@ -14,7 +15,7 @@ use crate::values::Access;
 /// Makes the opaque buffer, which the queue pair must keep.
 pub(super) fn prepare(pd: &Pd, transport: QpType) -> Result<(DmaMemcpy, Region)> {
     let (device, caps) = (pd.device(), pd.device().caps().general());
-    device.require(true, caps.dma_mmo_qp() || caps.dma_mmo_sq(), "DMA memcpy", "dma_mmo_qp")?;
+    device.check_feature(Feature::DmaMemcpy)?;
     if !matches!(transport, QpType::RC | QpType::DCI) {
         return Err(Error::invalid(format!("a memcpy needs RC or a DC initiator, not {transport}")));
     }

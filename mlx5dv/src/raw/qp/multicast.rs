@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use devx_cmds::Errno;
+use devx_cmds::caps::Feature;
 use prm_layouts::ifc::AttachToMcgIn;
 use prm_layouts::values::QpType;
 
@@ -99,7 +100,7 @@ impl Qp {
             )));
         }
         let device = self.pd.device();
-        device.require(true, device.caps().general().log_max_mcg() != 0, "multicast", "log_max_mcg")?;
+        device.check_feature(Feature::Multicast)?;
         path::route(&self.local, &group.endpoint(), &PathOptions::default())?;
         match self.object.groups.lock().entry(group.gid()) {
             Entry::Occupied(entry) => entry.into_mut().memberships += 1,

@@ -2,6 +2,7 @@
 //!
 //! The fields of UD are those that Linux sets for a verbs QP, and those of DC are UCX's.
 
+use devx_cmds::caps::Feature;
 use prm_layouts::ifc::{Init2rtrQpIn, Qpc, Rst2initQpIn, Rtr2rtsQpIn};
 use prm_layouts::values::{Mtu, QpType, optional_param};
 
@@ -41,11 +42,10 @@ impl Service {
 
     pub(super) fn check_offered(&self, device: &Device) -> Result<()> {
         match self {
-            Self::UnreliableConnected => {
-                device.require(true, device.caps().general().uc(), "the UC transport", "uc")
-            }
-            Self::DcInitiator(_) => dct::check_offered(device),
-            Self::Connected | Self::Datagram(_) => Ok(()),
+            Self::UnreliableConnected => device.check_feature(Feature::Uc),
+            Self::DcInitiator(_) => device.check_feature(Feature::Dc),
+            Self::Datagram(_) => device.check_feature(Feature::Ud),
+            Self::Connected => Ok(()),
         }
     }
 

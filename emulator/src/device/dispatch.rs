@@ -127,6 +127,8 @@ impl Device {
             Opcode::QUERY_HCA_VPORT_PKEY => vport::query_pkey(cmd),
             Opcode::QUERY_HCA_VPORT_GID => vport::query_gid(cmd, port),
             Opcode::QUERY_VPORT_COUNTER => counters.vport.query(cmd),
+            Opcode::QUERY_VNIC_ENV => counters.vnic.query(cmd),
+            Opcode::QUERY_CONG_STATISTICS => counters.congestion.query(cmd),
             Opcode::ALLOC_Q_COUNTER => counters.sets.allocate(cmd, objects),
             Opcode::QUERY_Q_COUNTER => counters.sets.query(cmd, objects),
             Opcode::DEALLOC_Q_COUNTER => counters.sets.deallocate(cmd, objects),

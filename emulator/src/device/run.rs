@@ -75,6 +75,12 @@ impl Device {
             self.wire.recycle(packet.payload);
             any = true;
         }
+        while let Some(notification) = self.wire.next_notification() {
+            if let Err(reason) = self.transport_engine().receive_notification(&notification) {
+                self.platform.history.note_drop(0, reason);
+            }
+            any = true;
+        }
         while let Some(frame) = self.wire.next_frame() {
             self.ethernet_engine().receive(&frame);
             any = true;

@@ -104,7 +104,7 @@ fn udp_source_port(flow_label: u32, serial: u64) -> u16 {
 }
 
 impl Kernel {
-    fn is_ethernet(&self) -> bool {
+    pub(super) fn is_ethernet(&self) -> bool {
         self.device.config.link_layer == LinkLayer::Ethernet
     }
 

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use capture::Capture;
 use link::Link;
-use packet::{Packet, Route};
+use packet::{Notification, Packet, Route};
 use roce::Decoded;
 
 use crate::StartError;
@@ -37,6 +37,7 @@ impl Config {
 #[derive(Debug, Default)]
 pub(crate) struct Wire {
     packets: VecDeque<Packet>,
+    notifications: VecDeque<Notification>,
     /// Frames from the link that are not RoCE.
     frames: VecDeque<Vec<u8>>,
     spare: Vec<Vec<u8>>,
@@ -62,6 +63,7 @@ impl Wire {
         let Impairments { loss, reorder, duplicate, seed } = config.impairments;
         Ok(Self {
             packets: VecDeque::new(),
+            notifications: VecDeque::new(),
             frames: VecDeque::new(),
             spare: Vec::new(),
             scratch: Vec::new(),
@@ -165,6 +167,7 @@ impl Wire {
             self.capture.record(frame);
             match roce::decode(frame, || self.spare.pop().unwrap_or_default()) {
                 Decoded::Rdma(packet) => self.packets.push_back(packet),
+                Decoded::Notification(notification) => self.notifications.push_back(notification),
                 Decoded::Corrupt => {
                     tracing::debug!("dropped a RoCE frame that is malformed or has a wrong ICRC")
                 }
@@ -177,6 +180,10 @@ impl Wire {
     /// The next packet to have arrived. [`recycle`](Self::recycle) its payload.
     pub(crate) fn next_packet(&mut self) -> Option<Packet> {
         self.packets.pop_front()
+    }
+
+    pub(crate) fn next_notification(&mut self) -> Option<Notification> {
+        self.notifications.pop_front()
     }
 
     /// The next frame to have arrived that is not RoCE.

@@ -94,7 +94,22 @@ pub(crate) struct Route {
     pub(crate) service_level: u8,
 }
 
+/// A congestion notification packet (CNP) of RoCE v2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Notification {
+    pub(crate) route: Route,
+    /// From its link header to its ICRC.
+    pub(crate) bytes: usize,
+}
+
 impl Route {
+    /// Whether the ECN field of a RoCE v2 packet says "congestion experienced".
+    pub(crate) fn has_met_congestion(&self) -> bool {
+        const CONGESTION_EXPERIENCED: u8 = 0b11;
+        self.network == Network::RoceV2
+            && self.traffic_class & CONGESTION_EXPERIENCED == CONGESTION_EXPERIENCED
+    }
+
     pub(crate) fn reversed(&self) -> Self {
         Self { from: self.to, to: self.from, ..*self }
     }

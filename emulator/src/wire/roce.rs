@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
-use super::packet::{Network, Packet, PortAddress, Route};
+use super::packet::{Network, Notification, Packet, PortAddress, Route};
 use super::transport_header;
 
 pub(crate) const UDP_PORT: u16 = 4791;
@@ -20,6 +20,7 @@ const ICRC_SIZE: usize = 4;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Decoded {
     Rdma(Packet),
+    Notification(Notification),
     /// RoCE, but malformed or with a wrong ICRC.
     Corrupt,
     Other,
@@ -139,11 +140,13 @@ fn icrc(network: &[u8], udp: &[u8], transport: &[u8]) -> [u8; ICRC_SIZE] {
 /// `payload` gives the storage for an RDMA packet's payload.
 pub(super) fn decode(frame: &[u8], payload: impl FnOnce() -> Vec<u8>) -> Decoded {
     let Some((route, network, udp, rest)) = split(frame) else { return Decoded::Other };
-    let parsed = rest
-        .split_last_chunk()
-        .filter(|(transport, check)| **check == icrc(network, udp, transport))
-        .and_then(|(transport, _)| transport_header::parse(transport));
-    let Some((header, data)) = parsed else { return Decoded::Corrupt };
+    let checked =
+        rest.split_last_chunk().filter(|(transport, check)| **check == icrc(network, udp, transport));
+    let Some((transport, _)) = checked else { return Decoded::Corrupt };
+    if route.network == Network::RoceV2 && transport_header::is_notification(transport) {
+        return Decoded::Notification(Notification { route, bytes: frame.len() });
+    }
+    let Some((header, data)) = transport_header::parse(transport) else { return Decoded::Corrupt };
     let mut payload = payload();
     payload.extend_from_slice(data);
     Decoded::Rdma(Packet { route, header, payload })

@@ -181,6 +181,12 @@ fn emit_extensions(operation: &Operation, out: &mut Vec<u8>) {
     }
 }
 
+/// Whether it is that of a CNP (`IB_BTH_OPCODE_CNP` in Linux).
+pub(super) fn is_notification(transport: &[u8]) -> bool {
+    const CNP: u8 = 0x81;
+    transport.len() >= BASE_SIZE && transport.starts_with(&[CNP])
+}
+
 /// Splits a packet into its headers and its payload, or finds it malformed.
 pub(super) fn parse(mut bytes: &[u8]) -> Option<(Header, &[u8])> {
     let bytes = &mut bytes;

@@ -78,17 +78,24 @@ impl Ingress<'_> {
 
     /// Whether a frame from the port would be dropped for want of a buffer.
     pub(super) fn lacks_buffer_for(&self, bus: &dyn Bus, frame: &[u8]) -> bool {
-        let deliveries =
-            Headers::parse(frame).map(|headers| self.deliveries(&headers, None, drop)).unwrap_or_default();
+        let deliveries = Headers::parse(frame)
+            .and_then(|headers| self.deliveries(&headers, None, drop))
+            .unwrap_or_default();
         deliveries.iter().any(|delivery| self.rqs.lacks_buffer(bus, delivery.rqn, frame.len()))
     }
 
-    fn deliveries(&self, headers: &Headers, sender: Option<u32>, count: impl FnMut(u32)) -> Vec<Delivery> {
-        let deliveries = self.flows.targets(headers, count).into_iter().filter_map(|target| {
+    /// `None` if the frame matches no flow.
+    fn deliveries(
+        &self,
+        headers: &Headers,
+        sender: Option<u32>,
+        count: impl FnMut(u32),
+    ) -> Option<Vec<Delivery>> {
+        let deliveries = self.flows.targets(headers, count)?.into_iter().filter_map(|target| {
             let (rqn, hash) = self.interfaces.pick_rq(target.tir, headers, sender)?;
             Some(Delivery { rqn, hash, flow_tag: target.flow_tag })
         });
-        deliveries.collect()
+        Some(deliveries.collect())
     }
 
     /// `cut_from` is for [`cut_frame_len`](crate::cut_frame_len).
@@ -103,6 +110,11 @@ impl Ingress<'_> {
         let length = cut_from.map_or(frame.len(), |whole| whole as usize);
         let mut matched = Vec::new();
         let deliveries = self.deliveries(headers, sender, |counter| matched.push(counter));
+        // Every frame that is sent is offered here too, and is not missed if nobody wants it.
+        if deliveries.is_none() && sender.is_none() {
+            self.counters.vnic.count_steering_miss();
+        }
+        let deliveries = deliveries.unwrap_or_default();
         matched.into_iter().for_each(|counter| self.flows.counters.count(counter, length));
         if sender.is_none() || !deliveries.is_empty() {
             self.counters.vport.count_received(Counted::frame(frame).of_length(length), sender.is_some());

@@ -269,6 +269,9 @@ impl Rq {
             Ok(()) => data.complete_compressibly(cqn, cqe),
             Err(fault) => {
                 data.complete(cqn, self.error(fault));
+                if fault == LIST_TOO_SHORT {
+                    counters.vnic.count_too_long_for_buffer();
+                }
                 // As DPDK knows of real adapters, a frame too long for its buffer costs only that buffer.
                 if fault != LIST_TOO_SHORT || self.is_striding() {
                     return Err(fault);
@@ -288,6 +291,7 @@ impl Rq {
     ) -> Result<Option<usize>, Fault> {
         let (needed, all) = (self.strides_for(length), 1 << self.context.wq().log_strides());
         if needed > all {
+            counters.vnic.count_too_long_for_buffer();
             data.note_drop(self.number, "a frame that is longer than all the strides of a WQE");
             return Ok(None);
         }

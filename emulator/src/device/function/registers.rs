@@ -32,7 +32,7 @@ const MIN_MTU: u16 = 64;
 const INFINIBAND_MTU: u16 = 4096;
 
 const WRITE: u16 = 0;
-const READ: u16 = 1;
+pub(crate) const READ: u16 = 1;
 const PORT_UP: u8 = 1;
 const PORT_DOWN: u8 = 2;
 const PROTOCOL_INFINIBAND: u8 = 1 << 0;

@@ -10,13 +10,13 @@ use super::qp::QueuePairs;
 use super::{Context, Transports};
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
-use crate::device::function::counters::Counters;
+use crate::device::function::counters::{Counted, Counters};
 use crate::device::port::Port;
 use crate::device::queues::send_ring::Doorbell;
 use crate::device::schedule::Schedule;
 use crate::syndrome::{Outcome, require};
 use crate::wire::Wire;
-use crate::wire::packet::{MULTICAST_QPN, Packet, Service};
+use crate::wire::packet::{MULTICAST_QPN, Notification, Packet, Service};
 
 /// The transports, together with what they borrow to move data.
 pub(in crate::device) struct Engine<'a> {
@@ -106,6 +106,9 @@ impl<'a> Engine<'a> {
         let is_wanted = members.as_mut().is_none_or(|members| members.peek().is_some());
         require(is_wanted, "a packet for a multicast group that has no queue pair here")?;
         self.cx.counters.vport.count_received(counted, is_own);
+        if route.has_met_congestion() {
+            self.cx.counters.congestion.count_marked_packet();
+        }
         match (packet.header.service, members) {
             (Service::Datagram { source, .. }, Some(members))
                 if packet.header.destination == MULTICAST_QPN =>
@@ -120,6 +123,20 @@ impl<'a> Engine<'a> {
             }
             _ => self.qps.receive(&mut self.cx, packet, |dct| self.dcts.take_failure(dct)),
         }
+    }
+
+    /// Counts a congestion notification, and does nothing about it. Fails as [`receive`](Self::receive) does.
+    pub(crate) fn receive_notification(&mut self, notification: &Notification) -> Result<(), &'static str> {
+        let counted = Counted::rdma_packet(false, notification.bytes);
+        require(self.cx.port.is_up(), "a CNP, as the port is down")?;
+        self.cx.counters.port.count_received(counted);
+        require(
+            self.cx.port.is_destination_of(&notification.route),
+            "a CNP for a MAC or GID that is not the port's",
+        )?;
+        self.cx.counters.vport.count_received(counted, false);
+        self.cx.counters.congestion.count_notification();
+        Ok(())
     }
 
     /// Fails a queue pair because one of its completion queues has failed.

@@ -37,26 +37,28 @@ impl Entry {
 }
 
 impl FlowTables {
-    /// Where a frame goes. `count` is called with the counter of each entry that it matches on its way.
+    /// Where a frame goes. `count` is called with the counter of each entry that it matches on its way. `None`
+    /// if no entry takes or drops it.
     pub(in crate::device::ethernet) fn targets(
         &self,
         headers: &Headers,
         mut count: impl FnMut(u32),
-    ) -> Vec<Target> {
-        let mut targets = Vec::new();
-        let Ok(fields) = fields_of(headers) else { return targets };
+    ) -> Option<Vec<Target>> {
+        let (mut targets, mut is_taken) = (Vec::new(), false);
+        let fields = fields_of(headers).ok()?;
         let mut next = self.root;
         while let Some(table) = next.and_then(|id| self.tables.get(id)) {
             next = match table.entries.values().find(|entry| entry.matches(&fields)) {
                 Some(entry) => {
                     targets.extend(entry.tirs.iter().map(|&tir| Target { tir, flow_tag: entry.tag }));
                     entry.counter.into_iter().for_each(&mut count);
+                    is_taken |= !entry.tirs.is_empty() || entry.next.is_none();
                     entry.next
                 }
                 None => table.next(),
             };
         }
-        targets
+        is_taken.then_some(targets)
     }
 }
 

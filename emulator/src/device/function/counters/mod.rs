@@ -1,14 +1,26 @@
-//! Counters of the physical port, of the vport, and of sets of queues.
+//! Counters of the physical port, of the vport and its drops, of congestion, and of sets of queues.
 
+/// Sets 64-bit counters that the layouts declare as two halves.
+macro_rules! set_halves {
+    ($layout:expr; $($high:ident $low:ident = $value:expr;)*) => {{
+        let layout = $layout;
+        $(layout.$high(($value >> 32) as u32).$low($value as u32);)*
+    }};
+}
+
+mod congestion;
 pub(crate) mod port;
 pub(crate) mod sets;
+mod vnic;
 pub(crate) mod vport;
 
 use prm_layouts::FieldError;
 use prm_layouts::ifc::{CmdHcaCap, TrafficCounter};
 
+use self::congestion::CongestionCounters;
 use self::port::PortCounters;
 use self::sets::CounterSets;
+use self::vnic::VnicCounters;
 use self::vport::VportCounters;
 use crate::device::objects::Kind;
 
@@ -16,6 +28,8 @@ use crate::device::objects::Kind;
 pub(crate) struct Counters {
     pub(crate) port: PortCounters,
     pub(crate) vport: VportCounters,
+    pub(crate) vnic: VnicCounters,
+    pub(crate) congestion: CongestionCounters,
     pub(crate) sets: CounterSets,
 }
 
@@ -23,6 +37,7 @@ pub(super) fn advertise(page: &mut CmdHcaCap) -> Result<(), FieldError> {
     page.set_vport_counters(true).set_vport_counter_local_loopback(true);
     page.set_max_qp_cnt(Kind::CounterSet.capacity() as u16)?.set_rts2rts_qp_counters_set_id(true);
     page.set_out_of_seq_cnt(true).set_retransmission_q_counters(true).set_enhanced_error_q_counters(true);
+    page.set_nic_receive_steering_discard(true).set_eth_wqe_too_small(true).set_cc_query_allowed(true);
     Ok(())
 }
 

@@ -26,14 +26,6 @@ pub(crate) struct PortCounters {
     discarded: u64,
 }
 
-/// Sets 64-bit counters that the layouts declare as two halves.
-macro_rules! set_halves {
-    ($layout:expr; $($high:ident $low:ident = $value:expr;)*) => {{
-        let layout = $layout;
-        $(layout.$high(($value >> 32) as u32).$low($value as u32);)*
-    }};
-}
-
 impl PortCounters {
     pub(crate) fn count_sent(&mut self, packet: Counted) {
         self.sent.add(packet.destination, packet.bytes + FCS_BYTES);

@@ -34,6 +34,7 @@
 //! | connect by IP address, also to programs on librdmacm | [`connection`] |
 //! | sleep until something happens | [`CompletionQueue::wait_asleep`], [`Events`], the feature `tokio` |
 //! | increment and test-and-set device memory | [`memic`] |
+//! | count traffic, errors, retries and congestion | [`Device::counters`], [`CounterSet`] |
 //! | find out what is wrong with a host or an adapter | [`diagnose`] |
 //! | receive and send Ethernet frames, with RSS | [`ethernet`] |
 //! | write any WQE, edit any context, create any object | [`raw`] |
@@ -80,7 +81,10 @@ pub use prm_layouts::{ids::MemoryKey, ids::Qpn, values::Mtu};
 pub use self::address::{
     ConnectOptions, DcKey, Endpoint, GRH_BYTES, MulticastGroup, PathOptions, Peer, PeerKey, QKey, Sender,
 };
-pub use self::device::{Adapter, Atomics, Clock, Device, GidSelector, LocalAddress, Paging, adapters};
+pub use self::device::{
+    Adapter, Atomics, Clock, Counter, CounterGroup, CounterSet, Counters, Device, GidSelector, LocalAddress,
+    Paging, adapters,
+};
 pub use self::error::{CompletionError, Error, ErrorKind, Result};
 pub use self::events::{Event, EventKind, Events, Watchable};
 pub use self::memory::{

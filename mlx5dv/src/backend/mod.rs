@@ -8,6 +8,7 @@ mod op_window;
 pub(crate) mod rdmacm;
 mod resource;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -103,6 +104,27 @@ impl From<Errno> for Refusal {
 }
 
 pub(crate) type Answer<T = ()> = Result<T, Refusal>;
+
+/// Where Linux shows counters of a port.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StatisticsSource {
+    Counters,
+    HwCounters,
+    Ethtool,
+}
+
+impl fmt::Display for StatisticsSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Counters => "the sysfs folder `counters`",
+            Self::HwCounters => "the sysfs folder `hw_counters`",
+            Self::Ethtool => "the ethtool statistics",
+        })
+    }
+}
+
+/// Counters by their names in Linux.
+pub(crate) type Statistics = HashMap<String, Answer<u64>>;
 
 /// The local and remote key of a memory region.
 #[derive(Clone, Copy, Debug)]
@@ -262,6 +284,8 @@ pub(crate) trait Backend: Send + Sync {
     fn read_clock(&self) -> Answer<u64>;
     /// The event queue of the first completion vector.
     fn query_eqn(&self) -> Answer<Eqn>;
+    /// ENODEV for ethtool, if this process cannot see the function's interface.
+    fn statistics(&self, port: u8, source: StatisticsSource) -> Answer<Statistics>;
     /// The set of queue counters that the kernel gives the port's verbs queues.
     fn counter_set(&self, port: u8) -> Answer<u8>;
     /// Has the interface of a GID join an IP multicast group, until the result is dropped.

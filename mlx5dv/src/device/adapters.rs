@@ -123,7 +123,7 @@ impl Attributes {
     }
 }
 
-fn is_virtual(part_id: u32) -> bool {
+pub(super) fn is_virtual(part_id: u32) -> bool {
     VIRTUAL_PART_IDS.contains(&part_id)
 }
 

@@ -4,6 +4,7 @@ mod adapters;
 mod atomics;
 mod clock;
 mod commands;
+mod counters;
 #[cfg(feature = "emulator")]
 mod emulator;
 mod features;
@@ -29,6 +30,7 @@ pub use self::adapters::{Adapter, adapters};
 pub use self::atomics::Atomics;
 pub use self::clock::Clock;
 pub(crate) use self::clock::timestamp_format;
+pub use self::counters::{Counter, CounterGroup, CounterSet, Counters};
 pub use self::gid::GidSelector;
 pub use self::object::Object;
 pub use self::paging::Paging;
@@ -148,16 +150,6 @@ impl Device {
     #[inline(always)]
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
-    }
-
-    /// The set of queue counters behind the port's `hw_counters`, or else 0, which counts nowhere. A queue works
-    /// without one, so a refusal is no error, as in UCX.
-    pub(crate) fn counter_set(&self, port: u8) -> u8 {
-        self.backend().counter_set(port).unwrap_or_else(|refusal| {
-            let error = refusal.of(format_args!("find the counters of port {port}"));
-            tracing::warn!(target: "devx::resource", "{}; they will leave this queue out", error.message());
-            0
-        })
     }
 
     /// Refuses something that was made on another device. `what` names it.

@@ -153,7 +153,12 @@ impl Device {
         }
     }
 
-    pub(crate) fn default_port(&self) -> Result<u8> {
+    /// The port that is used when none is given: the one which the device was named by, or else the first that is
+    /// active, or else the first.
+    ///
+    /// # Errors
+    /// `System` if the kernel refuses a query.
+    pub fn default_port(&self) -> Result<u8> {
         let mut first_active = None;
         for number in (1..=self.attributes().ports).filter(|_| self.attributes().ports > 1) {
             if let Some(network) = &self.0.named_by

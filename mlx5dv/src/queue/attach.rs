@@ -6,7 +6,7 @@ use super::in_flight::InFlight;
 use super::members::{DestroyNotice, DropState, Member, Members};
 use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, SrqHandle, SrqUser};
 use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
-use crate::device::GidSelector;
+use crate::device::{CounterSet, GidSelector};
 use crate::error::Result;
 use crate::memory::{Pd, QueueId};
 use crate::raw::qp::{Geometry, QpParts, Service};
@@ -25,6 +25,7 @@ pub(crate) struct QueueOptions {
     pub(crate) port: Option<u8>,
     pub(crate) gid: GidSelector,
     pub(crate) partition: u16,
+    pub(crate) counter_set: Option<CounterSet>,
     pub(crate) has_memcpy: bool,
     /// The completion queues that its WAITs may name.
     pub(crate) waits_on: Vec<Cq>,
@@ -41,6 +42,7 @@ impl Default for QueueOptions {
             port: None,
             gid: GidSelector::default(),
             partition: 0,
+            counter_set: None,
             has_memcpy: false,
             waits_on: Vec::new(),
         }
@@ -82,6 +84,7 @@ impl Completions<'_> {
         builder = builder.doorbell(options.doorbell).gid(options.gid).partition(options.partition);
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
+        builder = options.counter_set.iter().fold(builder, QpBuilder::counter_set);
         if !options.has_doorbell_record {
             builder = builder.without_doorbell_record();
         }
@@ -162,7 +165,7 @@ impl Completions<'_> {
 }
 
 impl CompletionQueue {
-    /// Creates a DC target that completes here. Of `options`, only its address counts.
+    /// Creates a DC target that completes here. Of `options`, only its address and counter set count.
     pub(crate) fn create_dct(
         &mut self,
         pd: &Pd,
@@ -175,6 +178,7 @@ impl CompletionQueue {
         let mut builder =
             DctBuilder::new(pd, &self.cq, &handle.srq, key).options(behaviour).user_index(index);
         builder = builder.gid(options.gid).partition(options.partition);
+        builder = options.counter_set.iter().fold(builder, DctBuilder::counter_set);
         let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(notice)?;
         let qpn = dct.number();
         let target = SrqUser::new(dct, qpn);

@@ -9,7 +9,7 @@ use prm_layouts::ifc::{ArmDctIn, CmdHcaCap, CreateDctIn, Dctc, QueryDctIn, Query
 use super::{Cq, Srq};
 use crate::address::path::{self, ECN_BITS};
 use crate::address::{ConnectOptions, DcKey, Endpoint};
-use crate::device::{Device, GidSelector, LocalAddress, Object};
+use crate::device::{CounterSet, Device, GidSelector, LocalAddress, Object};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::values::{Access, GidKind, LinkLayer};
@@ -95,6 +95,7 @@ pub struct DctBuilder<'a> {
     port: Option<u8>,
     gid: GidSelector,
     partition: u16,
+    counter_set: Option<CounterSet>,
     user_index: u32,
     hook: Option<Hook<'a>>,
 }
@@ -103,7 +104,19 @@ impl<'a> DctBuilder<'a> {
     /// A target that takes `receives` and completes them on `cq`.
     pub fn new(pd: &'a Pd, cq: &'a Cq, receives: &'a Srq, key: DcKey) -> Self {
         let (options, gid) = Default::default();
-        Self { pd, cq, receives, key, options, port: None, gid, partition: 0, user_index: 0, hook: None }
+        Self {
+            pd,
+            cq,
+            receives,
+            key,
+            options,
+            port: None,
+            gid,
+            partition: 0,
+            counter_set: None,
+            user_index: 0,
+            hook: None,
+        }
     }
 
     /// Takes `path`, `max_mtu`, `min_rnr_timer` and `remote_access` from `options`.
@@ -129,6 +142,12 @@ impl<'a> DctBuilder<'a> {
         Self { partition, ..self }
     }
 
+    /// Counts its requests, errors and retries in `set`, which it keeps alive, and not in the port's counters.
+    #[doc(alias = "counter_set_id")]
+    pub fn counter_set(self, set: &CounterSet) -> Self {
+        Self { counter_set: Some(set.clone()), ..self }
+    }
+
     /// A number of 24 bits that each of its CQEs carries.
     #[doc(alias = "uidx")]
     pub fn user_index(self, user_index: u32) -> Self {
@@ -146,7 +165,7 @@ impl<'a> DctBuilder<'a> {
     /// Creates the target, which serves at once.
     ///
     /// # Errors
-    /// - `InvalidInput`: an option is out of range, or a queue is of another device.
+    /// - `InvalidInput`: an option is out of range, or a queue or the counter set is of another device.
     /// - `Unsupported`: the adapter has no DC transport, or no targets while its ports are bonded.
     /// - Any error of [`Device::local_address`], [`Object::create`] or the hook.
     #[doc(alias = "CREATE_DCT")]
@@ -162,6 +181,7 @@ impl<'a> DctBuilder<'a> {
         device.check_same(self.cq.object().device(), "the completion queue")?;
         self.cq.check_not_collapsed("receives")?;
         device.check_same(self.receives.object().device(), "the shared queue")?;
+        self.counter_set.iter().try_for_each(|set| set.check_device(device))?;
         let local = device.local_address(self.port, self.gid)?;
         let mtu = options.mtu(local.port.active_mtu, options.max_mtu)?;
         path::check_options(&local, &options.path)?;
@@ -171,7 +191,7 @@ impl<'a> DctBuilder<'a> {
         context.set_pd(self.pd.number()).set_cqn(self.cq.number()).set_srqn_xrqn(self.receives.number());
         context.set_dc_access_key(self.key.0).set_mtu(mtu)?.set_min_rnr_nak(options.min_rnr_timer)?;
         context.set_port(local.port.number).set_pkey_index(self.partition).set_my_addr_index(local.gid.index);
-        context.set_counter_set_id(device.counter_set(local.port.number));
+        context.set_counter_set_id(device.counter_set_id(local.port.number, self.counter_set.as_ref()));
         context.set_tclass(options.path.traffic_class).set_hop_limit(options.path.hop_limit);
         context.set_flow_label(options.path.flow_label)?;
         if local.port.link_layer == LinkLayer::Ethernet {
@@ -191,7 +211,7 @@ impl<'a> DctBuilder<'a> {
 
         // SAFETY: the target reaches memory only as WQEs and keys allow.
         let (mut object, reply) = unsafe { Object::create(device, command)? };
-        object.keep_alive((used, self.receives.clone(), self.cq.clone(), self.pd.clone()));
+        object.keep_alive((used, self.receives.clone(), self.cq.clone(), self.pd.clone(), self.counter_set));
         let endpoint = Endpoint { mtu, ..Endpoint::of(&local, Qpn::new(reply.dctn())?, 0) };
         Ok(Dct { object, endpoint, local })
     }

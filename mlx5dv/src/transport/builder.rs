@@ -4,7 +4,7 @@ use prm_layouts::wqe::{InlineHeader, MAX_UNITS, UNIT};
 
 use super::QueuePair;
 use super::queue_pair::{Receiving, Transport};
-use crate::device::GidSelector;
+use crate::device::{CounterSet, GidSelector};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::queue::{CompletionQueue, Completions, QueueOptions, SharedQueue};
@@ -57,6 +57,13 @@ impl<'a, T> QueueBuilder<'a, T> {
     #[doc(alias = "pkey_index")]
     pub fn partition(mut self, index: u16) -> Self {
         self.options.partition = index;
+        self
+    }
+
+    /// Counts its requests, errors and retries in `set`, which it keeps alive, and not in the port's counters.
+    #[doc(alias = "counter_set_id")]
+    pub fn counter_set(mut self, set: &CounterSet) -> Self {
+        self.options.counter_set = Some(set.clone());
         self
     }
 }
@@ -121,7 +128,8 @@ impl<T: Transport> QueueBuilder<'_, T> {
     /// Creates the queue pair. On UD and DC it is ready to send.
     ///
     /// # Errors
-    /// - `InvalidInput`: a depth is 0 or above the adapter's limit, or a completion queue is of another device.
+    /// - `InvalidInput`: a depth is 0 or above the adapter's limit, or a completion queue or the counter set is of
+    ///   another device.
     /// - `Exhausted`: `cq` lacks the [room](Self::cq_capacity), or locked memory or the adapter's queues have run out.
     /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport or an
     ///   option.

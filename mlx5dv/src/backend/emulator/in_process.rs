@@ -18,7 +18,7 @@ use prm_layouts::wqe::AddressVector;
 use crate::backend::op_window::Mapping;
 use crate::backend::{
     Answer, Backend, ClockInfo, DmaBufRange, EventChannel, Export, Exporter, Handle, Imported, Keys, Kind,
-    OpWindow, Opened, Owner, Refusal, Route, RuleActions,
+    OpWindow, Opened, Owner, Refusal, Route, RuleActions, Statistics, StatisticsSource,
 };
 use crate::error::completion::REASON_LOOKUP;
 use crate::error::{Error, ErrorKind, Result};
@@ -161,6 +161,15 @@ impl Backend for Emulated {
 
     fn query_eqn(&self) -> Answer<Eqn> {
         Ok(self.0.query_eqn(0)?)
+    }
+
+    fn statistics(&self, port: u8, source: StatisticsSource) -> Answer<Statistics> {
+        let named = match source {
+            StatisticsSource::Counters => self.0.sysfs_counters(port),
+            StatisticsSource::HwCounters => self.0.sysfs_hw_counters(port),
+            StatisticsSource::Ethtool => self.0.ethtool_counters(),
+        };
+        Ok(named?.into_iter().map(|(name, value)| (name.into(), Ok(value))).collect())
     }
 
     fn counter_set(&self, port: u8) -> Answer<u8> {

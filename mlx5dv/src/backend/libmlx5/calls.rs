@@ -19,7 +19,7 @@ use super::{Libmlx5, OpMapping, direct_view, extended_op, made, status, sys};
 use crate::backend::op_window::Mapping;
 use crate::backend::{
     Answer, Backend, ClockInfo, DmaBufRange, EventChannel, Export, Handle, Keys, Kind, OpWindow, Opened,
-    Owner, Refusal, Route, RuleActions,
+    Owner, Refusal, Route, RuleActions, Statistics, StatisticsSource,
 };
 use crate::error::Result;
 use crate::values::{
@@ -222,6 +222,12 @@ impl Backend for Libmlx5 {
         // SAFETY: the call writes one word.
         status(unsafe { self.symbols.mlx5dv_devx_query_eqn(self.context, 0, &raw mut eqn)? })?;
         Ok(Eqn::new(eqn)?)
+    }
+
+    fn statistics(&self, port: u8, source: StatisticsSource) -> Answer<Statistics> {
+        // SAFETY: an open context keeps its device alive.
+        let device = unsafe { &*(*self.context).device };
+        super::statistics::read(Path::new(&text(&device.ibdev_path)), port, source)
     }
 
     fn counter_set(&self, port: u8) -> Answer<u8> {

@@ -1,10 +1,10 @@
-//! A function's network interface: its address, as sysfs shows it, and its multicast groups.
+//! A function's network interface: its name and address, as sysfs shows them, and its multicast groups.
 
 use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
@@ -15,11 +15,26 @@ fn is_representor(interface: &Path) -> bool {
     fs::read_to_string(interface.join("phys_port_name")).is_ok_and(|name| !is_physical(name.trim()))
 }
 
-/// Its Ethernet address, unless it is in another network namespace. A bond gives its own to its members.
-pub(super) fn address(function: &Path) -> Option<[u8; 6]> {
+/// Its folder, unless it is in another network namespace.
+fn folder(function: &Path) -> Option<PathBuf> {
     let mut interfaces = fs::read_dir(function.join("net")).ok()?.flatten().map(|entry| entry.path());
-    let own = interfaces.find(|interface| !is_representor(interface))?;
-    let digits = fs::read_to_string(own.join("address")).ok()?.trim().replace(':', "");
+    interfaces.find(|interface| !is_representor(interface))
+}
+
+pub(super) struct Interface {
+    pub(super) name: String,
+    pub(super) index: u32,
+}
+
+pub(super) fn find(function: &Path) -> Option<Interface> {
+    let folder = folder(function)?;
+    let index = fs::read_to_string(folder.join("ifindex")).ok()?.trim().parse().ok()?;
+    Some(Interface { name: folder.file_name()?.to_str()?.into(), index })
+}
+
+/// Its Ethernet address. A bond gives its own to its members.
+pub(super) fn address(function: &Path) -> Option<[u8; 6]> {
+    let digits = fs::read_to_string(folder(function)?.join("address")).ok()?.trim().replace(':', "");
     hex::FromHex::from_hex(digits).ok()
 }
 

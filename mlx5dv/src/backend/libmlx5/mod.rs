@@ -2,12 +2,14 @@
 
 mod calls;
 mod counter_set;
+mod ethtool;
 mod event_channel;
 mod flows;
 mod import;
 mod interface;
 mod op_mapping;
 mod open;
+mod statistics;
 pub(crate) mod symbols;
 #[allow(warnings, unsafe_op_in_unsafe_fn, clippy::all, clippy::restriction, reason = "generated")]
 #[rustfmt::skip]

@@ -1,6 +1,7 @@
 //! Runs every feature that an adapter offers, in loopback.
 
 mod commands;
+mod counters;
 mod cross_channel;
 mod ethernet;
 mod events;
@@ -73,6 +74,7 @@ const GROUPS: &[&[Check]] = &[
     rc::CHECKS,
     transports::CHECKS,
     events::CHECKS,
+    counters::CHECKS,
     memic::CHECKS,
     memory::CHECKS,
     keys::CHECKS,

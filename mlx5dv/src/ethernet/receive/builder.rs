@@ -227,7 +227,7 @@ impl<'a> ReceiveBuilder<'a> {
             }
         }
         if let Some(counter) = self.drop_counter {
-            device.check_same(counter.object.device(), "the drop counter")?;
+            device.check_same(counter.0.device(), "the drop counter")?;
         }
         let buffers = self.buffers.unwrap_or(if self.strides.is_some() { 8 } else { 512 });
         log_size("receive buffers", buffers, MAX_SLOTS.min(1 << caps.log_max_wq_sz()))
@@ -274,9 +274,7 @@ impl<'a> ReceiveBuilder<'a> {
             .set_flush_in_error_en(true)
             .set_ts_format(timestamp_format(caps.rq_ts_format()))?;
         context.set_vsd(!self.strip_vlan).set_scatter_fcs(self.keep_fcs);
-        context.set_counter_set_id(
-            self.drop_counter.map_or_else(|| device.counter_set(PORT), |counter| counter.id),
-        );
+        context.set_counter_set_id(device.counter_set_id(PORT, self.drop_counter.map(|counter| &counter.0)));
         let wq = context.wq_mut();
         rings.describe_wq(wq, self.pd, log_slots, stride)?;
         wq.set_end_padding_mode(self.pad_end.into())?;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use devx_cmds::caps::Feature;
 use prm_layouts::ids::Qpn;
-use prm_layouts::ifc::{AllocQCounterIn, ModifyRqIn, QueryQCounterIn, QueryRqIn, Rqc};
+use prm_layouts::ifc::{ModifyRqIn, QueryRqIn, Rqc};
 use prm_layouts::values::{WqState, modify_rq};
 
-use crate::device::{Device, Object};
+use crate::device::{CounterSet, Device, Object};
 use crate::error::{Error, Result};
 use crate::raw::Cq;
 
@@ -138,10 +138,7 @@ impl AsRef<Self> for WorkQueue {
 /// An adapter has 255 at most, so give one to many queues.
 #[doc(alias("out_of_buffer", "q_counter"))]
 #[derive(Clone, Debug)]
-pub struct DropCounter {
-    pub(super) object: Arc<Object>,
-    pub(super) id: u8,
-}
+pub struct DropCounter(pub(super) CounterSet);
 
 impl DropCounter {
     /// Allocates a counter.
@@ -150,9 +147,7 @@ impl DropCounter {
     /// As for [`Object::create`]: `Exhausted` if the adapter has no counter left.
     #[doc(alias = "ALLOC_Q_COUNTER")]
     pub fn new(device: &Device) -> Result<Self> {
-        // SAFETY: a counter names no memory.
-        let (object, reply) = unsafe { Object::create(device, AllocQCounterIn::default())? };
-        Ok(Self { object: Arc::new(object), id: reply.counter_set_id() })
+        CounterSet::new(device).map(Self)
     }
 
     /// The count so far, which wraps.
@@ -161,6 +156,6 @@ impl DropCounter {
     /// `Command` if firmware or the kernel refuses.
     #[doc(alias = "QUERY_Q_COUNTER")]
     pub fn read(&self) -> Result<u32> {
-        Ok(self.object.query(*QueryQCounterIn::default().set_counter_set_id(self.id))?.out_of_buffer())
+        Ok(self.0.query()?.out_of_buffer())
     }
 }

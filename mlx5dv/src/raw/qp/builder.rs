@@ -14,7 +14,7 @@ use super::doorbell_mode::DoorbellMode;
 use super::{Geometry, Hook, Qp, QpObject, QpRings, Service};
 use crate::address::{ConnectOptions, PSN_MASK, QKey};
 use crate::backend::Owner;
-use crate::device::{GidSelector, Object, timestamp_format};
+use crate::device::{CounterSet, GidSelector, Object, timestamp_format};
 use crate::error::Result;
 use crate::memory::{DmaBuf, Pd};
 use crate::raw::placement::{Placement, UserMemory};
@@ -52,6 +52,7 @@ pub struct QpBuilder<'a> {
     port: Option<u8>,
     gid: GidSelector,
     partition: u16,
+    counter_set: Option<CounterSet>,
     pub(super) user_index: u32,
     scatter_to_cqe: bool,
     pub(super) cross_channel: CrossChannel,
@@ -78,6 +79,7 @@ impl<'a> QpBuilder<'a> {
             port: None,
             gid: GidSelector::default(),
             partition: 0,
+            counter_set: None,
             user_index: 0,
             scatter_to_cqe: false,
             cross_channel: CrossChannel::default(),
@@ -216,6 +218,12 @@ impl<'a> QpBuilder<'a> {
         Self { partition, ..self }
     }
 
+    /// Counts its requests, errors and retries in `set`, which it keeps alive, and not in the port's counters.
+    #[doc(alias = "counter_set_id")]
+    pub fn counter_set(self, set: &CounterSet) -> Self {
+        Self { counter_set: Some(set.clone()), ..self }
+    }
+
     /// Keeps `used` alive until the queue pair has been destroyed.
     pub(crate) fn keep_alive(mut self, used: impl Send + Sync + 'static) -> Self {
         self.uses.push(Owner::new(used));
@@ -251,8 +259,9 @@ impl<'a> QpBuilder<'a> {
     /// Creates the queue pair, ready for receives to be posted, and to send or to be [connected](Qp::connect).
     ///
     /// # Errors
-    /// - `InvalidInput`: a size or an option is out of range, a queue is of another device, the caller's memory is too
-    ///   small or misaligned, or a [collapsed](crate::raw::CqBuilder::collapsed) CQ would lose completions.
+    /// - `InvalidInput`: a size or an option is out of range, a queue or the counter set is of another device, the
+    ///   caller's memory is too small or misaligned, or a [collapsed](crate::raw::CqBuilder::collapsed) CQ would lose
+    ///   completions.
     /// - `NotFound`, `Unsupported`: the port has no such GID or no RDMA, or the adapter lacks the transport or an
     ///   option.
     /// - `Exhausted`, `Command`: locked memory or the adapter's queues have run out, or firmware refuses.
@@ -281,6 +290,11 @@ impl<'a> QpBuilder<'a> {
         let (device, geometry, mode) = (self.pd.device(), self.geometry()?, self.doorbell_mode()?);
         self.check_completion_queues(&geometry)?;
         self.service.check_offered(device)?;
+        if let Some(set) = &self.counter_set {
+            set.check_device(device)?;
+            // The rings can outlive the `Qp`.
+            self.uses.push(Owner::new(set.clone()));
+        }
         let memcpy = self.has_memcpy.then(|| super::memcpy::prepare(self.pd, self.service.code()));
         let (memcpy, opaque) = memcpy.transpose()?.unzip();
         self.uses.extend(opaque.map(Owner::new));
@@ -341,7 +355,7 @@ impl<'a> QpBuilder<'a> {
             (QpObject::new(object, reply.qpn(), last_wqe)?, reply.qpn(), random_psn());
         // Last, so that a failure does not use up a collapsed queue.
         self.send_cq.add_sender()?;
-        let Self { service, partition, hook, .. } = self;
+        let Self { service, partition, counter_set, hook, .. } = self;
         let qp = Qp {
             trigger_guard: None,
             has_shared_receives,
@@ -353,6 +367,7 @@ impl<'a> QpBuilder<'a> {
             local,
             service,
             partition,
+            counter_set,
             first_psn,
             identity,
             state: QpState::RST,

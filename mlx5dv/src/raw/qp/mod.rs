@@ -35,7 +35,7 @@ pub use self::rings::QpRings;
 pub use self::route::LagPort;
 pub(crate) use self::start::Service;
 use crate::address::Endpoint;
-use crate::device::{GidSelector, LocalAddress, Object, Uar};
+use crate::device::{CounterSet, GidSelector, LocalAddress, Object, Uar};
 use crate::error::{Error, Result};
 use crate::memory::Pd;
 use crate::request::DmaMemcpy;
@@ -57,6 +57,7 @@ pub struct Qp {
     local: LocalAddress,
     service: Service,
     partition: u16,
+    counter_set: Option<CounterSet>,
     has_shared_receives: bool,
     memcpy: Option<DmaMemcpy>,
     first_psn: u32,

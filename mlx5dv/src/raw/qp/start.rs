@@ -69,7 +69,7 @@ impl Qp {
     #[doc(alias("IBV_QPS_INIT", "RST2INIT_QP"))]
     pub fn start(&mut self) -> Result<()> {
         let (port, partition, service) = (self.local.port.number, self.partition, self.service);
-        let counter_set = self.pd.device().counter_set(port);
+        let counter_set = self.pd.device().counter_set_id(port, self.counter_set.as_ref());
         self.transition::<Rst2initQpIn>(|context| {
             context.set_counter_set_id(counter_set);
             context.primary_address_path_mut().set_vhca_port_num(port).set_pkey_index(partition);

@@ -27,14 +27,19 @@ impl Device {
             [StatisticsSource::HwCounters, StatisticsSource::Counters].map(|it| self.statistics(port, it));
         let ethtool =
             self.check_physical(&attributes).and_then(|()| self.statistics(port, StatisticsSource::Ethtool));
-        let read = |counter: Counter| match counter.source() {
-            Source::Vport(field) => vport.as_ref().map(field).map_err(Error::clone),
-            Source::Vnic(field, _) => vnic.as_ref().map(field).map_err(Error::clone),
-            Source::Queues(_) | Source::HwCounters => find(&hw_counters, counter),
-            Source::PortCounters(_) => find(&port_counters, counter),
-            Source::Ethtool => find(&ethtool, counter),
+        let read = |counter: Counter| {
+            let offered = counter.check_offered(self);
+            let shown = match counter.source() {
+                Source::Vport(field) => return offered.and(vport.as_ref().map(field).map_err(Error::clone)),
+                Source::Vnic(field, _) => return offered.and(vnic.as_ref().map(field).map_err(Error::clone)),
+                Source::Queues(_) | Source::HwCounters => &hw_counters,
+                Source::PortCounters(_) => &port_counters,
+                Source::Ethtool => &ethtool,
+            };
+            // Linux goes by its own capabilities, so ours only explain why it does not show one.
+            find(shown, counter).or_else(|error| offered.and(Err(error)))
         };
-        Ok(Counters::collect(self, Counter::ALL.iter().map(|&counter| (counter, read(counter)))))
+        Ok(Counters(Counter::ALL.iter().map(|&counter| (counter, read(counter))).collect()))
     }
 
     /// A port beyond those that firmware gives the function is a representor, or the other half of dual-port RoCE.

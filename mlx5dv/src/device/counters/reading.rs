@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::Counter;
 use super::source::Width;
-use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 
-/// The values of counters, from [`Device::counters`] or [`CounterSet::read`](super::CounterSet::read). One that could
-/// not be read has the reason in place of a value.
+/// The values of counters, from [`Device::counters`](crate::Device::counters) or
+/// [`CounterSet::read`](super::CounterSet::read). One that could not be read has the reason in place of a value.
 ///
 /// ```
 /// use mlx5dv::{Counter, Device};
@@ -24,15 +23,9 @@ use crate::error::{Error, ErrorKind, Result};
 /// # Ok::<(), mlx5dv::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Counters(BTreeMap<Counter, Result<u64>>);
+pub struct Counters(pub(super) BTreeMap<Counter, Result<u64>>);
 
 impl Counters {
-    /// Keeps no value for which the adapter lacks the capability.
-    pub(super) fn collect(device: &Device, counters: impl Iterator<Item = (Counter, Result<u64>)>) -> Self {
-        let check = |counter: Counter| counter.capability().map_or(Ok(()), |needed| needed.check(device));
-        Self(counters.map(|(counter, value)| (counter, check(counter).and(value))).collect())
-    }
-
     /// The value of one counter.
     ///
     /// # Errors

@@ -52,10 +52,12 @@ impl CounterSet {
     pub fn read(&self) -> Result<Counters> {
         let reply = self.query()?;
         let values = Counter::ALL.iter().filter_map(|&counter| match counter.source() {
-            Source::Queues(field) => Some((counter, Ok(field(&reply).into()))),
+            Source::Queues(field) => {
+                Some((counter, counter.check_offered(self.device()).map(|()| field(&reply).into())))
+            }
             _ => None,
         });
-        Ok(Counters::collect(self.device(), values))
+        Ok(Counters(values.collect()))
     }
 
     pub(crate) fn query(&self) -> Result<QueryQCounterOut> {

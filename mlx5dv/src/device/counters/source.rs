@@ -2,20 +2,11 @@
 
 use prm_layouts::ifc::{CmdHcaCap, QueryQCounterOut, QueryVportCounterOut, VnicDiagnosticStatistics};
 
-use crate::device::Device;
-use crate::error::Result;
-
 /// A field of the general capabilities that a counter needs. Without it, the reply has zero in the counter's place.
 #[derive(Clone, Copy)]
 pub(super) struct Capability {
     pub(super) field: &'static str,
     pub(super) is_set: fn(&CmdHcaCap) -> bool,
-}
-
-impl Capability {
-    pub(super) fn check(self, device: &Device) -> Result<()> {
-        device.require(true, (self.is_set)(device.caps().general()), "this counter", self.field)
-    }
 }
 
 /// Linux passes QUERY_VPORT_COUNTER and QUERY_VNIC_ENV for any DevX context (`devx_is_general_cmd`). It passes

@@ -10,6 +10,8 @@ use prm_layouts::ifc::{CmdHcaCap, QueryQCounterOut};
 use super::source::Capability;
 use super::source::Source::{self, Ethtool, HwCounters, PortCounters, Queues, Vnic, Vport};
 use super::source::Width::{self, Wide, Wrapping};
+use crate::device::Device;
+use crate::error::Result;
 
 const FULL_8: Width = Width::StopsAt(u8::MAX as u32);
 const FULL_16: Width = Width::StopsAt(u16::MAX as u32);
@@ -48,7 +50,6 @@ impl fmt::Display for CounterGroup {
 struct Row {
     group: CounterGroup,
     name: &'static str,
-    /// At most one.
     needs: &'static [Capability],
     source: Source,
     meaning: &'static str,
@@ -110,8 +111,10 @@ impl Counter {
         self.row().source
     }
 
-    pub(super) fn capability(self) -> Option<Capability> {
-        self.row().needs.first().copied()
+    /// Fails if the adapter lacks the capability that it needs.
+    pub(super) fn check_offered(self, device: &Device) -> Result<()> {
+        let missing = self.row().needs.iter().find(|needed| !(needed.is_set)(device.caps().general()));
+        missing.map_or(Ok(()), |needed| Err(device.lacks("this counter", needed.field)))
     }
 }
 
@@ -260,7 +263,7 @@ counters! {
         RxOversizePktsPhy "rx_oversize_pkts_phy" = Ethtool,
             "Frames dropped because they were longer than the port's MTU";
         TxDiscardsPhy "tx_discards_phy" = Ethtool,
-            "Sound frames that the port did not send, as when its link is down";
+            "Frames without errors that the port did not send, as when its link is down";
         LinkDownEventsPhy "link_down_events_phy" = Ethtool,
             "Times that the Ethernet link went down";
         LinkDowned "link_downed" = PortCounters(FULL_8),
@@ -292,7 +295,7 @@ counters! {
         RnrNakRetryErr "rnr_nak_retry_err" if retransmission_q_counters = Queues(QueryQCounterOut::rnr_nak_retry_err),
             "RNR NAKs from peers that had no receive posted";
         OutOfSequence "out_of_sequence" if out_of_seq_cnt = Queues(QueryQCounterOut::out_of_sequence),
-            "Times that a request came ahead of its turn: loss or reordering";
+            "Times that a request came ahead of the expected PSN: loss or reordering";
         DuplicateRequest "duplicate_request" if retransmission_q_counters = Queues(QueryQCounterOut::duplicate_request),
             "Request packets that came again after they had been executed";
         RoceAdpRetrans "roce_adp_retrans" if roce_accl = Queues(QueryQCounterOut::roce_adp_retrans),

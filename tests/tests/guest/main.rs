@@ -1,12 +1,14 @@
 //! What only a real kernel can show. `cargo xtask guest` runs these; anywhere else they are ignored.
 //!
-//! Those of `ucx`, `dpdk` and `soft_roce` need more in the guest, and run only when asked for with `--ignored`.
+//! Those of `ucx`, `dpdk` and `soft_roce`, and those under loss, need more in the guest, and run only when asked for
+//! with `--ignored`.
 
 #![allow(clippy::unwrap_used, clippy::panic, unreachable_pub)]
 
 mod adoption;
 mod clock;
 mod compare;
+mod counters;
 mod dpdk;
 mod ethernet;
 mod ethernet_twin;
@@ -43,6 +45,7 @@ fn main() {
         adoption::what_cannot_be_adopted_is_named,
         adoption::verbs_works_on_objects_of_ours,
         clock::the_time_of_day_is_libmlx5s,
+        counters::every_counter_is_what_linux_shows,
         ethernet::our_queues_receive_from_verbs,
         ethernet::our_queues_receive_from_the_kernels_interface,
         ethernet::the_kernel_receives_striding_and_compressed,
@@ -79,6 +82,7 @@ fn main() {
         verbs_commands::work_queues_and_tables_are_queried_and_modified,
     ];
     let on_request = tests![
+        counters::under_loss_sysfs_has_each_retry,
         dpdk::frames_pass_both_ways,
         dpdk::queues_and_rss_are_dpdks,
         dpdk::striding_queues_are_dpdks,

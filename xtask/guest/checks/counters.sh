@@ -78,3 +78,6 @@ traffic_is_counted() {
 }
 
 check_counters() { with_soft_roce traffic_is_counted; }
+
+# For an adapter with `loss=1%`.
+check_counters_loss() { some_tests test-guest --ignored counters::under_loss; }

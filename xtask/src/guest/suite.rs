@@ -42,7 +42,10 @@ impl Boot {
 pub(super) const BOOTS: &[Boot] = &[
     Boot { has_peer: true, ..Boot::new("default", "emu", "guest-suite") },
     // Only for checks that expect loss: any other that sends a datagram would fail now and then.
-    Boot { has_peer: true, ..Boot::new("loss", "emu:loss=1%", "guest-suite soft_roce_loss kernel_log") },
+    Boot {
+        has_peer: true,
+        ..Boot::new("loss", "emu:loss=1%", "guest-suite counters_loss soft_roce_loss kernel_log")
+    },
     Boot {
         kernel: "backports",
         ..Boot::new(

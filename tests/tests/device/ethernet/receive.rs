@@ -120,9 +120,7 @@ fn drops_show_in_the_ports_counters_by_default(target: &Target) {
     let mut rig = Rig::new(target);
     let (device, queue) = (rig.device.clone(), ReceiveQueue::builder(&rig.pd).buffers(4).create().unwrap());
     let _flow = attach(&queue);
-    let counter: crate::counters::Counter =
-        ("out_of_buffer", prm_layouts::ifc::QueryQCounterOut::out_of_buffer);
-    crate::counters::assert_grows(target, &device, counter, || {
+    crate::counters::assert_grows(&device, mlx5dv::Counter::OutOfBuffer, || {
         (0..6).for_each(|seed| rig.send(&plain(seed, 64)))
     });
 }

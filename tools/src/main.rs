@@ -74,6 +74,7 @@ enum Command {
     Memic(commands::memic::Arguments),
     Bench(commands::bench::Arguments),
     Rss(commands::rss::Arguments),
+    Counters(commands::counters::Arguments),
     Doctor(commands::diagnose::Doctor),
     Selftest(commands::diagnose::Selftest),
     Cmd(commands::cmd::Arguments),
@@ -93,6 +94,7 @@ impl Command {
             Self::List(_) | Self::Memic(_) | Self::Bench(_) | Self::Doctor(_) | Self::Selftest(_) => {
                 uses.opens(device)
             }
+            Self::Counters(_) => uses.opens(device),
             Self::Caps(arguments) => arguments.files(device, &mut uses),
             Self::Rss(arguments) => arguments.files(device, &mut uses),
             Self::Cmd(arguments) => arguments.files(device, &mut uses),
@@ -110,6 +112,7 @@ impl Command {
             Self::Memic(arguments) => arguments.run(globals, out),
             Self::Bench(arguments) => arguments.run(globals, out),
             Self::Rss(arguments) => arguments.run(globals, out),
+            Self::Counters(arguments) => arguments.run(globals, out),
             Self::Doctor(arguments) => arguments.run(globals, out),
             Self::Selftest(arguments) => arguments.run(globals, out),
             Self::Caps(arguments) => arguments.run(globals, out),

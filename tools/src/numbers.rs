@@ -1,6 +1,7 @@
 //! Numbers on the command line, and quantities in the output.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use devx_cmds::text::quote;
 
@@ -35,6 +36,13 @@ pub(crate) fn within<T: TryFrom<u64>>(
         let out_of_range = || format!("the limits are {} and {}", limits.start(), limits.end());
         value.and_then(|value| T::try_from(value).ok()).ok_or_else(out_of_range)
     }
+}
+
+/// A clap value parser for a time.
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim().trim_end_matches('s').parse().ok();
+    let duration = number.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
 /// A size in the largest binary unit that divides it: `128 KiB`.

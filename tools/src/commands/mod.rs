@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod caps;
 pub(crate) mod cmd;
+pub(crate) mod counters;
 pub(crate) mod decode;
 pub(crate) mod diagnose;
 pub(crate) mod emu;

@@ -92,6 +92,7 @@ fn selftest_fails_where_a_fault_strikes_and_nowhere_else() {
         ("drop:cqe@5", "completion_events copy --timeout 500", &["completion events"]),
         ("fail:MODIFY_RMP", "queue_events copy", &["queue events"]),
         ("corrupt:cqe:rss_hash_result=1", "--wire Ethernet_RSS checksums", &["Ethernet RSS"]),
+        ("fail:QUERY_Q_COUNTER", "counter copy", &["counter set", "port counters"]),
         ("fail:CREATE_DCT", "UD_send DC_op", &["DC operations"]),
         ("drop:increment@99", "increment threads", &["MEMIC threads"]),
         ("fail:RTR2RTS_QP@1", "capabilities objects read", &["objects"]),

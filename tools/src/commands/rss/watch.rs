@@ -14,7 +14,7 @@ use super::capture::{BUFFERS, Capture};
 use super::interface_use::interface_uses;
 use super::report::{Live, Report};
 use crate::failure::{Failure, Outcome};
-use crate::numbers::within;
+use crate::numbers::{seconds, within};
 use crate::output::{Output, note};
 use crate::watch::Interrupt;
 use crate::{Globals, files};
@@ -60,12 +60,6 @@ pub(super) struct Arguments {
     /// Go ahead on an interface that has an IP address or belongs to a bond or bridge
     #[arg(long)]
     steal: bool,
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let number = text.trim().trim_end_matches('s').parse().ok();
-    let duration = number.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
 impl Arguments {

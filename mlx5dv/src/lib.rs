@@ -72,6 +72,8 @@ mod values;
 pub mod verbs;
 
 pub use devx_cmds;
+#[doc(no_inline)]
+pub use devx_cmds::caps::Feature;
 #[cfg(feature = "emulator")]
 pub use devx_emulator;
 pub use prm_layouts;

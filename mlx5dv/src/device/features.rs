@@ -5,6 +5,11 @@ use devx_cmds::caps::{Capabilities, Capability, Feature, Mode};
 use super::Device;
 use crate::error::{Error, Result};
 
+/// Advice that leads from `cause` to the setting that turns `feature` on.
+pub(super) fn turn_on(feature: Feature, cause: &str) -> String {
+    feature.setting().map_or_else(|| cause.into(), |setting| format!("{cause}: {setting}"))
+}
+
 impl Device {
     /// Whether the adapter has a feature. The library asks this itself before it uses one.
     ///

@@ -22,7 +22,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use devx_cmds::Errno;
-use devx_cmds::caps::Capabilities;
+use devx_cmds::caps::{Capabilities, Feature};
 use prm_layouts::ids::Eqn;
 
 pub(crate) use self::adapters::sysfs;
@@ -31,6 +31,7 @@ pub use self::atomics::Atomics;
 pub use self::clock::Clock;
 pub(crate) use self::clock::timestamp_format;
 pub use self::counters::{Counter, CounterGroup, CounterSet, Counters};
+use self::features::turn_on;
 pub use self::gid::GidSelector;
 pub use self::object::Object;
 pub use self::paging::Paging;
@@ -40,9 +41,6 @@ pub use self::uar::Uar;
 use crate::backend::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::values::Attributes;
-
-const ENABLE_USER_CONTEXTS: &str =
-    "run `mstconfig -d PCI_ADDRESS set UCTX_EN=1` and reboot, or update the firmware";
 
 /// The limit that a `log_max_*` capability stands for. Queue indices have 24 bits, whatever firmware says.
 pub(crate) fn limit_of(log: u8) -> usize {
@@ -102,8 +100,9 @@ impl Device {
         let Some(errno) = self.0.devx_refusal else { return Ok(()) };
         let error = Error::system(format_args!("use DevX on {}", self.name()), errno);
         Err(if self.caps().general().log_max_uctx() == 0 {
-            error.with_kind(ErrorKind::Unsupported).with_advice(format_args!(
-                "the firmware offers no user contexts (log_max_uctx is 0): {ENABLE_USER_CONTEXTS}"
+            error.with_kind(ErrorKind::Unsupported).with_advice(turn_on(
+                Feature::Devx,
+                "the firmware offers no user contexts (log_max_uctx is 0)",
             ))
         } else {
             error.with_advice(

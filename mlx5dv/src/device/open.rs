@@ -3,12 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use devx_cmds::caps::{Capabilities, Page};
+use devx_cmds::caps::{Capabilities, Feature, Page};
 use devx_cmds::{CommandError, Errno};
 
 use super::commands::Queries;
+use super::features::turn_on;
 use super::selector::{self, Network, Selector};
-use super::{Adapter, Device, ENABLE_USER_CONTEXTS, Shared, adapters};
+use super::{Adapter, Device, Shared, adapters};
 use crate::backend::libmlx5::Libmlx5;
 use crate::backend::{Backend, Opened, emulator};
 use crate::device::{GidSelector, LocalAddress};
@@ -20,9 +21,8 @@ const PAGES: &[Page] = &[Page::Atomic, Page::Roce, Page::DeviceMem, Page::Ethern
 fn unreadable_caps(error: CommandError, name: &str) -> Error {
     match error.errno() {
         Some(errno @ (Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT)) => {
-            Error::system(format_args!("use DevX on {name}"), errno).with_advice(format_args!(
-                "the kernel offers no DevX for this adapter: {ENABLE_USER_CONTEXTS}"
-            ))
+            Error::system(format_args!("use DevX on {name}"), errno)
+                .with_advice(turn_on(Feature::Devx, "the kernel offers no DevX for this adapter"))
         }
         _ => error.into(),
     }

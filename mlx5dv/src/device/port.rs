@@ -3,6 +3,7 @@
 use std::fmt;
 
 use devx_cmds::Errno;
+use devx_cmds::caps::Feature;
 
 use super::{Device, GidSelector};
 use crate::backend::{Kind, Refusal, Resource, Route};
@@ -11,9 +12,6 @@ use crate::values::{GidEntry, GidKind, LinkLayer, PortAttributes, PortState};
 
 pub(crate) const USE_ANOTHER_FUNCTION: &str = "name a virtual function or a sub-function of this adapter, as \
     `devx list` shows them; or leave the mode with `devlink dev eswitch set pci/ADDRESS mode legacy`";
-const TURN_ROCE_ON: &str = "`devlink dev param set pci/ADDRESS name enable_roce value true cmode driverinit`, then \
-    `devlink dev reload pci/ADDRESS`; if that is refused, it is off in the firmware setting ROCE_CONTROL, or the \
-    host has turned it off for this function";
 
 /// The port and GID that a queue sends from. It displays as one line with the reason for the choice.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,11 +106,12 @@ impl Device {
             return Ok(());
         }
         let (cause, advice) = if self.is_switchdev() {
-            ("it is in switchdev mode", USE_ANOTHER_FUNCTION)
+            ("it is in switchdev mode", Some(USE_ANOTHER_FUNCTION))
         } else {
-            ("RoCE is turned off", TURN_ROCE_ON)
+            ("RoCE is turned off", Feature::Roce.setting())
         };
-        Err(Error::unsupported(format!("{} has no RDMA: {cause}", self.name())).with_advice(advice))
+        let error = Error::unsupported(format!("{} has no RDMA: {cause}", self.name()));
+        Err(advice.into_iter().fold(error, Error::with_advice))
     }
 
     fn choose_gid(&self, port: &PortAttributes, selector: GidSelector) -> Result<Option<(GidEntry, String)>> {

@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
+use devx_cmds::caps::Feature;
 use devx_cmds::{Errno, Layer};
 use prm_layouts::values::WqeOpcode;
 
 use super::memic::at_each_width;
 use super::pair::Pair;
-use super::transports::{need_datagrams, sharing_pair};
+use super::transports::sharing_pair;
 use super::{Check, Fixture, LONGEST_LOAD};
 use crate::address::{ConnectOptions, QKey};
 use crate::error::{Error, Result};
@@ -182,7 +183,7 @@ fn smallest_rings(fixture: &Fixture<'_>) -> Result<String> {
 }
 
 fn datagrams(fixture: &Fixture<'_>) -> Result<String> {
-    need_datagrams(fixture)?;
+    fixture.device.check_feature(Feature::Ud)?;
     let (cq, _ring) = CqBuilder::new(fixture.device, 16).create()?;
     accepted(QpBuilder::new(&Pd::new(fixture.device)?, &cq).datagram(QKey::default()).create())
 }

@@ -2,6 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use devx_cmds::caps::Feature;
+
 use super::pair::{DEPTH, LONG, Pair};
 use super::{Check, Fixture, expect, expect_bytes, pattern};
 use crate::address::{DcKey, MulticastGroup, PathOptions};
@@ -33,14 +35,6 @@ fn need_active_port(fixture: &Fixture<'_>) -> Result<()> {
     match fixture.device.local_address(None, GidSelector::Best)?.port.state {
         PortState::Active => Ok(()),
         state => Err(Error::unsupported(format!("it needs an active port, and this one is {state}"))),
-    }
-}
-
-pub(super) fn need_datagrams(fixture: &Fixture<'_>) -> Result<()> {
-    if fixture.device.caps().general().ud() {
-        Ok(())
-    } else {
-        Err(Error::unsupported("the adapter has no UD transport"))
     }
 }
 
@@ -90,7 +84,7 @@ fn unreliable(fixture: &Fixture<'_>) -> Result<String> {
 
 fn multicast(fixture: &Fixture<'_>) -> Result<String> {
     const MEMBERS: usize = 2;
-    need_datagrams(fixture).and_then(|()| need_active_port(fixture))?;
+    fixture.device.check_feature(Feature::Ud).and_then(|()| need_active_port(fixture))?;
     let (pd, mut cq) = (Pd::new(fixture.device)?, CompletionQueue::new(fixture.device, 8 * DEPTH)?);
     let builder = UdQp::builder(&pd).send_depth(DEPTH).receive_depth(DEPTH);
     let mut sender = builder.create(&mut cq)?;
@@ -118,7 +112,7 @@ fn multicast(fixture: &Fixture<'_>) -> Result<String> {
 }
 
 fn datagrams(fixture: &Fixture<'_>) -> Result<String> {
-    need_datagrams(fixture).and_then(|()| need_active_port(fixture))?;
+    fixture.device.check_feature(Feature::Ud).and_then(|()| need_active_port(fixture))?;
     let (pd, mut cq) = (Pd::new(fixture.device)?, CompletionQueue::new(fixture.device, 4 * DEPTH)?);
     let builder = UdQp::builder(&pd).send_depth(DEPTH).receive_depth(DEPTH);
     let (mut sender, mut receiver) = (builder.create(&mut cq)?, builder.create(&mut cq)?);

@@ -184,7 +184,7 @@ impl<'a> SendBuilder<'a> {
     fn check(&self) -> Result<InlineMode> {
         let (device, Options { checksums, multi_packet, inline_up_to, .. }) =
             (self.pd.device(), self.options);
-        let (offloads, mode) = (device.offloads()?, device.inline_mode()?);
+        let mode = device.inline_mode()?;
         device.check_frames_leave()?;
         device.check_feature_if(!checksums.is_empty(), Feature::Checksums)?;
         device.check_feature_if(multi_packet, Feature::MultiPacketSend)?;

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use devx_cmds::caps::{Capabilities, Feature, Page};
+use devx_cmds::caps::Feature;
 use prm_layouts::doorbell::uar;
 use prm_layouts::ifc::Qpc;
 use prm_layouts::values::SendRecordMode;

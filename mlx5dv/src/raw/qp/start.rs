@@ -11,7 +11,6 @@ use super::connect::LOG_ACK_REQUEST_FREQUENCY;
 use crate::address::{ConnectOptions, QKey, path};
 use crate::device::{Atomics, Device};
 use crate::error::Result;
-use crate::raw::dct;
 use crate::values::LinkLayer;
 
 /// A datagram is one packet, of the largest MTU at most. Linux says so in every transition.

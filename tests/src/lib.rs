@@ -35,6 +35,8 @@ mod manual {
     mod transports {}
     #[doc = include_str!("../../docs/connections.md")]
     mod connections {}
+    #[doc = include_str!("../../docs/capabilities.md")]
+    mod capabilities {}
     #[doc = include_str!("../../docs/counters.md")]
     mod counters {}
     #[doc = include_str!("../../docs/experiments.md")]

@@ -2,7 +2,7 @@
 //!
 //! Never edit or regenerate these files. A new version of a format gets new files beside them.
 
-use devx_cmds::caps::{MemicOp, Mode, Page, Snapshot};
+use devx_cmds::caps::{Feature, MemicOp, Mode, Page, Snapshot};
 use mlx5dv::{Endpoint, MemoryKey, Mtu, Qpn, RemoteRegion};
 
 #[test]
@@ -20,6 +20,11 @@ fn a_snapshot_of_version_1_opens_for_ever() {
     let memory = capabilities.device_memory().unwrap();
     assert_eq!(memory.size, 128 << 10);
     assert!(memory.widths(MemicOp::Increment).iter().eq([1, 2, 4, 8]));
+    assert_eq!(capabilities.support(Feature::MemicAtomics, Mode::Current).supported, Ok(true));
+
+    let rewritten = Snapshot::new(adapter, capabilities).to_json();
+    let [before, after] = [stored, rewritten.as_bytes()].map(serde_json::from_slice::<serde_json::Value>);
+    assert_eq!(before.unwrap(), after.unwrap(), "no byte of a page is lost");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod features;
+mod layouts;
 mod snapshots;
 
 use std::fs;
@@ -19,6 +21,14 @@ fn main() {
     let tests = [
         Trial::test("connectx4_replies_decode", connectx4_replies_decode),
         Trial::test("snapshots_have_the_recorded_values", snapshots_have_the_recorded_values),
+        Trial::test("connectx4_has_its_features", features::connectx4_has_its_features),
+        Trial::test("connectx6dx_has_its_features", features::connectx6dx_has_its_features),
+        Trial::test(
+            "decoded_values_are_those_of_ibv_devinfo",
+            features::decoded_values_are_those_of_ibv_devinfo,
+        ),
+        Trial::test("listings_are_told_from_snapshots", features::listings_are_told_from_snapshots),
+        Trial::test("every_public_capability_is_named", layouts::every_public_capability_is_named),
         Trial::test("pasted_dumps_decode", pasted_dumps_decode),
         Trial::test("public_syndromes_are_known", public_syndromes_are_known),
     ];

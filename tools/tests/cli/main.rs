@@ -8,6 +8,8 @@ mod devices;
 mod diagnose;
 mod encodings;
 mod explain;
+mod features;
+mod fleets;
 mod general;
 mod guest;
 mod interrupt;
@@ -28,6 +30,7 @@ mod shared_memic;
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
+use devx_cmds::caps::{Capability, Mode};
 use serde_json::Value;
 
 /// A finished run.
@@ -77,6 +80,20 @@ fn in_shell(line: &str) -> Run {
 /// A file of `tests/samples`.
 fn sample(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/samples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// A snapshot of `device` after `changes`, each of which is `page.field`, the values that it is among, and a number.
+fn snapshot_with(device: &str, changes: &[(&str, Mode, u64)]) -> Value {
+    let mut file = devx(&format!("-d {device} caps --save -")).json();
+    for &(name, mode, value) in changes {
+        let field: Capability = name.parse().unwrap();
+        let page = &mut file["pages"][field.page().name()][mode.to_string()];
+        let mut bytes = hex::decode(page.as_str().unwrap()).unwrap();
+        bytes.resize(4096, 0);
+        field.page().layout().set(&mut bytes, field.path(), value).unwrap();
+        *page = hex::encode(bytes).into();
+    }
+    file
 }
 
 fn devx(arguments: &str) -> Run {

@@ -1,9 +1,11 @@
 //! In what two adapters differ: the features first, then the fields behind them.
 
 use devx_cmds::caps::{Absent, Capabilities, Difference, Feature, Meaning, Mode, Page};
+use devx_cmds::fields::Field;
 use serde_json::{Value, json};
 
 use super::features::answer;
+use super::pages;
 use crate::output::{FAINT, paint};
 use crate::table::Table;
 
@@ -48,7 +50,7 @@ impl Comparison {
                     format!("{page}.{}", first.path),
                     first.to_string(),
                     second.to_string(),
-                    paint(FAINT, Meaning::of(*page, &first.path).map_or("", Meaning::text)),
+                    paint(FAINT, explanation(*page, [first, second])),
                 ]),
                 Difference::Page { page, in_first, why } => {
                     let why = match why {
@@ -63,6 +65,15 @@ impl Comparison {
                 other => table.row([other.page().name()]),
             }
         }
+    }
+}
+
+/// The field's meaning, after what the two values stand for.
+fn explanation(page: Page, fields: [&Field; 2]) -> String {
+    let Some(meaning) = Meaning::of(page, &fields[0].path) else { return String::new() };
+    match fields.map(|field| pages::decoded_text(meaning.decode(field.number()?)?)) {
+        [Some(first), Some(second)] => format!("{first}, against {second}. {}", meaning.text()),
+        _ => meaning.text().into(),
     }
 }
 

@@ -190,7 +190,7 @@ impl Arguments {
     /// The pages that say what a raw reply is.
     fn named_pages(&self) -> Vec<Page> {
         if self.pages.is_empty() {
-            self.require.iter().flat_map(Requirement::pages).collect()
+            self.require.iter().filter_map(Requirement::named_page).collect()
         } else {
             self.pages.clone()
         }

@@ -156,13 +156,19 @@ impl<'a> Selection<'a> {
 /// The meaning, after what the value stands for.
 fn explanation(meaning: &Meaning, value: Option<u64>) -> String {
     let text = meaning.text();
-    match (value, meaning.decode(value.unwrap_or(0))) {
-        (_, Some(Decoded::Flag(false))) => format!("If set: {text}"),
-        (None, _) | (_, None | Some(Decoded::Flag(true))) => text.into(),
-        (_, Some(Decoded::Bytes(size @ 1024..))) if size % 1024 == 0 => {
-            format!("{}. {text}", numbers::bytes(size))
-        }
-        (_, Some(decoded)) => format!("{decoded}. {text}"),
+    let decoded = meaning.decode(value.unwrap_or(0));
+    if decoded == Some(Decoded::Flag(false)) {
+        return format!("If set: {text}");
+    }
+    value.and(decoded).and_then(decoded_text).map_or_else(|| text.into(), |it| format!("{it}. {text}"))
+}
+
+/// A flag's value needs no words.
+pub(super) fn decoded_text(decoded: Decoded) -> Option<String> {
+    match decoded {
+        Decoded::Flag(_) => None,
+        Decoded::Bytes(size @ 1024..) if size % 1024 == 0 => Some(numbers::bytes(size)),
+        other => Some(other.to_string()),
     }
 }
 

@@ -85,13 +85,9 @@ pub(super) struct Verdict {
 }
 
 impl Requirement {
-    /// The pages that the condition is about.
-    pub(super) fn pages(&self) -> Vec<Page> {
-        match &self.condition {
-            Condition::Feature(feature, _) => feature.pages(),
-            Condition::Field(field, ..) | Condition::Bits(field, _) => vec![field.page()],
-            Condition::Firmware(..) => Vec::new(),
-        }
+    /// The page that it spells out. One that a name only implies does not say what a raw reply is.
+    pub(super) fn named_page(&self) -> Option<Page> {
+        self.text.split_once('.')?.0.parse().ok()
     }
 
     pub(super) fn check(&self, snapshot: &Snapshot, mode: Mode) -> Result<Verdict, Undecided> {

@@ -83,7 +83,7 @@ fn requirements_take_features_bare_fields_and_versions() {
     for holds in ["odp", "ODP", "crypto==0", "log_max_qp>=17", "atomic_size_qp&8", "fw>=22.39", "fw==xx.99"] {
         require(holds).succeeds();
     }
-    require("dma-memcpy").fails(1, "dma-memcpy does not hold: it is not offered (general.dma_mmo_qp");
+    require("crypto").fails(1, "crypto does not hold: it is not offered (general.crypto)");
     require("firmware>=22.100").fails(1, "it is 22.99.0001");
     require("firmware>xx.99").fails(1, "does not hold");
     require("firmware>=new").fails(2, "not a firmware version");

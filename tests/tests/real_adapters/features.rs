@@ -26,7 +26,7 @@ pub(crate) fn connectx4_has_its_features() -> Checked {
     assert_eq!(answered(&caps, Some(true)).join(" "), offered);
     assert_eq!(answered(&caps, None), [""; 0], "its general page offers none of the pages that are missing");
     assert!(caps.support(Feature::Devx, Mode::Current).advice.is_some_and(|it| it.contains("UCTX_EN=1")));
-    assert_eq!(decoded(&caps, "atomic_size_qp")?, Decoded::Sizes(vec![4, 8]));
+    assert_eq!(decoded(&caps, "atomic_size_qp")?, Decoded::Sizes(vec![4, 8, 16, 32]));
     for mode in [Mode::Current, Mode::Maximum] {
         let unnamed =
             caps.search("unnamed_at", mode).into_iter().filter(|(page, _)| page.name() == "general");

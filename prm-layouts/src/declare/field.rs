@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use super::bits::max_value;
+use super::bits::{self, max_value};
+use crate::Layout;
 
 /// A value was too wide for its field. Nothing was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +89,38 @@ macro_rules! integer_fields {
 }
 
 integer_fields!(u8, u16, u32, u64);
+
+/// Reads a field that fills its type.
+#[inline(always)]
+pub(crate) fn get<T: FieldValue>(bytes: &[u8], offset: usize) -> T {
+    get_narrow(bytes, offset, T::WIDTH)
+}
+
+#[inline(always)]
+pub(crate) fn get_narrow<T: FieldValue>(bytes: &[u8], offset: usize, width: usize) -> T {
+    T::from_raw(bits::read(bytes, offset, width))
+}
+
+/// Writes a field that fills its type.
+#[inline(always)]
+pub(crate) fn set<T: FieldValue>(bytes: &mut [u8], offset: usize, value: T) {
+    bits::write(bytes, offset, T::WIDTH, value.into_raw());
+}
+
+/// Writes a field if the value fits it. Its `identifier` is for the error.
+#[inline(always)]
+pub(crate) fn set_narrow<'a, L: Layout, T: FieldValue>(
+    layout: &'a mut L,
+    identifier: &'static str,
+    offset: usize,
+    width: usize,
+    value: T,
+) -> Result<&'a mut L, FieldError> {
+    let raw = value.into_raw();
+    FieldError::check(Some(L::INFO.name), prm_name(identifier), width, raw)?;
+    bits::write(layout.as_mut_bytes(), offset, width, raw);
+    Ok(layout)
+}
 
 /// A name as the PRM spells it: `type` for `r#type`, and `2ERR_QP` for `_2ERR_QP`.
 #[inline(always)]

@@ -36,12 +36,12 @@ macro_rules! layouts {
 
             // Members keep the PRM's names, whatever Rust would make of them.
             #[allow(non_snake_case, clippy::len_without_is_empty, clippy::wrong_self_convention)]
-            impl $Type {$(
+            impl $Type { pastey::paste! {$(
                 accessors! {
                     $(#[$field_meta])*
-                    $name $offset $field: $($Number $(($width))?)? $(&$View)? $(..$Element)?
+                    $offset $field [<set_ $field>] [<$field _mut>]: $($Number $(($width))?)? $(&$View)? $(..$Element)?
                 }
-            )*}
+            )*}}
 
             impl $crate::Layout for $Type {
                 const INFO: &'static $crate::reflect::LayoutInfo = &$crate::reflect::LayoutInfo::new(
@@ -93,63 +93,54 @@ macro_rules! layouts {
     };
 }
 
+// There are thousands of these, and the crate's build time follows their size. So each body is one call, and only the
+// names pass through `paste!`.
 macro_rules! accessors {
-    ($(#[$meta:meta])* $layout:ident $offset:literal $field:ident: $Number:ident) => { pastey::paste! {
-        getter!($(#[$meta])* $offset $field: $Number, <$Number as $crate::declare::field::FieldValue>::WIDTH);
-
-        /// Sets the field.
-        #[inline]
-        pub fn [<set_ $field>](&mut self, value: $Number) -> &mut Self {
-            use $crate::declare::field::FieldValue;
-            $crate::declare::bits::write(&mut self.0, $offset, <$Number>::WIDTH, value.into_raw());
-            self
-        }
-    }};
-    ($(#[$meta:meta])* $layout:ident $offset:literal $field:ident: $Number:ident($width:literal)) => {
-        pastey::paste! {
-            getter!($(#[$meta])* $offset $field: $Number, $width);
-
-            #[doc = concat!("Sets the field, unless the value needs more than ", $width, " bits.")]
-            #[inline]
-            pub fn [<set_ $field>](&mut self, value: $Number) -> Result<&mut Self, $crate::FieldError> {
-                use $crate::declare::field::{FieldValue, prm_name};
-                let raw = value.into_raw();
-                let field = prm_name(stringify!($field));
-                match $crate::FieldError::check(Some(stringify!($layout)), field, $width, raw) {
-                    Ok(()) => $crate::declare::bits::write(&mut self.0, $offset, $width, raw),
-                    Err(error) => return Err(error),
-                }
-                Ok(self)
-            }
-        }
-    };
-    ($(#[$meta:meta])* $layout:ident $offset:literal $field:ident: &$View:tt) => { pastey::paste! {
+    ($(#[$meta:meta])* $offset:literal $get:ident $set:ident $get_mut:ident: $Number:ident) => {
         $(#[$meta])*
         #[doc = concat!("\n\nAt bit ", stringify!($offset), ".")]
         #[inline]
-        pub fn $field(&self) -> &$View {
+        pub fn $get(&self) -> $Number {
+            $crate::declare::field::get(&self.0, $offset)
+        }
+
+        /// Sets the field.
+        #[inline]
+        pub fn $set(&mut self, value: $Number) -> &mut Self {
+            $crate::declare::field::set(&mut self.0, $offset, value);
+            self
+        }
+    };
+    ($(#[$meta:meta])* $offset:literal $get:ident $set:ident $get_mut:ident: $Number:ident($width:literal)) => {
+        $(#[$meta])*
+        #[doc = concat!("\n\nAt bit ", stringify!($offset), ".")]
+        #[inline]
+        pub fn $get(&self) -> $Number {
+            $crate::declare::field::get_narrow(&self.0, $offset, $width)
+        }
+
+        #[doc = concat!("Sets the field, unless the value needs more than ", $width, " bits.")]
+        #[inline]
+        pub fn $set(&mut self, value: $Number) -> Result<&mut Self, $crate::FieldError> {
+            $crate::declare::field::set_narrow(self, stringify!($get), $offset, $width, value)
+        }
+    };
+    ($(#[$meta:meta])* $offset:literal $get:ident $set:ident $get_mut:ident: &$View:tt) => {
+        $(#[$meta])*
+        #[doc = concat!("\n\nAt bit ", stringify!($offset), ".")]
+        #[inline]
+        pub fn $get(&self) -> &$View {
             $crate::declare::traits::view(&self.0, $offset)
         }
 
         /// The member, for writing.
         #[inline]
-        pub fn [<$field _mut>](&mut self) -> &mut $View {
+        pub fn $get_mut(&mut self) -> &mut $View {
             $crate::declare::traits::view_mut(&mut self.0, $offset)
         }
-    }};
-    // A list lies beyond the layout's own bytes: `WithList` reaches it.
-    ($(#[$meta:meta])* $layout:ident $offset:literal $field:ident: ..$Element:tt) => {};
-}
-
-macro_rules! getter {
-    ($(#[$meta:meta])* $offset:literal $field:ident: $Number:ident, $width:expr) => {
-        $(#[$meta])*
-        #[doc = concat!("\n\nAt bit ", stringify!($offset), ".")]
-        #[inline]
-        pub fn $field(&self) -> $Number {
-            $crate::declare::field::FieldValue::from_raw($crate::declare::bits::read(&self.0, $offset, $width))
-        }
     };
+    // A list lies beyond the layout's own bytes: `WithList` reaches it.
+    ($(#[$meta:meta])* $offset:literal $get:ident $set:ident $get_mut:ident: ..$Element:tt) => {};
 }
 
 macro_rules! shape {

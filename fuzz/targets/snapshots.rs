@@ -5,7 +5,7 @@
 #[path = "../../tools/src/commands/caps/file_kind.rs"]
 mod file_kind;
 
-use devx_cmds::caps::{Capabilities, Mode, Page, Snapshot};
+use devx_cmds::caps::{Capabilities, Feature, Meaning, Mode, Page, Snapshot};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let caps = if file_kind::is_snapshot(input) {
@@ -18,5 +18,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         caps
     };
     caps.device_memory();
+    for &feature in Feature::ALL {
+        let support = caps.support(feature, Mode::Current);
+        assert_eq!(support.denied_by.is_empty(), support.supported != Ok(false));
+    }
+    for page in caps.pages(Mode::Current) {
+        for field in caps.fields(page, Mode::Current).unwrap() {
+            let decoded = field.number().and_then(|value| Meaning::of(page, &field.path)?.decode(value));
+            assert!(decoded.is_none_or(|it| !it.to_string().is_empty()));
+        }
+    }
     assert!(caps.diff(&caps, Mode::Current).is_empty());
 });

@@ -189,6 +189,18 @@ masks! {
         /// `mmo`, in the context's extension.
         MMO = 3,
     }
+
+    /// Bits of `atomic_caps.atomic_operations`.
+    atomic_operation: u16 {
+        /// Compare-swap.
+        COMPARE_SWAP = 0,
+        /// Fetch-add.
+        FETCH_ADD = 1,
+        /// Masked compare-swap.
+        MASKED_COMPARE_SWAP = 2,
+        /// Masked fetch-add.
+        MASKED_FETCH_ADD = 3,
+    }
 }
 
 /// Values of `cmd_hca_cap.umr_fence`: the fence that a UMR needs. Any other asks for strong ordering.
@@ -197,16 +209,4 @@ pub mod umr_fence {
     pub const SMALL: u8 = 0x1;
     /// None.
     pub const NONE: u8 = 0x2;
-}
-
-/// Bits of `atomic_caps.atomic_operations`.
-pub mod atomic_operation {
-    /// Compare-swap.
-    pub const COMPARE_SWAP: u16 = 1 << 0;
-    /// Fetch-add.
-    pub const FETCH_ADD: u16 = 1 << 1;
-    /// Masked compare-swap.
-    pub const MASKED_COMPARE_SWAP: u16 = 1 << 2;
-    /// Masked fetch-add.
-    pub const MASKED_FETCH_ADD: u16 = 1 << 3;
 }

@@ -5,8 +5,8 @@ use std::error::Error;
 use devx_cmds::text::UnknownName;
 use prm_layouts::reflect::{Place, Shape};
 use prm_layouts::values::{
-    AccessMode, CapType, MemicOperation, Register, WqState, flow_action, hash_field, match_criteria,
-    modify_rq, more_optional_param, optional_param, self_loopback,
+    AccessMode, CapType, MemicOperation, Register, WqState, atomic_operation, flow_action, hash_field,
+    match_criteria, modify_rq, more_optional_param, optional_param, self_loopback, umr_fence,
 };
 
 use crate::numbers::parse_number;
@@ -37,6 +37,10 @@ fn symbols(place: Place) -> Symbols {
         ("rx_hash_field_select", "selected_fields") => return Symbols::Bits(hash_field::NAMES),
         ("tirc", "self_lb_block") => return Symbols::Bits(self_loopback::NAMES),
         ("modify_rq_in", "modify_bitmask") => return Symbols::Bits(modify_rq::NAMES),
+        (_, "atomic_operations") => return Symbols::Bits(atomic_operation::NAMES),
+        (_, "umr_fence") => {
+            vec![(umr_fence::SMALL.into(), "SMALL".into()), (umr_fence::NONE.into(), "NONE".into())]
+        }
         ("query_hca_cap_in", "op_mod") => {
             CapType::KNOWN.iter().flat_map(|&page| page_queries(page)).collect()
         }
@@ -83,6 +87,20 @@ fn one_of(names: &[(u64, impl AsRef<str>)], text: &str) -> Result<u64, Box<dyn E
     match (named, parse_number(text)) {
         (Some(&(value, _)), _) | (None, Ok(value)) => Ok(value),
         (None, Err(error)) if names.is_empty() => Err(error.into()),
-        (None, Err(_)) => Err(UnknownName::new("value", text, names.iter().map(|(_, name)| name)).into()),
+        (None, Err(_)) => {
+            Err(unknown(text, &Vec::from_iter(names.iter().map(|(_, name)| name.as_ref()))).into())
+        }
+    }
+}
+
+/// With the nearest names, or else all of them.
+fn unknown(text: &str, names: &[&str]) -> String {
+    let error = UnknownName::new("value", text, names);
+    // The forms of a page's name would bury the pages.
+    let plain = Vec::from_iter(names.iter().copied().filter(|name| !name.contains('.')));
+    if error.suggestions().is_empty() {
+        format!("{error}; write a number or one of {}", plain.join(", "))
+    } else {
+        error.to_string()
     }
 }

@@ -42,6 +42,14 @@ fn names_stand_for_their_numbers() {
             "CREATE_TIR rx_hash_field_selector_outer.selected_fields=SOURCE_IP+SOURCE_PORT",
             "CREATE_TIR rx_hash_field_selector_outer.selected_fields=5",
         ),
+        (
+            "SET_HCA_CAP capability.atomic_caps.atomic_operations=FETCH_ADD+COMPARE_SWAP",
+            "SET_HCA_CAP capability.atomic_caps.atomic_operations=3",
+        ),
+        (
+            "SET_HCA_CAP capability.cmd_hca_cap.umr_fence=NONE",
+            "SET_HCA_CAP capability.cmd_hca_cap.umr_fence=2",
+        ),
         ("MODIFY_RQ modify_bitmask=VSD", "MODIFY_RQ modify_bitmask=2"),
     ] {
         assert_eq!(inbox(named), inbox(numeric), "{named}");
@@ -68,6 +76,7 @@ fn mistakes_are_named_before_anything_runs() {
         ("QUERY_HCA_CAP opmod=1", "did you mean op_mod"),
         ("QUERY_HCA_CAP op_mod=0x10000", "does not fit query_hca_cap_in.op_mod"),
         ("QUERY_HCA_CAP op_mod=1 op_mod=2", "set twice"),
+        ("CREATE_QP st=reliable", "write a number or one of RC, UC, "),
         ("QUERY_HCA_CAP op_mod=atomics", "did you mean ATOMIC"),
         ("CREATE_MKEY access_mode_1_0=MEMIC access_mode_4_2=0", "access_mode_4_2 is set twice"),
         ("RTS2RTS_QP opt_param_mask=RRE+", "there is no value named ``"),

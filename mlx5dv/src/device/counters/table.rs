@@ -322,6 +322,23 @@ counters! {
             "Pause frames received: the network cannot keep up with this port";
         TxPauseCtrlPhy "tx_pause_ctrl_phy" = Ethtool,
             "Pause frames sent: this host cannot keep up with the network";
+        // Linux shows these only for the priorities that have PFC.
+        RxPrio0Pause "rx_prio0_pause" = Ethtool, "Pause frames (PFC) received for priority 0";
+        RxPrio1Pause "rx_prio1_pause" = Ethtool, "Pause frames (PFC) received for priority 1";
+        RxPrio2Pause "rx_prio2_pause" = Ethtool, "Pause frames (PFC) received for priority 2";
+        RxPrio3Pause "rx_prio3_pause" = Ethtool, "Pause frames (PFC) received for priority 3";
+        RxPrio4Pause "rx_prio4_pause" = Ethtool, "Pause frames (PFC) received for priority 4";
+        RxPrio5Pause "rx_prio5_pause" = Ethtool, "Pause frames (PFC) received for priority 5";
+        RxPrio6Pause "rx_prio6_pause" = Ethtool, "Pause frames (PFC) received for priority 6";
+        RxPrio7Pause "rx_prio7_pause" = Ethtool, "Pause frames (PFC) received for priority 7";
+        TxPrio0Pause "tx_prio0_pause" = Ethtool, "Pause frames (PFC) sent for priority 0";
+        TxPrio1Pause "tx_prio1_pause" = Ethtool, "Pause frames (PFC) sent for priority 1";
+        TxPrio2Pause "tx_prio2_pause" = Ethtool, "Pause frames (PFC) sent for priority 2";
+        TxPrio3Pause "tx_prio3_pause" = Ethtool, "Pause frames (PFC) sent for priority 3";
+        TxPrio4Pause "tx_prio4_pause" = Ethtool, "Pause frames (PFC) sent for priority 4";
+        TxPrio5Pause "tx_prio5_pause" = Ethtool, "Pause frames (PFC) sent for priority 5";
+        TxPrio6Pause "tx_prio6_pause" = Ethtool, "Pause frames (PFC) sent for priority 6";
+        TxPrio7Pause "tx_prio7_pause" = Ethtool, "Pause frames (PFC) sent for priority 7";
         RxDiscardsPhy "rx_discards_phy" = Ethtool,
             "Frames dropped because the port's buffers were full";
         PortXmitWait "port_xmit_wait" = PortCounters(FULL_32),

@@ -8,6 +8,7 @@ const LISTINGS: &[(&str, &[&str])] = &[
     ("`devx caps --json`", &["\"values\"", "\"pages\"", "\"unnamed\""]),
     ("`devx caps diff --json`", &["\"a\"", "\"b\"", "\"differences\""]),
     ("`devx caps`", &["part 0x", ", firmware ", ", board "]),
+    ("`devx caps`", &["  a raw reply"]),
     ("ibv_devinfo", &["hca_id:"]),
     ("ibv_devinfo", &["fw_ver", "vendor_part_id"]),
     ("ibstat", &["CA type:", "Firmware version:"]),

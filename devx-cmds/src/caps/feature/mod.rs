@@ -48,9 +48,9 @@ struct Description {
     setting: Option<&'static str>,
 }
 
-/// Only the kernel may send SET_HCA_CAP for its own function.
-const LEFT_OFF: &str = "the maximum values have it, so the kernel's driver left it off when it started the adapter: \
-    try a newer kernel";
+/// Programs may not send SET_HCA_CAP for their own function.
+const LEFT_OFF: &str = "the maximum values have it, so a driver can turn it on as it starts the function \
+    (SET_HCA_CAP): the kernel's, which a newer kernel may do, or for a virtual function that of its host";
 
 impl Feature {
     /// The name that `devx caps` uses, such as `odp`.
@@ -80,7 +80,10 @@ impl Feature {
 
     /// The fields that decide it.
     pub fn fields(self) -> impl Iterator<Item = Capability> {
-        self.description().needs.iter().copied().flatten().filter_map(Condition::capability)
+        let conditions = self.description().needs.iter().copied().flatten();
+        let mut fields = Vec::from_iter(conditions.filter_map(Condition::capability));
+        fields.dedup();
+        fields.into_iter()
     }
 
     /// The pages of those fields.
@@ -145,6 +148,7 @@ impl Capabilities {
                 None => denied_by.extend(alternatives.iter().filter_map(Condition::capability)),
             }
         }
+        denied_by.dedup();
         if denied_by.is_empty() {
             return Support { supported: missing.map_or(Ok(true), Err), denied_by, advice: None };
         }

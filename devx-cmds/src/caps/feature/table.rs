@@ -6,9 +6,10 @@ use prm_layouts::values::{MemicOperation, atomic_operation};
 
 use super::condition::{any_of, at_least, clear, set};
 use super::{Description, Topic};
-use crate::caps::Page::{Atomic, DeviceMem, EthernetOffloads, General, General2, Qos};
+use crate::caps::Page::{Atomic, DeviceMem, EthernetOffloads, General, General2, Ipsec, Qos, Tls};
 
-const PLAIN_ATOMICS: u64 = (atomic_operation::COMPARE_SWAP | atomic_operation::FETCH_ADD) as u64;
+/// Bit n of `atomic_size_qp` stands for 2^n bytes, so its value is the size.
+const EIGHT_BYTES: u64 = 8;
 const MASKED_ATOMICS: u64 =
     (atomic_operation::MASKED_COMPARE_SWAP | atomic_operation::MASKED_FETCH_ADD) as u64;
 const MEMIC_OPERATIONS: u64 = 1 << MemicOperation::INCREMENT.0 | 1 << MemicOperation::TEST_AND_SET.0;
@@ -147,7 +148,9 @@ features! {
     }
     Atomics {
         Atomics = "atomics", "RDMA atomics", "Compare-swap and fetch-add on 8 bytes of a peer's memory",
-        [any_of(Atomic, "atomic_operations", PLAIN_ATOMICS)] && [set(Atomic, "atomic_size_qp")];
+        [any_of(Atomic, "atomic_operations", atomic_operation::COMPARE_SWAP as u64)]
+            && [any_of(Atomic, "atomic_operations", atomic_operation::FETCH_ADD as u64)]
+            && [any_of(Atomic, "atomic_size_qp", EIGHT_BYTES)];
 
         MaskedAtomics = "masked-atomics", "masked atomics",
         "Extended atomics: on chosen bits of an operand, which can have other sizes than 8 bytes",
@@ -167,6 +170,7 @@ features! {
         DmaMemcpy = "dma-memcpy", "DMA memcpy", "The adapter copies between local memory regions",
         [set(General, "dma_mmo_qp"), set(General, "dma_mmo_sq")];
 
+        // Linux's condition. Keys that are set up from user space need `sigerr_domain_and_sig_type` too.
         Signature = "signature", "signatures", "The adapter adds, checks and strips a T10-DIF or CRC for each block",
         [set(General, "sho")];
 
@@ -174,10 +178,15 @@ features! {
         [set(General, "crypto")];
 
         Tls = "tls", "TLS", "The adapter encrypts or decrypts the records of kernel TLS (kTLS)",
-        [set(General, "tls_tx"), set(General, "tls_rx")];
+        [set(General, "tls_tx"), set(General, "tls_rx")]
+            && [set(General, "log_max_dek")]
+            && [set(Tls, "tls_1_2_aes_gcm_128"), set(Tls, "tls_1_2_aes_gcm_256")];
 
         Ipsec = "ipsec", "IPsec", "The adapter encrypts and decrypts IPsec packets",
-        [set(General, "ipsec_offload")];
+        [set(General, "ipsec_offload")]
+            && [set(General, "log_max_dek")]
+            && [set(Ipsec, "ipsec_crypto_esp_aes_gcm_128_encrypt")]
+            && [set(Ipsec, "ipsec_crypto_esp_aes_gcm_128_decrypt")];
 
         TagMatching = "tag-matching", "tag matching", "The adapter matches MPI messages to their buffers",
         [set(General, "tag_matching")];
@@ -224,7 +233,8 @@ features! {
             set(General, "dp_ordering_ooo_all_ud"),
         ];
 
+        // The function makes the bond, or else chooses a port in that of its physical function.
         Lag = "lag", "bonded ports", "Link aggregation: the ports of a bond act as one RDMA device",
-        [at_least(General, "num_lag_ports", 2)];
+        [at_least(General, "num_lag_ports", 2)] && [set(General, "lag_master"), set(General, "lag_tx_port_affinity")];
     }
 }

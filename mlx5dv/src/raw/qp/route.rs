@@ -1,7 +1,6 @@
 //! What can be changed of a live queue pair's way out: its UDP source port, and its port of a bond. The commands are
 //! those of libmlx5.
 
-use devx_cmds::caps::Feature;
 use prm_layouts::ifc::{Lagc, QueryLagIn, Rts2rtsQpIn};
 use prm_layouts::values::{Opcode, QpState, more_optional_param, optional_param};
 
@@ -97,7 +96,8 @@ impl Qp {
     fn bond(&self) -> Result<Lagc> {
         let device = self.pd.device();
         let caps = device.caps().general();
-        device.check_feature(Feature::Lag)?;
+        // libmlx5 asks for less than `Feature::Lag` does.
+        device.require(true, caps.num_lag_ports() > 1, "bonded ports", "num_lag_ports")?;
         let bond = *device.ask(QueryLagIn::default())?.ctx();
         // libmlx5 takes either as the sign of a bond.
         if bond.lag_state() == 0 && !caps.lag_tx_port_affinity() {

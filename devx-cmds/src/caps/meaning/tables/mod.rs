@@ -28,9 +28,11 @@ mod general_ethernet;
 mod general_function;
 mod general_memory;
 mod general_queues;
+mod ipsec;
 mod odp;
 mod qos;
 mod roce;
+mod tls;
 
 static TABLES: &[(Page, &[Meaning])] = &[
     (Page::General, general_queues::MEANINGS),
@@ -42,9 +44,11 @@ static TABLES: &[(Page, &[Meaning])] = &[
     (Page::Crypto, crypto::MEANINGS),
     (Page::DeviceMem, device_mem::MEANINGS),
     (Page::EthernetOffloads, ethernet_offloads::MEANINGS),
+    (Page::Ipsec, ipsec::MEANINGS),
     (Page::Odp, odp::MEANINGS),
     (Page::Qos, qos::MEANINGS),
     (Page::Roce, roce::MEANINGS),
+    (Page::Tls, tls::MEANINGS),
 ];
 
 pub(super) fn of(page: Page) -> impl Iterator<Item = &'static Meaning> {

@@ -133,3 +133,28 @@ fn another_programs_output_is_named_with_the_way_to_a_snapshot() {
         }
     }
 }
+
+#[test]
+fn a_feature_needs_all_that_its_driver_tests() {
+    for (name, changes) in [
+        ("atomics", &[("atomic_size_qp", 4)][..]),
+        ("atomics", &[("atomic_operations", 1)]),
+        ("lag", &[("num_lag_ports", 2)]),
+        ("tls", &[("tls_tx", 1)]),
+        ("ipsec", &[("general.ipsec_offload", 1)]),
+    ] {
+        let changes = Vec::from_iter(changes.iter().map(|&(field, value)| (field, Current, value)));
+        assert_eq!(features(&snapshot_with("emu", &changes))[name]["supported"], false, "{changes:?}");
+    }
+    devx("-d emu:lag=on caps --require lag --require atomics").succeeds();
+}
+
+#[test]
+fn a_question_about_a_raw_reply_gets_its_answer_and_not_the_page() {
+    let ask = |question: &str| {
+        devx_reading(&format!("caps device_mem --from - {question}"), sample("device_mem.hex"))
+    };
+    assert!(!ask("--require memic").succeeds().contains("memic_bar_size"));
+    assert_eq!(ask("--search memic --json").json()["features"]["memic"]["supported"], true);
+    devx_reading("caps --from -", ask("").succeeds()).fails(2, "the output of `devx caps`");
+}

@@ -80,3 +80,26 @@ fn a_bad_file_fails_the_run_and_hides_no_other() {
     in_folder(&folder, "caps fleet none --require dc").fails(2, "no file in this folder");
     in_folder(&folder, "caps --from hosts").fails(2, "devx caps fleet");
 }
+
+#[test]
+fn another_board_is_another_group() {
+    let (folder, mut other) = (fleet(), snapshot_with("emu", &[]));
+    other["adapter"]["board_id"] = "MT_1".into();
+    fs::write(folder.path().join("other.json"), other.to_string()).unwrap();
+    let run = in_folder(&folder, "caps fleet hosts/b.json other.json --check").fails(1, "of 2 kinds");
+    assert!(run.stdout.contains("board MT_1"));
+}
+
+#[test]
+fn values_that_no_file_has_do_not_count_as_agreeing() {
+    let (folder, mut partial) = (tempfile::tempdir().unwrap(), snapshot_with("emu", &[]));
+    let pages = partial["pages"].as_object_mut().unwrap();
+    pages.remove("atomic");
+    pages.values_mut().for_each(|page| page["maximum"] = Value::Null);
+    fs::write(folder.path().join("a.json"), partial.to_string()).unwrap();
+    for arguments in ["fleet a.json a.json --max", "diff a.json a.json --max", "diff a.json a.json atomic"] {
+        in_folder(&folder, &format!("caps {arguments} --check")).fails(2, "not recorded");
+    }
+    in_folder(&folder, "caps diff a.json a.json general tls --check").succeeds();
+    in_folder(&folder, "caps diff a.json emu atomic --check").fails(1, "differ");
+}

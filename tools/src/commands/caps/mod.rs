@@ -14,12 +14,12 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use devx_cmds::caps::{Absent, Feature, Mode, Page, Search};
+use devx_cmds::caps::{Feature, Mode, Page, Search};
 use serde_json::{Value, json};
 
 use self::pages::Selection;
 use self::require::{Requirement, Undecided, Verdict};
-use self::source::{Form, Source};
+use self::source::{Form, Source, unavailable};
 use crate::device::{self, Fallback};
 use crate::failure::{Failure, Outcome};
 use crate::output::{BAD, FAINT, GOOD, Output, note, paint};
@@ -34,7 +34,8 @@ use crate::{Globals, files};
 Examples:
   devx caps                                    a summary
   devx caps --features                         what it has and lacks, and how to turn that on
-  devx caps --search 'on-demand paging'
+  devx caps --features --search paging         one of them
+  devx caps --search 'atomic sizes'            features and fields, by name or meaning
   devx caps atomic --explain                   a page, with each field's meaning
   devx caps device_mem --max                   a page, current beside maximum
   devx caps --require odp --require 'log_max_qp>=17' --require 'firmware>=xx.39'
@@ -220,9 +221,11 @@ impl Arguments {
     }
 
     /// The features to show. A search of named pages is for their fields alone.
-    fn features(&self) -> Option<&[Feature]> {
+    fn features(&self, source: &Source) -> Option<&[Feature]> {
         match &self.search {
-            Some(search) => (self.features || self.pages.is_empty()).then(|| search.features()),
+            Some(search) => {
+                (self.features || self.pages.is_empty() || source.is_raw()).then(|| search.features())
+            }
             None => self.features.then_some(Feature::ALL),
         }
     }
@@ -234,7 +237,7 @@ impl Arguments {
     fn to_json(&self, source: &Source, verdicts: &[Verdict]) -> Outcome<Value> {
         let mut document = source.to_json();
         document["values"] = self.mode().to_string().into();
-        if let Some(features) = self.features() {
+        if let Some(features) = self.features(source) {
             document["features"] = features::to_json(features, source.caps(), self.mode());
         }
         self.selection(source)?.add_to(&mut document, self.explains());
@@ -246,19 +249,21 @@ impl Arguments {
     fn print(&self, source: &Source, verdicts: &[Verdict], out: &mut Output) -> Outcome {
         let only_acts = !self.require.is_empty() || self.save.is_some();
         let has_summary = source.caps().bytes(Page::General, Mode::Current).is_ok() && !self.max;
+        // Beside a question that names none, the page of a raw reply is named only to say what that is.
+        let asks = self.features || self.require.iter().any(|it| it.named_page().is_none());
+        let names_pages = !(self.pages.is_empty() || asks && source.is_raw());
         let wants_fields = if self.features {
-            // The page of a raw reply is named only to say what that is.
-            self.explain || !self.pages.is_empty() && !source.is_raw()
+            self.explain || names_pages
         } else {
-            self.explains() || !self.pages.is_empty() || !(only_acts || has_summary)
+            self.explains() || names_pages || !(only_acts || has_summary)
         };
         let selection = wants_fields.then(|| self.selection(source)).transpose()?;
         writeln!(out, "{}", source.heading())?;
+        let features = self.features(source).unwrap_or_default();
+        features::print(features, source.caps(), self.mode(), out)?;
         if let Some(selection) = &selection {
             selection.print(self.explains(), out)?;
         }
-        let features = self.features().unwrap_or_default();
-        features::print(features, source.caps(), self.mode(), out)?;
         if features.is_empty() && selection.as_ref().is_none_or(Selection::is_empty) {
             match self.search {
                 Some(_) => note(if self.features { "no feature matches" } else { "no field matches" }),
@@ -277,8 +282,4 @@ impl Arguments {
         writeln!(out)?;
         table.print(out)
     }
-}
-
-fn unavailable(absent: Absent) -> Failure {
-    if matches!(absent, Absent::Refused(..)) { Failure::device(absent) } else { Failure::usage(absent) }
 }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use clap::{Args, ValueEnum};
 use devx_cmds::ReplyForm;
-use devx_cmds::caps::{AdapterIdentity, Capabilities, MAX_FILE_BYTES, Mode, Page, ReadError, Snapshot};
+use devx_cmds::caps::{
+    Absent, AdapterIdentity, Capabilities, MAX_FILE_BYTES, Mode, Page, ReadError, Snapshot,
+};
 use mlx5dv::Device;
 use serde_json::{Value, json};
 
@@ -86,6 +88,12 @@ pub(super) fn read_snapshot(path: &Path) -> Outcome<Snapshot> {
     parse(path, &read(path)?, "; make one with `devx caps --save FILE`")
 }
 
+pub(super) fn identity(
+    AdapterIdentity { part_id, firmware_version, board_id, .. }: &AdapterIdentity,
+) -> String {
+    format!("part {part_id:#x}, firmware {firmware_version}, board {board_id}")
+}
+
 pub(super) struct Source {
     pub(super) snapshot: Snapshot,
     file: Option<String>,
@@ -143,8 +151,7 @@ impl Source {
         let Some(adapter) = self.adapter() else { return format!("{name}  {}", paint(FAINT, "a raw reply")) };
         let saved =
             if self.file.is_some() { format!("snapshot of {}, ", adapter.device) } else { String::new() };
-        let AdapterIdentity { part_id, firmware_version, board_id, .. } = adapter;
-        let about = format!("{saved}part {part_id:#x}, firmware {firmware_version}, board {board_id}");
+        let about = saved + &identity(adapter);
         let emulated = if adapter.emulated { paint(NOTABLE, " (emulated)") } else { String::new() };
         format!("{name}{emulated}  {}", paint(FAINT, about))
     }
@@ -156,4 +163,9 @@ impl Source {
         }
         document
     }
+}
+
+/// A page that is missing is the device's failure if firmware refused it, and otherwise the file's.
+pub(super) fn unavailable(absent: Absent) -> Failure {
+    if matches!(absent, Absent::Refused(..)) { Failure::device(absent) } else { Failure::usage(absent) }
 }

@@ -23,7 +23,7 @@ pub(super) fn is_function_id(difference: &Difference) -> bool {
     matches!(difference, Difference::Field { page, first, .. } if FUNCTION_IDS.contains(&(*page, &first.path)))
 }
 
-/// Adapters of one part and firmware version, with the same capabilities.
+/// Adapters of one part, board and firmware version, with the same capabilities.
 pub(super) struct Group {
     /// That of the first member.
     pub(super) snapshot: Snapshot,
@@ -33,6 +33,7 @@ pub(super) struct Group {
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     part_id: u32,
+    board_id: String,
     firmware_version: String,
     emulated: bool,
     pages: Vec<(Page, Vec<u8>)>,
@@ -81,6 +82,7 @@ impl Groups {
         };
         Key {
             part_id: adapter.part_id,
+            board_id: adapter.board_id.clone(),
             firmware_version: adapter.firmware_version.clone(),
             emulated: adapter.emulated,
             pages: Page::ALL.iter().filter_map(without_ids).collect(),

@@ -11,6 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use self::groups::Groups;
 use self::report::Report;
+use super::comparison::check_recorded;
 use super::require::{Requirement, Verdict};
 use super::source;
 use crate::failure::{Failure, Outcome};
@@ -60,7 +61,7 @@ impl Arguments {
         let (mut groups, mut tallies) = (Groups::new(mode), Vec::from_iter(self.require.iter().map(tally)));
         let mut problems = Vec::new();
         for path in self.list(&mut problems)? {
-            match source::read_snapshot(&path) {
+            match read(&path, mode) {
                 Ok(snapshot) => {
                     let name = files::name(&path);
                     problems
@@ -111,6 +112,12 @@ impl Arguments {
         }
         Ok(all)
     }
+}
+
+fn read(path: &Path, mode: Mode) -> Outcome<Snapshot> {
+    let snapshot = source::read_snapshot(path)?;
+    check_recorded(&snapshot.capabilities, mode, None).map_err(|absent| files::unreadable(path, absent))?;
+    Ok(snapshot)
 }
 
 fn files_in(folder: &Path) -> impl Iterator<Item = Outcome<PathBuf>> {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::Tally;
 use super::groups::{Group, is_function_id};
 use crate::commands::caps::comparison::Comparison;
+use crate::commands::caps::source;
 use crate::failure::{Failure, Outcome};
 use crate::numbers::count;
 use crate::output::{BAD, FAINT, GOOD, HEADING, NOTABLE, Output, paint};
@@ -41,9 +42,11 @@ impl<'a> Report<'a> {
 
     pub(super) fn to_json(&self, problems: &[Failure]) -> Value {
         let group = |(group, comparison): &(Group, Comparison)| {
-            let AdapterIdentity { part_id, firmware_version, emulated, .. } = &group.snapshot.adapter;
+            let AdapterIdentity { part_id, board_id, firmware_version, emulated, .. } =
+                &group.snapshot.adapter;
             let mut entry = json!({
-                "files": group.members, "part_id": part_id, "firmware_version": firmware_version, "emulated": emulated,
+                "files": group.members, "part_id": part_id, "board_id": board_id,
+                "firmware_version": firmware_version, "emulated": emulated,
             });
             comparison.add_to(&mut entry);
             entry
@@ -76,7 +79,7 @@ impl<'a> Report<'a> {
             let adapter = &group.snapshot.adapter;
             let heading = paint(HEADING, format_args!("Group {number}: {}", adapters(group.members.len())));
             let emulated = if adapter.emulated { paint(NOTABLE, " (emulated)") } else { String::new() };
-            let about = format!("part {:#x}, firmware {}", adapter.part_id, adapter.firmware_version);
+            let about = source::identity(adapter);
             writeln!(out, "\n{heading}{emulated}  {}\n  {}", paint(FAINT, about), names(&group.members))?;
             if number > 1 {
                 let mut table = Table::new(&["", "group 1", &format!("group {number}")]).indented();
@@ -120,6 +123,7 @@ impl<'a> Report<'a> {
 fn add_identities(table: &mut Table, adapters: [&AdapterIdentity; 2]) {
     let rows = [
         ("part", adapters.map(|it| format!("{:#x}", it.part_id))),
+        ("board", adapters.map(|it| Printable(&it.board_id).to_string())),
         ("firmware", adapters.map(|it| Printable(&it.firmware_version).to_string())),
         ("emulated", adapters.map(|it| if it.emulated { "yes" } else { "no" }.into())),
     ];

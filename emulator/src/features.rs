@@ -1,6 +1,8 @@
-//! The features that an adapter may lack. One that it lacks is neither advertised nor carried out.
+//! The features that a profile or the option `without` can take from an adapter.
 
-use crate::config::Profile;
+use prm_layouts::FieldError;
+
+use crate::description::Description;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
@@ -31,35 +33,39 @@ names! {
     "udp-port" UdpPort, "wide-atomics" WideAtomics
 }
 
-/// All features, less some.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Features {
-    lacking: u16,
-}
-
-impl Features {
-    /// All but those that `text` names.
-    pub(crate) fn parse_lacking(text: &str) -> Option<Self> {
-        text.split('+').try_fold(Self::default(), |features, word| {
-            let (_, feature) = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()))?;
-            Some(features.without(*feature))
-        })
+impl Feature {
+    /// Reads names that are joined by `+`.
+    pub(crate) fn parse_list(text: &str) -> Option<Vec<Self>> {
+        let find = |word: &str| NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
+        text.split('+').map(|word| find(word).map(|&(_, feature)| feature)).collect()
     }
 
-    /// Those of them that `profile` has.
-    pub(crate) fn of(self, profile: Profile) -> Self {
-        match profile {
-            Profile::Cx7 => self,
-            Profile::Cx6Dx => self.without(Feature::NoRecord),
-            Profile::Cx5 => self.without(Feature::NoRecord).without(Feature::DmaMemcpy),
+    /// Clears its capabilities, so that it is neither advertised nor carried out.
+    pub(crate) fn remove_from(self, adapter: &mut Description) -> Result<(), FieldError> {
+        let Description { general, general_2, atomic, offloads, .. } = adapter;
+        match self {
+            Self::Crc32c => _ = general.set_sig_crc32c(false),
+            Self::CrossChannel => _ = general.set_cd(false),
+            Self::DmaMemcpy => _ = general.set_dma_mmo_qp(false).set_log_dma_mmo_max_size(0)?,
+            Self::IgnoreOverrun => _ = general.set_cq_oi(false),
+            Self::Interleaved => _ = general.set_repeated_block_disabled(true),
+            Self::Ksm => _ = general.set_fixed_buffer_size(false),
+            Self::NoRecord => {
+                general_2.set_send_dbr_mode_no_dbr_ext(false).set_log_max_send_dbr_less_qp_sq(0)?;
+            }
+            Self::Signature => {
+                general.set_sho(false).set_sigerr_cqe(false).set_sigerr_domain_and_sig_type(false);
+                general.set_sig_block_4048(false).set_sig_crc32c(false).set_drain_sigerr(false);
+            }
+            Self::Tso => _ = offloads.set_max_lso_cap(0)?,
+            Self::UdpPort => _ = general.set_rts2rts_qp_udp_sport(false),
+            Self::WideAtomics => {
+                // Bit n stands for 2^n bytes, so a size is its own mask.
+                let narrow = (size_of::<u32>() | size_of::<u64>()) as u16;
+                let (qp, dc) = (atomic.atomic_size_qp(), atomic.atomic_size_dc());
+                atomic.set_atomic_size_qp(qp & narrow).set_atomic_size_dc(dc & narrow);
+            }
         }
-    }
-
-    fn without(self, feature: Feature) -> Self {
-        Self { lacking: self.lacking | 1 << feature as u8 }
-    }
-
-    pub(crate) fn has(self, feature: Feature) -> bool {
-        self.lacking & 1 << feature as u8 == 0
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The names and addresses by which an emulated adapter is known.
 
-use crate::config::{Config, Profile, Role};
+use crate::config::Role;
+use crate::description::Description;
 
 /// The board id (PSID) of every emulated adapter, and of no real one.
 ///
@@ -21,36 +22,29 @@ pub(crate) struct Identity {
     pub(crate) lid: u16,
     /// The PCI device id.
     pub(crate) part_id: u16,
-    /// Major, minor and sub-minor. The major is the real family's; no real firmware has this minor.
+    /// Major, minor and sub-minor.
     pub(crate) firmware: [u16; 3],
     pub(crate) clock_khz: u32,
 }
 
 impl Identity {
     /// `node` is 1, or 2 for the adapter that joined another's link.
-    pub(crate) fn new(config: &Config, node: u8) -> Self {
-        // The ids of both kinds of function are those of Linux's `mlx5_core_pci_table`.
-        let (physical_id, virtual_id, major, clock_khz) = match config.profile {
-            Profile::Cx5 => (0x1017, 0x1018, 16, 156_250),
-            Profile::Cx6Dx => (0x101d, 0x101e, 22, 1_000_000),
-            Profile::Cx7 => (0x1021, 0x101e, 28, 1_000_000),
-        };
-        let part_id = if config.role == Role::Virtual { virtual_id } else { physical_id };
+    pub(crate) fn new(adapter: &Description, role: Role, node: u8) -> Self {
         let mac = [0x02, 0, 0, 0, 0, node];
         Self {
             mac,
             // Linux makes an address up for a VF (`mlx5e_set_netdev_dev_addr`), and never writes an interface's
             // address back to this field (`mlx5e_set_mac`).
-            permanent_mac: match config.role {
+            permanent_mac: match role {
                 Role::Virtual => [0; 6],
                 Role::Bonded => [0x02, 0, 0, 0, 1, node],
                 Role::Physical | Role::Switchdev => mac,
             },
             node_guid: u64::from_be_bytes([0x02, 0, 0, 0xff, 0xfe, 0, 0, node]),
             lid: node.into(),
-            part_id,
-            firmware: [major, 99, 1],
-            clock_khz,
+            part_id: adapter.part_id,
+            firmware: adapter.firmware,
+            clock_khz: adapter.clock_khz(),
         }
     }
 }

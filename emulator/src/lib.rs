@@ -19,6 +19,7 @@
 #![warn(clippy::print_stderr, clippy::print_stdout)]
 
 mod config;
+mod description;
 #[forbid(unsafe_code)]
 mod device;
 mod features;
@@ -28,8 +29,10 @@ mod identity;
 mod injection;
 #[cfg(feature = "pci")]
 pub mod pci;
+mod profile;
 mod reason;
 mod replay;
+mod snapshot;
 mod syndrome;
 #[forbid(unsafe_code)]
 mod wire;
@@ -42,6 +45,7 @@ pub use identity::BOARD_ID;
 pub use injection::{Injection, InjectionError};
 pub use reason::failure_reason;
 pub use replay::{ReplayProgress, cut_frame_len};
+pub use snapshot::{Deviation, DeviationKind, RecordedCaps};
 pub use syndrome::syndrome_reason;
 pub use wire::capture::CAPTURE_TARGET;
 
@@ -76,10 +80,26 @@ pub enum StartError {
         /// What went wrong.
         cause: io::Error,
     },
+    /// The option `caps` names a file, whose content has not been [given](Config::with_caps).
+    #[error(
+        "the emulator's snapshot {path:?} has not been read: make the Config with mlx5dv's Device::emulator_config"
+    )]
+    #[non_exhaustive]
+    CapsNotRead {
+        /// The file.
+        path: PathBuf,
+    },
+    /// The snapshot's limits leave the driver no room for its own objects.
+    #[error("no driver can start on an adapter with the snapshot's limits: {refusal}")]
+    #[non_exhaustive]
+    TooLimited {
+        /// The command that was refused, and why.
+        refusal: String,
+    },
     /// An option describes the kernel or its interface, which behind PCI are real.
     #[error(
-        "the emulator options ip, kernel, net-raw, function=bonded and function=switchdev describe a host, so they \
-         cannot go with a real kernel"
+        "the emulator options ip, kernel, net-raw, function=bonded, function=switchdev and clock=real-time, which \
+         a snapshot may imply, describe a host, so they cannot go with a real kernel"
     )]
     NeedsProcess,
     /// The host refused a thread or memory, or the adapter did not come up.

@@ -1,21 +1,15 @@
-//! The capability pages. Each subject fills in its own bits, and sets one only if the feature is modelled.
+//! The commands that read and set the capability pages.
 
 use std::collections::BTreeMap;
 
-use prm_layouts::ifc::{
-    AtomicCaps, CmdHcaCap, CmdHcaCap2, GeneralObjOutCmdHdr, OdpCap, QueryHcaCapIn, SetHcaCapIn,
-};
+use prm_layouts::Layout;
+use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, GeneralObjOutCmdHdr, OdpCap, QueryHcaCapIn, SetHcaCapIn};
 use prm_layouts::values::CapType;
-use prm_layouts::{FieldError, Layout};
 use zerocopy::IntoBytes;
 
 use super::command::Command;
-use super::memory::{self, memic};
-use super::queues::{self, events};
 use super::transport::caps::Modes;
-use super::{doorbell, ethernet, function, port, transport};
-use crate::config::{Config, LinkLayer, Odp, UserEvents};
-use crate::identity::Identity;
+use crate::description::Description;
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -40,43 +34,13 @@ pub(super) struct Caps {
 }
 
 impl Caps {
-    pub(super) fn new(config: &Config, identity: &Identity) -> Result<Self, FieldError> {
-        let mut caps = Self {
-            pages: BTreeMap::new(),
-            at_power_on: BTreeMap::new(),
-            current: BTreeMap::new(),
-            modes: Modes::default(),
-        };
-        caps.add(CapType::GENERAL, &general(config, identity)?);
-        caps.add(CapType::GENERAL_2, &second_general(config)?);
-        caps.add(CapType::ATOMIC, &transport::caps::atomics(config));
-        caps.add(CapType::DEVICE_MEM, &memic::caps(config)?);
-        if config.odp() != Odp::Off {
-            let maximum = transport::caps::paging(config);
-            caps.add(CapType::ODP, &maximum);
-            // The memory scheme is off until the driver turns it on.
-            caps.at_power_on
-                .insert(CapType::ODP, maximum.clone().set_mem_page_fault(false).as_bytes().to_vec());
-        }
-        if config.events != UserEvents::Legacy {
-            caps.add(CapType::DEVICE_EVENT, &events::caps(config));
-        }
-        if config.link_layer == LinkLayer::Ethernet {
-            if config.roce {
-                caps.add(CapType::ROCE, &port::roce_caps(config)?);
-            }
-            caps.add(CapType::ETHERNET_OFFLOADS, &ethernet::caps::offloads(config)?);
-            caps.add(CapType::FLOW_TABLE, &ethernet::caps::flow_tables()?);
-        }
-        Ok(caps)
-    }
-
-    fn add(&mut self, kind: CapType, page: &impl Layout) {
-        self.pages.insert(kind, page.as_bytes().to_vec());
-    }
-
-    pub(super) fn at_power_on(&self) -> Self {
-        Self { current: BTreeMap::new(), modes: Modes::default(), ..self.clone() }
+    pub(super) fn new(adapter: &Description) -> Self {
+        let pages = adapter.pages().map(|(kind, bytes)| (kind, bytes.to_vec())).collect();
+        // The memory scheme is off until the driver turns it on.
+        let paging =
+            adapter.general.pg().then(|| adapter.odp.clone().set_mem_page_fault(false).as_bytes().to_vec());
+        let at_power_on = paging.into_iter().map(|page| (CapType::ODP, page)).collect();
+        Self { pages, at_power_on, current: BTreeMap::new(), modes: Modes::default() }
     }
 
     fn page(&self, kind: CapType, current: bool) -> Outcome<&[u8]> {
@@ -136,27 +100,4 @@ impl Caps {
         self.current.insert(kind, page);
         Ok(())
     }
-}
-
-fn general(config: &Config, identity: &Identity) -> Result<CmdHcaCap, FieldError> {
-    let mut page = CmdHcaCap::default();
-    page.set_hca_cap_2(true);
-    port::advertise(&mut page, config)?;
-    doorbell::advertise(&mut page, config)?;
-    memory::advertise(&mut page, config)?;
-    queues::advertise(&mut page, config)?;
-    transport::caps::advertise(&mut page, config)?;
-    function::advertise(&mut page, config, identity)?;
-    if config.link_layer == LinkLayer::Ethernet {
-        ethernet::caps::advertise(&mut page, config)?;
-    }
-    Ok(page)
-}
-
-fn second_general(config: &Config) -> Result<CmdHcaCap2, FieldError> {
-    let mut page = CmdHcaCap2::default();
-    memory::advertise_more(&mut page)?;
-    queues::advertise_more(&mut page)?;
-    transport::caps::advertise_more(&mut page, config)?;
-    Ok(page)
 }

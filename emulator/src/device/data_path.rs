@@ -19,7 +19,7 @@ use super::platform::Platform;
 use super::queues::cq::CompletionQueues;
 use super::queues::eq::{EventQueues, QueueType};
 use super::wqe::Wqe;
-use crate::features::Features;
+use crate::description::Description;
 
 /// The view of memory and the queues that the transports and Ethernet get. It leaves out their commands.
 ///
@@ -53,8 +53,8 @@ impl<'a> DataPath<'a> {
         self.objects
     }
 
-    pub(super) fn features(&self) -> Features {
-        self.memory.features
+    pub(super) fn adapter(&self) -> &Description {
+        &self.memory.adapter
     }
 
     pub(super) fn now(&self) -> Duration {

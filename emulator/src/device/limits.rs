@@ -1,4 +1,4 @@
-//! The limits that the adapter advertises and enforces. They are those that a ConnectX-6 Dx reports.
+//! The most that any adapter advertises, which is what a ConnectX-6 Dx reports. What is enforced is in its description.
 
 pub(crate) const LOG_MAX_RING: u8 = 15;
 pub(crate) const LOG_MAX_CQ_SIZE: u8 = 22;

@@ -16,6 +16,7 @@ pub(crate) mod caps;
 mod clock;
 pub(crate) mod command;
 mod data_path;
+mod describe;
 mod dispatch;
 mod doorbell;
 pub(crate) mod ethernet;
@@ -36,7 +37,7 @@ pub(crate) mod transport;
 mod wqe;
 
 use std::any::Any;
-use std::io;
+
 use std::sync::Arc;
 
 pub(crate) use bus::{Bus, BusError};
@@ -57,6 +58,7 @@ use self::port::Port;
 use self::queues::{cq::CompletionQueues, eq::EventQueues};
 use self::schedule::Schedule;
 use self::transport::Transports;
+use crate::description::Description;
 use crate::identity::Identity;
 use crate::injection::Injector;
 use crate::wire::Wire;
@@ -64,6 +66,7 @@ use crate::{Config, StartError};
 
 pub(crate) struct Device {
     pub(crate) config: Config,
+    pub(crate) adapter: Arc<Description>,
     pub(crate) identity: Identity,
     pub(crate) platform: Platform,
     pub(crate) wire: Wire,
@@ -89,6 +92,7 @@ pub(crate) struct Device {
 
 impl Device {
     pub(crate) fn new(config: &Config, bus: Box<dyn Bus>, clock: Clock) -> Result<Self, StartError> {
+        let adapter = Arc::new(describe::describe(config)?.0);
         let replay = config
             .replay
             .as_ref()
@@ -96,33 +100,32 @@ impl Device {
         // This fails before the wire is opened, as opening a capture empties its file.
         let replay = replay.transpose()?;
         let wire = Wire::open(config)?;
-        let identity = Identity::new(config, wire.node());
-        let caps = Caps::new(config, &identity).map_err(|error| StartError::Host(io::Error::other(error)))?;
+        let identity = Identity::new(&adapter, config.role, wire.node());
         let platform = Platform::new(bus, clock, identity.clock_khz, config.host.real_time_clock);
-        Ok(Self::powered_on(config.clone(), identity, caps, platform, wire, replay))
+        Ok(Self::powered_on(config.clone(), adapter, identity, platform, wire, replay))
     }
 
     fn powered_on(
         config: Config,
+        adapter: Arc<Description>,
         identity: Identity,
-        caps: Caps,
         platform: Platform,
         wire: Wire,
         replay: Option<Replay>,
     ) -> Self {
         let injector = Arc::<Injector>::default();
         injector.set(&config.faults);
-        let memic = Memic::new(&config, Arc::clone(&injector));
+        let memic = Memic::new(&config, &adapter, Arc::clone(&injector));
         Self {
             identity,
             platform,
             wire,
-            caps,
-            port: Port::new(&config, &identity),
-            objects: Objects::default(),
-            memory: Memory::new(config.features(), Arc::clone(&memic.cells), Arc::clone(&injector)),
+            caps: Caps::new(&adapter),
+            port: Port::new(&config, Arc::clone(&adapter), &identity),
+            objects: Objects::new(&adapter),
+            memory: Memory::new(Arc::clone(&adapter), Arc::clone(&memic.cells), Arc::clone(&injector)),
             memic,
-            cqs: CompletionQueues::new(&config, Arc::clone(&injector)),
+            cqs: CompletionQueues::new(Arc::clone(&adapter), Arc::clone(&injector)),
             injector,
             eqs: EventQueues::default(),
             transports: Transports::default(),
@@ -133,14 +136,15 @@ impl Device {
             schedule: Schedule::default(),
             queues_on_page: Vec::new(),
             config,
+            adapter,
         }
     }
 
     /// Forgets all that a driver has done. The link, the capture, the replay and the history stay.
     pub(crate) fn reset(&mut self) {
         let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
-        let (caps, replay) = (self.caps.at_power_on(), self.ethernet.take_replay());
-        *self = Self::powered_on(self.config.clone(), self.identity, caps, platform, wire, replay);
+        let (adapter, replay) = (Arc::clone(&self.adapter), self.ethernet.take_replay());
+        *self = Self::powered_on(self.config.clone(), adapter, self.identity, platform, wire, replay);
         self.platform.read_clock();
     }
 
@@ -162,7 +166,7 @@ impl Device {
     }
 
     pub(crate) fn set_local_loopback(&mut self, on: bool) {
-        self.function.vport.set_local_loopback(on);
+        self.function.vport.set_local_loopback(&self.adapter, on);
     }
 
     #[inline]

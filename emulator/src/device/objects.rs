@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use prm_layouts::values::Status;
 
 use super::bar;
+use crate::description::Description;
 use crate::syndrome::{Outcome, Refusal, require};
 
 /// The uid of the kernel's own commands, which may touch any object.
@@ -109,9 +110,42 @@ impl Kind {
         self.refusal(3, Status::LIM_ERR, self.info().exhausted)
     }
 
-    /// The capability value that states this kind's limit.
+    /// The capability value that states the most that is modelled.
     pub(crate) const fn log_max(self) -> u8 {
         self.info().end.ilog2() as u8
+    }
+
+    /// How many of them `adapter` says that it can have.
+    fn limit(self, adapter: &Description) -> u64 {
+        let (general, tables) = (&adapter.general, adapter.receive_tables());
+        let log = match self {
+            Self::CounterSet => return general.max_qp_cnt().into(),
+            Self::FlowCounter => return general.max_flow_counter_15_0().into(),
+            Self::Uar | Self::FlowGroup | Self::Psv => self.log_max(),
+            // No driver reads this field, so a zero need not mean that there are none.
+            Self::Umem if general.log_max_umem() == 0 => self.log_max(),
+            Self::Umem => general.log_max_umem(),
+            Self::Uctx => general.log_max_uctx(),
+            Self::Pd => general.log_max_pd(),
+            Self::Mkey => general.log_max_mkey(),
+            Self::Eq => general.log_max_eq(),
+            Self::Cq => general.log_max_cq(),
+            Self::Qp | Self::Dct => general.log_max_qp(),
+            Self::Rmp => general.log_max_rmp(),
+            Self::XrcDomain => general.log_max_xrcd(),
+            Self::XrcSrq => general.log_max_srq(),
+            Self::TransportDomain => general.log_max_transport_domain(),
+            Self::Tis => general.log_max_tis(),
+            Self::Sq => general.log_max_sq(),
+            Self::Rq => general.log_max_rq(),
+            Self::Rqt => general.log_max_rqt(),
+            Self::Tir => general.log_max_tir(),
+            Self::FlowTable => tables.log_max_ft_num(),
+            Self::FlowEntry => tables.log_max_flow(),
+            Self::Attachment => general.log_max_mcg(),
+        };
+        // Drivers take a logarithm of 0 for none.
+        if log == 0 { 0 } else { 1 << log }
     }
 
     /// How many can exist at once.
@@ -137,16 +171,24 @@ struct Numbers {
     freed: VecDeque<u32>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Objects {
+    /// How many more of each kind the capabilities allow.
+    room: [u64; Kind::ALL.len()],
     entries: HashMap<Reference, Entry>,
     numbers: HashMap<Kind, Numbers>,
 }
 
 impl Objects {
+    pub(super) fn new(adapter: &Description) -> Self {
+        let room = std::array::from_fn(|index| Kind::ALL[index].limit(adapter));
+        Self { room, entries: HashMap::new(), numbers: HashMap::new() }
+    }
+
     /// Numbers a new object of `uid`, which keeps `uses` alive.
     pub(crate) fn create(&mut self, kind: Kind, uid: u16, uses: &[Reference]) -> Outcome<u32> {
         self.check_uses(uid, uses)?;
+        require(self.room[kind as usize] > 0, kind.exhausted())?;
         let info = kind.info();
         let numbers = self.numbers.entry(info.space).or_default();
         let fresh = info.first + numbers.issued;
@@ -157,6 +199,7 @@ impl Objects {
             numbers.freed.pop_front().ok_or(kind.exhausted())?
         };
         self.entries.insert((kind, number), Entry { uid, users: BTreeSet::new(), uses: Vec::new() });
+        self.room[kind as usize] -= 1;
         self.set_uses((kind, number), uses);
         Ok(number)
     }
@@ -189,6 +232,7 @@ impl Objects {
         require(self.users(kind, number).next().is_none(), kind.busy())?;
         self.set_uses((kind, number), &[]);
         self.entries.remove(&(kind, number));
+        self.room[kind as usize] += 1;
         self.numbers.entry(kind.info().space).or_default().freed.push_back(number);
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The one port: its state, its addresses, and the routes that lead from it.
 
+use std::sync::Arc;
+
 use prm_layouts::FieldError;
 use prm_layouts::eqe::Eqe;
 use prm_layouts::ifc::{
@@ -14,6 +16,7 @@ use super::command::Command;
 use super::platform::timestamp_support;
 use super::queues::eq::EventQueues;
 use crate::config::{Config, LinkLayer};
+use crate::description::Description;
 use crate::identity::Identity;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{Network, PortAddress, Route};
@@ -29,11 +32,12 @@ refusals! {
     UDP_SOURCE_PORT = 0x0307, BAD_PARAM, "the UDP source port must be 0xc000 or more on RoCE v2, and 0 on v1";
     MIXED_FAMILIES = 0x0308, BAD_PARAM, "one of the source and destination GIDs is IPv4 and the other is not";
     AFFINITY = 0x0309, BAD_PARAM, "lag_tx_port_affinity exceeds num_lag_ports";
+    FORCED_LOOPBACK = 0x030a, BAD_PARAM, "fl on RoCE needs the capability fl_rc_qp_when_roce_enabled";
     PKEY = 0x0c03, BAD_PARAM, "pkey_index lies beyond the P_Key table, which on RoCE has one entry";
 }
 
 pub(crate) const NUMBER: u8 = 1;
-pub(crate) const GID_TABLE_SIZE: usize = 255;
+const GID_TABLE_SIZE: usize = 255;
 /// On InfiniBand. RoCE has one P_Key.
 pub(super) const PKEY_TABLE_SIZE: usize = 128;
 pub(super) const DEFAULT_PKEY: u16 = 0xffff;
@@ -59,7 +63,7 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     let ethernet = config.link_layer == LinkLayer::Ethernet;
     page.set_num_ports(1).set_port_type(ethernet.into())?.set_local_ca_ack_delay(LOG_ACK_DELAY)?;
     page.set_roce(ethernet && config.roce);
-    if config.has_lag() {
+    if config.has_lag_ports() {
         page.set_num_lag_ports(LAG_PORTS)?
             .set_lag_dct(1)?
             .set_lag_tx_port_affinity(true)
@@ -87,7 +91,7 @@ pub(crate) struct Port {
     /// The largest IP packet on Ethernet.
     mtu: u16,
     link_layer: LinkLayer,
-    roce: bool,
+    adapter: Arc<Description>,
     is_bonded: bool,
     lid: u16,
     guid: u64,
@@ -96,13 +100,13 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(super) fn new(config: &Config, identity: &Identity) -> Self {
+    pub(super) fn new(config: &Config, adapter: Arc<Description>, identity: &Identity) -> Self {
         Self {
             up: true,
             times_down: 0,
             mtu: config.mtu,
             link_layer: config.link_layer,
-            roce: config.roce,
+            adapter,
             is_bonded: config.has_lag(),
             lid: identity.lid,
             guid: identity.node_guid,
@@ -141,13 +145,9 @@ impl Port {
         require(usize::from(index) < size, PKEY)
     }
 
-    pub(super) fn is_bonded(&self) -> bool {
-        self.is_bonded
-    }
-
-    /// Checks a port of the bond, counted from 1. With 0 the adapter chooses.
+    /// Checks a port of the bond, counted from 1. With 0 the adapter chooses. Linux names one even before there is a bond.
     pub(super) fn check_affinity(&self, affinity: u8) -> Outcome {
-        require(affinity <= if self.is_bonded { LAG_PORTS } else { 0 }, AFFINITY)
+        require(affinity <= self.adapter.general.num_lag_ports(), AFFINITY)
     }
 
     /// Adapters answer this without a bond too, as UCX expects.
@@ -197,10 +197,10 @@ impl Port {
     }
 
     fn roce_index(&self, index: u16, port: u8) -> Outcome<usize> {
-        require(self.link_layer == LinkLayer::Ethernet && self.roce, NOT_ROCE)?;
+        require(self.adapter.general.roce(), NOT_ROCE)?;
         // Linux leaves the number 0 unless the function has several ports.
         require(port <= NUMBER, NO_SUCH_PORT)?;
-        require(usize::from(index) < GID_TABLE_SIZE, GID_INDEX)?;
+        require(index < self.adapter.roce.roce_address_table_size(), GID_INDEX)?;
         Ok(index.into())
     }
 
@@ -227,7 +227,8 @@ impl Port {
     pub(super) fn route_of_path(&self, path: &Ads) -> Outcome<Route> {
         require(path.vhca_port_num() == NUMBER, NO_SUCH_PORT)?;
         if path.fl() {
-            return Ok(Route::default());
+            let is_offered = !self.adapter.general.roce() || self.adapter.roce.fl_rc_qp_when_roce_enabled();
+            return require(is_offered, FORCED_LOOPBACK).map(|()| Route::default());
         }
         let ethernet = self.link_layer == LinkLayer::Ethernet;
         require(!ethernet || !path.grh() && path.rlid() == 0 && path.sl() == 0, IB_FIELDS_ON_ROCE)?;

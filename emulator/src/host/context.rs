@@ -11,7 +11,7 @@ use super::errno::{Errno, Result};
 use super::flows::Flow;
 use super::kernel::Kernel;
 use super::memory::Backing;
-use crate::device::memory::memic;
+
 use crate::device::objects::KERNEL_UID;
 use crate::identity::IEEE_VENDOR_ID;
 use crate::syndrome::require;
@@ -108,7 +108,7 @@ impl Context {
             vendor_id: IEEE_VENDOR_ID,
             part_id: identity.part_id,
             ports: kernel.ports(),
-            max_dm_size: memic::CAPACITY as usize,
+            max_dm_size: kernel.device.adapter.device_mem.max_memic_size() as usize,
             clock_khz: identity.clock_khz,
         }
     }

@@ -14,10 +14,11 @@ use super::context::{Context, Handle, Resource};
 use super::errno::{self, Errno, Result};
 use super::kernel::Kernel;
 use super::shared_window::SharedWindow;
-use crate::config::{Config, Endian, Profile};
+use crate::config::{Config, Endian, MemicWidths};
 use crate::device::bar;
 use crate::device::memory::memic::{self, Cells};
 use crate::device::objects::KERNEL_UID;
+use crate::profile::Profile;
 use crate::syndrome::require;
 
 /// Each allocation takes whole pages of the window.
@@ -58,7 +59,7 @@ pub struct Export {
     pub ticket: u32,
 }
 
-/// The kinds of adapter whose device memory differs. A ticket is an allocation's address plus an index here.
+/// The kinds of adapter. A ticket is an allocation's address plus a number below [`PAGE`]: see [`kind_of`].
 const KINDS: [(Profile, Endian); 6] = [
     (Profile::Cx7, Endian::Big),
     (Profile::Cx7, Endian::Little),
@@ -67,6 +68,22 @@ const KINDS: [(Profile, Endian); 6] = [
     (Profile::Cx5, Endian::Big),
     (Profile::Cx5, Endian::Little),
 ];
+
+/// How many masks of widths there are for one operation.
+const MASKS: usize = memic::WIDTHS as usize + 1;
+
+/// The number for all that an importer must know: an index into [`KINDS`], and the widths of each operation.
+fn kind_of(config: &Config, [increment, test_and_set]: MemicWidths) -> Option<usize> {
+    let index = KINDS.iter().position(|&kind| kind == (config.profile, config.memic_endian))?;
+    Some((usize::from(increment) * MASKS + usize::from(test_and_set)) * KINDS.len() + index)
+}
+
+/// The reverse of [`kind_of`].
+fn config_of(kind: usize) -> Option<Config> {
+    let ((profile, endian), widths) = (KINDS[kind % KINDS.len()], kind / KINDS.len());
+    (widths < MASKS * MASKS)
+        .then(|| Config::sharing_memic(profile, endian, [(widths / MASKS) as u8, (widths % MASKS) as u8]))
+}
 
 impl DeviceMemories {
     pub(super) fn mappings(&self) -> usize {
@@ -173,8 +190,10 @@ impl Context {
     /// `ibv_alloc_dm`, and where the memory is mapped, as `mlx5dv_init_obj` gives it. It is not cleared.
     pub fn alloc_dm(&self, length: usize, log_align: u32) -> Result<(Handle, NonNull<u8>)> {
         let log_alignment = log_align.saturating_sub(memic::GRANULE.ilog2());
-        require((1..=memic::CAPACITY).contains(&(length as u64)), Errno::EINVAL)?;
-        require(log_alignment <= memic::LOG_MAX_ALIGNMENT.into(), Errno::EINVAL)?;
+        let caps = self.adapter.lock().device.adapter.device_mem;
+        require(caps.memic(), Errno::EOPNOTSUPP)?;
+        require((1..=caps.max_memic_size() as usize).contains(&length), Errno::EINVAL)?;
+        require(log_alignment <= caps.log_max_memic_addr_alignment().into(), Errno::EINVAL)?;
         let allocation = Allocation { length, freed: false, mappings: 0, windows: Vec::new() };
         let room = allocation.size().next_multiple_of(PAGE);
         let kernel = &mut *self.adapter.lock();
@@ -207,8 +226,8 @@ impl Context {
     pub fn export_dm(&self, dm: Handle) -> Result<Export> {
         let kernel = self.adapter.lock();
         let (address, _) = self.device_memory(&kernel, dm)?;
-        let Config { profile, memic_endian, .. } = kernel.device.config;
-        let kind = KINDS.iter().position(|&kind| kind == (profile, memic_endian)).ok_or(Errno::EIO)?;
+        let kind = kind_of(&kernel.device.config, memic::widths(&kernel.device.adapter.device_mem))
+            .ok_or(Errno::EIO)?;
         let file = kernel.memories.file.as_ref().ok_or(Errno::EIO)?;
         let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(errno::from_system)?;
         Ok(Export { file, ticket: address as u32 + kind as u32 })
@@ -221,14 +240,14 @@ impl Context {
     pub fn import_dm(export: Export, length: usize) -> Result<(Self, Handle, NonNull<u8>)> {
         let kind = u64::from(export.ticket) % PAGE;
         let address = u64::from(export.ticket) - kind;
-        let &(profile, memic_endian) = KINDS.get(kind as usize).ok_or(Errno::EINVAL)?;
+        let config = config_of(kind as usize).ok_or(Errno::EINVAL)?;
         require((1..=memic::CAPACITY).contains(&(length as u64)), Errno::EINVAL)?;
         let allocation = Allocation { length, freed: false, mappings: 0, windows: Vec::new() };
         require(
             address >= bar::MEMIC && address + allocation.size() <= bar::MEMIC + bar::MEMIC_WINDOW,
             Errno::EINVAL,
         )?;
-        let adapter = Adapter::start(&Config { profile, memic_endian, ..Config::default() });
+        let adapter = Adapter::start(&config);
         let context = adapter.map_err(|_| Errno::ENOMEM)?.open()?;
         let mut kernel = context.adapter.lock();
         kernel.place_window_in(export.file)?;
@@ -248,7 +267,7 @@ impl Context {
     pub fn map_op_addr(&self, dm: Handle, operation: MemicOperation) -> Result<OpMapping> {
         let kernel = &mut *self.adapter.lock();
         let (address, _) = self.device_memory(kernel, dm)?;
-        let offered = memic::operations(&kernel.device.config).checked_shr(operation.0.into());
+        let offered = kernel.device.adapter.device_mem.memic_operations().checked_shr(operation.0.into());
         require(offered.is_some_and(|bits| bits & 1 == 1), Errno::EOPNOTSUPP)?;
         let is_open =
             kernel.memories.allocations.get(&address).is_some_and(|found| found.windows.contains(&operation));

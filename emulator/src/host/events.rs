@@ -17,11 +17,13 @@ use super::context::{Context, Handle};
 use super::devx::DevxObject;
 use super::errno::{self, Errno, Result};
 use super::kernel::{Kernel, with_pages};
-use crate::config::UserEvents;
+
 use crate::device::memory::region::LOG_PAGE;
 use crate::device::objects::{KERNEL_UID, SHARED_UID};
 use crate::device::queues::eq::QueueType;
-use crate::device::queues::events::{ADAPTER_EVENTS, OBJECT_EVENTS, event_mask};
+use crate::device::queues::events::{
+    ADAPTER_EVENTS, OBJECT_EVENTS, event_mask, offers_adapter_event, offers_object_event,
+};
 use crate::syndrome::require;
 
 const LOG_RING: u8 = 6;
@@ -171,7 +173,8 @@ impl Kernel {
             .map_err(|_| Errno::EIO)?;
         let mut types =
             event_mask(OBJECT_EVENTS) | event_mask(ADAPTER_EVENTS) | event_mask(&[EventType::PAGE_FAULT]);
-        if self.device.config.events != UserEvents::All {
+        let adapter = &self.device.adapter;
+        if !(adapter.general.event_cap() && offers_object_event(adapter, EventType::DCT_KEY_VIOLATION)) {
             types &= !event_mask(&[EventType::DCT_KEY_VIOLATION]);
         }
         let mut input = CreateEqIn::default();
@@ -249,10 +252,10 @@ impl Context {
         self.require_devx()?;
         let mut kernel = self.adapter.lock();
         let object = object.map(|handle| self.devx_object(&kernel, handle)).transpose()?;
-        let (offers_any, version) = (kernel.device.config.events != UserEvents::None, kernel.version());
+        let (adapter, version) = (&kernel.device.adapter, kernel.version());
         let is_allowed = |kind: &EventType| match object {
-            Some(_) => *kind == EventType::COMP || offers_any && OBJECT_EVENTS.contains(kind),
-            None => ADAPTER_EVENTS.contains(kind),
+            Some(_) => *kind == EventType::COMP || offers_object_event(adapter, *kind),
+            None => offers_adapter_event(adapter, *kind),
         };
         require((1..=MAX_TYPES).contains(&types.len()) && types.iter().all(is_allowed), Errno::EINVAL)?;
         let subject = object.map_or(Subject::Adapter, |object| Subject::of_object(object, version));

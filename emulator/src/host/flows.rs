@@ -7,7 +7,7 @@ use prm_layouts::ifc::{
     CreateFlowGroupIn, CreateFlowTableIn, DeleteFteIn, DestFormatStruct, DestroyFlowGroupIn,
     DestroyFlowTableIn, FlowCounterList, FteMatchParam, SetFlowTableRootIn, SetFteIn,
 };
-use prm_layouts::values::{CapType, FlowDestination, Opcode, flow_action, match_criteria};
+use prm_layouts::values::{FlowDestination, Opcode, flow_action, match_criteria};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, Handle, Resource};
@@ -20,9 +20,9 @@ const TAG_BITS: u32 = 24;
 const LAST_PRIORITY: u8 = 15;
 /// Linux puts every multicast rule behind all others, whatever priority it asks for.
 const MULTICAST_PRIORITY: u8 = LAST_PRIORITY + 1;
-/// One table stands for Linux's chain of them. Each priority has this many of its entries.
-const LOG_RULES_PER_PRIORITY: u8 = 16;
-const LOG_TABLE_SIZE: u8 = LOG_RULES_PER_PRIORITY + 5;
+/// One table stands for Linux's chain of them. The high bits of an index in it are the priority.
+const PRIORITY_BITS: u8 = 5;
+const LOG_LARGEST_TABLE: u8 = PRIORITY_BITS + 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Flows {
@@ -78,20 +78,26 @@ impl Kernel {
         flow: Flow,
         tag: Option<u32>,
     ) -> Result<u32> {
-        let first = u32::from(priority) << LOG_RULES_PER_PRIORITY;
-        let mut indices = first..first + (1 << LOG_RULES_PER_PRIORITY);
+        let caps = *self.device.adapter.receive_tables();
+        require(caps.ft_support(), Errno::EOPNOTSUPP)?;
+        let log_size = caps.log_max_ft_size().min(LOG_LARGEST_TABLE);
+        let log_per_priority = log_size.checked_sub(PRIORITY_BITS).ok_or(Errno::ENOMEM)?;
+        let first = u32::from(priority) << log_per_priority;
+        let mut indices = first..first + (1 << log_per_priority);
         let mut peers = self.flows.rules.range(indices.clone());
         if let Some((&index, rule)) = peers.find(|(_, rule)| (&rule.mask, &rule.value) == (mask, value)) {
             // As in `check_conflicting_ftes`.
             let has_same_fate = rule.flows.iter().all(|other| other.tir.is_some() == flow.tir.is_some());
             require(has_same_fate && tag.is_none_or(|tag| tag == rule.tag), Errno::EEXIST)?;
+            // As in `mlx5_cmd_update_fte`.
+            require(caps.flow_modify_en(), Errno::EOPNOTSUPP)?;
             let flows = [&rule.flows[..], &[flow]].concat();
             return self.set_rule(index, Rule { flows, ..rule.clone() }).map(|()| index);
         }
         let index = indices.find(|index| !self.flows.rules.contains_key(index)).ok_or(Errno::ENOMEM)?;
         if self.flows.rules.is_empty() {
             let mut input = CreateFlowTableIn::default();
-            input.set_opcode(Opcode::CREATE_FLOW_TABLE).flow_table_context_mut().set_log_size(LOG_TABLE_SIZE);
+            input.set_opcode(Opcode::CREATE_FLOW_TABLE).flow_table_context_mut().set_log_size(log_size);
             self.flows.table = self.create(KERNEL_UID, input.as_mut_bytes())?;
         }
         let added = self.add_rule(
@@ -117,11 +123,10 @@ impl Kernel {
 
     fn set_rule(&mut self, index: u32, rule: Rule) -> Result {
         let counters: Vec<_> = rule.flows.iter().filter_map(|flow| flow.counter).collect();
-        if counters.len() > 1 {
-            let caps = self.capabilities(CapType::FLOW_TABLE, true)?;
-            let table = caps.capability().flow_table_nic_cap().flow_table_properties_nic_receive();
-            require(counters.len() <= 1 << table.log_max_flow_counter(), Errno::EINVAL)?;
-        }
+        require(
+            counters.len() <= 1 << self.device.adapter.receive_tables().log_max_flow_counter(),
+            Errno::EINVAL,
+        )?;
         let mut tirs: Vec<_> = rule.flows.iter().filter_map(|flow| flow.tir).collect();
         tirs.sort_unstable();
         tirs.dedup();

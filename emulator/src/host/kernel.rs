@@ -63,14 +63,21 @@ impl Kernel {
         };
         // Faults are counted from the first thing that the user does.
         kernel.device.injector.set(&[]);
-        kernel.probe().map_err(|errno| StartError::Host(errno.into()))?;
+        kernel.probe().map_err(|errno| match kernel.device.history().pop() {
+            Some(refusal) if config.recorded.is_some() && !refusal.ends_with("OK") => {
+                StartError::TooLimited { refusal }
+            }
+            _ => StartError::Host(errno.into()),
+        })?;
         kernel.device.injector.set(&config.faults);
         Ok(kernel)
     }
 
     fn probe(&mut self) -> Result {
         self.general = *self.capabilities(CapType::GENERAL, true)?.capability().cmd_hca_cap();
-        if self.device.config.host_order_atomics && cfg!(target_endian = "little") {
+        if self.device.adapter.atomic.supported_atomic_req_8B_endianness_mode_1()
+            && cfg!(target_endian = "little")
+        {
             let mut input = SetHcaCapIn::default();
             input.set_opcode(Opcode::SET_HCA_CAP).set_op_mod(CapType::ATOMIC.op_mod(false));
             input

@@ -14,7 +14,7 @@ use super::multicast;
 use crate::config::{Addresses, LinkLayer, Role};
 use crate::device::function::vport::address_layout;
 use crate::device::objects::KERNEL_UID;
-use crate::device::port::{self, GID_TABLE_SIZE, MIN_UDP_SOURCE_PORT, ROCE_V1, ROCE_V2};
+use crate::device::port::{self, MIN_UDP_SOURCE_PORT, ROCE_V1, ROCE_V2};
 use crate::identity::Identity;
 use crate::syndrome::require;
 use crate::wire::packet::Network;
@@ -118,8 +118,8 @@ impl Kernel {
     fn gid_table_len(&self) -> usize {
         match self.device.config.link_layer {
             LinkLayer::InfiniBand => 1,
-            _ if !self.device.config.roce || self.device.config.role == Role::Switchdev => 0,
-            LinkLayer::Ethernet => GID_TABLE_SIZE,
+            _ if self.device.config.role == Role::Switchdev => 0,
+            LinkLayer::Ethernet => self.device.adapter.roce.roce_address_table_size().into(),
         }
     }
 
@@ -195,7 +195,7 @@ impl Kernel {
         let has_ipv6 = matches!(self.device.config.host.addresses, Addresses::Both | Addresses::Ipv6);
         require(is_ipv4(source) || has_ipv6, Errno::ENETUNREACH)?;
         let mut nodes = (1..=1 + u8::from(self.device.wire.has_link()))
-            .map(|node| Identity::new(&self.device.config, node));
+            .map(|node| Identity::new(&self.device.adapter, self.device.config.role, node));
         if let Some(node) = nodes.find(|node| gids_of(node)[family] == gid) {
             return Ok(node.mac);
         }

@@ -36,10 +36,12 @@ fn cause(error: PcapError) -> io::Error {
 }
 
 impl Capture {
-    pub(super) fn create(path: &Path, replay: Option<&Path>) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, replay: Option<&Path>, caps: Option<&Path>) -> io::Result<Self> {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        if replay.and_then(identity).is_some_and(|replay| Some(replay) == identity(path)) {
-            return Err(io::Error::other("that would empty the file to replay"));
+        for (input, name) in [(replay, "file to replay"), (caps, "snapshot")] {
+            if input.and_then(identity).is_some_and(|input| Some(input) == identity(path)) {
+                return Err(io::Error::other(format!("that would empty the {name}")));
+            }
         }
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
         if file.metadata()?.is_file() {

@@ -57,7 +57,7 @@ impl Wire {
             .map(|path| Link::open(path).map_err(|cause| StartError::Link { path: path.clone(), cause }));
         let link = link.transpose()?;
         let capture = config.capture.as_ref().map(|path| {
-            Capture::create(path, config.replay.as_deref())
+            Capture::create(path, config.replay.as_deref(), config.caps_file())
                 .map_err(|cause| StartError::Capture { path: path.clone(), cause })
         });
         let Impairments { loss, reorder, duplicate, seed } = config.impairments;

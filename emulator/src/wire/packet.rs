@@ -161,7 +161,7 @@ impl Service {
 }
 
 /// A DC initiator's temporary connection to one target. Each of its packets carries this, in both directions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Session {
     pub(crate) access_key: u64,
     /// Grows from each session to the next.

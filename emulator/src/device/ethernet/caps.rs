@@ -13,12 +13,13 @@ use crate::config::Config;
 use crate::device::limits::MAX_RECEIVE_WQE;
 use crate::device::objects::Kind;
 use crate::device::platform::timestamp_support;
-use crate::device::queues::cq::{MAX_COMPRESSED, has_enhanced_compression};
-use crate::features::Feature;
+use crate::device::queues::cq::MAX_COMPRESSED;
 
 pub(super) const LOG_MAX_SEGMENTED: u8 = 18;
 pub(super) const LOG_STRIDE_BYTES: RangeInclusive<u8> = 6..=13;
 pub(super) const MIN_LOG_STRIDES: u8 = 3;
+/// The same without `ext_stride_num_range`: Linux's `MLX5_MIN_SINGLE_WQE_LOG_NUM_STRIDES`.
+pub(super) const MIN_LOG_STRIDES_BASIC: u8 = 9;
 
 pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     page.set_eth_net_offloads(true).set_nic_flow_table(true).set_end_pad(true);
@@ -35,19 +36,19 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
         .set_log_max_stride_sz_rq(MAX_RECEIVE_WQE.ilog2() as u8)?;
     page.set_cqe_compression(true).set_mini_cqe_resp_stride_index(true);
     page.set_cqe_compression_max_num(MAX_COMPRESSED as u16);
-    page.set_enhanced_cqe_compression(has_enhanced_compression(config));
+    page.set_enhanced_cqe_compression(true);
     Ok(())
 }
 
 pub(crate) fn offloads(config: &Config) -> Result<PerProtocolNetworkingOffloadCaps, FieldError> {
     let mut page = PerProtocolNetworkingOffloadCaps::default();
     page.set_csum_cap(true).set_vlan_cap(true).set_scatter_fcs(true).set_self_lb_en_modifiable(true);
-    page.set_max_lso_cap(if config.has(Feature::Tso) { LOG_MAX_SEGMENTED } else { 0 })?;
+    page.set_max_lso_cap(LOG_MAX_SEGMENTED)?;
     page.set_rss_ind_tbl_cap(LOG_MAX_TABLE_SIZE)?.set_reg_umr_sq(true);
-    page.set_wqe_inline_mode(if config.inline_l2 { InlineDemand::L2 } else { InlineDemand::NONE })?;
+    page.set_wqe_inline_mode(config.inline)?;
+    let can_pack = config.inline == InlineDemand::NONE;
     // DPDK uses the enhanced form only where there is the older one too.
-    page.set_multi_pkt_send_wqe((!config.inline_l2).into())?
-        .set_enhanced_multi_pkt_send_wqe(!config.inline_l2);
+    page.set_multi_pkt_send_wqe(can_pack.into())?.set_enhanced_multi_pkt_send_wqe(can_pack);
     Ok(page)
 }
 

@@ -9,6 +9,7 @@ use prm_layouts::values::{Dispatch, HashFunction, hash_field, self_loopback};
 
 use super::hash::{Hash, hash};
 use super::headers::Headers;
+use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::objects::{Kind, Objects, Reference};
 use crate::device::port::Port;
@@ -41,9 +42,9 @@ struct IndirectionTable {
 }
 
 impl IndirectionTable {
-    fn new(capacity: u16, size: u16, list: &[RqNum]) -> Outcome<Self> {
+    fn new(capacity: u16, size: u16, list: &[RqNum], adapter: &Description) -> Outcome<Self> {
         require(
-            size.is_power_of_two() && size <= capacity && capacity <= 1 << LOG_MAX_TABLE_SIZE,
+            size.is_power_of_two() && size <= capacity && capacity <= 1 << adapter.general.log_max_rqt_size(),
             TABLE_SIZE,
         )?;
         let queues = list.get(..size.into()).ok_or(SHORT_LIST)?.iter().map(RqNum::rq_num).collect();
@@ -179,25 +180,40 @@ impl Interfaces {
         cmd.destroy_object(objects, Kind::Tir).map(|tirn| self.tirs.remove(tirn))
     }
 
-    pub(crate) fn create_rqt(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn create_rqt(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
         let context = cmd.input::<CreateRqtIn>()?.rqt_context();
         let table = IndirectionTable::new(
             context.rqt_max_size(),
             context.rqt_actual_size(),
             cmd.list::<CreateRqtIn>(),
+            adapter,
         )?;
         let rqtn = objects.create(Kind::Rqt, cmd.uid, &table.uses())?;
         self.indirection_tables.insert(rqtn, table);
         cmd.reply_number(rqtn)
     }
 
-    pub(crate) fn modify_rqt(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn modify_rqt(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
         let input = cmd.input::<ModifyRqtIn>()?;
         objects.check(Kind::Rqt, input.rqtn(), cmd.uid)?;
         require(input.bitmask().rqn_list(), NOTHING_SELECTED)?;
         let stored = self.indirection_tables.get_mut(input.rqtn()).ok_or(Kind::Rqt.missing())?;
-        let table =
-            IndirectionTable::new(stored.capacity, input.ctx().rqt_actual_size(), cmd.list::<ModifyRqtIn>())?;
+        let table = IndirectionTable::new(
+            stored.capacity,
+            input.ctx().rqt_actual_size(),
+            cmd.list::<ModifyRqtIn>(),
+            adapter,
+        )?;
         objects.replace_uses(Kind::Rqt, input.rqtn(), cmd.uid, &table.uses()).map(|()| *stored = table)
     }
 

@@ -19,6 +19,8 @@ pub(crate) mod wq;
 
 use std::time::Duration;
 
+use prm_layouts::values::InlineDemand;
+
 pub(super) use self::engine::Engine;
 use self::flow_tables::FlowTables;
 use self::interfaces::Interfaces;
@@ -49,7 +51,7 @@ impl Ethernet {
             interfaces: Interfaces::default(),
             flows: FlowTables::default(),
             replay,
-            demands_l2_inline: config.inline_l2,
+            demands_l2_inline: config.inline != InlineDemand::NONE,
             is_switchdev: config.role == Role::Switchdev,
         }
     }

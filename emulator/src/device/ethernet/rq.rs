@@ -5,18 +5,21 @@ use std::borrow::Cow;
 use prm_layouts::FieldError;
 use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
-use prm_layouts::ifc::{CreateRqIn, ModifyRqIn, QueryRqOut, Rqc, Wq};
+use prm_layouts::ifc::{CmdHcaCap, CreateRqIn, ModifyRqIn, QueryRqOut, Rqc, Wq};
 use prm_layouts::striding::StridingCount;
 use prm_layouts::values::{CqeOpcode, EventType, WqState, WqType, modify_rq};
 use prm_layouts::wqe::{InlineHeader, UNIT};
 use zerocopy::FromBytes;
 
-use super::caps::{LOG_STRIDE_BYTES, MIN_LOG_STRIDES};
+use super::caps::{LOG_STRIDE_BYTES, MIN_LOG_STRIDES, MIN_LOG_STRIDES_BASIC};
 use super::headers::VLAN_TAG;
 use super::wq::{
-    FEATURE, FIELD, STRIDE, STRIDES, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
+    FEATURE, FIELD, NOT_STRIDING, STRIDE, STRIDES, WQ_TYPE, allow_kernel_without_pd, check_transition,
+    check_wq,
 };
 use crate::config::Config;
+use crate::description::Description;
+use crate::device::Bus;
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -32,7 +35,6 @@ use crate::device::queues::memory::QueueMemory;
 use crate::device::queues::receive_ring::{Order, Receive, ReceiveRing};
 use crate::device::table::Table;
 use crate::device::wqe::{LIST_TOO_SHORT, SgList};
-use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, require};
 
 const CACHE_LINE: usize = 64;
@@ -55,11 +57,11 @@ struct Rq {
     free_strides: usize,
 }
 
-fn receive_order(wq: &Wq) -> Outcome<Order> {
+fn receive_order(wq: &Wq, general: &CmdHcaCap) -> Outcome<Order> {
     let stride = 1 << wq.log_wq_stride();
     let order = match wq.wq_type() {
         WqType::CYCLIC => {
-            return require((UNIT..=limits::MAX_RECEIVE_WQE).contains(&stride), STRIDE)
+            return require((UNIT..=general.max_wqe_sz_rq().into()).contains(&stride), STRIDE)
                 .map(|()| Order::Cyclic);
         }
         WqType::CYCLIC_STRIDING => Order::CyclicWithHeader,
@@ -71,6 +73,8 @@ fn receive_order(wq: &Wq) -> Outcome<Order> {
         LOG_STRIDE_BYTES.contains(&wq.log_stride_bytes()) && wq.log_strides() >= MIN_LOG_STRIDES,
         STRIDES,
     )?;
+    let is_offered = general.ext_stride_num_range() || wq.log_strides() >= MIN_LOG_STRIDES_BASIC;
+    require(general.striding_rq() && is_offered, NOT_STRIDING)?;
     Ok(order)
 }
 
@@ -81,12 +85,14 @@ impl ReceiveQueues {
         objects: &mut Objects,
         memory: &Memory,
         config: &Config,
+        adapter: &Description,
     ) -> Outcome {
         let context = *cmd.input::<CreateRqIn>()?.ctx();
         let wq = context.wq();
-        check_wq(wq, context.state(), context.ts_format(), config)?;
+        check_wq(wq, context.state(), context.ts_format(), config, adapter)?;
+        require(!context.scatter_fcs() || adapter.offloads.scatter_fcs(), FEATURE)?;
         require(context.mem_rq_type() == 0 && !context.hairpin() && !context.delay_drop_en(), FEATURE)?;
-        let order = receive_order(wq)?;
+        let order = receive_order(wq, &adapter.general)?;
 
         let mut queue = QueueMemory::of_wq(
             memory,
@@ -109,7 +115,9 @@ impl ReceiveQueues {
         let (input, number) = (cmd.input::<ModifyRqIn>()?, cmd.named_object(data.objects(), Kind::Rq)?);
         let (new, select) = (input.ctx(), input.modify_bitmask());
         require(select & !(modify_rq::VSD | modify_rq::SCATTER_FCS | modify_rq::COUNTER_SET_ID) == 0, FIELD)?;
+        require(select & modify_rq::SCATTER_FCS == 0 || data.adapter().offloads.scatter_fcs(), FEATURE)?;
         if select & modify_rq::COUNTER_SET_ID != 0 {
+            require(data.adapter().general.modify_rq_counter_set_id(), FEATURE)?;
             check_counter_set(data.objects(), new.counter_set_id())?;
         }
         let rq = self.queues.get_mut(number).ok_or(Kind::Rq.missing())?;

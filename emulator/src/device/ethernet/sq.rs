@@ -15,6 +15,7 @@ use super::wq::{
     FEATURE, FIELD, STRIDE, TIS_LIST, WQ_TYPE, allow_kernel_without_pd, check_transition, check_wq,
 };
 use crate::config::Config;
+use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::data_path::DataPath;
 use crate::device::fault::Fault;
@@ -28,7 +29,7 @@ use crate::device::queues::send_ring::{Doorbell, Producer, SendRing};
 use crate::device::schedule::Schedule;
 use crate::device::table::Table;
 use crate::device::wqe::{Segments, SgList, Wqe};
-use crate::features::Feature;
+
 use crate::syndrome::{Outcome, require};
 
 const OPCODE: Fault =
@@ -43,6 +44,12 @@ const EQUAL_FRAMES: Fault = Fault::operation(
     "a multi-packet send of the older form needs allow_multi_pkt_send_wqe, and data that are a multiple of its mss",
 );
 const NO_TSO: Fault = Fault::operation("TSO is not advertised (max_lso_cap)");
+const LONG_TSO: Fault = Fault::length("a TSO is longer than max_lso_cap allows");
+const NO_MULTI_PACKET: Fault = Fault::operation(
+    "this form of multi-packet send is not advertised (multi_pkt_send_wqe, enhanced_multi_pkt_send_wqe)",
+);
+const NO_CHECKSUMS: Fault = Fault::operation("checksums are not advertised (csum_cap)");
+const WQE_SIZE: Fault = Fault::operation("the WQE is larger than max_wqe_sz_sq");
 const NOT_TCP: Fault =
     Fault::operation("a TSO needs an mss, and exactly the frame's headers up to TCP's inline");
 const LENGTH: Fault = Fault::length("a frame is shorter than an Ethernet header, or longer than 256 KiB");
@@ -67,7 +74,7 @@ struct Sq {
     domain: Option<u32>,
     /// It is the kernel's.
     privileged: bool,
-    has_tso: bool,
+
     /// Whether it is in the schedule's ready queue.
     scheduled: bool,
 }
@@ -80,10 +87,12 @@ impl SendQueues {
         memory: &Memory,
         interfaces: &Interfaces,
         config: &Config,
+        adapter: &Description,
     ) -> Outcome {
         let context = *cmd.input::<CreateSqIn>()?.ctx();
         let wq = context.wq();
-        check_wq(wq, context.state(), context.ts_format(), config)?;
+        check_wq(wq, context.state(), context.ts_format(), config, adapter)?;
+        require(!context.reg_umr() || adapter.offloads.reg_umr_sq(), FEATURE)?;
         require(wq.wq_type() == WqType::CYCLIC, WQ_TYPE)?;
         require(1 << wq.log_wq_stride() == BLOCK, STRIDE)?;
         require(
@@ -107,9 +116,8 @@ impl SendQueues {
         let privileged = cmd.uid == KERNEL_UID;
         let ring =
             SendRing::new(queue.ring, Producer::Record(queue.record), wq.log_wq_sz(), number, !privileged);
-        let has_tso = config.has(Feature::Tso);
-        self.queues
-            .insert(number, Sq { number, context, ring, domain, privileged, has_tso, scheduled: false });
+
+        self.queues.insert(number, Sq { number, context, ring, domain, privileged, scheduled: false });
         cmd.reply_number(number)
     }
 
@@ -246,6 +254,7 @@ impl Sq {
 
     fn execute_send(&self, egress: &mut Egress, wqe: &Wqe) -> Result<(), Fault> {
         tracing::trace!(target: "devx_emulator::wqe", control = ?wqe.control);
+        require(wqe.size() <= egress.data.adapter().general.max_wqe_sz_sq().into(), WQE_SIZE)?;
         let opcode = wqe.control.opcode();
         match opcode {
             WqeOpcode::NOP => return Ok(()),
@@ -260,6 +269,8 @@ impl Sq {
         let demands_l2 = egress.demands_l2_inline || self.context.min_wqe_inline_mode() == InlineMode::L2;
         require(!demands_l2 || header.len() >= L2_INLINE, TOO_LITTLE_INLINE)?;
         let checksums = Checksums { ip: segment.l3_csum(), transport: segment.l4_csum() };
+        let offloads = &egress.data.adapter().offloads;
+        require(offloads.csum_cap() || !(checksums.ip || checksums.transport), NO_CHECKSUMS)?;
         let gather = |data: &DataPath, offset: usize, length: usize| {
             require(
                 (etherparse::Ethernet2Header::LEN..=1 << LOG_MAX_SEGMENTED)
@@ -273,6 +284,7 @@ impl Sq {
 
         match opcode {
             WqeOpcode::ENHANCED_MPSW => {
+                require(offloads.enhanced_multi_pkt_send_wqe(), NO_MULTI_PACKET)?;
                 require(header.is_empty(), MULTI_PACKET_HEADER)?;
                 let mut offset = 0;
                 for packet in SgList::new(list) {
@@ -282,6 +294,7 @@ impl Sq {
                 }
             }
             WqeOpcode::TSO if wqe.control.opmod() == MULTI_PACKET_OPMOD => {
+                require(offloads.multi_pkt_send_wqe() != 0, NO_MULTI_PACKET)?;
                 require(header.is_empty(), MULTI_PACKET_HEADER)?;
                 let (total, length) = (SgList::new(list).total()?, usize::from(segment.mss()));
                 require(
@@ -295,8 +308,9 @@ impl Sq {
             }
             WqeOpcode::TSO => {
                 tracing::trace!(target: "devx_emulator::wqe", ?segment);
-                require(self.has_tso, NO_TSO)?;
+                require(offloads.max_lso_cap() != 0, NO_TSO)?;
                 let whole = gather(&egress.data, 0, SgList::new(list).total()?)?;
+                require(whole.len() <= 1 << offloads.max_lso_cap(), LONG_TSO)?;
                 for frame in offload::segment(header, &whole[header.len()..], segment.mss()).ok_or(NOT_TCP)? {
                     egress.send_frame(domain, frame, Checksums { ip: true, transport: true });
                 }

@@ -4,7 +4,8 @@ use prm_layouts::ifc::Wq;
 use prm_layouts::values::{TimestampFormat, WqState};
 
 use crate::config::Config;
-use crate::device::limits;
+use crate::description::Description;
+
 use crate::device::objects::{KERNEL_UID, Kind, Reference};
 use crate::device::platform::has_timestamps;
 use crate::syndrome::{Outcome, refusals, require};
@@ -18,14 +19,21 @@ refusals! {
     FEATURE = 0x8606, BAD_PARAM, "the queue asks for a feature that is not advertised";
     TIS_LIST = 0x8607, BAD_PARAM, "tis_lst_sz must be 1; only the kernel's control queues have no TIS";
     STATE = 0x8608, BAD_RES_STATE, "the state given is not the queue's, or the new state cannot follow it";
+    NOT_STRIDING = 0x860a, BAD_PARAM, "a striding RQ needs the capability striding_rq, and for fewer than 512 strides ext_stride_num_range";
     FIELD = 0x8609, BAD_PARAM, "modify_bitmask selects a field that cannot be changed";
 }
 
-pub(super) fn check_wq(wq: &Wq, state: WqState, timestamps: TimestampFormat, config: &Config) -> Outcome {
+pub(super) fn check_wq(
+    wq: &Wq,
+    state: WqState,
+    timestamps: TimestampFormat,
+    config: &Config,
+    adapter: &Description,
+) -> Outcome {
     require(state == WqState::RST, NOT_RESET)?;
     require(!wq.wq_signature(), WQ_TYPE)?;
     require(!wq.shampo_enable() && !wq.cd_slave() && has_timestamps(config, timestamps), FEATURE)?;
-    require(wq.log_wq_sz() <= limits::LOG_MAX_RING, SIZE)
+    require(wq.log_wq_sz() <= adapter.general.log_max_wq_sz(), SIZE)
 }
 
 /// The way back from an error is through reset.

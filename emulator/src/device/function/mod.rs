@@ -35,12 +35,7 @@ impl Function {
     }
 }
 
-pub(super) fn advertise(
-    page: &mut CmdHcaCap,
-    config: &Config,
-    identity: &Identity,
-) -> Result<(), FieldError> {
-    page.set_device_frequency_khz(identity.clock_khz).set_device_frequency_mhz(identity.clock_khz / 1000);
+pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), FieldError> {
     if config.devx != Devx::Absent {
         page.set_log_max_uctx(Kind::Uctx.log_max())?;
     }

@@ -6,11 +6,13 @@ use prm_layouts::ifc::{
     QueryHcaVportPkeyOut, QueryNicVportContextIn, QueryNicVportContextOut, QueryVportStateIn,
     QueryVportStateOut,
 };
+use prm_layouts::values::{InlineDemand, InlineMode};
 use prm_layouts::{Be64, WithList};
 use zerocopy::IntoBytes;
 
 use super::registers::{FRAMING, MAX_MTU};
 use crate::config::{LinkLayer, Role};
+use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::port::{DEFAULT_PKEY, PKEY_TABLE_SIZE, Port};
 use crate::identity::Identity;
@@ -85,8 +87,9 @@ impl Vport {
         !if multicast { self.context.disable_mc_local_lb() } else { self.context.disable_uc_local_lb() }
     }
 
-    pub(crate) fn set_local_loopback(&mut self, on: bool) {
-        self.context.set_disable_uc_local_lb(!on).set_disable_mc_local_lb(!on);
+    pub(crate) fn set_local_loopback(&mut self, adapter: &Description, on: bool) {
+        self.context.set_disable_uc_local_lb(!on && adapter.general.disable_local_lb_uc());
+        self.context.set_disable_mc_local_lb(!on && adapter.general.disable_local_lb_mc());
     }
 
     /// Whether the adapter's switch leads unicast frames for `mac` here. A VF gets those of its own list (Linux's
@@ -98,7 +101,7 @@ impl Vport {
             || self.lists[UNICAST_LIST].iter().any(|listed| listed.as_bytes() == wanted.as_bytes())
     }
 
-    pub(crate) fn query_nic_context(&self, cmd: &mut Command, port: &Port) -> Outcome {
+    pub(crate) fn query_nic_context(&self, cmd: &mut Command, port: &Port, adapter: &Description) -> Outcome {
         own_vport(cmd)?;
         let list_type = cmd.input::<QueryNicVportContextIn>()?.allowed_list_type();
 
@@ -109,6 +112,9 @@ impl Vport {
         if self.context.mtu() == 0 {
             context.set_mtu(port.mtu().saturating_add(FRAMING));
         }
+        if adapter.offloads.wqe_inline_mode() == InlineDemand::VPORT_CONTEXT {
+            context.set_min_wqe_inline_mode(InlineMode::L2)?;
+        }
         let guid = self.identity.node_guid;
         context.set_system_image_guid(guid).set_node_guid(guid).set_port_guid(guid);
         context.set_allowed_list_type(list_type)?.set_allowed_list_size(list.len() as u16);
@@ -118,7 +124,7 @@ impl Vport {
         Ok(())
     }
 
-    pub(crate) fn modify_nic_context(&mut self, cmd: &mut Command) -> Outcome {
+    pub(crate) fn modify_nic_context(&mut self, cmd: &mut Command, adapter: &Description) -> Outcome {
         own_vport(cmd)?;
         let input = cmd.input::<ModifyNicVportContextIn>()?;
         let (select, new) = (input.field_select(), input.nic_vport_context());
@@ -126,11 +132,21 @@ impl Vport {
             [select.affiliation(), select.node_guid(), select.port_guid(), select.permanent_address()];
         require(!fixed.contains(&true) && !select.min_inline() && !select.change_event(), FIELD)?;
         require(!select.mtu() || new.mtu() <= MAX_MTU, MTU)?;
+        let general = &adapter.general;
+        // Linux's `mlx5_nic_vport_update_local_lb` selects only what is advertised.
+        require(!select.disable_uc_local_lb() || general.disable_local_lb_uc(), FIELD)?;
+        require(!select.disable_mc_local_lb() || general.disable_local_lb_mc(), FIELD)?;
 
         let Self { context, lists, .. } = self;
         if select.addresses_list() {
             let addresses = cmd.list::<ModifyNicVportContextIn>().get(..new.allowed_list_size().into());
-            let addresses = addresses.filter(|addresses| addresses.len() <= 1 << LOG_MAX_LIST).ok_or(LIST)?;
+            let limits: [u8; LIST_TYPES] = [
+                general.log_max_current_uc_list(),
+                general.log_max_current_mc_list(),
+                general.log_max_vlan_list(),
+            ];
+            let log_limit = *limits.get(usize::from(new.allowed_list_type())).ok_or(LIST)?;
+            let addresses = addresses.filter(|addresses| addresses.len() <= 1 << log_limit).ok_or(LIST)?;
             *lists.get_mut(usize::from(new.allowed_list_type())).ok_or(LIST)? = addresses.to_vec();
         }
         if select.mtu() {

@@ -14,7 +14,7 @@ use super::signature::{KeyMemory, Stream};
 use crate::device::fault::Fault;
 use crate::device::injected;
 use crate::device::wqe::{SgList, Sge};
-use crate::device::{Bus, BusError, limits};
+use crate::device::{Bus, BusError};
 use crate::syndrome::require;
 
 const UNKNOWN: Fault = Fault::protection("no memory key has that value");
@@ -227,7 +227,7 @@ impl Memory {
         depth: u8,
         visit: &mut Visit,
     ) -> Result<(), Fault> {
-        require(depth < limits::MAX_INDIRECTION, TOO_DEEP)?;
+        require(depth < self.adapter.general.max_indirection(), TOO_DEEP)?;
         while !rest.is_empty() {
             let Piece { key, address, length } = find(offset).ok_or(OUT_OF_RANGE)?;
             require(key != NULL_KEY, Fault::absent(key, address))?;

@@ -12,7 +12,8 @@ use prm_layouts::ifc::{
 };
 use prm_layouts::values::MemicOperation;
 
-use crate::config::{Config, Endian, Profile};
+use crate::config::{Config, Endian, MemicWidths};
+use crate::description::Description;
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::history::History;
 use crate::device::{BusError, bar};
@@ -20,13 +21,14 @@ use crate::injection::{Event, Injector};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    SIZE = 0x0601, BAD_PARAM, "device memory comes in multiples of 64 bytes, aligned to 4 KiB at most";
+    SIZE = 0x0601, BAD_PARAM, "device memory comes in multiples of 64 bytes, aligned to what log_max_memic_addr_alignment allows";
     RANGE = 0x0602, BAD_PARAM, "the range to allocate from lies outside the device memory window";
     RANGE_TAKEN = 0x0603, NO_RES, "there is no room for the allocation in that range";
-    EXHAUSTED = 0x0604, LIM_ERR, "the adapter's 128 KiB of device memory are used up";
+    EXHAUSTED = 0x0604, LIM_ERR, "the adapter's device memory (max_memic_size) is used up";
     NOT_ALLOCATED = 0x0605, BAD_RES, "no allocation of device memory has that address and size";
     NO_OPERATION = 0x0606, BAD_PARAM, "the adapter does not offer this operation on device memory";
     WINDOW_STATE = 0x0607, BAD_RES_STATE, "the operation's window is already open, or already closed";
+    ABSENT = 0x0609, BAD_OP, "device memory needs the capabilities device_memory and memic";
     WINDOW_OPEN = 0x0608, BAD_RES_STATE, "an operation's window onto this device memory is still open";
 }
 
@@ -34,7 +36,7 @@ refusals! {
 pub(crate) const CAPACITY: u64 = 128 << 10;
 pub(crate) const GRANULE: u64 = 64;
 /// Counted from [`GRANULE`].
-pub(crate) const LOG_MAX_ALIGNMENT: u8 = 6;
+const LOG_MAX_ALIGNMENT: u8 = 6;
 /// Bit n stands for operands of 2^n bytes.
 pub(crate) const WIDTHS: u8 = 0b1111;
 /// The values of MODIFY_MEMIC's `op_mod`.
@@ -45,26 +47,34 @@ pub(crate) const CLOSE_WINDOW: u16 = 1;
 const UNINITIALISED: u8 = 0xa5;
 const WORD: usize = size_of::<u64>();
 
-/// Bit n is set if operation n is offered.
-pub(crate) fn operations(config: &Config) -> u32 {
-    match config.profile {
-        Profile::Cx7 => 1 << MemicOperation::INCREMENT.0 | 1 << MemicOperation::TEST_AND_SET.0,
-        Profile::Cx5 | Profile::Cx6Dx => 0,
-    }
-}
-
-pub(in crate::device) fn caps(config: &Config) -> Result<DeviceMemCap, FieldError> {
+pub(in crate::device) fn caps() -> Result<DeviceMemCap, FieldError> {
     let mut page = DeviceMemCap::default();
     page.set_memic(true).set_max_memic_size(CAPACITY as u32);
     page.set_memic_bar_start_addr(bar::MEMIC).set_memic_bar_size(bar::MEMIC_WINDOW as u32);
     page.set_log_min_memic_alloc_size(GRANULE.ilog2() as u8)?;
     page.set_log_max_memic_addr_alignment(LOG_MAX_ALIGNMENT);
-    let operations = operations(config);
-    if operations != 0 {
-        page.set_memic_operations(operations);
-        page.set_memic_increment_sizes(WIDTHS).set_memic_test_and_set_sizes(WIDTHS);
-    }
+    offer(&mut page, [WIDTHS; 2]);
     Ok(page)
+}
+
+/// Offers the operations that have any width.
+pub(in crate::device) fn offer(page: &mut DeviceMemCap, [increment, test_and_set]: MemicWidths) {
+    let bit = |operation: MemicOperation, widths: u8| u32::from(widths != 0) << operation.0;
+    page.set_memic_operations(
+        bit(MemicOperation::INCREMENT, increment) | bit(MemicOperation::TEST_AND_SET, test_and_set),
+    );
+    page.set_memic_increment_sizes(increment).set_memic_test_and_set_sizes(test_and_set);
+}
+
+/// The widths of the operations that `page` offers.
+pub(crate) fn widths(page: &DeviceMemCap) -> MemicWidths {
+    let of = |operation: MemicOperation, widths| {
+        if page.memic_operations() >> operation.0 & 1 == 1 { widths } else { 0 }
+    };
+    [
+        of(MemicOperation::INCREMENT, page.memic_increment_sizes()),
+        of(MemicOperation::TEST_AND_SET, page.memic_test_and_set_sizes()),
+    ]
 }
 
 /// The words of a whole window.
@@ -83,6 +93,7 @@ impl Storage for Vec<AtomicU64> {
 pub(crate) struct Cells {
     words: OnceLock<Box<dyn Storage>>,
     endian: Endian,
+    widths: MemicWidths,
     injector: Arc<Injector>,
 }
 
@@ -145,7 +156,10 @@ impl Cells {
         operand: &[u8],
     ) -> Result<(), BusError> {
         let width = operand.len();
-        require(operation == MemicOperation::INCREMENT && is_operand(address, width), BusError)?;
+        require(
+            operation == MemicOperation::INCREMENT && self.is_operand(operation, address, width),
+            BusError,
+        )?;
         if self.injector.on_event(Event::Increment).is_some() {
             return Ok(());
         }
@@ -164,10 +178,20 @@ impl Cells {
         into: &mut [u8],
     ) -> Result<(), BusError> {
         let width = into.len();
-        require(operation == MemicOperation::TEST_AND_SET && is_operand(address, width), BusError)?;
+        require(
+            operation == MemicOperation::TEST_AND_SET && self.is_operand(operation, address, width),
+            BusError,
+        )?;
         let old = self.update(address, width, |_| self.in_own_order(1, width))?;
         into.copy_from_slice(&old.to_le_bytes()[..width]);
         Ok(())
+    }
+
+    fn is_operand(&self, operation: MemicOperation, address: u64, width: usize) -> bool {
+        // A width is its own bit in the mask.
+        let is_offered =
+            self.widths.get(usize::from(operation.0)).is_some_and(|&mask| usize::from(mask) & width != 0);
+        width.is_power_of_two() && is_offered && address.is_multiple_of(width as u64)
     }
 
     /// Converts between `width` bytes read as little-endian and the number that the adapter takes them for.
@@ -177,10 +201,6 @@ impl Cells {
             Endian::Big => value.swap_bytes() >> (8 * (WORD - width)),
         }
     }
-}
-
-fn is_operand(address: u64, width: usize) -> bool {
-    width.is_power_of_two() && width <= WORD && address.is_multiple_of(width as u64)
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {
@@ -208,15 +228,20 @@ struct Allocation {
 #[derive(Debug)]
 pub(crate) struct Memic {
     pub(crate) cells: Arc<Cells>,
-    operations: u32,
+    caps: DeviceMemCap,
     /// By address.
     allocations: BTreeMap<u64, Allocation>,
 }
 
 impl Memic {
-    pub(in crate::device) fn new(config: &Config, injector: Arc<Injector>) -> Self {
-        let cells = Arc::new(Cells { words: OnceLock::new(), endian: config.memic_endian, injector });
-        Self { cells, operations: operations(config), allocations: BTreeMap::new() }
+    pub(in crate::device) fn new(config: &Config, adapter: &Description, injector: Arc<Injector>) -> Self {
+        let cells = Arc::new(Cells {
+            words: OnceLock::new(),
+            endian: config.memic_endian,
+            widths: widths(&adapter.device_mem),
+            injector,
+        });
+        Self { cells, caps: adapter.device_mem, allocations: BTreeMap::new() }
     }
 
     /// How many allocations and open windows there are.
@@ -239,15 +264,20 @@ impl Memic {
     }
 
     pub(in crate::device) fn allocate(&mut self, command: &mut Command) -> Outcome {
+        require(self.caps.memic(), ABSENT)?;
         let input = command.input::<AllocMemicIn>()?;
         let reply = command.output::<AllocMemicOut>()?;
         let (size, log_alignment) = (u64::from(input.memic_size()), input.log_memic_addr_alignment());
-        require(size > 0 && size % GRANULE == 0 && log_alignment <= LOG_MAX_ALIGNMENT, SIZE)?;
+        require(
+            size > 0 && size % GRANULE == 0 && log_alignment <= self.caps.log_max_memic_addr_alignment(),
+            SIZE,
+        )?;
         let (from, to) =
             (input.range_start_addr(), input.range_start_addr().saturating_add(input.range_size().into()));
         require(from >= bar::MEMIC && to <= bar::MEMIC + bar::MEMIC_WINDOW, RANGE)?;
         require(
-            self.allocations.values().map(|other| other.size).sum::<u64>() + size <= CAPACITY,
+            self.allocations.values().map(|other| other.size).sum::<u64>() + size
+                <= self.caps.max_memic_size().into(),
             EXHAUSTED,
         )?;
         let mut start = from.next_multiple_of(GRANULE << log_alignment);
@@ -280,7 +310,7 @@ impl Memic {
         let (start, operation) = (input.memic_start_addr(), input.memic_operation_type());
         let bit = 1u32
             .checked_shl(operation.into())
-            .filter(|bit| self.operations & bit != 0)
+            .filter(|bit| self.caps.memic_operations() & bit != 0)
             .ok_or(NO_OPERATION)?;
         let allocation = self.allocations.get_mut(&start).ok_or(NOT_ALLOCATED)?;
         require((allocation.windows & bit == 0) == opening, WINDOW_STATE)?;

@@ -14,9 +14,9 @@ use super::memic::Memic;
 use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_entries};
 use super::signature::Signatures;
 use crate::device::command::{Command, INPUT_TOO_SHORT};
-use crate::device::limits;
+
+use crate::description::Description;
 use crate::device::objects::{Kind, Objects};
-use crate::features::{Feature, Features};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -26,12 +26,13 @@ refusals! {
     NO_LOCAL_READ = 0x0504, BAD_PARAM, "a key's lr must be 1";
     PAGE_SIZE = 0x0505, BAD_PARAM, "a key's log_page_size is a plain logarithm, and at least 12";
     LIST_SIZE = 0x0506, BAD_PARAM, "translations_octword_actual_size exceeds translations_octword_size";
-    KLM_LIST = 0x0507, BAD_PARAM, "a KLM list has room for a multiple of 4 entries, from 4 to 65,536";
+    KLM_LIST = 0x0507, BAD_PARAM, "a KLM list has room for a multiple of 4 entries, from 4 to what log_max_klm_list_size allows";
     KLM_LENGTH = 0x0508, BAD_PARAM, "the key is longer than its KLM or KSM entries together";
     READ_ONLY_UMEM = 0x0509, BAD_PARAM, "a writable key needs a UMEM registered with LOCAL_WRITE";
     OUTSIDE_MEMIC = 0x050a, BAD_PARAM, "the key does not lie within one allocation of device memory";
     WRAPS = 0x050b, BAD_PARAM, "the key's range passes the end of the address space";
     SIGNATURE = 0x050c, BAD_PARAM, "bsf_en needs the capability sho, a free indirect key with umr_en, and a bsf_octword_size of 4";
+    TOO_LONG = 0x050e, BAD_PARAM, "the key is longer than log_max_mrw_sz allows";
     PATTERN = 0x050d, BAD_PARAM, "a pattern needs an adapter without repeated_block_disabled, and a header that agrees with its entries";
 }
 
@@ -81,12 +82,17 @@ fn is_covered(context: &Mkc, pages: usize) -> Outcome<bool> {
     Ok(end.div_ceil(page_size) <= pages as u64)
 }
 
-/// Whether an adapter with these features can follow them.
-pub(super) fn is_usable(pieces: &Pieces, features: Features) -> bool {
-    pieces.is_consistent() && (features.has(Feature::Interleaved) || !pieces.is_pattern())
+/// Whether the adapter can follow them.
+pub(super) fn is_usable(pieces: &Pieces, adapter: &Description) -> bool {
+    pieces.is_consistent() && !(adapter.general.repeated_block_disabled() && pieces.is_pattern())
 }
 
-fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic, features: Features) -> Outcome<Translation> {
+fn translation(
+    input: &CreateMkeyIn,
+    list: &[u8],
+    memic: &Memic,
+    adapter: &Description,
+) -> Outcome<Translation> {
     let context = input.memory_key_mkey_entry();
     let pieces = || <[Klm]>::ref_from_bytes(list).map_err(|_| INPUT_TOO_SHORT);
     match access_mode(context) {
@@ -107,15 +113,15 @@ fn translation(input: &CreateMkeyIn, list: &[u8], memic: &Memic, features: Featu
             let room = context.translations_octword_size();
             require(
                 room.is_multiple_of(KLM_LIST_STEP)
-                    && (KLM_LIST_STEP..=1 << limits::LOG_MAX_KLM_LIST).contains(&room),
+                    && (KLM_LIST_STEP..=1 << adapter.general.log_max_klm_list_size()).contains(&room),
                 KLM_LIST,
             )?;
             let pieces = Pieces::new(pieces()?.to_vec());
-            require(is_usable(&pieces, features), PATTERN)?;
+            require(is_usable(&pieces, adapter), PATTERN)?;
             require(context.free() || context.len() <= pieces.len(), KLM_LENGTH)?;
             Ok(Translation::Indirect(pieces))
         }
-        AccessMode::KSM if features.has(Feature::Ksm) => {
+        AccessMode::KSM if adapter.general.fixed_buffer_size() => {
             let entries = pieces()?;
             // Firmware checks as it does for pages, though addresses count from the first piece's start. UCX adds
             // an entry for that.
@@ -137,12 +143,14 @@ impl Memory {
         let context = input.memory_key_mkey_entry();
         require(context.qpn() == Qpn::MAX, BOUND)?;
         require(context.lr(), NO_LOCAL_READ)?;
-        let can_sign = self.features.has(Feature::Signature)
+        let can_sign = self.adapter.general.sho()
             && matches!(access_mode(context), AccessMode::KLM | AccessMode::KSM)
             && (context.free() && context.umr_en())
             && context.bsf_octword_size() as usize * OCTWORD == Bsf::SIZE;
         require(!context.bsf_en() || can_sign, SIGNATURE)?;
         require(context.start_addr().checked_add(context.len().saturating_sub(1)).is_some(), WRAPS)?;
+        let longest = 1u64.checked_shl(self.adapter.general.log_max_mrw_sz().into());
+        require(longest.is_none_or(|longest| !context.length64() && context.len() <= longest), TOO_LONG)?;
         let mut uses = vec![(Kind::Pd, context.pd().get())];
         let translation = if input.mkey_umem_valid() {
             require(access_mode(context) == AccessMode::MTT, MODE_ON_UMEM)?;
@@ -157,7 +165,7 @@ impl Memory {
             require(octwords <= context.translations_octword_size(), LIST_SIZE)?;
             let list =
                 command.tail::<CreateMkeyIn>().get(..octwords as usize * OCTWORD).ok_or(INPUT_TOO_SHORT)?;
-            translation(input, list, memic, self.features)?
+            translation(input, list, memic, &self.adapter)?
         };
         let index = objects.create(Kind::Mkey, command.uid, &uses)?;
         let signatures = context.bsf_en().then(Box::default);

@@ -24,7 +24,7 @@ use super::limits;
 use super::objects::Kind;
 use super::table::Table;
 use crate::config::{Config, Devx};
-use crate::features::{Feature, Features};
+use crate::description::Description;
 use crate::injection::Injector;
 
 /// UMEMs and memory keys.
@@ -35,20 +35,20 @@ pub(super) struct Memory {
     psvs: Table<Psv>,
     /// The failed checks that no completion queue has been told of.
     signature_errors: RefCell<Vec<SignatureErrorCqe>>,
-    pub(super) features: Features,
+    pub(super) adapter: Arc<Description>,
     /// What MEMIC keys point into.
     device_memory: Arc<Cells>,
     injector: Arc<Injector>,
 }
 
 impl Memory {
-    pub(super) fn new(features: Features, device_memory: Arc<Cells>, injector: Arc<Injector>) -> Self {
+    pub(super) fn new(adapter: Arc<Description>, device_memory: Arc<Cells>, injector: Arc<Injector>) -> Self {
         Self {
             umems: Table::default(),
             mkeys: Table::default(),
             psvs: Table::default(),
             signature_errors: RefCell::default(),
-            features,
+            adapter,
             device_memory,
             injector,
         }
@@ -62,12 +62,8 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_pd(Kind::Pd.log_max())?.set_log_max_mkey(Kind::Mkey.log_max())?;
     page.set_log_max_mrw_sz(u64::BITS as u8)?.set_device_memory(true);
     page.set_log_max_klm_list_size(limits::LOG_MAX_KLM_LIST)?.set_max_indirection(limits::MAX_INDIRECTION);
-    page.set_fixed_buffer_size(config.has(Feature::Ksm));
-    page.set_repeated_block_disabled(!config.has(Feature::Interleaved));
-    if config.has(Feature::Signature) {
-        page.set_sho(true).set_sigerr_cqe(true).set_sigerr_domain_and_sig_type(true).set_sig_block_4048(true);
-        page.set_sig_crc32c(config.has(Feature::Crc32c));
-    }
+    page.set_fixed_buffer_size(true).set_sig_crc32c(true);
+    page.set_sho(true).set_sigerr_cqe(true).set_sigerr_domain_and_sig_type(true).set_sig_block_4048(true);
     page.set_null_mkey(true).set_terminate_scatter_list_mkey(true);
     page.set_imaicl(true).set_umr_ptr_rlky(true).set_umr_extended_translation_offset(true);
     Ok(())

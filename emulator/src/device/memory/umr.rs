@@ -30,6 +30,10 @@ const PRIVILEGED: Fault =
     refused("only the kernel's UMRs may move a key to another PD or give it bus addresses");
 const FREE_STATE: Fault = refused("the key is free and the UMR needs it in use, or the other way round");
 const MASK: Fault = refused("mkey_mask selects a field that is not modelled");
+const DISABLED: Fault = refused(
+    "the UMR does what umr_indirect_mkey_disabled, umr_modify_atomic_disabled or umr_modify_entity_size_disabled forbids",
+);
+const FAR_OFFSET: Fault = refused("xlt_offset_47_16 needs the capability umr_extended_translation_offset");
 const NO_ROOM: Fault = refused("the UMR's translations reach past the room that the key was created with");
 const BAD_CONTEXT: Fault = refused("the UMR leaves the key with no such PD, or with pages below 4 KiB");
 const NO_SIGNATURES: Fault =
@@ -123,6 +127,11 @@ impl Memory {
         let offset = u64::from(request.xlt_offset_47_16()) << u16::BITS | u64::from(request.xlt_offset());
         let first = if request.translation_offset_en() { offset } else { 0 };
         let indirect = matches!(key.translation, Translation::Indirect(_) | Translation::Uniform(_));
+        let (general, selects) = (&self.adapter.general, |bit| request.mkey_mask() & bit != 0);
+        require(!(general.umr_indirect_mkey_disabled() && indirect), DISABLED)?;
+        require(!(general.umr_modify_atomic_disabled() && selects(mask::A)), DISABLED)?;
+        require(!(general.umr_modify_entity_size_disabled() && selects(mask::PAGE_SIZE)), DISABLED)?;
+        require(first <= u16::MAX.into() || general.umr_extended_translation_offset(), FAR_OFFSET)?;
         let only_frees = count == 0 && context.free();
         require(privileged || context.pd() == old.pd() && (indirect || only_frees), PRIVILEGED)?;
         // Lists are padded, even for a key that was created with less room.
@@ -151,7 +160,7 @@ impl Memory {
                 overwrite(&mut all, first as usize, entries);
                 Some(
                     Some(Pieces::new(all))
-                        .filter(|pieces| is_usable(pieces, self.features))
+                        .filter(|pieces| is_usable(pieces, &self.adapter))
                         .ok_or(BAD_PATTERN)?,
                 )
             }
@@ -162,7 +171,7 @@ impl Memory {
         require(key.signatures.is_some() || !context.bsf_en() && bsf_bytes == 0, NO_SIGNATURES)?;
         let formats = (bsf_bytes > 0).then(|| {
             require(request.inline() && bsf_bytes == size_of::<Bsf>(), NO_SIGNATURES)?;
-            Formats::parse(Segments(&rest[list.len()..]).take()?, self.features)
+            Formats::parse(Segments(&rest[list.len()..]).take()?, &self.adapter)
         });
         let formats = formats.transpose()?;
         if context.pd() != old.pd() {

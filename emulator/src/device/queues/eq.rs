@@ -10,12 +10,13 @@ use prm_layouts::values::EventType;
 use zerocopy::IntoBytes;
 
 use super::memory::RingSource;
+use crate::description::Description;
+use crate::device::Bus;
 use crate::device::command::Command;
 use crate::device::memory::Memory;
 use crate::device::memory::region::Region;
 use crate::device::objects::{Kind, Objects};
 use crate::device::platform::Platform;
-use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -92,11 +93,12 @@ impl EventQueues {
         command: &mut Command,
         objects: &mut Objects,
         memory: &Memory,
+        adapter: &Description,
     ) -> Outcome {
         command.require_kernel()?;
         let input = command.input::<CreateEqIn>()?;
         let context = input.eq_context_entry();
-        require(context.log_eq_size() <= limits::LOG_MAX_EQ_SIZE, SIZE)?;
+        require(context.log_eq_size() <= adapter.general.log_max_eq_sz(), SIZE)?;
         let source = RingSource {
             umem: None,
             pages: command.tail::<CreateEqIn>(),

@@ -13,7 +13,6 @@ use prm_layouts::ifc::{CmdHcaCap, CmdHcaCap2};
 use super::limits;
 use super::objects::Kind;
 use crate::config::{Config, UserEvents};
-use crate::features::Feature;
 
 /// The later of two counts that wrap. `new` can be a whole ring ahead.
 fn later_count(old: u16, new: u16) -> u16 {
@@ -24,7 +23,7 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_log_max_eq(Kind::Eq.log_max())?.set_log_max_eq_sz(limits::LOG_MAX_EQ_SIZE);
     page.set_event_cap(config.events != UserEvents::Legacy);
     page.set_log_max_cq(Kind::Cq.log_max())?.set_log_max_cq_sz(limits::LOG_MAX_CQ_SIZE).set_cqe_version(1)?;
-    page.set_cq_oi(config.has(Feature::IgnoreOverrun)).set_cq_resize(true).set_cq_moderation(true);
+    page.set_cq_oi(true).set_cq_resize(true).set_cq_moderation(true);
     Ok(())
 }
 

@@ -5,16 +5,21 @@ use prm_layouts::ifc::{AtomicCaps, CmdHcaCap, CmdHcaCap2, OdpCap, OdpPerTranspor
 use prm_layouts::values::{AtomicMode, atomic_operation};
 
 use crate::config::{Config, Odp};
+use crate::description::Description;
 use crate::device::limits::{
     LOG_MAX_COPY, LOG_MAX_MESSAGE, LOG_MAX_READS, LOG_MAX_RING, MAX_DC_WQE, MAX_GROUP_MEMBERS,
     MAX_RECEIVE_WQE, MAX_SEND_WQE,
 };
 use crate::device::objects::Kind;
-use crate::features::{Feature, Features};
 
-/// Its number is also the logarithm of the widest operand.
-pub(super) fn widest_atomic_mode(features: Features) -> AtomicMode {
-    if features.has(Feature::WideAtomics) { AtomicMode::UP_TO_32B } else { AtomicMode::UP_TO_8B }
+/// The atomic operands of DC, or else of the other transports. Bit n stands for 2^n bytes.
+pub(super) fn atomic_sizes(adapter: &Description, is_dc: bool) -> u16 {
+    if is_dc { adapter.atomic.atomic_size_dc() } else { adapter.atomic.atomic_size_qp() }
+}
+
+/// The mode for the widest of `sizes`, whose logarithm is its number.
+pub(super) fn widest_atomic_mode(sizes: u16) -> AtomicMode {
+    sizes.checked_ilog2().map_or(AtomicMode::NONE, |log| AtomicMode(log as u8).max(AtomicMode::UP_TO_8B))
 }
 
 /// What the driver has chosen with SET_HCA_CAP.
@@ -41,19 +46,13 @@ pub(crate) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_max_wqe_sz_rq(MAX_RECEIVE_WQE as u16);
     page.set_log_max_srq(Kind::Rmp.log_max())?.set_log_max_rmp(Kind::Rmp.log_max())?;
     page.set_log_max_srq_sz(LOG_MAX_RING).set_log_max_wq_sz(LOG_MAX_RING)?.set_basic_cyclic_rcv_wqe(true);
-    page.set_cd(config.has(Feature::CrossChannel)).set_rts2rts_qp_udp_sport(config.has(Feature::UdpPort));
-    page.set_drain_sigerr(config.has(Feature::Signature));
-    if config.has(Feature::DmaMemcpy) {
-        page.set_dma_mmo_qp(true).set_log_dma_mmo_max_size(LOG_MAX_COPY)?;
-    }
+    page.set_cd(true).set_rts2rts_qp_udp_sport(true).set_drain_sigerr(true);
+    page.set_dma_mmo_qp(true).set_log_dma_mmo_max_size(LOG_MAX_COPY)?;
     Ok(())
 }
 
-pub(crate) fn advertise_more(page: &mut CmdHcaCap2, config: &Config) -> Result<(), FieldError> {
-    if config.has(Feature::NoRecord) {
-        page.set_send_dbr_mode_no_dbr_ext(true).set_log_max_send_dbr_less_qp_sq(Kind::Qp.log_max())?;
-    }
-    Ok(())
+pub(crate) fn advertise_more(page: &mut CmdHcaCap2) -> Result<(), FieldError> {
+    page.set_send_dbr_mode_no_dbr_ext(true).set_log_max_send_dbr_less_qp_sq(Kind::Qp.log_max()).map(drop)
 }
 
 pub(crate) fn atomics(config: &Config) -> AtomicCaps {
@@ -61,7 +60,7 @@ pub(crate) fn atomics(config: &Config) -> AtomicCaps {
     let mut page = AtomicCaps::default();
     page.set_atomic_operations(COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD);
     // Bit n stands for operands of 2^n bytes.
-    let sizes = (2 << widest_atomic_mode(config.features()).0) - size_of::<u32>() as u16;
+    let sizes = (2 << AtomicMode::UP_TO_32B.0) - size_of::<u32>() as u16;
     page.set_atomic_size_qp(sizes).set_atomic_size_dc(sizes);
     page.set_supported_atomic_req_8B_endianness_mode_1(config.host_order_atomics);
     page

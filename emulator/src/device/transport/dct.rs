@@ -11,21 +11,22 @@ use super::responder::Responder;
 use super::target::{MTU, Receives, Rights, Target, check_scatter, new_cqe_template};
 use super::{Context, MIN_LINK_TIMEOUT, Peer};
 use crate::config::LinkLayer;
+use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::function::counters::sets::{QueueCounter, check_counter_set};
-use crate::device::limits;
+
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
 use crate::device::port::{self, Port};
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::eq::QueueType;
 use crate::device::table::Table;
-use crate::features::Features;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::{AckSyndrome, Packet, PortAddress, Service, Session};
 
 refusals! {
     NOT_DRAINED = 0x0d01, BAD_RES_STATE, "a DC target must be drained before it is destroyed";
+    ABSENT = 0x0d02, BAD_OP, "a DC target needs the capability dct";
 }
 
 // The context's `state`.
@@ -76,18 +77,24 @@ impl DcTargets {
         objects: &mut Objects,
         cqs: &CompletionQueues,
         port: &Port,
-        features: Features,
+        adapter: &Description,
     ) -> Outcome {
+        require(adapter.general.dct(), ABSENT)?;
         let mut context = *command.input::<CreateDctIn>()?.dct_context_entry();
         require(context.port() == port::NUMBER, port::NO_SUCH_PORT)?;
         let ethernet = port.link_layer() == LinkLayer::Ethernet;
         require(!ethernet || port.address(context.my_addr_index().into()).is_some(), port::EMPTY_GID)?;
         port.check_pkey_index(context.pkey_index())?;
-        check_scatter(cqs, context.cs_res(), context.cqn())?;
+        check_scatter(adapter, cqs, context.cs_res(), context.cqn())?;
         check_counter_set(objects, context.counter_set_id())?;
         let mtu = context.mtu().bytes().ok_or(MTU)?;
-        let rights =
-            Rights::new(context.rre(), context.rwe(), context.rae(), context.atomic_mode(), features)?;
+        let rights = Rights::new(
+            context.rre(),
+            context.rwe(),
+            context.rae(),
+            context.atomic_mode(),
+            adapter.atomic.atomic_size_dc(),
+        )?;
         context.set_state(ACTIVE)?.set_dc_access_key_violation_count(0);
 
         let shared = context.srqn_xrqn().get();
@@ -97,7 +104,8 @@ impl DcTargets {
         let cqe_template = new_cqe_template(number, context.user_index(), &receives)?;
         let mut target = Target::new(scope, context.cqn(), cqe_template, context.cs_res(), receives);
         (target.rights, target.mtu, target.rnr_timer) = (rights, mtu, context.min_rnr_nak());
-        (target.max_reads, target.counter_set) = (1 << limits::LOG_MAX_READS, context.counter_set_id());
+        (target.max_reads, target.counter_set) =
+            (1 << adapter.general.log_max_ra_res_dc(), context.counter_set_id());
         let dct = Dct {
             context,
             target,

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use prm_layouts::ifc::AttachToMcgIn;
 
 use super::qp::QueuePairs;
+use crate::description::Description;
 use crate::device::command::Command;
-use crate::device::limits::MAX_GROUP_MEMBERS;
+
 use crate::device::objects::{Kind, Objects};
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::is_multicast_gid;
@@ -36,12 +37,13 @@ impl MulticastGroups {
         command: &mut Command,
         objects: &mut Objects,
         qps: &QueuePairs,
+        adapter: &Description,
     ) -> Outcome {
         let (gid, qp) = named(command, objects)?;
         require(is_multicast_gid(gid), NOT_A_GROUP)?;
         require(qps.is_datagram(qp), NOT_DATAGRAM)?;
         if !self.members(gid).any(|member| member == qp) {
-            require(self.members(gid).count() < MAX_GROUP_MEMBERS, FULL)?;
+            require(self.members(gid).count() < adapter.general.max_qp_mcg() as usize, FULL)?;
             let attachment = objects.create(Kind::Attachment, command.uid, &[(Kind::Qp, qp)])?;
             self.members.entry(gid).or_default().insert(qp, attachment);
         }

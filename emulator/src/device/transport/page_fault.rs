@@ -14,9 +14,10 @@ use super::Context;
 use super::caps::Modes;
 use crate::device::command::Command;
 use crate::device::fault::{AbsentPage, Fault};
+use crate::device::memory::access::Access;
 use crate::device::memory::region::LOG_PAGE;
 use crate::syndrome::{Outcome, require};
-use crate::wire::packet::Remote;
+use crate::wire::packet::{Remote, Service};
 
 const UNRESOLVED: Fault = Fault::protection("the driver could not bring in a page of on-demand memory");
 /// How many further pages a fault of the memory scheme suggests. The number is ours.
@@ -30,7 +31,34 @@ pub(super) enum Cause {
     /// The buffers of a receive WQE, in a queue pair's own ring or in a shared queue.
     Receive { index: u16, shared: Option<u32> },
     /// The memory that a peer's request names.
-    Remote { remote: Remote, writes: bool },
+    Remote { remote: Remote, access: Access },
+}
+
+impl Cause {
+    /// Whether the page of on-demand paging lets `service` wait for it.
+    fn is_offered(self, cx: &Context, service: Service) -> bool {
+        let odp = &cx.data.adapter().odp;
+        let scheme = if cx.modes.memory_page_faults {
+            odp.memory_page_fault_scheme_cap()
+        } else {
+            odp.transport_page_fault_scheme_cap()
+        };
+        let can = match service {
+            Service::Connected => scheme.rc_odp_caps(),
+            Service::UnreliableConnected => scheme.uc_odp_caps(),
+            Service::Extended { .. } => scheme.xrc_odp_caps(),
+            Service::Datagram { .. } => scheme.ud_odp_caps(),
+            Service::Dynamic(_) => scheme.dc_odp_caps(),
+        };
+        match self {
+            Self::Request { .. } => can.send(),
+            Self::Receive { shared: None, .. } => can.receive(),
+            Self::Receive { .. } => can.srq_receive(),
+            Self::Remote { access: Access::Atomic, .. } => can.atomic(),
+            Self::Remote { access: Access::RemoteRead, .. } => can.read(),
+            Self::Remote { .. } => can.write(),
+        }
+    }
 }
 
 /// Names a fault to the driver.
@@ -109,10 +137,11 @@ impl PageFault {
         &mut self,
         cx: &mut Context,
         queue: u32,
+        service: Service,
         fault: Fault,
         cause: Cause,
     ) -> Result<(), Fault> {
-        let page = fault.absent.ok_or(fault)?;
+        let page = fault.absent.filter(|_| cause.is_offered(cx, service)).ok_or(fault)?;
         match self.state {
             State::Pending(..) => Ok(()),
             State::Unresolved(failed) if failed == page => {
@@ -163,7 +192,8 @@ fn memory_event(token: Token, page: AbsentPage) -> Result<Eqe, FieldError> {
 /// No bytes are reported as committed, so the driver brings in all that the request names.
 fn transport_event(token: Token, queue: u32, cause: Cause) -> Result<Eqe, FieldError> {
     let (queue, index, is_requester, stores) = match cause {
-        Cause::Remote { remote, writes } => {
+        Cause::Remote { remote, access } => {
+            let writes = !matches!(access, Access::RemoteRead);
             let mut event = new_event(PageFaultKind::RDMA);
             let about = event.event_data_mut().rdma_page_fault_event_mut();
             about.set_r_key(remote.key).set_rdma_va(remote.address).set_rdma_op_len(remote.length);

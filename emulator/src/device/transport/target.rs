@@ -7,16 +7,17 @@ use prm_layouts::values::{AtomicMode, ResponderScatter};
 
 use super::caps::widest_atomic_mode;
 use super::srq::SharedReceiveQueues;
+use crate::description::Description;
 use crate::device::fault::Fault;
 use crate::device::memory::access::Scope;
 use crate::device::queues::cq::CompletionQueues;
 use crate::device::queues::receive_ring::{Receive, ReceiveRing};
-use crate::features::Features;
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::Service;
 
 refusals! {
     SCATTER = 0x0b07, BAD_PARAM, "cs_req must be 0, 0x11 or 0x22, and cs_res 0, 1 or 2; 64 bytes need 128-byte CQEs";
+    NO_SCATTER = 0x0b0c, BAD_PARAM, "cs_req and cs_res need the capability sctr_data_cqe, and on a DC initiator dc_req_scat_data_cqe";
     MTU = 0x0c04, BAD_PARAM, "mtu must be from 1 (256 bytes) to 5 (4096 bytes)";
     ATOMIC_MODE = 0x0c07, BAD_PARAM, "rae needs an atomic_mode from 1 (standard) to the logarithm of the widest size in atomic_size_qp";
 }
@@ -119,22 +120,19 @@ impl Target {
 }
 
 impl Rights {
-    pub(super) fn new(
-        read: bool,
-        write: bool,
-        atomic: bool,
-        mode: AtomicMode,
-        features: Features,
-    ) -> Outcome<Self> {
-        require(
-            !atomic || (AtomicMode::IB_SPEC..=widest_atomic_mode(features)).contains(&mode),
-            ATOMIC_MODE,
-        )?;
+    pub(super) fn new(read: bool, write: bool, atomic: bool, mode: AtomicMode, sizes: u16) -> Outcome<Self> {
+        require(!atomic || (AtomicMode::IB_SPEC..=widest_atomic_mode(sizes)).contains(&mode), ATOMIC_MODE)?;
         Ok(Self { read, write, atomic: if atomic { mode } else { AtomicMode::NONE } })
     }
 }
 
-pub(super) fn check_scatter(cqs: &CompletionQueues, mode: ResponderScatter, cqn: Cqn) -> Outcome {
+pub(super) fn check_scatter(
+    adapter: &Description,
+    cqs: &CompletionQueues,
+    mode: ResponderScatter,
+    cqn: Cqn,
+) -> Outcome {
+    require(mode == ResponderScatter::DISABLE || adapter.general.sctr_data_cqe(), NO_SCATTER)?;
     let narrow = matches!(mode, ResponderScatter::DISABLE | ResponderScatter::UP_TO_32B);
     require(narrow || mode == ResponderScatter::UP_TO_64B && cqs.has_128_byte_entries(cqn), SCATTER)
 }

@@ -16,6 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::counters::FlowCounters;
 use self::steering::{Entry, matchable};
+use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::objects::{Kind, Objects, Reference};
 use crate::device::table::Table;
@@ -35,6 +36,8 @@ refusals! {
     ENTRY_EXISTS = 0x840b, BAD_RES_STATE, "the flow table already has an entry at that index";
     OP_MOD = 0x840c, BAD_PARAM, "op_mod or modify_field_select names nothing that is modelled";
     COUNTERS = 0x840d, BAD_PARAM, "an entry that counts must list one counter after its destinations, and another none";
+    ABSENT = 0x840e, BAD_OP, "flow tables need the capabilities nic_flow_table and ft_support";
+    ENTRY_FEATURE = 0x840f, BAD_PARAM, "counting needs the capability flow_counter, and changing an entry flow_modify_en";
 }
 
 pub(super) const LOG_MAX_TABLE_SIZE: u8 = 24;
@@ -117,22 +120,42 @@ fn named_table(cmd: &Command, objects: &Objects) -> Outcome<u32> {
 }
 
 impl FlowTables {
-    pub(crate) fn create_table(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn create_table(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
+        let caps = adapter.receive_tables();
+        require(caps.ft_support(), ABSENT)?;
         let input = cmd.input::<CreateFlowTableIn>()?;
         let context = *input.flow_table_context();
         require(input.table_type() == NIC_RECEIVE && !input.other_vport() && cmd.op_mod == SET, TABLE_TYPE)?;
-        require(context.log_size() <= LOG_MAX_TABLE_SIZE && context.level() <= MAX_LEVEL, TABLE_SHAPE)?;
+        require(
+            context.log_size() <= caps.log_max_ft_size() && context.level() <= caps.max_ft_level(),
+            TABLE_SHAPE,
+        )?;
         let features =
             [context.reformat_en(), context.decap_en(), context.sw_owner(), context.termination_table()];
         require(!features.contains(&true), TABLE_FEATURE)?;
+        require(
+            context.table_miss_action() == MISS_DROPS || caps.identified_miss_table_mode(),
+            TABLE_FEATURE,
+        )?;
         let uses = self.miss_uses(&context)?;
         let id = objects.create(Kind::FlowTable, cmd.uid, &uses)?;
         self.tables.insert(id, FlowTable { context, groups: BTreeMap::new(), entries: BTreeMap::new() });
         cmd.reply_number(id)
     }
 
-    pub(crate) fn modify_table(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn modify_table(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
         let id = named_table(cmd, objects)?;
+        require(adapter.receive_tables().flow_table_modify(), TABLE_FEATURE)?;
         let input = cmd.input::<ModifyFlowTableIn>()?;
         require(input.modify_field_select() == SELECT_MISS_TABLE, OP_MOD)?;
         let (mut context, new) = (self.get(id)?.context, input.flow_table_context());
@@ -166,11 +189,20 @@ impl FlowTables {
         Ok(())
     }
 
-    pub(crate) fn create_group(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn create_group(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
         let table_id = named_table(cmd, objects)?;
         let input = cmd.input::<CreateFlowGroupIn>()?;
         let enabled = input.match_criteria_enable() & match_criteria::OUTER_HEADERS != 0;
-        let allowed = if enabled { matchable()? } else { FteMatchSetLyr24::default() };
+        let allowed = if enabled {
+            matchable(adapter.receive_tables().ft_field_support())?
+        } else {
+            FteMatchSetLyr24::default()
+        };
         let mask = outer_within(input.match_criteria(), &allowed)
             .filter(|_| input.group_type() == 0)
             .ok_or(CRITERIA)?;
@@ -194,7 +226,12 @@ impl FlowTables {
         Ok(())
     }
 
-    pub(crate) fn set_entry(&mut self, cmd: &mut Command, objects: &mut Objects) -> Outcome {
+    pub(crate) fn set_entry(
+        &mut self,
+        cmd: &mut Command,
+        objects: &mut Objects,
+        adapter: &Description,
+    ) -> Outcome {
         let table_id = named_table(cmd, objects)?;
         let input = cmd.input::<SetFteIn>()?;
         let (index, context) = (input.flow_index(), input.flow_context());
@@ -206,9 +243,14 @@ impl FlowTables {
         let (action, counts) =
             (context.action() & !flow_action::COUNT, context.action() & flow_action::COUNT != 0);
         require(matches!(action, flow_action::ALLOW | flow_action::DROP | flow_action::FORWARD), ACTION)?;
+        let caps = adapter.receive_tables();
+        require(
+            (!counts || caps.flow_counter()) && (cmd.op_mod != MODIFY_ENTRY || caps.flow_modify_en()),
+            ENTRY_FEATURE,
+        )?;
         let count = context.destination_list_size() as usize;
         require((count > 0) == (action == flow_action::FORWARD), DESTINATIONS)?;
-        require(count <= 1 << LOG_MAX_DESTINATIONS && !context.extended_destination(), DESTINATIONS)?;
+        require(count <= 1 << caps.log_max_destination() && !context.extended_destination(), DESTINATIONS)?;
         let (destinations, rest) =
             <[DestFormatStruct]>::ref_from_prefix_with_elems(cmd.tail::<SetFteIn>(), count)
                 .map_err(|_| DESTINATIONS)?;

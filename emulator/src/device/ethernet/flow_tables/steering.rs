@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use prm_layouts::FieldError;
-use prm_layouts::ifc::{FteMatchSetLyr24, Ipv6LayoutIpv4LayoutAuto};
+use prm_layouts::ifc::{FlowTableFieldsSupported, FteMatchSetLyr24, Ipv6LayoutIpv4LayoutAuto};
 use zerocopy::IntoBytes;
 
 use super::FlowTables;
@@ -62,17 +62,28 @@ impl FlowTables {
     }
 }
 
-/// Every bit that [`fields_of`] fills in.
-pub(super) fn matchable() -> Result<FteMatchSetLyr24, FieldError> {
+/// Every bit that [`fields_of`] fills in, of the fields that are advertised.
+pub(super) fn matchable(has: &FlowTableFieldsSupported) -> Result<FteMatchSetLyr24, FieldError> {
+    fn bits<T: Default>(is_offered: bool, all: T) -> T {
+        if is_offered { all } else { T::default() }
+    }
     let mut mask = FteMatchSetLyr24::default();
-    mask.set_dmac_47_16(u32::MAX).set_dmac_15_0(u16::MAX).set_smac_47_16(u32::MAX).set_smac_15_0(u16::MAX);
-    mask.set_ethertype(u16::MAX).set_cvlan_tag(true).set_svlan_tag(true);
-    mask.set_first_prio(0x7)?.set_first_cfi(true).set_first_vid(0xfff)?;
-    mask.set_ip_version(0xf)?.set_ip_protocol(u8::MAX).set_frag(true).set_ttl_hoplimit(u8::MAX);
-    mask.set_ip_dscp(0x3f)?.set_ip_ecn(0x3)?.set_tcp_flags(u8::MAX.into())?;
-    mask.set_tcp_sport(u16::MAX).set_tcp_dport(u16::MAX).set_udp_sport(u16::MAX).set_udp_dport(u16::MAX);
-    mask.src_ipv4_src_ipv6_mut().as_mut_bytes().fill(u8::MAX);
-    mask.dst_ipv4_dst_ipv6_mut().as_mut_bytes().fill(u8::MAX);
+    mask.set_dmac_47_16(bits(has.outer_dmac(), u32::MAX)).set_dmac_15_0(bits(has.outer_dmac(), u16::MAX));
+    mask.set_smac_47_16(bits(has.outer_smac(), u32::MAX)).set_smac_15_0(bits(has.outer_smac(), u16::MAX));
+    mask.set_ethertype(bits(has.outer_ether_type(), u16::MAX)).set_cvlan_tag(true).set_svlan_tag(true);
+    mask.set_first_prio(bits(has.outer_first_prio(), 0x7))?.set_first_cfi(has.outer_first_cfi());
+    mask.set_first_vid(bits(has.outer_first_vid(), 0xfff))?
+        .set_ip_version(bits(has.outer_ip_version(), 0xf))?;
+    mask.set_ip_protocol(bits(has.outer_ip_protocol(), u8::MAX)).set_frag(has.outer_frag());
+    mask.set_ttl_hoplimit(bits(has.outer_ipv4_ttl(), u8::MAX));
+    mask.set_ip_dscp(bits(has.outer_ip_dscp(), 0x3f))?.set_ip_ecn(bits(has.outer_ip_ecn(), 0x3))?;
+    mask.set_tcp_flags(bits(has.outer_tcp_flags(), u8::MAX.into()))?;
+    mask.set_tcp_sport(bits(has.outer_tcp_sport(), u16::MAX))
+        .set_tcp_dport(bits(has.outer_tcp_dport(), u16::MAX));
+    mask.set_udp_sport(bits(has.outer_udp_sport(), u16::MAX))
+        .set_udp_dport(bits(has.outer_udp_dport(), u16::MAX));
+    mask.src_ipv4_src_ipv6_mut().as_mut_bytes().fill(bits(has.outer_sip(), u8::MAX));
+    mask.dst_ipv4_dst_ipv6_mut().as_mut_bytes().fill(bits(has.outer_dip(), u8::MAX));
     Ok(mask)
 }
 

@@ -14,10 +14,10 @@ use self::domain::{Checksum, Domain, Signature};
 pub(super) use self::stream::{KeyMemory, Stream};
 use super::Memory;
 use super::access::Scope;
+use crate::description::Description;
 use crate::device::command::{Command, NOT_MODELLED};
 use crate::device::fault::Fault;
 use crate::device::objects::{Kind, Objects};
-use crate::features::{Feature, Features};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -60,7 +60,7 @@ fn domain(
     block: SignatureBlock,
     format: &BlockFormat,
     dif: &DifFormat,
-    features: Features,
+    adapter: &Description,
 ) -> Result<Option<(Domain, Psvn)>, Fault> {
     let seed = if format.zero_seed() { 0 } else { u32::MAX };
     let is_dif = dif.valid() && dif.repeat() && matches!(dif.guard(), DifGuard::CRC | DifGuard::IP_CHECKSUM);
@@ -68,7 +68,7 @@ fn domain(
         CrcKind::NONE if block == SignatureBlock::NONE && !dif.valid() => return Ok(None),
         CrcKind::NONE if is_dif => Checksum::Dif(*dif),
         CrcKind::CRC32 if format.repeat() => Checksum::Crc32 { seed },
-        CrcKind::CRC32C if format.repeat() && features.has(Feature::Crc32c) => Checksum::Crc32c { seed },
+        CrcKind::CRC32C if format.repeat() && adapter.general.sig_crc32c() => Checksum::Crc32c { seed },
         _ => return Err(BAD_BSF),
     };
     let block = block.bytes().ok_or(BAD_BSF)? as u64;
@@ -76,13 +76,13 @@ fn domain(
 }
 
 impl Formats {
-    pub(super) fn parse(bsf: &Bsf, features: Features) -> Result<Self, Fault> {
+    pub(super) fn parse(bsf: &Bsf, adapter: &Description) -> Result<Self, Fault> {
         tracing::trace!(target: "devx_emulator::wqe", ?bsf);
         require(bsf.size() == BsfSize::WITH_INLINE && bsf.extended().iter().all(|&byte| byte == 0), BAD_BSF)?;
         let copy_mask = bsf.same_block_structure().then(|| bsf.copy_byte_mask());
         let wire_block = if copy_mask.is_some() { bsf.memory_block() } else { bsf.wire_block() };
-        let memory = domain(bsf.memory_block(), bsf.memory(), bsf.memory_dif(), features)?;
-        let wire = domain(wire_block, bsf.wire(), bsf.wire_dif(), features)?;
+        let memory = domain(bsf.memory_block(), bsf.memory(), bsf.memory_dif(), adapter)?;
+        let wire = domain(wire_block, bsf.wire(), bsf.wire_dif(), adapter)?;
         require(copy_mask.is_none() || bsf.memory().crc() == bsf.wire().crc(), BAD_BSF)?;
         Ok(Self { memory, wire, check_mask: bsf.check_byte_mask(), copy_mask })
     }
@@ -90,7 +90,7 @@ impl Formats {
 
 impl Memory {
     pub(crate) fn create_psvs(&mut self, command: &mut Command, objects: &mut Objects) -> Outcome {
-        require(self.features.has(Feature::Signature), NOT_MODELLED)?;
+        require(self.adapter.general.sho(), NOT_MODELLED)?;
         let (input, uid) = (command.input::<CreatePsvIn>()?, command.uid);
         let reply = command.output::<CreatePsvOut>()?;
         let setters = [

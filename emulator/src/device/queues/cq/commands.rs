@@ -2,16 +2,16 @@
 
 use prm_layouts::cqe::{Cqe, OpOwn};
 use prm_layouts::doorbell::record;
-use prm_layouts::ifc::{Cqc, CreateCqIn, ModifyCqIn, QueryCqOut};
+use prm_layouts::ifc::{CmdHcaCap, Cqc, CreateCqIn, ModifyCqIn, QueryCqOut};
 use prm_layouts::values::{CqeOpcode, CqeSize};
 
 use super::{CompletionQueues, Cq, OK, compression, slot_size};
+use crate::device::Bus;
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::memory::Memory;
 use crate::device::objects::{Kind, Objects};
 use crate::device::queues::eq::COUNTER;
 use crate::device::queues::memory::{QueueMemory, RingSource};
-use crate::device::{Bus, limits};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
@@ -23,6 +23,7 @@ refusals! {
     TOO_SMALL = 0x0a06, BAD_SIZE_OUTS_CQES, "the new ring cannot hold the completions that are still unread";
     RESIZE_UMEM = 0x0a07, BAD_PARAM, "resizing into a UMEM is not modelled";
     BROKEN = 0x0a08, BAD_RES_STATE, "the completion queue has overrun, or its ring cannot be written";
+    NOT_OFFERED = 0x0a0a, BAD_PARAM, "resizing needs the capability cq_resize, and moderation cq_moderation";
     COMPRESSION = 0x0a09, BAD_PARAM, "compression needs 64-byte CQEs that are not collapsed, and a layout and mini-CQE format that are advertised";
 }
 
@@ -33,8 +34,8 @@ const PERIOD: u32 = 1 << 0;
 const COUNT: u32 = 1 << 1;
 const IGNORE_OVERRUN: u32 = 1 << 2;
 
-fn ring_size(context: &Cqc) -> Outcome<usize> {
-    require(context.log_cq_size() <= limits::LOG_MAX_CQ_SIZE, SIZE)?;
+fn ring_size(context: &Cqc, general: &CmdHcaCap) -> Outcome<usize> {
+    require(context.log_cq_size() <= general.log_max_cq_sz(), SIZE)?;
     require(matches!(context.cqe_sz(), CqeSize::B64 | CqeSize::B128), ENTRY_SIZE)?;
     Ok(slot_size(context) << context.log_cq_size())
 }
@@ -49,9 +50,8 @@ impl CompletionQueues {
     ) -> Outcome {
         let input = command.input::<CreateCqIn>()?;
         let mut context = *input.cq_context();
-        require(!context.apu_cq() && (!context.oi() || self.can_ignore_overrun), FEATURE)?;
-        let can_compress =
-            !context.cc() && compression::is_supported(&context, self.offers_enhanced_compression);
+        require(!context.apu_cq() && (!context.oi() || self.adapter.general.cq_oi()), FEATURE)?;
+        let can_compress = !context.cc() && compression::is_supported(&context, &self.adapter.general);
         require(!context.cqe_comp_en() || can_compress, COMPRESSION)?;
         let source = RingSource {
             umem: input.cq_umem_valid().then(|| (input.cq_umem_id(), input.cq_umem_offset())),
@@ -60,8 +60,13 @@ impl CompletionQueues {
             page_offset: context.page_offset(),
         };
         let record_umem = context.dbr_umem_valid().then(|| context.dbr_umem_id());
-        let mut queue =
-            QueueMemory::new(memory, source, ring_size(&context)?, record_umem, context.dbr_addr())?;
+        let mut queue = QueueMemory::new(
+            memory,
+            source,
+            ring_size(&context, &self.adapter.general)?,
+            record_umem,
+            context.dbr_addr(),
+        )?;
         require(queue.ring.writable, READ_ONLY)?;
         queue
             .uses
@@ -96,6 +101,7 @@ impl CompletionQueues {
         let number = command.named_object(objects, Kind::Cq)?;
         let wanted = input.cq_context();
         if command.op_mod == RESIZE {
+            require(self.adapter.general.cq_resize(), NOT_OFFERED)?;
             require(!input.cq_umem_valid(), RESIZE_UMEM)?;
             return self.resize(memory, bus, number, wanted, command.tail::<ModifyCqIn>());
         }
@@ -103,7 +109,8 @@ impl CompletionQueues {
         let fields =
             input.modify_field_select_resize_field_select().modify_field_select().modify_field_select();
         require(fields & !(PERIOD | COUNT | IGNORE_OVERRUN) == 0, FIELD)?;
-        require(fields & IGNORE_OVERRUN == 0 || self.can_ignore_overrun, FEATURE)?;
+        require(fields & IGNORE_OVERRUN == 0 || self.adapter.general.cq_oi(), FEATURE)?;
+        require(fields & (PERIOD | COUNT) == 0 || self.adapter.general.cq_moderation(), NOT_OFFERED)?;
         // Moderation only bounds how long an event may be held back, and we hold none back.
         let context = &mut self.queues.get_mut(number).ok_or(Kind::Cq.missing())?.context;
         if fields & PERIOD != 0 {
@@ -126,7 +133,7 @@ impl CompletionQueues {
             log_page_size: wanted.log_page_size(),
             page_offset: wanted.page_offset(),
         };
-        let ring = source.region(memory, ring_size(wanted)?)?;
+        let ring = source.region(memory, ring_size(wanted, &self.adapter.general)?)?;
         let cq = self.queues.get_mut(number).filter(|cq| cq.context.status() == OK).ok_or(BROKEN)?;
         cq.consumed = cq.record.read(bus, record::CQ_CONSUMED).map_err(|_| BROKEN)?;
         require(cq.occupied() < 1 << wanted.log_cq_size(), TOO_SMALL)?;

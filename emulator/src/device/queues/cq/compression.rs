@@ -6,13 +6,13 @@ use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, MiniCqe, OpOwn};
 use prm_layouts::doorbell::record;
 use prm_layouts::ids::Cqn;
-use prm_layouts::ifc::Cqc;
+use prm_layouts::ifc::{CmdHcaCap, Cqc};
 use prm_layouts::striding::StridingCount;
 use prm_layouts::values::{CompressionLayout, CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, MiniCqeFormat};
 use zerocopy::IntoBytes;
 
 use super::{CompletionQueues, Cq, OK};
-use crate::config::{Config, Profile};
+
 use crate::device::injected;
 use crate::device::platform::Platform;
 use crate::device::queues::eq::EventQueues;
@@ -20,15 +20,16 @@ use crate::device::{Bus, BusError};
 
 pub(crate) const MAX_COMPRESSED: usize = 64;
 
-/// Of real adapters, only those since the ConnectX-6 Dx have the enhanced layout.
-pub(crate) fn has_enhanced_compression(config: &Config) -> bool {
-    config.profile != Profile::Cx5
-}
-
 /// Whether the adapter can compress as a new queue's context asks.
-pub(super) fn is_supported(context: &Cqc, offers_enhanced: bool) -> bool {
-    let layouts = if offers_enhanced { CompressionLayout::ENHANCED } else { CompressionLayout::BASIC };
-    context.cqe_sz() == CqeSize::B64
+pub(super) fn is_supported(context: &Cqc, general: &CmdHcaCap) -> bool {
+    let layouts = if general.enhanced_cqe_compression() {
+        CompressionLayout::ENHANCED
+    } else {
+        CompressionLayout::BASIC
+    };
+    general.cqe_compression()
+        && context.cqe_sz() == CqeSize::B64
+        && (context.mini_cqe_res_format() <= MiniCqeFormat::CHECKSUM || general.mini_cqe_resp_stride_index())
         && context.cqe_compression_layout() <= layouts
         && context.mini_cqe_res_format() != MiniCqeFormat::FLOW_TAG_STRIDE
         && context.mini_cqe_res_format_ext() == 0
@@ -56,8 +57,9 @@ impl Cq {
 
     /// How many completions may be held. DPDK's vector code reads a block as one array (`rxq_cq_decompress_v`), so
     /// adapters cannot be letting one cross the ring's end.
-    fn longest_block(&self) -> usize {
-        MAX_COMPRESSED.min((1 << self.context.log_cq_size()) - self.next_slot())
+    fn longest_block(&self, general: &CmdHcaCap) -> usize {
+        usize::from(general.cqe_compression_max_num())
+            .clamp(1, (1 << self.context.log_cq_size()) - self.next_slot())
     }
 
     fn minis(&self, completions: &[Cqe]) -> Cqe {
@@ -132,7 +134,7 @@ impl CompletionQueues {
         // Queues that share a CQ and a user index look alike, but their counters do not follow each other.
         let follows =
             |last: &Cqe| common_part(*last) == common_part(cqe) && cqe.wqe_counter() == next_counter(last);
-        if cq.held.len() == cq.longest_block() || !cq.held.last().is_none_or(follows) {
+        if cq.held.len() == cq.longest_block(&self.adapter.general) || !cq.held.last().is_none_or(follows) {
             self.flush_held(platform, eqs, cqn);
         }
         cqe.set_timestamp(platform.timestamp());

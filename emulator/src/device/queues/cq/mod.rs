@@ -5,7 +5,7 @@ mod compression;
 
 use std::sync::Arc;
 
-pub(crate) use compression::{MAX_COMPRESSED, has_enhanced_compression};
+pub(crate) use compression::MAX_COMPRESSED;
 use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, ErrorCqe, OpOwn};
 use prm_layouts::doorbell::{ArmRequest, CqDoorbell, record};
@@ -17,13 +17,13 @@ use zerocopy::IntoBytes;
 
 use super::eq::{COUNTER, EventQueues};
 use super::memory::DoorbellRecord;
-use crate::config::Config;
+use crate::description::Description;
 use crate::device::fault::Fault;
 use crate::device::memory::region::Region;
 use crate::device::platform::Platform;
 use crate::device::table::Table;
 use crate::device::{Bus, BusError, injected};
-use crate::features::Feature;
+
 use crate::injection::Injector;
 use crate::syndrome::require;
 
@@ -39,8 +39,7 @@ pub(in crate::device) struct CompletionQueues {
     failed: Vec<Cqn>,
     /// The queues that hold completions back, to compress them.
     compressing: Vec<Cqn>,
-    offers_enhanced_compression: bool,
-    can_ignore_overrun: bool,
+    adapter: Arc<Description>,
     injector: Arc<Injector>,
 }
 
@@ -138,15 +137,8 @@ impl Cq {
 }
 
 impl CompletionQueues {
-    pub(crate) fn new(config: &Config, injector: Arc<Injector>) -> Self {
-        Self {
-            queues: Table::default(),
-            failed: Vec::new(),
-            compressing: Vec::new(),
-            offers_enhanced_compression: has_enhanced_compression(config),
-            can_ignore_overrun: config.has(Feature::IgnoreOverrun),
-            injector,
-        }
+    pub(crate) fn new(adapter: Arc<Description>, injector: Arc<Injector>) -> Self {
+        Self { queues: Table::default(), failed: Vec::new(), compressing: Vec::new(), adapter, injector }
     }
 
     pub(crate) fn has_128_byte_entries(&self, cqn: Cqn) -> bool {

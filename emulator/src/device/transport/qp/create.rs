@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prm_layouts::Layout;
-use prm_layouts::ifc::{CreateQpIn, QpContextExtension, Qpc, QueryQpOut};
+use prm_layouts::ifc::{CmdHcaCap, CreateQpIn, QpContextExtension, Qpc, QueryQpOut};
 use prm_layouts::values::{PathMigration, QpState, QpType, RequesterScatter, RqType, SendRecordMode};
 use prm_layouts::wqe::{BLOCK, UNIT};
 use zerocopy::{FromBytes, IntoBytes};
@@ -12,6 +12,8 @@ use super::requester::Requester;
 use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::config::Config;
+use crate::description::Description;
+use crate::device::Bus;
 use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
@@ -23,21 +25,23 @@ use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::device::queues::send_ring::{Producer, SendRing};
 use crate::device::transport::Peer;
 use crate::device::transport::responder::Responder;
-use crate::device::transport::target::{Receives, SCATTER, Target, check_scatter, new_cqe_template};
-use crate::device::{Bus, limits};
-use crate::features::{Feature, Features};
+use crate::device::transport::target::{
+    NO_SCATTER, Receives, SCATTER, Target, check_scatter, new_cqe_template,
+};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
     TYPE = 0x0b01, BAD_PARAM, "the queue pair's st is not RC (0), UC (1), UD (2), XRC (3) or DCI (5)";
     MIGRATION = 0x0b02, BAD_PARAM, "pm_state must be 3 (migrated), as alternate paths are not offered";
     RECEIVE_TYPE = 0x0b03, BAD_PARAM, "rq_type must be 0 (own ring), 1 (shared) or 3 (none), and 1 or 3 on DC and XRC";
-    RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is 512 bytes at most: log_rq_stride is its logarithm minus 4";
+    RING_SIZE = 0x0b04, BAD_PARAM, "a receive WQE is max_wqe_sz_rq at most: log_rq_stride is its logarithm minus 4";
     SMALL_RECEIVE_RING = 0x0b05, BAD_PARAM, "the receive ring must take 64 bytes or more, as the send ring follows it";
     FEATURE = 0x0b06, BAD_PARAM, "wq_signature, offloads and DCI streams are not modelled, and ts_format must suit qp_ts_format";
     SECOND_GSI = 0x0b08, BAD_RES_STATE, "the port already has its QP 1";
     CROSS_CHANNEL = 0x0b09, BAD_PARAM, "cd_master, cd_slave_send and cd_slave_receive need the capability cd; the last also a ring of its own";
     RECORD_MODE = 0x0b0a, BAD_PARAM, "send_dbr_mode must be 0, or 1 with the capability send_dbr_mode_no_dbr_ext";
+    ABSENT = 0x0b0d, BAD_PARAM, "the queue pair's st needs its capability: rc, uc, ud, xrc or dct";
+    LONG_RING = 0x0b0e, BAD_PARAM, "log_sq_size or log_rq_size exceeds the capability log_max_qp_sz";
     MMO = 0x0b0b, BAD_PARAM, "mmo needs the capability dma_mmo_qp, and an RC queue pair or a DC initiator";
 }
 
@@ -46,12 +50,14 @@ fn log_receive_stride(context: &Qpc) -> u8 {
 }
 
 /// The sizes of the receive ring and of the send ring that follows it.
-fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize)> {
+fn ring_sizes(context: &Qpc, service_type: ServiceType, general: &CmdHcaCap) -> Outcome<(usize, usize)> {
+    require(context.no_sq() || context.log_sq_size() <= general.log_max_qp_sz(), LONG_RING)?;
     let send = if context.no_sq() { 0 } else { BLOCK << context.log_sq_size() };
     match context.rq_type() {
         RqType::SHARED | RqType::NONE => Ok((0, send)),
         RqType::REGULAR if !service_type.is_dc_initiator() && !service_type.is_xrc() => {
-            require(1 << log_receive_stride(context) <= limits::MAX_RECEIVE_WQE, RING_SIZE)?;
+            require(1 << log_receive_stride(context) <= usize::from(general.max_wqe_sz_rq()), RING_SIZE)?;
+            require(context.log_rq_size() <= general.log_max_qp_sz(), LONG_RING)?;
             let receive = 1 << (log_receive_stride(context) + context.log_rq_size());
             require(receive >= BLOCK || send == 0, SMALL_RECEIVE_RING)?;
             Ok((receive, send))
@@ -61,9 +67,9 @@ fn ring_sizes(context: &Qpc, service_type: ServiceType) -> Outcome<(usize, usize
 }
 
 /// The `mmo` of the context's extension, with which `tail` starts.
-pub(super) fn read_mmo(tail: &[u8], service_type: ServiceType, features: Features) -> Outcome<bool> {
+pub(super) fn read_mmo(tail: &[u8], service_type: ServiceType, general: &CmdHcaCap) -> Outcome<bool> {
     let (extension, _) = QpContextExtension::ref_from_prefix(tail).map_err(|_| INPUT_TOO_SHORT)?;
-    require(!extension.mmo() || features.has(Feature::DmaMemcpy) && service_type.is_reliable(), MMO)?;
+    require(!extension.mmo() || general.dma_mmo_qp() && service_type.is_reliable(), MMO)?;
     Ok(extension.mmo())
 }
 
@@ -74,17 +80,20 @@ impl QueuePairs {
         command: &Command,
         context: &Qpc,
         config: &Config,
+        adapter: &Description,
     ) -> Outcome<ServiceType> {
         let service_type = ServiceType::of(context.st()).ok_or(TYPE)?;
+        let general = &adapter.general;
+        require(service_type.is_offered(general), ABSENT)?;
         require(!service_type.is_kernel_only() || command.require_kernel().is_ok(), TYPE)?;
         require(!service_type.is_reliable() || context.pm_state() == PathMigration::MIGRATED, MIGRATION)?;
         require(context.st() != QpType::QP1 || self.gsi.is_none(), SECOND_GSI)?;
         let cross_channel = context.cd_master() || context.cd_slave_send() || context.cd_slave_receive();
-        require(!cross_channel || config.has(Feature::CrossChannel), CROSS_CHANNEL)?;
+        require(!cross_channel || general.cd(), CROSS_CHANNEL)?;
         require(!context.cd_slave_receive() || context.rq_type() == RqType::REGULAR, CROSS_CHANNEL)?;
         match context.send_dbr_mode() {
             SendRecordMode::DBR_VALID => {}
-            SendRecordMode::NO_DBR_EXT if config.has(Feature::NoRecord) => {}
+            SendRecordMode::NO_DBR_EXT if adapter.general_2.send_dbr_mode_no_dbr_ext() => {}
             _ => return Err(RECORD_MODE),
         }
         let offloads = context.offload_type() != 0 || context.log_num_dci_stream_channels() != 0;
@@ -97,7 +106,10 @@ impl QueuePairs {
             RequesterScatter::UP_TO_64B if cqs.has_128_byte_entries(context.cqn_snd()) => {}
             _ => return Err(SCATTER),
         }
-        check_scatter(cqs, context.cs_res(), context.cqn_rcv())?;
+        let can_scatter =
+            general.sctr_data_cqe() && (general.dc_req_scat_data_cqe() || !service_type.is_dc_initiator());
+        require(context.cs_req() == RequesterScatter::DISABLE || can_scatter, NO_SCATTER)?;
+        check_scatter(adapter, cqs, context.cs_res(), context.cqn_rcv())?;
         Ok(service_type)
     }
 
@@ -108,16 +120,17 @@ impl QueuePairs {
         memory: &Memory,
         cqs: &CompletionQueues,
         config: &Config,
+        adapter: &Description,
     ) -> Outcome {
         let input = command.input::<CreateQpIn>()?;
         let context = input.qpc();
-        let service_type = self.check_new(cqs, command, context, config)?;
+        let service_type = self.check_new(cqs, command, context, config, adapter)?;
         let mut pages = command.tail::<CreateQpIn>();
-        let has_mmo = input.qpc_ext() && read_mmo(pages, service_type, config.features())?;
+        let has_mmo = input.qpc_ext() && read_mmo(pages, service_type, &adapter.general)?;
         if input.qpc_ext() {
             pages = &pages[QpContextExtension::SIZE..];
         }
-        let (receive_size, send_size) = ring_sizes(context, service_type)?;
+        let (receive_size, send_size) = ring_sizes(context, service_type, &adapter.general)?;
         let source = RingSource {
             umem: input.wq_umem_valid().then(|| (input.wq_umem_id(), input.wq_umem_offset())),
             pages,

@@ -97,7 +97,12 @@ impl Qp {
         })?;
         tracing::trace!(target: "devx_emulator::wqe", ?from, ?to);
         let length = from.byte_count();
-        require(length == to.byte_count() && (1..=1 << limits::LOG_MAX_COPY).contains(&length), COPY_LENGTH)?;
+        let log_longest = match cx.data.adapter().general.log_dma_mmo_max_size() {
+            // Firmware need not state it.
+            0 => limits::LOG_MAX_COPY,
+            log => log,
+        };
+        require(length == to.byte_count() && (1..=1 << log_longest).contains(&length), COPY_LENGTH)?;
         require(from.lkey() != to.lkey() || from.addr().abs_diff(to.addr()) >= length.into(), OVERLAP)?;
         require(opaque.local_address().is_multiple_of(MMO_OPAQUE_BYTES as u64), OPAQUE_ALIGNMENT)?;
         let scope = self.scope();

@@ -1,7 +1,7 @@
 //! A queue pair's transitions. Each takes only the fields that belong to it, so one given too early or too
 //! late, or without its bit in `opt_param_mask`, has no effect.
 
-use prm_layouts::ifc::{Init2initQpIn, Qpc};
+use prm_layouts::ifc::{CmdHcaCap, Init2initQpIn, Qpc};
 use prm_layouts::values::more_optional_param as more_optional;
 use prm_layouts::values::optional_param as optional;
 use prm_layouts::values::{EventType, Opcode, PathMigration, QpState, QpType};
@@ -11,13 +11,14 @@ use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::function::counters::sets::check_counter_set;
-use crate::device::limits;
+use crate::device::transport::caps::atomic_sizes;
+
 use crate::device::objects::Kind;
 use crate::device::port::{self, Port};
 use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{MTU, Receives, Rights};
 use crate::device::transport::{Context, Peer};
-use crate::features::Feature;
+
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::Psn;
 
@@ -25,7 +26,7 @@ refusals! {
     STATE = 0x0c01, BAD_QP_STATE, "the queue pair is not in the state that this transition starts from";
     OPTIONAL = 0x0c02, BAD_PARAM, "opt_param_mask names a parameter that this transition does not take";
     MESSAGE_SIZE = 0x0c05, BAD_PARAM, "log_msg_max exceeds the capability log_max_msg";
-    READS = 0x0c06, BAD_PARAM, "log_rra_max or log_sra_max exceeds the adapter's 16 outstanding reads";
+    READS = 0x0c06, BAD_PARAM, "log_rra_max or log_sra_max exceeds the adapter's outstanding reads: log_max_ra_res_qp, log_max_ra_req_qp or log_max_ra_req_dc";
 }
 
 const RIGHTS: u32 = optional::RRE | optional::RAE | optional::RWE;
@@ -109,10 +110,12 @@ impl Qp {
             COUNTER_SET_ID, DRAIN_SIGERR, LAG_TX_AFF, PKEY_INDEX, PM_STATE, PRI_PORT, Q_KEY, RNR_TIMEOUT,
         };
         // These transitions share one layout.
-        let (opcode, input, features) =
-            (command.opcode, command.input::<Init2initQpIn>()?, cx.data.features());
-        let affinity = if cx.port.is_bonded() { LAG_TX_AFF } else { 0 };
-        let drain = if features.has(Feature::Signature) { DRAIN_SIGERR } else { 0 };
+        let (opcode, input) = (command.opcode, command.input::<Init2initQpIn>()?);
+        let (adapter, is_dc) = (cx.data.adapter(), self.service_type.is_dc_initiator());
+        let general = &adapter.general;
+        let affinity = if general.num_lag_ports() > 1 { LAG_TX_AFF } else { 0 };
+        let drain = if general.drain_sigerr() { DRAIN_SIGERR } else { 0 };
+        let counters = if general.rts2rts_qp_counters_set_id() { COUNTER_SET_ID } else { 0 };
         let initial = RIGHTS | Q_KEY | PKEY_INDEX | PRI_PORT;
         let later = RIGHTS | Q_KEY | RNR_TIMEOUT | PM_STATE;
         // The states, the parameters that are always taken, and those that the mask may add.
@@ -123,7 +126,7 @@ impl Qp {
             Opcode::INIT2INIT_QP => (QpState::INIT, QpState::INIT, 0, initial | drain),
             Opcode::INIT2RTR_QP => (QpState::INIT, QpState::RTR, RNR_TIMEOUT, RIGHTS | Q_KEY | PKEY_INDEX),
             Opcode::RTR2RTS_QP => (QpState::RTR, QpState::RTS, 0, later),
-            Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | COUNTER_SET_ID | affinity),
+            Opcode::RTS2RTS_QP => (QpState::RTS, QpState::RTS, 0, later | counters | affinity),
             Opcode::SQD_RTS_QP => (QpState::SQ_DRAINED, QpState::RTS, 0, later),
             _ => (QpState::SQER, QpState::RTS, 0, later),
         };
@@ -132,7 +135,7 @@ impl Qp {
         let more = input.opt_param_mask_95_32();
         let more_allowed = match opcode {
             Opcode::INIT2INIT_QP if input.qpc_ext() => more_optional::MMO,
-            Opcode::RTS2RTS_QP if features.has(Feature::UdpPort) && self.service_type.is_connected() => {
+            Opcode::RTS2RTS_QP if general.rts2rts_qp_udp_sport() && self.service_type.is_connected() => {
                 more_optional::UDP_SPORT
             }
             _ => 0,
@@ -144,7 +147,7 @@ impl Qp {
         let mut has_mmo = self.has_mmo;
         match opcode {
             Opcode::INIT2INIT_QP if more != 0 => {
-                has_mmo = read_mmo(command.tail::<Init2initQpIn>(), self.service_type, features)?;
+                has_mmo = read_mmo(command.tail::<Init2initQpIn>(), self.service_type, general)?;
             }
             Opcode::RTS2RTS_QP if more != 0 => {
                 let path = context.primary_address_path_mut();
@@ -156,9 +159,12 @@ impl Qp {
                 cx.data.objects().check(Kind::Pd, wanted.pd().get(), self.uid)?;
                 context.set_pd(wanted.pd());
             }
-            Opcode::INIT2RTR_QP => peer = copy_path(cx.port, self.service_type, &mut context, wanted)?,
+            Opcode::INIT2RTR_QP => {
+                peer = copy_path(cx.port, general, self.service_type, &mut context, wanted)?
+            }
             Opcode::RTR2RTS_QP => {
-                require(wanted.log_sra_max() <= limits::LOG_MAX_READS, READS)?;
+                let log_reads = if is_dc { general.log_max_ra_req_dc() } else { general.log_max_ra_req_qp() };
+                require(wanted.log_sra_max() <= log_reads, READS)?;
                 context
                     .set_log_sra_max(wanted.log_sra_max())?
                     .set_log_ack_req_freq(wanted.log_ack_req_freq())?;
@@ -182,7 +188,7 @@ impl Qp {
             context.rwe(),
             context.rae() && answers,
             context.atomic_mode(),
-            features,
+            atomic_sizes(adapter, is_dc),
         )?;
 
         self.target.failure = None;
@@ -208,12 +214,18 @@ impl Qp {
 }
 
 /// Takes the parameters of INIT2RTR.
-fn copy_path(port: &Port, service_type: ServiceType, context: &mut Qpc, wanted: &Qpc) -> Outcome<Peer> {
+fn copy_path(
+    port: &Port,
+    general: &CmdHcaCap,
+    service_type: ServiceType,
+    context: &mut Qpc,
+    wanted: &Qpc,
+) -> Outcome<Peer> {
     require(wanted.mtu().bytes().is_some(), MTU)?;
-    require(wanted.log_msg_max() <= limits::LOG_MAX_MESSAGE, MESSAGE_SIZE)?;
+    require(wanted.log_msg_max() <= general.log_max_msg(), MESSAGE_SIZE)?;
     context.set_mtu(wanted.mtu())?.set_log_msg_max(wanted.log_msg_max())?;
     let Some(service) = service_type.connection() else { return Ok(Peer::default()) };
-    require(wanted.log_rra_max() <= limits::LOG_MAX_READS, READS)?;
+    require(wanted.log_rra_max() <= general.log_max_ra_res_qp(), READS)?;
     context.set_log_rra_max(wanted.log_rra_max())?.set_remote_qpn(wanted.remote_qpn());
     let pkey_index = context.primary_address_path().pkey_index();
     *context.primary_address_path_mut() = *wanted.primary_address_path();

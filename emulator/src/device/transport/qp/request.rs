@@ -1,14 +1,15 @@
 //! What a send WQE asks for.
 
-use prm_layouts::values::WqeOpcode;
+use prm_layouts::values::{WqeOpcode, atomic_operation};
 use prm_layouts::wqe::{
     AddressVector, AtomicSegment, MAX_READ_UNITS, MMO_DMA_OPMOD, MaskedAtomic32Segment, MmoSegment,
     RemoteSegment, UNIT, XrcSegment, masked_atomic_opmod,
 };
 
 use super::service_type::ServiceType;
+use crate::description::Description;
 use crate::device::fault::Fault;
-use crate::device::limits;
+use crate::device::transport::caps::atomic_sizes;
 use crate::device::wqe::{Segments, SgList, Wqe};
 use crate::syndrome::require;
 use crate::wire::packet::{Atomic, Extra, Remote, WideAtomic};
@@ -22,6 +23,10 @@ const OPMOD: Fault = Fault::operation("the WQE's opmod does not go with its opco
 const COMPACT: Fault =
     Fault::operation("the address vector lacks bit 31 of dqp_dct, and compact ones are not offered");
 const DC_SIZE: Fault = Fault::operation("the WQE is larger than max_wqe_sz_sq_dc");
+const SIZE: Fault = Fault::operation("the WQE is larger than max_wqe_sz_sq");
+const NO_ATOMIC: Fault = Fault::operation(
+    "the atomic operation or its width is not in atomic_operations, atomic_size_qp or atomic_size_dc",
+);
 const READ_SIZE: Fault = Fault::operation("the WQE of a READ is larger than 512 bytes");
 const ATOMIC_LENGTH: Fault =
     Fault::length("an atomic operation's buffer must be exactly as wide as its operand");
@@ -61,7 +66,12 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn parse(wqe: &'a Wqe, service_type: ServiceType) -> Result<Self, Fault> {
+    pub(super) fn parse(
+        wqe: &'a Wqe,
+        service_type: ServiceType,
+        adapter: &Description,
+    ) -> Result<Self, Fault> {
+        require(wqe.size() <= adapter.general.max_wqe_sz_sq().into(), SIZE)?;
         let (control, mut segments) = (&wqe.control, wqe.segments());
         let opcode = control.opcode();
         let local = |action, list| Ok(Self { action, vector: None, srq: None, list, length: 0 });
@@ -81,7 +91,10 @@ impl<'a> Request<'a> {
             _ => {}
         }
         require(service_type.allows(opcode), OPCODE)?;
-        require(!service_type.is_dc_initiator() || wqe.size() <= limits::MAX_DC_WQE, DC_SIZE)?;
+        require(
+            !service_type.is_dc_initiator() || wqe.size() <= adapter.general.max_wqe_sz_sq_dc().into(),
+            DC_SIZE,
+        )?;
         require(opcode != WqeOpcode::RDMA_READ || wqe.size() <= MAX_READ_UNITS * UNIT, READ_SIZE)?;
         let vector = if service_type.is_connected() { None } else { Some(segments.take::<AddressVector>()?) };
         require(vector.is_none_or(AddressVector::ext), COMPACT)?;
@@ -102,6 +115,11 @@ impl<'a> Request<'a> {
             | WqeOpcode::ATOMIC_MASKED_FA => {
                 let target = remote(&mut segments)?;
                 let (length, atomic) = atomic(opcode, control.opmod(), &mut segments)?;
+                let sizes = u32::from(atomic_sizes(adapter, service_type.is_dc_initiator()));
+                require(
+                    adapter.atomic.atomic_operations() & capability_of(opcode) != 0 && sizes & length != 0,
+                    NO_ATOMIC,
+                )?;
                 Action::Atomic(Remote { length, ..target }, atomic)
             }
             _ => return Err(OPCODE),
@@ -120,6 +138,16 @@ impl<'a> Request<'a> {
 fn remote(segments: &mut Segments) -> Result<Remote, Fault> {
     let segment = segments.take::<RemoteSegment>()?;
     Ok(Remote { address: segment.raddr(), key: segment.rkey().get(), length: 0 })
+}
+
+/// An atomic operation's bit in `atomic_operations`.
+fn capability_of(opcode: WqeOpcode) -> u16 {
+    match opcode {
+        WqeOpcode::ATOMIC_CS => atomic_operation::COMPARE_SWAP,
+        WqeOpcode::ATOMIC_FA => atomic_operation::FETCH_ADD,
+        WqeOpcode::ATOMIC_MASKED_CS => atomic_operation::MASKED_COMPARE_SWAP,
+        _ => atomic_operation::MASKED_FETCH_ADD,
+    }
 }
 
 /// The width and the operands of an atomic operation.

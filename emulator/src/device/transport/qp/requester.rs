@@ -207,15 +207,15 @@ impl Qp {
             self.requester.transfer.draining = self.context.drain_sigerr();
         }
         let Err(fault) = outcome else { return Ok(true) };
-        require(self.service_type.waits_for_pages(), fault)?;
+        let service = self.service_type.service().ok_or(fault)?;
         let cause = Cause::Request { index: work.index, fetches: work.action.fetches() };
-        self.requester.transfer.page_fault.wait(cx, self.number, fault, cause).map(|()| false)
+        self.requester.transfer.page_fault.wait(cx, self.number, service, fault, cause).map(|()| false)
     }
 
     /// Reads a WQE again, and gives where its data segments start among its segments.
     pub(super) fn refetch(&self, cx: &Context, work: &WorkRequest, wqe: &mut Wqe) -> Result<usize, Fault> {
         self.requester.ring.fetch(cx.data.bus(), work.index, wqe)?;
-        let request = Request::parse(wqe, self.service_type)?;
+        let request = Request::parse(wqe, self.service_type, cx.data.adapter())?;
         Ok(wqe.segments().0.len() - request.list.len())
     }
 
@@ -228,7 +228,8 @@ impl Qp {
     ) -> Result<bool, Fault> {
         let index = self.requester.ring.next;
         self.requester.ring.fetch(cx.data.bus(), index, wqe)?;
-        let Request { action, vector, srq, list, length } = Request::parse(wqe, self.service_type)?;
+        let Request { action, vector, srq, list, length } =
+            Request::parse(wqe, self.service_type, cx.data.adapter())?;
         let mtu = self.target.mtu;
         require(
             length <= 1 << self.context.log_msg_max() && (length <= mtu || !self.service_type.is_datagram()),

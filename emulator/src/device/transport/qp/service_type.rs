@@ -1,8 +1,9 @@
 //! The table of the types of queue pair, and what sets them apart.
 
+use prm_layouts::ifc::CmdHcaCap;
 use prm_layouts::values::{QpType, WqeOpcode};
 
-use crate::wire::packet::Service;
+use crate::wire::packet::{Service, Session};
 
 /// How a queue pair knows where a request goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,19 @@ impl ServiceType {
         })
     }
 
+    /// Whether an adapter has its capability. The kernel's own types have none.
+    pub(super) fn is_offered(self, general: &CmdHcaCap) -> bool {
+        self.kernel_only
+            || match self.addressing {
+                Addressing::Connected if self.reliable => general.rc(),
+                Addressing::Connected => general.uc(),
+                Addressing::Extended => general.xrc(),
+                Addressing::Datagram => general.ud(),
+                Addressing::Dynamic => general.dct(),
+                Addressing::None => true,
+            }
+    }
+
     /// What the packets of its connection are, if it has one.
     pub(super) fn connection(self) -> Option<Service> {
         match self.addressing {
@@ -73,9 +87,13 @@ impl ServiceType {
         }
     }
 
-    /// Whether a request can wait for the pages of its own buffers.
-    pub(super) fn waits_for_pages(self) -> bool {
-        self.reliable || self.is_datagram()
+    /// The kind of its packets, if it sends any.
+    pub(super) fn service(self) -> Option<Service> {
+        match self.addressing {
+            Addressing::Datagram => Some(Service::Datagram { q_key: 0, source: 0 }),
+            Addressing::Dynamic => Some(Service::Dynamic(Session::default())),
+            _ => self.connection(),
+        }
     }
 
     /// Whether a failed request stops only its send queue.

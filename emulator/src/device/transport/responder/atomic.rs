@@ -92,8 +92,9 @@ impl Responder {
             Rejection::Invalid("the address of an atomic operation is not a multiple of its width"),
         )?;
         self.require_resources(target)?;
-        let original = update(cx, scope, remote, atomic, &packet.payload)
-            .map_err(|fault| self.reject(cx, target, fault, Cause::Remote { remote, writes: true }))?;
+        let original = update(cx, scope, remote, atomic, &packet.payload).map_err(|fault| {
+            self.reject(cx, target, fault, Cause::Remote { remote, access: Access::Atomic })
+        })?;
         if self.results.len() >= 1 << limits::LOG_MAX_READS {
             self.results.pop_front();
         }

@@ -98,8 +98,7 @@ impl Responder {
     ) -> Rejection {
         cx.data.report_signature_errors(target.cqn);
         let queue = target.scope.queue;
-        let waited =
-            require(self.is_reliable(), fault).and_then(|()| self.page_fault.wait(cx, queue, fault, cause));
+        let waited = self.page_fault.wait(cx, queue, self.peer.service, fault, cause);
         match (waited, cause) {
             (Ok(()), _) => Rejection::NotReady,
             (Err(fault), Cause::Receive { .. }) => Rejection::Receive(fault),
@@ -194,9 +193,9 @@ impl Responder {
             self.require_receive(cx, target, packet)?;
         }
         if length > 0 {
-            cx.data
-                .write_keyed(keyed(scope, Access::RemoteWrite, remote, offset), &packet.payload)
-                .map_err(|fault| self.reject(cx, target, fault, Cause::Remote { remote, writes: true }))?;
+            cx.data.write_keyed(keyed(scope, Access::RemoteWrite, remote, offset), &packet.payload).map_err(
+                |fault| self.reject(cx, target, fault, Cause::Remote { remote, access: Access::RemoteWrite }),
+            )?;
         }
         self.incoming = Some(Incoming::Write { remote, received });
         if part.last {

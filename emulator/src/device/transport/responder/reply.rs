@@ -178,7 +178,13 @@ impl Responder {
         };
         cx.wire.recycle(payload);
         // The later replies keep their places behind it, and the NAK keeps the requester from timing out.
-        let waited = self.page_fault.wait(cx, queue, fault, Cause::Remote { remote, writes: false });
+        let waited = self.page_fault.wait(
+            cx,
+            queue,
+            self.peer.service,
+            fault,
+            Cause::Remote { remote, access: Access::RemoteRead },
+        );
         self.stalled = waited.is_ok();
         let syndrome =
             if self.stalled { AckSyndrome::RnrNak(target.rnr_timer) } else { AckSyndrome::AccessError };

@@ -3,9 +3,11 @@
 use prm_layouts::ifc::{ArmXrcSrqIn, CreateXrcSrqIn, QueryXrcSrqOut, XrcSrqc};
 use prm_layouts::wqe::UNIT;
 
+use super::rmp::SIZE;
 use super::{SharedReceiveQueues, Srq, SrqContext};
+use crate::description::Description;
 use crate::device::command::{BAD_OP_MOD, Command};
-use crate::device::limits;
+
 use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
@@ -14,8 +16,9 @@ use crate::device::queues::receive_ring::{Order, ReceiveRing};
 use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
-    SHAPE = 0x8701, BAD_PARAM, "an XRC SRQ's WQEs have 32 to 512 bytes, and its pages at most 8 TiB";
+    SHAPE = 0x8701, BAD_PARAM, "an XRC SRQ's WQEs have from 32 bytes to max_wqe_sz_rq, and its pages at most 8 TiB";
     FEATURE = 0x8702, BAD_PARAM, "an XRC SRQ that is cyclic, has signatures or lies in a UMEM is not modelled";
+    ABSENT = 0x8703, BAD_OP, "an XRC SRQ needs the capability xrc";
 }
 
 /// ARM_XRC_SRQ's one `op_mod`.
@@ -27,7 +30,9 @@ impl SharedReceiveQueues {
         cmd: &mut Command,
         objects: &mut Objects,
         memory: &Memory,
+        adapter: &Description,
     ) -> Outcome {
+        require(adapter.general.xrc(), ABSENT)?;
         let input = cmd.input::<CreateXrcSrqIn>()?;
         let context = *input.xrc_srq_context_entry();
         let features = [
@@ -39,7 +44,8 @@ impl SharedReceiveQueues {
         ];
         require(!features.contains(&true), FEATURE)?;
         let (log_size, stride) = (context.log_xrc_srq_size(), UNIT << context.log_rq_stride());
-        require((2 * UNIT..=limits::MAX_RECEIVE_WQE).contains(&stride), SHAPE)?;
+        require((2 * UNIT..=adapter.general.max_wqe_sz_rq().into()).contains(&stride), SHAPE)?;
+        require(log_size <= adapter.general.log_max_srq_sz(), SIZE)?;
         require(context.log_page_size() < u32::BITS as u8, SHAPE)?;
         let source = RingSource {
             umem: None,

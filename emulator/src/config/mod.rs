@@ -1,15 +1,22 @@
 //! Which adapter to emulate, and how: the text after `emu:` in a device name.
 
+mod recorded;
+
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use crate::features::{self, Feature, Features};
+use prm_layouts::values::InlineDemand;
+
+use crate::features::{self, Feature};
+use crate::profile::Profile;
+use crate::snapshot::RecordedCaps;
 use crate::{Injection, InjectionError};
 
 /// The longest configuration text, in bytes.
 const MAX_TEXT: usize = 8192;
 
-/// A profile and its options, parsed from `[PROFILE][,key=value...]`.
+/// A profile and its options, parsed from `[PROFILE][,key=value...]`. A comma within a value is written `\,`.
 ///
 /// ```
 /// let config: devx_emulator::Config = "cx6dx,blueflame=off".parse()?;
@@ -18,39 +25,43 @@ const MAX_TEXT: usize = 8192;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub(crate) profile: Profile,
+    names_profile: bool,
+    /// The options that were given, which override a snapshot.
+    given: Vec<(&'static str, String)>,
+    pub(crate) caps: Option<PathBuf>,
+    pub(crate) recorded: Option<Arc<RecordedCaps>>,
     pub(crate) blueflame: bool,
     pub(crate) devx: Devx,
     pub(crate) link_layer: LinkLayer,
     /// The largest IP packet on Ethernet, until a driver sets another.
     pub(crate) mtu: u16,
     pub(crate) memic_endian: Endian,
+    /// In place of the profile's, for an adapter that shares another's device memory.
+    pub(crate) memic_widths: Option<MemicWidths>,
     /// Whether a driver may ask for 8-byte atomic replies in host order.
     pub(crate) host_order_atomics: bool,
     pub(crate) link: Option<PathBuf>,
     pub(crate) capture: Option<PathBuf>,
     pub(crate) replay: Option<PathBuf>,
-    /// Whether each frame's Ethernet header must be inline in its WQE, as on a ConnectX-4.
-    pub(crate) inline_l2: bool,
+    /// Whether each frame's Ethernet header must be inline in its WQE. If it is left to the vport, it must.
+    pub(crate) inline: InlineDemand,
     pub(crate) role: Role,
     pub(crate) roce: bool,
     pub(crate) events: UserEvents,
     /// `None` leaves it to the profile.
     pub(crate) odp: Option<Odp>,
-    /// The profile may lack more: see [`features`](Self::features).
-    pub(crate) features: Features,
+    pub(crate) without: Vec<Feature>,
     /// Whether the function sends through a bond of two ports, both of which lead to the one wire.
     pub(crate) lag: bool,
+    /// Whether the adapter has ports to bond, even if they are not.
+    has_lag_ports: bool,
     pub(crate) host: Host,
     pub(crate) impairments: Impairments,
     pub(crate) faults: Vec<Injection>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Profile {
-    Cx5,
-    Cx6Dx,
-    Cx7,
-}
+/// The operand sizes of each operation on device memory, by its number. Bit n stands for 2^n bytes.
+pub(crate) type MemicWidths = [u8; 2];
 
 /// How many user contexts the firmware grants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +167,9 @@ pub enum ConfigError {
     /// No option has this key.
     #[error("unknown emulator option {0:?}; the options are {keys}", keys = keys())]
     UnknownOption(String),
+    /// What follows a path is no option, so the path may have a comma in it.
+    #[error("unknown emulator option {0:?}; if it is part of the path before it, write the comma as \\,")]
+    CommaInPath(String),
     /// An option was given twice.
     #[error("emulator option {0} is given twice")]
     Repeated(&'static str),
@@ -173,6 +187,14 @@ pub enum ConfigError {
     /// An option about Ethernet was combined with `link-layer=ib`.
     #[error("emulator option {0} is about Ethernet, so it cannot go with link-layer=ib")]
     NeedsEthernet(&'static str),
+    /// An option about Ethernet was combined with the snapshot of an InfiniBand port.
+    #[error(
+        "emulator option {0} is about Ethernet, and the snapshot is of an InfiniBand port; add link-layer=eth"
+    )]
+    RecordedInfiniBand(&'static str),
+    /// The snapshot lacks the page that says which others there are.
+    #[error("the snapshot lacks the current values of the general page")]
+    NoGeneralPage,
     /// A `fault` option makes no sense.
     #[error(transparent)]
     Fault(#[from] InjectionError),
@@ -206,15 +228,16 @@ settings! {
     "mtu", "a number of bytes from 576 to 9978", mtu = mtu;
     "memic-endian", "big or little", memic_endian = one_of([("big", Endian::Big), ("little", Endian::Little)]);
     "atomic-reply", "host or big", host_order_atomics = one_of([("host", true), ("big", false)]);
+    "caps", "the path of a snapshot from `devx caps --save`", caps = path;
     "link", "the path of a Unix socket", link = path;
     "capture", "the path of a file", capture = path;
     "replay", "the path of a pcap or pcapng file", replay = input;
-    "min-inline", "none or l2", inline_l2 = one_of([("none", false), ("l2", true)]);
+    "min-inline", "none or l2", inline = one_of([("none", InlineDemand::NONE), ("l2", InlineDemand::L2)]);
     "function", "pf, vf, bonded or switchdev", role = one_of([("pf", Role::Physical), ("vf", Role::Virtual), ("bonded", Role::Bonded), ("switchdev", Role::Switchdev)]);
     "roce", "on or off", roce = switch;
     "events", "all, legacy or none", events = one_of([("all", UserEvents::All), ("legacy", UserEvents::Legacy), ("none", UserEvents::None)]);
     "odp", "memory, transport or off", odp = one_of([("memory", Some(Odp::Memory)), ("transport", Some(Odp::Transport)), ("off", Some(Odp::Off))]);
-    "without", features::EXPECTED, features = Features::parse_lacking;
+    "without", features::EXPECTED, without = Feature::parse_list;
     "lag", "on or off", lag = switch;
     "clock", "free-running or real-time", host.real_time_clock = one_of([("free-running", false), ("real-time", true)]);
     "ip", "both, ipv4, ipv6 or none", host.addresses = one_of([("both", Addresses::Both), ("ipv4", Addresses::Ipv4), ("ipv6", Addresses::Ipv6), ("none", Addresses::None)]);
@@ -224,6 +247,22 @@ settings! {
     "reorder", CHANCE, impairments.reorder = chance;
     "duplicate", CHANCE, impairments.duplicate = chance;
     "seed", "a whole number", impairments.seed = number;
+}
+
+fn find_setting(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.key.eq_ignore_ascii_case(key))
+}
+
+/// Splits at each comma that has no backslash before it.
+fn split_items(text: &str) -> Vec<String> {
+    let mut items = Vec::<String>::new();
+    for piece in text.split(',') {
+        match items.last_mut().filter(|last| last.ends_with('\\')) {
+            Some(last) => last.replace_range(last.len() - 1.., &format!(",{piece}")),
+            None => items.push(piece.into()),
+        }
+    }
+    items
 }
 
 fn keys() -> String {
@@ -271,22 +310,28 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             profile: Profile::Cx7,
+            names_profile: false,
+            given: Vec::new(),
+            caps: None,
+            recorded: None,
             blueflame: true,
             devx: Devx::On,
             link_layer: LinkLayer::Ethernet,
             mtu: 1500,
             memic_endian: Endian::Big,
+            memic_widths: None,
             host_order_atomics: true,
             link: None,
             capture: None,
             replay: None,
-            inline_l2: false,
+            inline: InlineDemand::NONE,
             role: Role::Physical,
             roce: true,
             events: UserEvents::All,
             odp: None,
-            features: Features::default(),
+            without: Vec::new(),
             lag: false,
+            has_lag_ports: false,
             host: Host::default(),
             impairments: Impairments::default(),
             faults: Vec::new(),
@@ -296,15 +341,32 @@ impl Default for Config {
 
 impl Config {
     pub(crate) fn odp(&self) -> Odp {
-        self.odp.unwrap_or(if self.profile == Profile::Cx7 { Odp::Memory } else { Odp::Transport })
+        self.odp.unwrap_or(if self.profile.is_newest() { Odp::Memory } else { Odp::Transport })
     }
 
-    pub(crate) fn features(&self) -> Features {
-        self.features.of(self.profile)
+    /// An adapter whose device memory acts as another's does.
+    pub(crate) fn sharing_memic(profile: Profile, memic_endian: Endian, widths: MemicWidths) -> Self {
+        Self { profile, memic_endian, memic_widths: Some(widths), ..Self::default() }
     }
 
-    pub(crate) fn has(&self, feature: Feature) -> bool {
-        self.features().has(feature)
+    pub(crate) fn is_given(&self, key: &str) -> bool {
+        self.given.iter().any(|(given, _)| *given == key)
+    }
+
+    fn checked(self) -> Result<Self, ConfigError> {
+        let of_ethernet = ["link", "capture", "replay", "min-inline", "function", "roce", "ip", "lag"];
+        match self.given.iter().map(|&(key, _)| key).find(|key| of_ethernet.contains(key)) {
+            Some(key) if self.link_layer == LinkLayer::InfiniBand => Err(if self.is_given("link-layer") {
+                ConfigError::NeedsEthernet(key)
+            } else {
+                ConfigError::RecordedInfiniBand(key)
+            }),
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn has_lag_ports(&self) -> bool {
+        self.has_lag_ports || self.has_lag()
     }
 
     /// Whether the function sends through a bond, whoever's interface that is.
@@ -327,37 +389,41 @@ impl FromStr for Config {
             return Err(ConfigError::TooLong);
         }
         let mut config = Self::default();
-        let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty()).peekable();
-        let find = |key: &str| SETTINGS.iter().find(|setting| setting.key.eq_ignore_ascii_case(key));
-        if let Some(name) = items.next_if(|item| !item.contains('=') && find(item).is_none()) {
+        let items = split_items(text);
+        let mut items = items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).peekable();
+        if let Some(name) = items.next_if(|item| !item.contains('=') && find_setting(item).is_none()) {
+            config.names_profile = true;
             let profiles = [("cx7", Profile::Cx7), ("cx6dx", Profile::Cx6Dx), ("cx5", Profile::Cx5)];
             config.profile =
                 one_of(profiles)(name).ok_or_else(|| ConfigError::UnknownProfile(name.into()))?;
         }
-        let mut seen = Vec::new();
+
         for item in items {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
             if key.trim().eq_ignore_ascii_case(FAULT) {
                 config.faults.push(value.parse()?);
                 continue;
             }
-            let &Setting { key, expected, apply } =
-                find(key.trim()).ok_or_else(|| ConfigError::UnknownOption(key.into()))?;
-            if seen.contains(&key) {
+            let Some(&Setting { key, expected, apply }) = find_setting(key.trim()) else {
+                let follows_path =
+                    matches!(config.given.last(), Some(("caps" | "link" | "capture" | "replay", _)));
+                return Err(if follows_path && !item.contains('=') {
+                    ConfigError::CommaInPath(key.into())
+                } else {
+                    ConfigError::UnknownOption(key.into())
+                });
+            };
+            if config.is_given(key) {
                 return Err(ConfigError::Repeated(key));
             }
-            seen.push(key);
+            config.given.push((key, value.trim().into()));
             apply(&mut config, value.trim()).ok_or_else(|| ConfigError::BadValue {
                 key,
                 expected,
                 value: value.into(),
             })?;
         }
-        let of_ethernet = ["link", "capture", "replay", "min-inline", "function", "roce", "ip", "lag"];
-        match seen.into_iter().find(|key| of_ethernet.contains(key)) {
-            Some(key) if config.link_layer == LinkLayer::InfiniBand => Err(ConfigError::NeedsEthernet(key)),
-            _ => Ok(config),
-        }
+        config.checked()
     }
 }
 
@@ -376,6 +442,12 @@ mod tests {
     }
 
     #[test]
+    fn a_path_may_have_commas() {
+        let config: Config = r"caps=a\,b\,\,c\d,,mtu=9000".parse().unwrap();
+        assert_eq!((config.caps_file(), config.mtu), (Some(r"a,b,,c\d".as_ref()), 9000));
+    }
+
+    #[test]
     fn errors_name_the_cause() {
         for (text, message) in [
             ("cx9", "unknown emulator profile \"cx9\""),
@@ -386,6 +458,7 @@ mod tests {
             ("devx=on,devx=off", "devx is given twice"),
             ("without=ksm+umr", "without takes features joined by +, of these: crc32c cross-channel"),
             ("link=a,link-layer=ib", "link is about Ethernet"),
+            ("caps=a,b.json", "\"b.json\"; if it is part of the path before it, write the comma as \\,"),
             ("kernel=4.19", "kernel takes a version of Linux from 5.13"),
             ("\u{1b}[2J", "\\u{1b}[2J"),
             (&"x".repeat(9000), "longer than 8192 bytes"),

@@ -103,7 +103,7 @@ impl Command {
             Self::Emu(arguments) => arguments.files(device, &mut uses),
             Self::Layout(_) | Self::Completions(_) | Self::Man(_) => {}
         }
-        uses.check(!matches!(self, Self::Emu(_)))
+        uses.check(!matches!(self, Self::Emu(arguments) if !arguments.prints()))
     }
 
     fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
@@ -120,7 +120,7 @@ impl Command {
             Self::Decode(arguments) => arguments.run(globals, out),
             Self::Layout(arguments) => arguments.run(globals, out),
             Self::Guest(arguments) => arguments.run(globals),
-            Self::Emu(arguments) => arguments.run(globals),
+            Self::Emu(arguments) => arguments.run(globals, out),
             Self::Completions(arguments) => arguments.run(out),
             Self::Man(arguments) => arguments.run(out),
         }

@@ -1,13 +1,29 @@
 //! The public calls that name the emulator's types.
 
-use devx_emulator::ReplayProgress;
 use devx_emulator::host::Adapter;
+use devx_emulator::{Config, ReplayProgress};
 
 use super::Device;
 use crate::backend::emulator;
 use crate::error::Result;
 
 impl Device {
+    /// Parses what follows `emu:` in a device's name, and reads the snapshot of its option `caps`.
+    ///
+    /// ```no_run
+    /// let config = mlx5dv::Device::emulator_config("caps=fleet.json")?;
+    /// for deviation in config.deviations()? {
+    ///     println!("{}: {}", deviation.name, deviation.kind);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidInput` if an option is malformed, or the snapshot is missing, damaged, too large or not a snapshot.
+    pub fn emulator_config(options: &str) -> Result<Config> {
+        emulator::config(options)
+    }
+
     /// Opens an emulated adapter that the caller holds: to step it by hand, to watch it, or to open it twice.
     ///
     /// # Errors

@@ -71,6 +71,7 @@ impl Uses {
     /// Adds the files in the name of an emulated adapter. A bad name is reported when it is opened.
     pub(crate) fn opens(&mut self, device: Option<&str>) {
         let Some(Ok(config)) = device.and_then(emulator_options).map(str::parse::<Config>) else { return };
+        config.caps_file().into_iter().for_each(|path| self.reads("caps=", path));
         config.replay_file().into_iter().for_each(|path| self.reads("replay=", path));
         config.capture_file().into_iter().for_each(|path| self.writes("capture=", path));
     }

@@ -6,9 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use devx_cmds::caps::MemicOp;
+use devx_emulator::StartError;
 use devx_emulator::host::{self, Adapter, Context};
 pub(crate) use devx_emulator::syndrome_reason;
-use devx_emulator::{Config, StartError};
 use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::{Eqn, MemoryKey, Pdn, UarPage, UmemId};
 use prm_layouts::ifc::{FteMatchParam, FteMatchSetLyr24};
@@ -48,10 +48,10 @@ fn with_keys((handle, key): (host::Handle, MemoryKey)) -> (Handle, Keys) {
 
 /// Starts an adapter with the options of a device name, and opens it.
 pub(crate) fn start(options: &str) -> Result<Opened> {
-    let config = options.parse::<Config>().map_err(Error::invalid)?;
+    let config = super::config(options)?;
     open(&Adapter::start(&config).map_err(|error| match error {
         StartError::Host(_) => Error::new(ErrorKind::System, error),
-        // A path in the options cannot be used.
+        // A path or a snapshot in the options cannot be used.
         _ => Error::invalid(error),
     })?)
 }

@@ -1,4 +1,6 @@
-//! `devx emu serve`: the emulated adapter as a PCI device for a virtual machine.
+//! `devx emu`: the emulated adapter as a PCI device for a virtual machine, and how it differs from a snapshot.
+
+mod deviations;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use devx_emulator::pci::{Executed, ServeError, Server};
 use devx_emulator::{Config, syndrome_reason};
+use mlx5dv::Device;
 use prm_layouts::Layout;
 use prm_layouts::ifc::AccessRegisterIn;
 use prm_layouts::values::{Opcode, Status};
@@ -16,10 +19,10 @@ use serde_json::json;
 use crate::Globals;
 use crate::failure::{Failure, Outcome};
 use crate::files::{Uses, emulator_options, unwritable};
-use crate::output::note;
+use crate::output::{Output, note};
 use crate::trace::Shown;
 
-/// Run the emulated adapter for other programs
+/// Run the emulated adapter for other programs, or compare it with its snapshot
 #[derive(Debug, Args)]
 #[command(disable_help_subcommand = true, after_help = "Example:\n  devx emu serve --socket adapter.sock")]
 pub(crate) struct Arguments {
@@ -30,6 +33,9 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 enum Action {
     Serve(Serve),
+    /// List what the adapter of caps=FILE leaves out of that snapshot, lowers or assumes
+    #[command(after_help = "Example:\n  devx -d emu:caps=fleet.json emu deviations")]
+    Deviations,
 }
 
 /// Serve the adapter to one virtual machine over vfio-user, until it disconnects
@@ -54,19 +60,29 @@ struct Serve {
 
 impl Arguments {
     pub(crate) fn files(&self, device: Option<&str>, uses: &mut Uses) {
-        let Action::Serve(serve) = &self.action;
         uses.opens(device);
-        serve.record.iter().for_each(|path| uses.writes("--record ", path));
+        if let Action::Serve(Serve { record: Some(path), .. }) = &self.action {
+            uses.writes("--record ", path);
+        }
+    }
+
+    /// Whether it has results for standard output.
+    pub(crate) fn prints(&self) -> bool {
+        matches!(self.action, Action::Deviations)
     }
 
     pub(crate) fn shown(&self) -> Shown {
-        let Action::Serve(serve) = &self.action;
-        if serve.log_commands { Shown::Faults } else { Shown::Warnings }
+        match self.action {
+            Action::Serve(Serve { log_commands: true, .. }) => Shown::Faults,
+            _ => Shown::Warnings,
+        }
     }
 
-    pub(crate) fn run(self, globals: &Globals) -> Outcome {
-        let Action::Serve(serve) = self.action;
-        serve.run(globals)
+    pub(crate) fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
+        match self.action {
+            Action::Serve(serve) => serve.run(globals),
+            Action::Deviations => deviations::run(globals, out),
+        }
     }
 }
 
@@ -95,7 +111,7 @@ impl Serve {
 
 pub(super) fn configuration(device: &str) -> Outcome<Config> {
     match emulator_options(device) {
-        Some(options) => options.parse().map_err(Failure::usage),
+        Some(options) => Device::emulator_config(options).map_err(Failure::from),
         None => Err(Failure::usage(format_args!(
             "only an emulated adapter can be served, not {device:?}: use -d emu[:PROFILE][,key=value...]"
         ))),

@@ -46,7 +46,8 @@ pub(crate) struct Target {
 impl Target {
     fn new(name: &str) -> Self {
         let options = name.strip_prefix("emu").map(|options| options.trim_start_matches([':', ',']));
-        let adapter = options.map(|options| Adapter::start(&options.parse().unwrap()).unwrap());
+        let adapter =
+            options.map(|options| Adapter::start(&Device::emulator_config(options).unwrap()).unwrap());
         Self { name: name.into(), adapter }
     }
 

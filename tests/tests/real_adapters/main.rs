@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod emulated;
 mod features;
 mod layouts;
 mod snapshots;
@@ -29,6 +30,16 @@ fn main() {
         ),
         Trial::test("listings_are_told_from_snapshots", features::listings_are_told_from_snapshots),
         Trial::test("every_public_capability_is_named", layouts::every_public_capability_is_named),
+        Trial::test("connectx4_says_that_it_has_no_devx", emulated::connectx4_says_that_it_has_no_devx),
+        Trial::test("every_difference_is_listed", emulated::every_difference_is_listed),
+        Trial::test(
+            "connectx4_passes_or_names_what_it_lacks",
+            emulated::connectx4_passes_or_names_what_it_lacks,
+        ),
+        Trial::test(
+            "connectx6dx_passes_or_names_what_it_lacks",
+            emulated::connectx6dx_passes_or_names_what_it_lacks,
+        ),
         Trial::test("pasted_dumps_decode", pasted_dumps_decode),
         Trial::test("public_syndromes_are_known", public_syndromes_are_known),
     ];

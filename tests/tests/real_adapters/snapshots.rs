@@ -66,6 +66,8 @@ fn set_listed(page: Page, bytes: &mut [u8], listing: &str) {
     for (name, value) in lines {
         let value =
             value.strip_prefix("0x").map_or_else(|| value.parse(), |digits| u64::from_str_radix(digits, 16));
+        // Linux has since given this name to another bit.
+        let name = if name == "relaxed_ordering_read" { "relaxed_ordering_read_pci_enabled" } else { name };
         // No layout here has these fields of mlx5ctl's.
         let is_unplaced = page == Page::Debug || name == "num_of_diagnostic_counters";
         let set = page.layout().set(bytes, name, value.unwrap());

@@ -1,7 +1,7 @@
 //! What an adapter is: its capability pages, its part and its firmware.
 //!
-//! A profile or a snapshot fills it in. The subjects go by the same pages that a driver reads, so what the adapter
-//! advertises and what it enforces cannot differ.
+//! A profile or a snapshot fills it in. The subjects go by the same pages that a driver reads, so the adapter
+//! enforces what it advertises.
 
 use prm_layouts::Layout;
 use prm_layouts::ifc::{
@@ -19,16 +19,20 @@ pub(crate) struct Page {
     pub(crate) layout: &'static LayoutInfo,
     /// Whether an adapter with this general page has it.
     pub(crate) gate: fn(&CmdHcaCap) -> bool,
+    /// The name of the field that says so.
+    pub(crate) gate_name: Option<&'static str>,
     pub(crate) bytes: fn(&Description) -> &[u8],
     pub(crate) bytes_mut: fn(&mut Description) -> &mut [u8],
 }
 
 macro_rules! pages {
-    ($($name:ident: $Layout:ident, $kind:ident, $gate:expr;)*) => {
+    ($($name:ident: $Layout:ident, $kind:ident $(, $gate:ident)?;)*) => {
         /// A page that the adapter lacks is all zeros.
         #[derive(Clone, Debug, Default)]
         pub(crate) struct Description {
             $(pub(crate) $name: $Layout,)*
+            /// The general page that a driver reads, if it hides some of what is carried out.
+            pub(crate) advertised_general: Option<CmdHcaCap>,
             /// The PCI device id.
             pub(crate) part_id: u16,
             /// Major, minor and sub-minor.
@@ -39,7 +43,8 @@ macro_rules! pages {
         pub(crate) const PAGES: &[Page] = &[$(Page {
             kind: CapType::$kind,
             layout: $Layout::INFO,
-            gate: $gate,
+            gate: |_general| [$(_general.$gate(),)? true][0],
+            gate_name: [$(Some(stringify!($gate)),)? None][0],
             bytes: |adapter| adapter.$name.as_bytes(),
             bytes_mut: |adapter| adapter.$name.as_mut_bytes(),
         }),*];
@@ -47,21 +52,25 @@ macro_rules! pages {
 }
 
 pages! {
-    general: CmdHcaCap, GENERAL, |_| true;
-    general_2: CmdHcaCap2, GENERAL_2, CmdHcaCap::hca_cap_2;
-    atomic: AtomicCaps, ATOMIC, CmdHcaCap::atomic;
-    device_mem: DeviceMemCap, DEVICE_MEM, CmdHcaCap::device_memory;
-    odp: OdpCap, ODP, CmdHcaCap::pg;
-    events: DeviceEventCap, DEVICE_EVENT, CmdHcaCap::event_cap;
-    roce: RoceCap, ROCE, CmdHcaCap::roce;
-    offloads: PerProtocolNetworkingOffloadCaps, ETHERNET_OFFLOADS, CmdHcaCap::eth_net_offloads;
-    flow_table: FlowTableNicCap, FLOW_TABLE, CmdHcaCap::nic_flow_table;
+    general: CmdHcaCap, GENERAL;
+    general_2: CmdHcaCap2, GENERAL_2, hca_cap_2;
+    atomic: AtomicCaps, ATOMIC, atomic;
+    device_mem: DeviceMemCap, DEVICE_MEM, device_memory;
+    odp: OdpCap, ODP, pg;
+    events: DeviceEventCap, DEVICE_EVENT, event_cap;
+    roce: RoceCap, ROCE, roce;
+    offloads: PerProtocolNetworkingOffloadCaps, ETHERNET_OFFLOADS, eth_net_offloads;
+    flow_table: FlowTableNicCap, FLOW_TABLE, nic_flow_table;
 }
 
 impl Description {
     /// The pages that the adapter has.
     pub(crate) fn pages(&self) -> impl Iterator<Item = (CapType, &[u8])> {
-        PAGES.iter().filter(|page| (page.gate)(&self.general)).map(|page| (page.kind, (page.bytes)(self)))
+        let general = self.advertised_general.as_ref().unwrap_or(&self.general);
+        PAGES.iter().filter(|page| (page.gate)(general)).map(|page| match page.kind {
+            CapType::GENERAL => (page.kind, general.as_bytes()),
+            kind => (kind, (page.bytes)(self)),
+        })
     }
 
     /// Zeroes the pages that the adapter lacks.

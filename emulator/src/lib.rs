@@ -98,8 +98,8 @@ pub enum StartError {
     },
     /// An option describes the kernel or its interface, which behind PCI are real.
     #[error(
-        "the emulator options ip, kernel, net-raw, function=bonded, function=switchdev and clock=real-time, which \
-         a snapshot may imply, describe a host, so they cannot go with a real kernel"
+        "the emulator options ip, kernel, net-raw, function=bonded, function=switchdev and clock=real-time describe \
+         a host, so they cannot go with a real kernel; if a snapshot implies the last, add clock=free-running"
     )]
     NeedsProcess,
     /// The host refused a thread or memory, or the adapter did not come up.

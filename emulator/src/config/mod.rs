@@ -25,7 +25,8 @@ const MAX_TEXT: usize = 8192;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub(crate) profile: Profile,
-    names_profile: bool,
+    /// Whether it was named, and is not the default or the nearest to a snapshot.
+    pub(crate) names_profile: bool,
     /// The options that were given, which override a snapshot.
     given: Vec<(&'static str, String)>,
     pub(crate) caps: Option<PathBuf>,

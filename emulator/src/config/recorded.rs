@@ -20,7 +20,8 @@ impl Config {
     }
 
     /// Takes a real adapter's limits and features, less [what is not modelled](Self::deviations). The options that
-    /// were given override them, and the profile stands in for the pages that are not known.
+    /// were given override them. A page that is not known is left out, unless a profile was named, whose page then
+    /// stands in.
     ///
     /// `mlx5dv::Device::emulator_config` calls this with the snapshot that the option `caps` names.
     ///

@@ -3,13 +3,14 @@
 use std::io;
 
 use prm_layouts::FieldError;
+use prm_layouts::values::CapType;
 
 use super::memory::{self, memic};
 use super::queues::{self, events};
 use super::{doorbell, ethernet, function, port, transport};
 use crate::StartError;
 use crate::config::{Config, LinkLayer, Role};
-use crate::description::Description;
+use crate::description::{Description, PAGES};
 use crate::profile::virtual_part;
 use crate::snapshot::{Bounds, Deviation, DeviationKind, merge};
 
@@ -53,6 +54,21 @@ fn of_profile(config: &Config) -> Result<Description, FieldError> {
     Ok(adapter)
 }
 
+/// A profile on InfiniBand does not advertise the objects of Ethernet, but makes them, as adapters do for IPoIB.
+fn with_ethernet_objects(config: &Config, advertised: &Description) -> Result<Description, FieldError> {
+    let mut config = config.clone();
+    (config.link_layer, config.roce) = (LinkLayer::Ethernet, false);
+    Ok(Description { advertised_general: Some(advertised.general), ..of_profile(&config)? })
+}
+
+/// The pages of the profile that may stand in for a snapshot's: all if it is named, or else those that an option is about.
+fn assumable(config: &Config) -> Vec<CapType> {
+    const OPTIONS: [(&str, CapType); 3] =
+        [("odp", CapType::ODP), ("roce", CapType::ROCE), ("events", CapType::DEVICE_EVENT)];
+    let is_asked_for = |kind| OPTIONS.iter().any(|&(key, page)| page == kind && config.is_given(key));
+    PAGES.iter().map(|page| page.kind).filter(|&kind| config.names_profile || is_asked_for(kind)).collect()
+}
+
 pub(super) fn describe(config: &Config) -> Result<(Description, Vec<Deviation>), StartError> {
     fn internal(error: impl std::error::Error + Send + Sync + 'static) -> StartError {
         StartError::Host(io::Error::other(error))
@@ -60,6 +76,9 @@ pub(super) fn describe(config: &Config) -> Result<(Description, Vec<Deviation>),
     let profile = of_profile(config).map_err(internal)?;
     let profile_part = profile.part_id;
     let (mut adapter, mut list) = match (&config.recorded, &config.caps) {
+        (None, None) if config.link_layer == LinkLayer::InfiniBand => {
+            (with_ethernet_objects(config, &profile).map_err(internal)?, Vec::new())
+        }
         (None, None) => (profile, Vec::new()),
         (None, Some(path)) => return Err(StartError::CapsNotRead { path: path.clone() }),
         (Some(recorded), _) => {
@@ -67,6 +86,7 @@ pub(super) fn describe(config: &Config) -> Result<(Description, Vec<Deviation>),
                 modelled: modelled(&config.as_recorded(recorded)).map_err(internal)?,
                 with_options: modelled(config).map_err(internal)?,
                 profile,
+                assumable: assumable(config),
             };
             merge(recorded, &bounds).map_err(internal)?
         }
@@ -77,14 +97,13 @@ pub(super) fn describe(config: &Config) -> Result<(Description, Vec<Deviation>),
         _ => adapter.part_id,
     };
     let recorded = config.recorded.as_ref().and_then(|recorded| recorded.part_id());
-    if recorded.is_some_and(|recorded| recorded != part_id) {
-        let (recorded, advertised) = (recorded.map(u64::from), Some(part_id.into()));
-        list.push(Deviation {
-            name: "part_id".into(),
-            kind: DeviationKind::Overridden,
-            recorded,
-            advertised,
-        });
+    if let Some(recorded) = recorded.filter(|&recorded| recorded != part_id) {
+        list.push(Deviation::of_number(
+            "part_id",
+            DeviationKind::Overridden,
+            recorded.into(),
+            part_id.into(),
+        ));
     }
     adapter.part_id = part_id;
     list.sort_by_key(|deviation| deviation.kind);

@@ -166,7 +166,7 @@ impl Device {
             Opcode::SET_FLOW_TABLE_ENTRY => flows.set_entry(cmd, objects, adapter),
             Opcode::DELETE_FLOW_TABLE_ENTRY => flows.delete_entry(cmd, objects),
             Opcode::ALLOC_FLOW_COUNTER => flows.counters.allocate(cmd, objects),
-            Opcode::QUERY_FLOW_COUNTER => flows.counters.query(cmd, objects),
+            Opcode::QUERY_FLOW_COUNTER => flows.counters.query(cmd, objects, adapter),
             Opcode::DEALLOC_FLOW_COUNTER => flows.counters.deallocate(cmd, objects),
 
             _ => Err(NOT_MODELLED),

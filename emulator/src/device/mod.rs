@@ -37,7 +37,6 @@ pub(crate) mod transport;
 mod wqe;
 
 use std::any::Any;
-
 use std::sync::Arc;
 
 pub(crate) use bus::{Bus, BusError};

@@ -11,7 +11,6 @@ use super::errno::{Errno, Result};
 use super::flows::Flow;
 use super::kernel::Kernel;
 use super::memory::Backing;
-
 use crate::device::objects::KERNEL_UID;
 use crate::identity::IEEE_VENDOR_ID;
 use crate::syndrome::require;

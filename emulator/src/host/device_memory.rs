@@ -72,8 +72,14 @@ const KINDS: [(Profile, Endian); 6] = [
 /// How many masks of widths there are for one operation.
 const MASKS: usize = memic::WIDTHS as usize + 1;
 
-/// The number for all that an importer must know: an index into [`KINDS`], and the widths of each operation.
-fn kind_of(config: &Config, [increment, test_and_set]: MemicWidths) -> Option<usize> {
+/// The bits in which `widths` differ from the profile's. Applied twice, it gives `widths` again.
+fn difference(profile: Profile, widths: MemicWidths) -> MemicWidths {
+    widths.map(|mask| if profile.is_newest() { mask ^ memic::WIDTHS } else { mask })
+}
+
+/// The number for all that an importer must know: an index into [`KINDS`], and how a snapshot changes the widths.
+fn kind_of(config: &Config, widths: MemicWidths) -> Option<usize> {
+    let [increment, test_and_set] = difference(config.profile, widths);
     let index = KINDS.iter().position(|&kind| kind == (config.profile, config.memic_endian))?;
     Some((usize::from(increment) * MASKS + usize::from(test_and_set)) * KINDS.len() + index)
 }
@@ -81,8 +87,8 @@ fn kind_of(config: &Config, [increment, test_and_set]: MemicWidths) -> Option<us
 /// The reverse of [`kind_of`].
 fn config_of(kind: usize) -> Option<Config> {
     let ((profile, endian), widths) = (KINDS[kind % KINDS.len()], kind / KINDS.len());
-    (widths < MASKS * MASKS)
-        .then(|| Config::sharing_memic(profile, endian, [(widths / MASKS) as u8, (widths % MASKS) as u8]))
+    let masks = [widths / MASKS, widths % MASKS].map(|mask| mask as u8);
+    (widths < MASKS * MASKS).then(|| Config::sharing_memic(profile, endian, difference(profile, masks)))
 }
 
 impl DeviceMemories {

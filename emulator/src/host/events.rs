@@ -17,7 +17,6 @@ use super::context::{Context, Handle};
 use super::devx::DevxObject;
 use super::errno::{self, Errno, Result};
 use super::kernel::{Kernel, with_pages};
-
 use crate::device::memory::region::LOG_PAGE;
 use crate::device::objects::{KERNEL_UID, SHARED_UID};
 use crate::device::queues::eq::QueueType;

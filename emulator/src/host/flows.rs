@@ -79,7 +79,12 @@ impl Kernel {
         tag: Option<u32>,
     ) -> Result<u32> {
         let caps = *self.device.adapter.receive_tables();
-        require(caps.ft_support(), Errno::EOPNOTSUPP)?;
+        // Without `FS_CHAINING_CAPS`, Linux has no namespace for the flows of programs.
+        let can_chain = caps.flow_modify_en()
+            && caps.modify_root()
+            && caps.identified_miss_table_mode()
+            && caps.flow_table_modify();
+        require(caps.ft_support() && can_chain, Errno::EOPNOTSUPP)?;
         let log_size = caps.log_max_ft_size().min(LOG_LARGEST_TABLE);
         let log_per_priority = log_size.checked_sub(PRIORITY_BITS).ok_or(Errno::ENOMEM)?;
         let first = u32::from(priority) << log_per_priority;
@@ -89,8 +94,6 @@ impl Kernel {
             // As in `check_conflicting_ftes`.
             let has_same_fate = rule.flows.iter().all(|other| other.tir.is_some() == flow.tir.is_some());
             require(has_same_fate && tag.is_none_or(|tag| tag == rule.tag), Errno::EEXIST)?;
-            // As in `mlx5_cmd_update_fte`.
-            require(caps.flow_modify_en(), Errno::EOPNOTSUPP)?;
             let flows = [&rule.flows[..], &[flow]].concat();
             return self.set_rule(index, Rule { flows, ..rule.clone() }).map(|()| index);
         }

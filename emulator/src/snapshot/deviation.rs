@@ -6,8 +6,10 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DeviationKind {
-    /// The snapshot lacks the page or the value, so the profile's stands in.
+    /// The snapshot lacks the page, so the adapter lacks it too, and the bit that announces it is cleared.
     Unknown,
+    /// The snapshot lacks the page or the value, and the profile's stands in.
+    Assumed,
     /// An option overrides the snapshot.
     Overridden,
     /// The emulator can do less than the snapshot says, and advertises that.
@@ -25,6 +27,7 @@ impl fmt::Display for DeviationKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Unknown => "unknown",
+            Self::Assumed => "assumed",
             Self::Overridden => "overridden",
             Self::Lowered => "lowered",
             Self::Fixed => "fixed",
@@ -38,8 +41,8 @@ impl fmt::Display for DeviationKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Deviation {
-    /// A field, as in `general.log_max_pd`; a whole page, as in `qos`; a page's bits that no layout names, as in
-    /// `general.unnamed`; or `part_id` or `firmware_version`.
+    /// A field, as in `general.log_max_pd`; a whole page or structure, as in `qos`; a page's bits that no layout
+    /// names, as in `general.unnamed`; or `part_id` or `firmware_version`.
     pub name: String,
     /// Why it differs.
     pub kind: DeviationKind,
@@ -53,5 +56,14 @@ impl Deviation {
     /// Of something that is not one number.
     pub(super) fn of_whole(name: impl Into<String>, kind: DeviationKind) -> Self {
         Self { name: name.into(), kind, recorded: None, advertised: None }
+    }
+
+    pub(crate) fn of_number(
+        name: impl Into<String>,
+        kind: DeviationKind,
+        recorded: u64,
+        advertised: u64,
+    ) -> Self {
+        Self { name: name.into(), kind, recorded: Some(recorded), advertised: Some(advertised) }
     }
 }

@@ -1,8 +1,12 @@
 //! Holds a snapshot to what the emulator can do, and lists the differences.
 
+use std::collections::BTreeSet;
+
+use prm_layouts::Layout;
 use prm_layouts::ifc::CmdHcaCap;
 use prm_layouts::reflect::{LayoutInfo, PathError};
 use prm_layouts::values::{CapType, InlineDemand};
+use zerocopy::IntoBytes;
 
 use super::rules::Rule;
 use super::{Deviation, DeviationKind, RecordedCaps};
@@ -14,8 +18,10 @@ pub(crate) struct Bounds {
     pub(crate) modelled: Description,
     /// The same under the options that were given.
     pub(crate) with_options: Description,
-    /// The profile under those options, which stands in for what the snapshot lacks.
+    /// The profile under those options.
     pub(crate) profile: Description,
+    /// The pages that the user wants from the profile if the snapshot lacks them.
+    pub(crate) assumable: Vec<CapType>,
 }
 
 pub(crate) fn merge(
@@ -23,30 +29,31 @@ pub(crate) fn merge(
     bounds: &Bounds,
 ) -> Result<(Description, Vec<Deviation>), PathError> {
     let (mut adapter, mut list) = (bounds.profile.clone(), Vec::new());
-    let mut unknown = |name: &str| list.push(Deviation::of_whole(name, DeviationKind::Unknown));
+    let assumed = |name: &str| Deviation::of_whole(name, DeviationKind::Assumed);
     match recorded.part_id() {
         Some(part_id) => adapter.part_id = part_id,
-        None => unknown("part_id"),
+        None => list.push(assumed("part_id")),
     }
     match recorded.firmware() {
         Some(firmware) => adapter.firmware = firmware,
-        None => unknown("firmware_version"),
+        None => list.push(assumed("firmware_version")),
     }
+    let general: CmdHcaCap = recorded.page(CapType::GENERAL).unwrap_or_default();
     for page in PAGES {
+        let is_turned_on_by_option = !(page.gate)(&general);
         match recorded.pages.get(&page.kind) {
             _ if !(page.gate)(&adapter.general) => {}
             Some(bytes) => merge_page(page, bytes, bounds, &mut adapter, &mut list)?,
-            None => list.push(Deviation::of_whole(name_of(page.kind), DeviationKind::Unknown)),
+            None if is_turned_on_by_option || bounds.assumable.contains(&page.kind) => {
+                list.push(assumed(&name_of(page.kind)));
+            }
+            None => leave_out(page, &mut adapter, &mut list)?,
         }
     }
-    // The count has a second field for its upper half, so a small lower half does not make it small.
-    if recorded.page(CapType::GENERAL).is_some_and(|it: CmdHcaCap| it.max_flow_counter_31_16() != 0) {
-        adapter.general.set_max_flow_counter_15_0(bounds.with_options.general.max_flow_counter_15_0());
-        list.retain(|it| it.name != "general.max_flow_counter_15_0");
-    }
+    keep_flow_counters(&general, bounds, &mut adapter, &mut list);
     adapter.clear_gated_pages();
     if adapter.offloads.wqe_inline_mode() == InlineDemand::VPORT_CONTEXT {
-        list.push(Deviation::of_whole("nic_vport_context.min_wqe_inline_mode", DeviationKind::Unknown));
+        list.push(assumed("nic_vport_context.min_wqe_inline_mode"));
     }
     let others = recorded.pages.keys().filter(|&&kind| PAGES.iter().all(|page| page.kind != kind));
     list.extend(others.map(|&kind| Deviation::of_whole(name_of(kind), DeviationKind::NotModelled)));
@@ -55,6 +62,30 @@ pub(crate) fn merge(
 
 fn name_of(page: CapType) -> String {
     page.to_string().to_lowercase()
+}
+
+fn leave_out(page: &Page, adapter: &mut Description, list: &mut Vec<Deviation>) -> Result<(), PathError> {
+    list.push(Deviation::of_whole(name_of(page.kind), DeviationKind::Unknown));
+    let Some(gate) = page.gate_name else { return Ok(()) };
+    list.push(Deviation::of_number(format!("general.{gate}"), DeviationKind::Unknown, 1, 0));
+    CmdHcaCap::INFO.set(adapter.general.as_mut_bytes(), gate, 0)
+}
+
+/// Their count has a second field for its upper half, so a small lower half does not make it small.
+fn keep_flow_counters(
+    recorded: &CmdHcaCap,
+    bounds: &Bounds,
+    adapter: &mut Description,
+    list: &mut Vec<Deviation>,
+) {
+    let (theirs, own) =
+        (recorded.max_flow_counter_15_0(), bounds.with_options.general.max_flow_counter_15_0());
+    if recorded.max_flow_counter_31_16() != 0 && theirs < own {
+        const NAME: &str = "general.max_flow_counter_15_0";
+        adapter.general.set_max_flow_counter_15_0(own);
+        list.retain(|it| it.name != NAME);
+        list.push(Deviation::of_number(NAME, DeviationKind::Fixed, theirs.into(), own.into()));
+    }
 }
 
 fn merge_page(
@@ -71,28 +102,39 @@ fn merge_page(
     let [theirs, modelled, with_options] =
         [&recorded[..], (page.bytes)(&bounds.modelled), (page.bytes)(&bounds.with_options)]
             .map(|bytes| numbers(page.layout, bytes));
-    for (((path, recorded), (_, own)), (_, chosen)) in theirs.into_iter().zip(modelled).zip(with_options) {
+    let in_use = modelled.iter().chain(&with_options).filter(|&&(_, value)| value != 0);
+    let structures_in_use = BTreeSet::from_iter(in_use.filter_map(|(path, _)| structure_of(path)));
+    let mut structures_left_out = BTreeSet::new();
+    for ((&(ref path, recorded), &(_, own)), &(_, chosen)) in theirs.iter().zip(&modelled).zip(&with_options)
+    {
         if [recorded, own, chosen] == [0; 3] {
             continue;
         }
-        let rule = Rule::of(page.kind, &path);
+        // One line says as much as the hundred of such a structure's fields.
+        if let Some(structure) = structure_of(path).filter(|it| !structures_in_use.contains(it)) {
+            structures_left_out.insert(format!("{prefix}.{structure}"));
+            continue;
+        }
+        let rule = Rule::of(page.kind, path);
         // An option that turns something on brings the values that the snapshot lacks for it.
         let advertised = if own == 0 && recorded == 0 { chosen } else { rule.apply(recorded, chosen) };
-        page.layout.set(merged, &path, advertised)?;
+        page.layout.set(merged, path, advertised)?;
         let is_overridden = advertised != recorded && advertised != rule.apply(recorded, own);
         let kind =
             if is_overridden { Some(DeviationKind::Overridden) } else { rule.deviation(recorded, chosen) };
-        list.extend(kind.map(|kind| Deviation {
-            name: format!("{prefix}.{path}"),
-            kind,
-            recorded: Some(recorded),
-            advertised: Some(advertised),
-        }));
+        list.extend(
+            kind.map(|kind| Deviation::of_number(format!("{prefix}.{path}"), kind, recorded, advertised)),
+        );
     }
-    if has_unnamed_bits(page.layout, recorded) {
-        list.push(Deviation::of_whole(format!("{prefix}.unnamed"), DeviationKind::NotModelled));
-    }
+    let unnamed = has_unnamed_bits(page.layout, recorded).then(|| format!("{prefix}.unnamed"));
+    let wholes = structures_left_out.into_iter().chain(unnamed);
+    list.extend(wholes.map(|name| Deviation::of_whole(name, DeviationKind::NotModelled)));
     Ok(())
+}
+
+/// The structure of a page that a field is in, if any.
+fn structure_of(path: &str) -> Option<&str> {
+    path.split_once('.').map(|(structure, _)| structure)
 }
 
 /// The path and the value of each field that is a number.

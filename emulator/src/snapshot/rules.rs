@@ -10,6 +10,8 @@ pub(super) enum Rule {
     Limit,
     /// The same, but nothing is refused by it. This is the rule of every field that has no other.
     Advice,
+    /// The same, but it is zero where its feature is absent.
+    AdviceIfStated,
     /// Each bit is a feature.
     Mask,
     /// A set bit takes a feature away.
@@ -32,12 +34,12 @@ const RULES: &[(CapType, Rule, &str)] = &[
         "hca_cap_2 atomic device_memory pg event_cap roce eth_net_offloads nic_flow_table bf \
          log_max_uctx log_max_umem log_max_pd log_max_mkey log_max_eq log_max_cq log_max_qp log_max_srq log_max_rmp \
          log_max_xrcd log_max_mcg max_qp_mcg max_qp_cnt log_max_transport_domain log_max_tis log_max_sq log_max_rq \
-         log_max_rqt log_max_tir max_flow_counter_15_0 \
+         log_max_rqt log_max_tir max_flow_counter_15_0 log_max_flow_counter_bulk \
          log_max_eq_sz log_max_cq_sz log_max_qp_sz log_max_srq_sz log_max_wq_sz log_max_rqt_size log_max_msg \
          max_wqe_sz_sq max_wqe_sz_sq_dc max_wqe_sz_rq \
          log_max_ra_req_qp log_max_ra_res_qp log_max_ra_req_dc log_max_ra_res_dc \
          log_max_mrw_sz log_max_klm_list_size max_indirection fixed_buffer_size umr_extended_translation_offset \
-         sho sig_crc32c drain_sigerr \
+         sho sig_crc32c sig_block_4048 drain_sigerr \
          rc uc ud xrc dct cd dma_mmo_qp log_dma_mmo_max_size sctr_data_cqe dc_req_scat_data_cqe basic_cyclic_rcv_wqe \
          rts2rts_qp_udp_sport rts2rts_qp_counters_set_id num_lag_ports \
          cq_oi cq_resize cq_moderation cqe_compression enhanced_cqe_compression mini_cqe_resp_stride_index \
@@ -54,14 +56,14 @@ const RULES: &[(CapType, Rule, &str)] = &[
         CapType::GENERAL,
         Rule::Fixed,
         "num_ports port_type ib_virt local_ca_ack_delay uar_sz log_pg_sz log_bf_reg_size log_min_stride_sz_rq \
-         sq_ts_format rq_ts_format",
+         sq_ts_format rq_ts_format pkey_table_size log_uar_page_sz cmdif_checksum",
     ),
-    (CapType::GENERAL, Rule::Setting, "pkey_table_size log_uar_page_sz cmdif_checksum"),
     // Any fence will do after a UMR, which is what 1 says; 2 says that none is needed.
     (CapType::GENERAL, Rule::Within(1, 1), "umr_fence"),
     (CapType::GENERAL, Rule::Within(10, 4_000), "device_frequency_mhz"),
     (CapType::GENERAL, Rule::Within(10_000, 4_000_000), "device_frequency_khz"),
     (CapType::GENERAL_2, Rule::Limit, "send_dbr_mode_no_dbr_ext"),
+    (CapType::GENERAL_2, Rule::AdviceIfStated, "log_max_send_dbr_less_qp_sq"),
     (
         CapType::GENERAL_2,
         Rule::FixedIfStated,
@@ -97,7 +99,7 @@ const RULES: &[(CapType, Rule, &str)] = &[
         CapType::FLOW_TABLE,
         Rule::Limit,
         "ft_support log_max_ft_size max_ft_level log_max_ft_num log_max_flow log_max_destination flow_counter \
-         flow_modify_en flow_table_modify identified_miss_table_mode ft_field_support",
+         flow_modify_en flow_table_modify identified_miss_table_mode modify_root ft_field_support",
     ),
 ];
 
@@ -115,7 +117,7 @@ impl Rule {
     /// What is advertised for `recorded` by an emulator that would otherwise advertise `own`.
     pub(super) fn apply(self, recorded: u64, own: u64) -> u64 {
         match self {
-            Self::Limit | Self::Advice => recorded.min(own),
+            Self::Limit | Self::Advice | Self::AdviceIfStated => recorded.min(own),
             Self::Mask => recorded & own,
             Self::Restriction => recorded | own,
             Self::FixedIfStated | Self::Within(..) if recorded == 0 => 0,
@@ -129,6 +131,8 @@ impl Rule {
         let advertised = self.apply(recorded, own);
         match self {
             Self::Setting => None,
+            Self::AdviceIfStated if recorded == 0 => None,
+            Self::AdviceIfStated => Self::Advice.deviation(recorded, own),
             Self::Advice if recorded < own => Some(DeviationKind::NotEnforced),
             _ if advertised == recorded => None,
             Self::Limit | Self::Advice | Self::Mask if own == 0 => Some(DeviationKind::NotModelled),

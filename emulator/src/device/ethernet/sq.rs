@@ -29,7 +29,6 @@ use crate::device::queues::send_ring::{Doorbell, Producer, SendRing};
 use crate::device::schedule::Schedule;
 use crate::device::table::Table;
 use crate::device::wqe::{Segments, SgList, Wqe};
-
 use crate::syndrome::{Outcome, require};
 
 const OPCODE: Fault =
@@ -74,7 +73,6 @@ struct Sq {
     domain: Option<u32>,
     /// It is the kernel's.
     privileged: bool,
-
     /// Whether it is in the schedule's ready queue.
     scheduled: bool,
 }
@@ -116,7 +114,6 @@ impl SendQueues {
         let privileged = cmd.uid == KERNEL_UID;
         let ring =
             SendRing::new(queue.ring, Producer::Record(queue.record), wq.log_wq_sz(), number, !privileged);
-
         self.queues.insert(number, Sq { number, context, ring, domain, privileged, scheduled: false });
         cmd.reply_number(number)
     }

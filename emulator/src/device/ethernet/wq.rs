@@ -5,7 +5,6 @@ use prm_layouts::values::{TimestampFormat, WqState};
 
 use crate::config::Config;
 use crate::description::Description;
-
 use crate::device::objects::{KERNEL_UID, Kind, Reference};
 use crate::device::platform::has_timestamps;
 use crate::syndrome::{Outcome, refusals, require};

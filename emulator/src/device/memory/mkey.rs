@@ -13,9 +13,8 @@ use super::indirect::Pieces;
 use super::memic::Memic;
 use super::region::{LOG_PAGE, Region, TOO_FEW_PAGES, page_entries};
 use super::signature::Signatures;
-use crate::device::command::{Command, INPUT_TOO_SHORT};
-
 use crate::description::Description;
+use crate::device::command::{Command, INPUT_TOO_SHORT};
 use crate::device::objects::{Kind, Objects};
 use crate::syndrome::{Outcome, refusals, require};
 

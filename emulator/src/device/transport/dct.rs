@@ -14,7 +14,6 @@ use crate::config::LinkLayer;
 use crate::description::Description;
 use crate::device::command::Command;
 use crate::device::function::counters::sets::{QueueCounter, check_counter_set};
-
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};
 use crate::device::port::{self, Port};

@@ -7,7 +7,6 @@ use prm_layouts::ifc::AttachToMcgIn;
 use super::qp::QueuePairs;
 use crate::description::Description;
 use crate::device::command::Command;
-
 use crate::device::objects::{Kind, Objects};
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::is_multicast_gid;

@@ -5,6 +5,7 @@ use prm_layouts::ifc::{
     AllocFlowCounterIn, DeallocFlowCounterIn, QueryFlowCounterIn, QueryFlowCounterOut, TrafficCounter,
 };
 
+use crate::description::Description;
 use crate::device::command::{Command, OUTPUT_TOO_SHORT};
 use crate::device::function::counters::add_packet;
 use crate::device::objects::{KERNEL_UID, Kind, Objects};
@@ -45,10 +46,11 @@ impl FlowCounters {
     }
 
     /// A `num_of_counters` of 0 asks for one counter. The kernel's ranges may have gaps, which read as zero.
-    pub(crate) fn query(&mut self, cmd: &mut Command, objects: &Objects) -> Outcome {
+    pub(crate) fn query(&mut self, cmd: &mut Command, objects: &Objects, adapter: &Description) -> Outcome {
         let input = cmd.input::<QueryFlowCounterIn>()?;
         let (first, range) = (input.flow_counter_id(), u32::from(input.num_of_counters()));
-        require(range == 0 || range <= 1 << LOG_MAX_QUERY && first.is_multiple_of(RANGE_ALIGNMENT), RANGE)?;
+        let longest = 1 << adapter.general.log_max_flow_counter_bulk();
+        require(range == 0 || range <= longest && first.is_multiple_of(RANGE_ALIGNMENT), RANGE)?;
         let ids = first..first.saturating_add(range.max(1));
         if range == 0 || cmd.uid != KERNEL_UID {
             ids.clone().try_for_each(|id| objects.check(Kind::FlowCounter, id, cmd.uid))?;

@@ -24,7 +24,7 @@ use crate::syndrome::{Outcome, refusals, require};
 
 refusals! {
     TABLE_TYPE = 0x8401, BAD_PARAM, "only this function's NIC receive flow tables are modelled";
-    TABLE_SHAPE = 0x8402, BAD_PARAM, "the flow table's size or level is above the limit";
+    TABLE_SHAPE = 0x8402, BAD_PARAM, "the flow table's size or level is above log_max_ft_size or max_ft_level";
     TABLE_FEATURE = 0x8403, BAD_PARAM, "the flow table asks for a feature that is not advertised";
     LEVEL = 0x8404, BAD_PARAM, "a flow table can pass packets only to one of a higher level";
     GROUP_RANGE = 0x8405, BAD_PARAM, "the group's indices leave the table or overlap another group's";
@@ -129,7 +129,7 @@ impl FlowTables {
         let caps = adapter.receive_tables();
         require(caps.ft_support(), ABSENT)?;
         let input = cmd.input::<CreateFlowTableIn>()?;
-        let context = *input.flow_table_context();
+        let mut context = *input.flow_table_context();
         require(input.table_type() == NIC_RECEIVE && !input.other_vport() && cmd.op_mod == SET, TABLE_TYPE)?;
         require(
             context.log_size() <= caps.log_max_ft_size() && context.level() <= caps.max_ft_level(),
@@ -138,10 +138,10 @@ impl FlowTables {
         let features =
             [context.reformat_en(), context.decap_en(), context.sw_owner(), context.termination_table()];
         require(!features.contains(&true), TABLE_FEATURE)?;
-        require(
-            context.table_miss_action() == MISS_DROPS || caps.identified_miss_table_mode(),
-            TABLE_FEATURE,
-        )?;
+        // Linux's `mlx5_cmd_create_flow_table` names the next table even to firmware that cannot go there.
+        if !caps.identified_miss_table_mode() {
+            context.set_table_miss_action(MISS_DROPS)?;
+        }
         let uses = self.miss_uses(&context)?;
         let id = objects.create(Kind::FlowTable, cmd.uid, &uses)?;
         self.tables.insert(id, FlowTable { context, groups: BTreeMap::new(), entries: BTreeMap::new() });

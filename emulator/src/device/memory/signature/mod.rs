@@ -71,6 +71,7 @@ fn domain(
         CrcKind::CRC32C if format.repeat() && adapter.general.sig_crc32c() => Checksum::Crc32c { seed },
         _ => return Err(BAD_BSF),
     };
+    require(block != SignatureBlock::B4048 || adapter.general.sig_block_4048(), BAD_BSF)?;
     let block = block.bytes().ok_or(BAD_BSF)? as u64;
     Ok(Some((Domain { block, checksum, start: DifTuple::default() }, format.psv())))
 }

@@ -12,7 +12,6 @@ use prm_layouts::values::{CompressionLayout, CqErrorSyndrome, CqeFormat, CqeOpco
 use zerocopy::IntoBytes;
 
 use super::{CompletionQueues, Cq, OK};
-
 use crate::device::injected;
 use crate::device::platform::Platform;
 use crate::device::queues::eq::EventQueues;

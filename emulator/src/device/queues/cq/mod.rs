@@ -23,7 +23,6 @@ use crate::device::memory::region::Region;
 use crate::device::platform::Platform;
 use crate::device::table::Table;
 use crate::device::{Bus, BusError, injected};
-
 use crate::injection::Injector;
 use crate::syndrome::require;
 

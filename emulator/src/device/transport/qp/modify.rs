@@ -11,14 +11,12 @@ use super::service_type::ServiceType;
 use super::{Qp, QueuePairs};
 use crate::device::command::{BAD_OP_MOD, Command};
 use crate::device::function::counters::sets::check_counter_set;
-use crate::device::transport::caps::atomic_sizes;
-
 use crate::device::objects::Kind;
 use crate::device::port::{self, Port};
+use crate::device::transport::caps::atomic_sizes;
 use crate::device::transport::responder::Responder;
 use crate::device::transport::target::{MTU, Receives, Rights};
 use crate::device::transport::{Context, Peer};
-
 use crate::syndrome::{Outcome, refusals, require};
 use crate::wire::packet::Psn;
 

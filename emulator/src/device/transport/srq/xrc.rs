@@ -7,7 +7,6 @@ use super::rmp::SIZE;
 use super::{SharedReceiveQueues, Srq, SrqContext};
 use crate::description::Description;
 use crate::device::command::{BAD_OP_MOD, Command};
-
 use crate::device::memory::Memory;
 use crate::device::memory::access::Scope;
 use crate::device::objects::{Kind, Objects};

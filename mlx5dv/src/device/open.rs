@@ -14,15 +14,19 @@ use crate::backend::libmlx5::Libmlx5;
 use crate::backend::{Backend, Opened, emulator};
 use crate::device::{GidSelector, LocalAddress};
 use crate::error::{Error, Result};
+use crate::values::Attributes;
 
 const PAGES: &[Page] = &[Page::Atomic, Page::Roce, Page::DeviceMem, Page::EthernetOffloads];
 
 /// For firmware without user contexts, the kernel leaves out all of DevX, and so the query of capabilities too.
-fn unreadable_caps(error: CommandError, name: &str) -> Error {
+fn unreadable_caps(error: CommandError, attributes: &Attributes) -> Error {
+    const CAUSE: &str = "the kernel offers no DevX for this adapter, as when its log_max_uctx is 0";
     match error.errno() {
         Some(errno @ (Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT)) => {
-            Error::system(format_args!("use DevX on {name}"), errno)
-                .with_advice(turn_on(Feature::Devx, "the kernel offers no DevX for this adapter"))
+            let option =
+                if attributes.is_emulated() { "; on the emulator, use the option devx=on" } else { "" };
+            Error::system(format_args!("use DevX on {}", attributes.name), errno)
+                .with_advice(turn_on(Feature::Devx, CAUSE) + option)
         }
         _ => error.into(),
     }
@@ -40,7 +44,7 @@ impl Device {
     /// | `emu[:PROFILE][,key=value...]` | a new emulated adapter in this process |
     ///
     /// # Errors
-    /// - `InvalidInput`: the name or an option of the emulator is malformed.
+    /// - `InvalidInput`: the name or an option of the emulator is malformed, or its snapshot cannot be used.
     /// - `NotFound`: no adapter has the name, or it has no RDMA device or device node.
     /// - `MissingLibrary`, `PermissionDenied`: rdma-core is not installed, or the device node cannot be opened.
     /// - `Unsupported`: the kernel offers no DevX for it, or the program was built without the emulator.
@@ -119,7 +123,7 @@ impl Device {
         let attributes = backend.query_device().map_err(|refusal| refusal.of("query the adapter"))?;
         let caps =
             Capabilities::query_granted(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
-                .map_err(|error| unreadable_caps(error, &attributes.name))?;
+                .map_err(|error| unreadable_caps(error, &attributes))?;
         let (eqn, shared_uar, extensions) = Default::default();
         Ok(Self(Arc::new(Shared {
             backend,

@@ -33,5 +33,5 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    if bytes.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(bytes) }
 }

@@ -37,7 +37,7 @@ pub(super) fn at_each_width<T>(
         .map(|(width, function)| Ok((width, function(DeviceMemory::new(fixture.device, LEN)?)?)))
         .collect::<Result<_>>()?;
     if results.is_empty() {
-        Err(Error::unsupported(format!("the adapter offers no {op}")))
+        Err(Error::unsupported(format!("the adapter offers no {op} (memic_operations)")))
     } else {
         Ok(results)
     }

@@ -70,7 +70,7 @@ fn widths(fixture: &Fixture<'_>) -> Result<String> {
 fn byte_order(fixture: &Fixture<'_>) -> Result<String> {
     let memory = DeviceMemory::new(fixture.device, 1)?;
     if MemicOp::ALL.iter().all(|&op| memory.caps().widths(op).iter().all(|width| width == 1)) {
-        return Err(Error::unsupported("no operation is wider than a byte"));
+        return Err(Error::unsupported("no operation is wider than a byte (memic_operations)"));
     }
     Ok(order_text(memory.byte_order()))
 }

@@ -3,6 +3,7 @@
 use devx_cmds::Errno;
 
 use super::privilege::GRANT_NET_RAW;
+use super::support::check_steering;
 use super::{Filter, FlowActions, FlowCounter, FlowTag, Tir};
 use crate::backend::{Kind, Resource, RuleActions};
 use crate::device::Device;
@@ -53,6 +54,7 @@ impl Flow {
     /// # Errors
     /// - `InvalidInput`: the filter contradicts itself, or its VLAN id or a prefix is out of range.
     /// - `PermissionDenied`: the process lacks CAP_NET_RAW.
+    /// - `Unsupported`: the adapter's flow tables cannot be chained, or cannot match a field of the filter.
     /// - `NotFound`: a virtual function gets no frames for the [destination MAC](Filter::destination_mac).
     #[doc(alias("ibv_create_flow", "mlx5dv_create_flow", "mlx5dv_create_flow_matcher"))]
     pub fn new(tir: &Tir, filter: &Filter, priority: Priority) -> Result<Self> {
@@ -130,6 +132,9 @@ fn create_rule(
     };
     // SAFETY: the objects are live and of this device, and the rule keeps them so.
     let handle = unsafe { backend.create_flow(priority, &mask, &value, actions) }.map_err(|refusal| {
+        if let Err(error) = check_steering(device, &mask) {
+            return error;
+        }
         let error = refusal.of("steer frames").advice_for(Errno::EPERM, GRANT_NET_RAW);
         let error = error.advice_for(Errno::EEXIST, SAME_RULE);
         if counter.is_some() { error.advice_for(Errno::EINVAL, SAME_RULE) } else { error }

@@ -6,6 +6,7 @@ mod flow;
 mod hash;
 mod privilege;
 mod rss;
+mod support;
 mod table;
 mod tir;
 

@@ -12,6 +12,7 @@ mod offloads;
 mod operations;
 mod other_drivers;
 mod page_faults;
+mod recorded;
 mod remapping;
 mod signatures;
 mod strictness;

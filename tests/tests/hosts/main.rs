@@ -5,6 +5,7 @@
 mod addresses;
 mod functions;
 mod kernels;
+mod snapshots;
 
 use std::time::Duration;
 

@@ -6,6 +6,7 @@ mod bench;
 mod counters;
 mod devices;
 mod diagnose;
+mod emulated_caps;
 mod encodings;
 mod explain;
 mod features;

@@ -24,8 +24,14 @@ const CONTROL_BYTES: usize = size_of::<ControlSegment>();
 const IMM_OFFSET: usize = CONTROL_BYTES - size_of::<u32>();
 const PATIENCE: Duration = Duration::from_secs(10);
 
-fn main() -> Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = Device::from_env()?;
+    // The raw layer posts whatever it is given.
+    if !device.atomics().supports(WqeOpcode::ATOMIC_MASKED_CS, CONTROL_BYTES) {
+        return Err(
+            "the adapter has no masked compare-swap of 16 bytes (atomic_operations, atomic_size_qp)".into()
+        );
+    }
     for key in [KEY + 1, KEY] {
         let answer = ask(&Pd::new(&device)?, key)?;
         assert_eq!(answer, if key == KEY { VALUE } else { 0 });

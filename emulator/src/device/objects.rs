@@ -35,7 +35,7 @@ struct KindInfo {
 macro_rules! kinds {
     (@public public) => { true };
     (@public private) => { false };
-    ($($kind:ident $name:literal, $space:ident, $numbers:expr, $access:ident;)*) => {
+    ($($kind:ident $name:literal, $space:ident, $numbers:expr, $access:ident $(, $limit:literal)?;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub(crate) enum Kind { $($kind),* }
 
@@ -51,7 +51,7 @@ macro_rules! kinds {
                     missing: concat!("no ", $name, " has that number"),
                     foreign: concat!("that ", $name, " belongs to another context"),
                     busy: concat!("other objects still use that ", $name, "; destroy them first"),
-                    exhausted: concat!("the adapter has no free ", $name, " left"),
+                    exhausted: concat!("the adapter has no free ", $name, " left" $(, " (", $limit, ")")?),
                 }),*}
             }
         }
@@ -59,32 +59,33 @@ macro_rules! kinds {
 }
 
 // Numbers start apart from each other, so that one kind's number is not mistaken for another's.
+// The last column is the capability that limits their count.
 // A row's position is part of its syndromes: add new rows at the end.
 kinds! {
-    Uctx "user context", Uctx, 1..1 << 10, private;
-    Pd "protection domain", Pd, 0x11..1 << 23, private;
+    Uctx "user context", Uctx, 1..1 << 10, private, "log_max_uctx";
+    Pd "protection domain", Pd, 0x11..1 << 23, private, "log_max_pd";
     Uar "UAR page", Uar, bar::FIRST_UAR..bar::FIRST_UAR + bar::UAR_COUNT, private;
-    Umem "UMEM", Umem, 0x31..1 << 20, private;
-    Mkey "memory key", Mkey, 0x1000..1 << 24, private;
-    Eq "event queue", Eq, 4..1 << 7, private;
-    Cq "completion queue", Cq, 0x400..1 << 24, public;
-    Qp "queue pair", Qp, 0x100..1 << 17, private;
-    Dct "DC target", Qp, 0x100..1 << 17, private;
-    Rmp "shared receive queue", Rmp, 0x60..1 << 23, public;
-    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, private;
-    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, private;
-    CounterSet "set of queue counters", CounterSet, 1..1 << 8, public;
-    TransportDomain "transport domain", TransportDomain, 0x41..1 << 16, private;
-    Tis "TIS", Tis, 0x51..1 << 16, private;
-    Sq "send queue", Qp, 0x100..1 << 17, private;
-    Rq "receive queue", Qp, 0x100..1 << 17, private;
-    Rqt "indirection table", Rqt, 0x71..1 << 16, private;
-    Tir "TIR", Tir, 0x81..1 << 16, private;
-    FlowTable "flow table", FlowTable, 0x91..1 << 16, private;
+    Umem "UMEM", Umem, 0x31..1 << 20, private, "log_max_umem";
+    Mkey "memory key", Mkey, 0x1000..1 << 24, private, "log_max_mkey";
+    Eq "event queue", Eq, 4..1 << 7, private, "log_max_eq";
+    Cq "completion queue", Cq, 0x400..1 << 24, public, "log_max_cq";
+    Qp "queue pair", Qp, 0x100..1 << 17, private, "log_max_qp";
+    Dct "DC target", Qp, 0x100..1 << 17, private, "log_max_qp";
+    Rmp "shared receive queue", Rmp, 0x60..1 << 23, public, "log_max_rmp";
+    XrcDomain "XRC domain", XrcDomain, 0x21..1 << 24, private, "log_max_xrcd";
+    XrcSrq "XRC shared receive queue", Rmp, 0x60..1 << 23, private, "log_max_srq";
+    CounterSet "set of queue counters", CounterSet, 1..1 << 8, public, "max_qp_cnt";
+    TransportDomain "transport domain", TransportDomain, 0x41..1 << 16, private, "log_max_transport_domain";
+    Tis "TIS", Tis, 0x51..1 << 16, private, "log_max_tis";
+    Sq "send queue", Qp, 0x100..1 << 17, private, "log_max_sq";
+    Rq "receive queue", Qp, 0x100..1 << 17, private, "log_max_rq";
+    Rqt "indirection table", Rqt, 0x71..1 << 16, private, "log_max_rqt";
+    Tir "TIR", Tir, 0x81..1 << 16, private, "log_max_tir";
+    FlowTable "flow table", FlowTable, 0x91..1 << 16, private, "log_max_ft_num";
     FlowGroup "flow group", FlowGroup, 0xa1..1 << 20, private;
-    FlowEntry "flow table entry", FlowEntry, 1..1 << 20, private;
-    Attachment "attachment to a multicast group", Attachment, 1..1 << 21, private;
-    FlowCounter "flow counter", FlowCounter, 0xb1..1 << 16, private;
+    FlowEntry "flow table entry", FlowEntry, 1..1 << 20, private, "log_max_flow";
+    Attachment "attachment to a multicast group", Attachment, 1..1 << 21, private, "log_max_mcg";
+    FlowCounter "flow counter", FlowCounter, 0xb1..1 << 16, private, "max_flow_counter_15_0";
     Psv "PSV", Psv, 0xc1..1 << 24, private;
 }
 

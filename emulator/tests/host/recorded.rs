@@ -81,7 +81,7 @@ fn what_passes_at_a_limit_is_refused_below_it() {
             |it| it.cq_with(|_| {}).map(drop),
             "log_max_cq_sz",
         ),
-        ("general.log_max_qp", 2, 1, |it| (0..4).try_for_each(|_| qp(it, |qp| qp)), "no free queue pair"),
+        ("general.log_max_qp", 2, 1, |it| (0..4).try_for_each(|_| qp(it, |qp| qp)), "(log_max_qp)"),
         (
             "general.max_wqe_sz_rq",
             32,

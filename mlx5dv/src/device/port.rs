@@ -108,7 +108,7 @@ impl Device {
         let (cause, advice) = if self.is_switchdev() {
             ("it is in switchdev mode", Some(USE_ANOTHER_FUNCTION))
         } else {
-            ("RoCE is turned off", Feature::Roce.setting())
+            ("RoCE is turned off (roce)", Feature::Roce.setting())
         };
         let error = Error::unsupported(format!("{} has no RDMA: {cause}", self.name()));
         Err(advice.into_iter().fold(error, Error::with_advice))

@@ -73,7 +73,8 @@ impl Uar {
         let explain = |refusal: Refusal| {
             let missing = match kind {
                 UarKind::BlueFlame => {
-                    "use a non-cached one: this host cannot combine writes, as in most virtual machines"
+                    "use a non-cached one: this host cannot combine writes, as in most virtual machines, or the \
+                     adapter lacks bf"
                 }
                 UarKind::Dedicated => "use the shared one, or install rdma-core 45 or later",
                 UarKind::Shared => "use Linux 5.13 and rdma-core 35, or later ones",

@@ -90,7 +90,7 @@ impl CompletionQueue {
         let limit = limit_of(caps.log_max_cq_sz()).saturating_sub(RUN);
         if !(1..=limit).contains(&capacity) {
             return Err(Error::invalid(format!(
-                "a completion queue holds 1 to {limit} requests, not {capacity}"
+                "a completion queue holds 1 to {limit} requests, not {capacity} (log_max_cq_sz)"
             )));
         }
         let (cq, ring) = choose(CqBuilder::new(device, capacity + RUN)).create()?;

@@ -95,18 +95,24 @@ impl RingMemory {
 }
 
 /// The base-2 logarithm of the power of two that holds `count`, if that is no more than `limit`. `what` names
-/// the things that are counted.
-pub(crate) fn log_size(what: &str, count: usize, limit: usize) -> Result<u8> {
-    log_size_with_spare(what, count, 0, limit)
+/// the things that are counted, and `field` the capability that limits them.
+pub(crate) fn log_size(what: &str, count: usize, limit: usize, field: &str) -> Result<u8> {
+    log_size_with_spare(what, count, 0, limit, field)
 }
 
 /// Like [`log_size`], for a ring that keeps `spare` more slots for itself.
-pub(super) fn log_size_with_spare(what: &str, count: usize, spare: usize, limit: usize) -> Result<u8> {
+pub(super) fn log_size_with_spare(
+    what: &str,
+    count: usize,
+    spare: usize,
+    limit: usize,
+    field: &str,
+) -> Result<u8> {
     match count.saturating_add(spare).checked_next_power_of_two() {
         Some(size) if count > 0 && size <= limit => Ok(size.ilog2() as u8),
         _ => Err(Error::invalid(format!(
-            "a queue of this adapter has 1 to {} {what}, not {count}",
-            limit - spare
+            "a queue of this adapter has 1 to {} {what}, not {count} ({field})",
+            limit.saturating_sub(spare)
         ))),
     }
 }

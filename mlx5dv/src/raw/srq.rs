@@ -153,18 +153,18 @@ impl<'a> SrqBuilder<'a> {
         let (device, caps) = (self.pd.device(), self.pd.device().caps().general());
         device.check_feature(Feature::Srq)?;
         // The ring has a spare slot, and each WQE a header.
-        let with_spare = |what: &str, count: usize, limit: usize| match count {
+        let with_spare = |what: &str, count: usize, limit: usize, field: &str| match count {
             1.. if count < limit => Ok((count + 1).next_power_of_two()),
             _ => Err(Error::invalid(format!(
-                "a shared queue of this adapter has 1 to {} {what}, not {count}",
+                "a shared queue of this adapter has 1 to {} {what}, not {count} ({field})",
                 limit.saturating_sub(1)
             ))),
         };
         let max_slots = 1 << caps.log_max_srq_sz().min(MAX_SLOTS.ilog2() as u8);
         let max_units = usize::from(caps.max_wqe_sz_rq()) / UNIT;
         Ok((
-            with_spare("receives", self.receives, max_slots)?,
-            with_spare("entries for a receive", self.scatter_entries, max_units)? * UNIT,
+            with_spare("receives", self.receives, max_slots, "log_max_srq_sz")?,
+            with_spare("entries for a receive", self.scatter_entries, max_units, "max_wqe_sz_rq")? * UNIT,
         ))
     }
 

@@ -103,7 +103,9 @@ pub(super) fn memic_operations(device: &Device) -> Result<String> {
 
 pub(in crate::diagnose) fn net_raw(device: &Device) -> Result<String> {
     if !device.caps().general().eth_net_offloads() {
-        return Err(Error::unsupported("only Ethernet queues need it, and this adapter has none"));
+        return Err(Error::unsupported(
+            "only Ethernet queues need it, and this adapter has none (eth_net_offloads)",
+        ));
     }
     device.check_net_raw()?;
     // SAFETY: a transport domain names no memory.

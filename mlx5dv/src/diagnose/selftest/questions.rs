@@ -151,7 +151,7 @@ fn against_rdma(fixture: &Fixture<'_>) -> Result<String> {
     let window = memory.map_increment()?;
     let counter = window.at::<u64>(0)?;
     if !fixture.device.atomics().supports(WqeOpcode::ATOMIC_FA, size_of::<u64>()) {
-        return Err(Error::unsupported("the adapter has no RDMA atomics"));
+        return Err(fixture.device.lacks("RDMA atomics", "atomic_operations, atomic_size_qp"));
     }
     let mut pair = Pair::new(fixture)?;
     let mr = memory.register_unchecked(&pair.pd, Access::REMOTE_ATOMIC, None)?;

@@ -9,7 +9,7 @@ use super::pair::{DEPTH, LONG, Pair};
 use super::{Check, Fixture, expect, expect_bytes, pattern, wrong};
 use crate::address::ConnectOptions;
 use crate::device::Uar;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::{IndirectKey, Remote};
 use crate::queue::CqError;
 use crate::request::{CompletionKind, Inline, Masked, Request};
@@ -127,7 +127,7 @@ fn with_atomics(fixture: &Fixture<'_>, opcodes: &[WqeOpcode]) -> Result<Pair> {
     if let Some(opcode) =
         opcodes.iter().find(|&&opcode| !fixture.device.atomics().supports(opcode, size_of::<u64>()))
     {
-        return Err(Error::unsupported(format!("the adapter does not offer {opcode}")));
+        return Err(fixture.device.lacks(&opcode.to_string(), "atomic_operations, atomic_size_qp"));
     }
     let pair = Pair::new(fixture)?;
     pair.region.store(0, WORD).map(|()| pair)

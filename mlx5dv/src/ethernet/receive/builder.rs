@@ -230,7 +230,7 @@ impl<'a> ReceiveBuilder<'a> {
             device.check_same(counter.0.device(), "the drop counter")?;
         }
         let buffers = self.buffers.unwrap_or(if self.strides.is_some() { 8 } else { 512 });
-        log_size("receive buffers", buffers, MAX_SLOTS.min(1 << caps.log_max_wq_sz()))
+        log_size("receive buffers", buffers, MAX_SLOTS.min(1 << caps.log_max_wq_sz()), "log_max_wq_sz")
     }
 
     fn create_cq(&self, log_slots: u8) -> Result<(Cq, crate::raw::CompletionRingParts)> {
@@ -256,8 +256,13 @@ impl<'a> ReceiveBuilder<'a> {
         let (device, log_slots) = (self.pd.device(), self.check()?);
         let caps = device.caps().general();
         let entries = if self.strides.is_some() { 2 } else { self.scatter_entries };
-        let stride =
-            UNIT << log_size("entries for a receive", entries, usize::from(caps.max_wqe_sz_rq()) / UNIT)?;
+        let stride = UNIT
+            << log_size(
+                "entries for a receive",
+                entries,
+                usize::from(caps.max_wqe_sz_rq()) / UNIT,
+                "max_wqe_sz_rq",
+            )?;
         let (cq, completions) = self.create_cq(log_slots)?;
         let rings = RingMemory::new(device, stride << log_slots, Access::empty(), None)?;
         let receive =

@@ -142,7 +142,8 @@ impl<'a> SendBuilder<'a> {
     pub fn create_raw(&self) -> Result<(Sq, SendRing, CompletionRing)> {
         let (device, mode) = (self.pd.device(), self.check()?);
         let caps = device.caps().general();
-        let log_blocks = log_size("send blocks", self.blocks, MAX_SLOTS.min(1 << caps.log_max_wq_sz()))?
+        let limit = MAX_SLOTS.min(1 << caps.log_max_wq_sz());
+        let log_blocks = log_size("send blocks", self.blocks, limit, "log_max_wq_sz")?
             .max(Self::LEAST_BLOCKS.ilog2() as u8);
         let (cq, completions) = CqBuilder::new(device, 1 << log_blocks).create()?;
         let memory = RingMemory::new(device, BLOCK << log_blocks, Access::empty(), None)?;

@@ -158,7 +158,10 @@ impl UmrKeyBuilder<'_> {
         let need = |offered, feature, field| device.require(true, offered, feature, field);
         device.check_feature(Feature::Umr)?;
         if !(1..=limit).contains(&self.entries) {
-            return Err(Error::invalid(format!("a UMR key has 1 to {limit} entries, not {}", self.entries)));
+            return Err(Error::invalid(format!(
+                "a UMR key has 1 to {limit} entries, not {} (log_max_klm_list_size)",
+                self.entries
+            )));
         }
         if let Some(bytes) = self.piece_bytes {
             need(caps.fixed_buffer_size(), "keys with pieces of a fixed size", "fixed_buffer_size")?;

@@ -156,7 +156,7 @@ impl<'a, P: Poller> CqBuilder<'a, P> {
     fn log_slots(&self) -> Result<u8> {
         let spare = usize::from(P::MODE == CqMode::IgnoresOverrun);
         let limit = limit_of(self.device.caps().general().log_max_cq_sz());
-        log_size_with_spare("completion slots", self.slots, spare, limit)
+        log_size_with_spare("completion slots", self.slots, spare, limit, "log_max_cq_sz")
     }
 
     /// Creates the queue, and what reads it.

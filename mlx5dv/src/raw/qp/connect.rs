@@ -142,7 +142,13 @@ impl Qp {
 /// The logarithm of the outstanding READs and atomics that are wanted, as far as the adapter allows.
 pub(crate) fn log_reads(wanted: usize, log_limit: u8) -> Result<u8> {
     const LOG_MOST_IN_CONTEXT: u8 = 7;
-    log_size("outstanding READs and atomics", wanted.min(1 << log_limit.min(LOG_MOST_IN_CONTEXT)), usize::MAX)
+    let limit = 1 << log_limit.min(LOG_MOST_IN_CONTEXT);
+    log_size(
+        "outstanding READs and atomics",
+        wanted.min(limit),
+        limit,
+        "log_max_ra_req_qp, log_max_ra_res_qp",
+    )
 }
 
 impl ConnectOptions {

@@ -23,15 +23,15 @@ impl Geometry {
     ) -> Result<Self> {
         let caps = device.caps().general();
         let limit = MAX_SLOTS.min(1 << caps.log_max_qp_sz().min(MAX_SLOTS.ilog2() as u8));
-        let log_blocks = log_size("send blocks", send_blocks, limit)?;
+        let log_blocks = log_size("send blocks", send_blocks, limit, "log_max_qp_sz")?;
         if receives == 0 {
             return Ok(Self { log_blocks, receive: None });
         }
         let max_entries = usize::from(caps.max_wqe_sz_rq()) / UNIT;
-        let log_entries = log_size("entries for a receive", scatter_entries, max_entries)?;
+        let log_entries = log_size("entries for a receive", scatter_entries, max_entries, "max_wqe_sz_rq")?;
         // The send ring after it must start on a block.
         let least = (BLOCK / UNIT) >> log_entries;
-        let log_slots = log_size("receives", receives.max(least), limit)?;
+        let log_slots = log_size("receives", receives.max(least), limit, "log_max_qp_sz")?;
         Ok(Self { log_blocks, receive: Some((log_slots, log_entries)) })
     }
 

@@ -44,7 +44,7 @@ impl Service {
             Self::UnreliableConnected => device.check_feature(Feature::Uc),
             Self::DcInitiator(_) => device.check_feature(Feature::Dc),
             Self::Datagram(_) => device.check_feature(Feature::Ud),
-            Self::Connected => Ok(()),
+            Self::Connected => device.check_feature(Feature::Rc),
         }
     }
 

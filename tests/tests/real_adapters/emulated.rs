@@ -3,89 +3,119 @@
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use devx_cmds::caps::{Mode, Snapshot};
-use mlx5dv::devx_emulator::DeviationKind;
+use devx_cmds::caps::{Capabilities, Capability, Mode, Page, Snapshot};
 use mlx5dv::diagnose::{SelftestOptions, Verdict, selftest};
 use mlx5dv::{Device, ErrorKind};
 
+use crate::programs::{build_examples, example};
 use crate::{Checked, snapshots};
 
-static CONNECTX4: LazyLock<String> = LazyLock::new(|| option("connectx4.json", &snapshots::connectx4()));
-static CONNECTX6DX: LazyLock<String> =
-    LazyLock::new(|| option("connectx6dx.json", &snapshots::connectx6dx()));
+struct Emulated {
+    real: Snapshot,
+    options: String,
+    /// How many checks of `selftest` pass at least, so that it cannot pass by refusing all.
+    passes: usize,
+}
 
-/// The files stay in `target/tmp`, where `DEVX_TEST_DEVICE` can name them.
-fn option(name: &str, snapshot: &Snapshot) -> String {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    fs::write(&path, snapshot.to_json()).unwrap();
-    format!("caps={}", path.to_str().unwrap().replace(',', r"\,"))
+static ADAPTERS: LazyLock<[Emulated; 3]> = LazyLock::new(|| {
+    [
+        Emulated::new("connectx4.json", snapshots::connectx4(), ",devx=on", 50),
+        Emulated::new("connectx6dx.json", snapshots::connectx6dx(), "", 85),
+        // It lacks several pages, and its listing ends before `log_max_uctx`.
+        Emulated::new("connectx6dx-listed.json", snapshots::connectx6dx_listed(), ",devx=on", 40),
+    ]
+});
+
+impl Emulated {
+    /// The file stays in `target/tmp`, where `DEVX_TEST_DEVICE` can name it.
+    fn new(name: &str, real: Snapshot, more: &str, passes: usize) -> Self {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        fs::write(&path, real.to_json()).unwrap();
+        Self { real, options: format!("caps={}{more}", path.to_str().unwrap().replace(',', r"\,")), passes }
+    }
+
+    fn name(&self) -> String {
+        format!("emu:{}", self.options)
+    }
+}
+
+/// Whether it has a field's name: in parentheses, or with an underscore, as `ud` or `roce` could be a plain word.
+fn names_a_capability(message: &str) -> bool {
+    static FIELDS: LazyLock<Vec<Capability>> =
+        LazyLock::new(|| Page::ALL.iter().flat_map(|&page| Capability::of_page(page)).collect());
+    let words = Vec::from_iter(message.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    FIELDS
+        .iter()
+        .filter_map(|field| field.path().rsplit('.').next())
+        .any(|name| words.contains(&name) && (name.contains('_') || message.contains(&format!("({name})"))))
 }
 
 pub(crate) fn connectx4_says_that_it_has_no_devx() -> Checked {
-    let error = Device::open(&format!("emu:{}", *CONNECTX4)).unwrap_err();
+    let error = Device::open(ADAPTERS[0].name().trim_end_matches(",devx=on")).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("log_max_uctx"), "{error}");
     Ok(())
 }
 
-/// Every field either has the real adapter's value, or is in the list with both values.
+/// Every field has the real adapter's value, or is in the list with both values, or is zero in something listed.
 pub(crate) fn every_difference_is_listed() -> Checked {
-    for (options, real) in [
-        (format!("{},devx=on", *CONNECTX4), snapshots::connectx4()),
-        (CONNECTX6DX.clone(), snapshots::connectx6dx()),
-    ] {
-        let list = Device::emulator_config(&options)?.deviations()?;
-        let device = Device::open(&format!("emu:{options}"))?;
-        let (adapter, emulated) = (device.attributes(), devx_cmds::caps::Capabilities::query_all(&device)?);
-        assert!(adapter.is_emulated());
+    for adapter @ Emulated { real, options, .. } in &*ADAPTERS {
+        let (list, device) =
+            (Device::emulator_config(options)?.deviations()?, Device::open(&adapter.name())?);
+        let (identity, emulated) = (device.attributes(), Capabilities::query_all(&device)?);
+        assert!(identity.is_emulated());
         assert_eq!(
-            (adapter.part_id, &adapter.firmware_version),
+            (identity.part_id, &identity.firmware_version),
             (real.adapter.part_id, &real.adapter.firmware_version)
         );
-        for page in real.capabilities.pages(Mode::Current) {
-            let Ok(ours) = emulated.fields(page, Mode::Current) else {
-                assert!(
-                    list.iter().any(|it| it.name == page.name() && it.kind == DeviationKind::NotModelled),
-                    "{page}"
-                );
-                continue;
-            };
-            let theirs = real.capabilities.fields(page, Mode::Current)?;
-            for (ours, theirs) in ours.iter().zip(&theirs).filter(|(ours, theirs)| ours != theirs) {
-                let name = format!("{page}.{}", theirs.path);
-                let listed = list.iter().find(|it| it.name == name).map(|it| (it.recorded, it.advertised));
-                // The second half of the count of flow counters is listed in place of the first.
-                let is_exempt = name == "general.max_flow_counter_15_0";
-                assert!(is_exempt || listed == Some((theirs.number(), ours.number())), "{name}: {listed:?}");
-            }
+        for field in real.capabilities.pages(Mode::Current).flat_map(Capability::of_page) {
+            let name = format!("{}.{}", field.page(), field.path());
+            let theirs = real.capabilities.value(&field, Mode::Current)?;
+            let ours = emulated.value(&field, Mode::Current).unwrap_or(0);
+            let is_listed = list.iter().any(|it| {
+                it.name == name && (it.recorded, it.advertised) == (Some(theirs), Some(ours))
+                    || ours == 0 && name.starts_with(&format!("{}.", it.name))
+            });
+            assert!(ours == theirs || is_listed, "{options}: {name} is {ours}, not {theirs}");
         }
     }
     Ok(())
 }
 
-pub(crate) fn connectx4_passes_or_names_what_it_lacks() -> Checked {
-    passes_or_names_what_it_lacks(&format!("emu:{},devx=on", *CONNECTX4))
+pub(crate) fn selftest_passes_or_names_a_capability() -> Checked {
+    let mut options = SelftestOptions::default();
+    (options.use_wire, options.timeout) = (true, Duration::from_secs(60));
+    for adapter in &*ADAPTERS {
+        let device = Device::open(&adapter.name())?;
+        let (passed, others): (Vec<_>, Vec<_>) =
+            selftest(&device, &options).partition(|finding| finding.verdict == Verdict::Pass);
+        // No emulator in a process has verbs.
+        for finding in others.iter().filter(|finding| finding.name != "commands on verbs") {
+            // The listing leaves this limit out, and no Ethernet queue fits in a zero.
+            let is_refused =
+                finding.verdict == Verdict::Unsupported || finding.detail.ends_with("(log_max_wq_sz)");
+            let is_explained = is_refused && names_a_capability(&finding.detail);
+            assert!(is_explained, "{}: {finding:?}", adapter.options);
+        }
+        assert!(passed.len() >= adapter.passes, "{}: {} pass", adapter.options, passed.len());
+    }
+    Ok(())
 }
 
-pub(crate) fn connectx6dx_passes_or_names_what_it_lacks() -> Checked {
-    passes_or_names_what_it_lacks(&format!("emu:{}", *CONNECTX6DX))
-}
-
-fn passes_or_names_what_it_lacks(name: &str) -> Checked {
-    let (device, mut options) = (Device::open(name)?, SelftestOptions::default());
-    options.use_wire = true;
-    let caps = devx_cmds::caps::Page::ALL.iter().flat_map(|page| {
-        devx_cmds::fields::read(page.layout(), &vec![0; page.layout().size()])
-            .into_iter()
-            .map(|field| field.path)
-    });
-    let fields = Vec::from_iter(caps);
-    for finding in selftest(&device, &options).filter(|finding| finding.verdict != Verdict::Pass) {
-        let mut words = finding.detail.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c));
-        let names_one = words
-            .any(|word| fields.iter().any(|field| field == word || word.ends_with(&format!(".{field}"))));
-        assert!(finding.verdict == Verdict::Skipped && names_one, "{finding:?}");
+pub(crate) fn examples_run_or_name_a_capability() -> Checked {
+    let programs = build_examples();
+    for adapter in &*ADAPTERS {
+        let mut ran = 0;
+        for program in &programs {
+            let run = example(program, &adapter.name()).output()?;
+            let complaint = String::from_utf8_lossy(&run.stderr);
+            let is_explained = run.status.code() == Some(1) && names_a_capability(&complaint);
+            assert!(run.status.success() || is_explained, "{program} on {}: {complaint}", adapter.options);
+            ran += usize::from(run.status.success());
+        }
+        assert!(ran > programs.len() / 3, "{}: {ran} run", adapter.options);
     }
     Ok(())
 }

@@ -5,6 +5,8 @@
 mod emulated;
 mod features;
 mod layouts;
+#[path = "../examples/programs.rs"]
+mod programs;
 mod snapshots;
 
 use std::fs;
@@ -32,14 +34,8 @@ fn main() {
         Trial::test("every_public_capability_is_named", layouts::every_public_capability_is_named),
         Trial::test("connectx4_says_that_it_has_no_devx", emulated::connectx4_says_that_it_has_no_devx),
         Trial::test("every_difference_is_listed", emulated::every_difference_is_listed),
-        Trial::test(
-            "connectx4_passes_or_names_what_it_lacks",
-            emulated::connectx4_passes_or_names_what_it_lacks,
-        ),
-        Trial::test(
-            "connectx6dx_passes_or_names_what_it_lacks",
-            emulated::connectx6dx_passes_or_names_what_it_lacks,
-        ),
+        Trial::test("selftest_passes_or_names_a_capability", emulated::selftest_passes_or_names_a_capability),
+        Trial::test("examples_run_or_name_a_capability", emulated::examples_run_or_name_a_capability),
         Trial::test("pasted_dumps_decode", pasted_dumps_decode),
         Trial::test("public_syndromes_are_known", public_syndromes_are_known),
     ];

@@ -55,7 +55,8 @@ struct Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
-    /// RDMA name, PCI address, interface, local IP address, or emu[:PROFILE][,key=value...]
+    /// RDMA name, PCI address, interface, local IP address, or emu[:PROFILE][,key=value...]; emu:caps=FILE emulates the
+    /// adapter of a snapshot from `devx caps --save`
     #[arg(short, long, global = true, env = "DEVX_DEVICE", hide_env_values = true)]
     #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     device: Option<String>,

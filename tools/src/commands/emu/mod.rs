@@ -34,7 +34,18 @@ pub(crate) struct Arguments {
 enum Action {
     Serve(Serve),
     /// List what the adapter of caps=FILE leaves out of that snapshot, lowers or assumes
-    #[command(after_help = "Example:\n  devx -d emu:caps=fleet.json emu deviations")]
+    #[command(after_help = "\
+Kinds:
+  unknown       the snapshot lacks the page, so the adapter does too; name a profile to assume that one's
+  assumed       the snapshot lacks it, and the profile's stands in
+  overridden    an option has changed it
+  lowered       the emulator can do less
+  fixed         the emulator has only one value
+  not-enforced  it is advertised, but a program that ignores it is not refused
+  not-modelled  it is left out
+
+Example:
+  devx -d emu:caps=fleet.json emu deviations")]
     Deviations,
 }
 

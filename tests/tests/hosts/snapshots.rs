@@ -183,6 +183,27 @@ fn options_override_the_snapshot_and_a_profile_does_not() {
 }
 
 #[test]
+fn the_library_names_the_capability_that_is_missing() {
+    const TABLES: &str = "flow_table.flow_table_properties_nic_receive";
+    let whole = Recorded::of("cx7");
+    for (field, check) in [
+        ("general.rc", "RC read"),
+        ("general.roce", "RC read"),
+        ("general.eth_net_offloads", "Ethernet RSS"),
+        ("general.nic_flow_table", "Ethernet RSS"),
+        (&format!("{TABLES}.flow_modify_en"), "Ethernet RSS"),
+        (&format!("{TABLES}.ft_field_support.outer_ip_protocol"), "Ethernet RSS"),
+        ("atomic.atomic_operations", "RC fetch-add"),
+        ("device_mem.memic_operations", "MEMIC increment"),
+    ] {
+        let (file, name) = (whole.clone().with(field, 0).save(), field.rsplit('.').next().unwrap());
+        let finding = &selftest(&file.after(""), &[check])[0];
+        let (_, grounds) = finding.detail.rsplit_once('(').unwrap_or_default();
+        assert!(finding.verdict == Verdict::Unsupported && grounds.contains(name), "{field}: {finding:?}");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_used_says_why() {
     let refuses = |path: &Path, words: &str| {
         let error = Device::open(&format!("emu:caps={}", path.display())).unwrap_err();

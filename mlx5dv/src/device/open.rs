@@ -14,19 +14,17 @@ use crate::backend::libmlx5::Libmlx5;
 use crate::backend::{Backend, Opened, emulator};
 use crate::device::{GidSelector, LocalAddress};
 use crate::error::{Error, Result};
-use crate::values::Attributes;
 
 const PAGES: &[Page] = &[Page::Atomic, Page::Roce, Page::DeviceMem, Page::EthernetOffloads];
 
+const NO_DEVX: &str = "the kernel offers no DevX for this adapter, as when its log_max_uctx is 0";
+
 /// For firmware without user contexts, the kernel leaves out all of DevX, and so the query of capabilities too.
-fn unreadable_caps(error: CommandError, attributes: &Attributes) -> Error {
-    const CAUSE: &str = "the kernel offers no DevX for this adapter, as when its log_max_uctx is 0";
+fn unreadable_caps(error: CommandError, name: &str) -> Error {
     match error.errno() {
         Some(errno @ (Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT)) => {
-            let option =
-                if attributes.is_emulated() { "; on the emulator, use the option devx=on" } else { "" };
-            Error::system(format_args!("use DevX on {}", attributes.name), errno)
-                .with_advice(turn_on(Feature::Devx, CAUSE) + option)
+            Error::system(format_args!("use DevX on {name}"), errno)
+                .with_advice(turn_on(Feature::Devx, NO_DEVX))
         }
         _ => error.into(),
     }
@@ -51,7 +49,13 @@ impl Device {
     #[doc(alias("ibv_open_device", "mlx5dv_open_device"))]
     pub fn open(name: &str) -> Result<Self> {
         match name.parse()? {
-            Selector::Emulator(options) => Self::on_backend(emulator::start(&options)?, None),
+            Selector::Emulator(options) => {
+                Self::on_backend(emulator::start(&options)?, None).map_err(|error| {
+                    let advice =
+                        turn_on(Feature::Devx, NO_DEVX) + "; on the emulator, use the option devx=on";
+                    error.advice_for(Errno::EOPNOTSUPP, advice)
+                })
+            }
             Selector::Host(wanted) => {
                 let (adapter, named_by) = selector::find(&wanted, &adapters()?)?;
                 Self::open_adapter(&adapter, named_by)
@@ -123,7 +127,7 @@ impl Device {
         let attributes = backend.query_device().map_err(|refusal| refusal.of("query the adapter"))?;
         let caps =
             Capabilities::query_granted(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
-                .map_err(|error| unreadable_caps(error, &attributes))?;
+                .map_err(|error| unreadable_caps(error, &attributes.name))?;
         let (eqn, shared_uar, extensions) = Default::default();
         Ok(Self(Arc::new(Shared {
             backend,

@@ -1,10 +1,12 @@
 //! Which adapter a command runs on, and how the output names it.
 
+use devx_emulator::{Deviation, DeviationKind};
 use mlx5dv::{Adapter, Attributes, Device};
 use serde_json::{Value, json};
 
 use crate::Globals;
 use crate::failure::Outcome;
+use crate::files::emulator_options;
 use crate::output::{FAINT, HEADING, NOTABLE, note, paint};
 
 const EMULATOR: &str = "emu";
@@ -25,7 +27,9 @@ impl Globals {
 
     /// The device that was named, or else every adapter of the host. There is at least one.
     pub(crate) fn device_names(&self, fallback: Fallback) -> Outcome<Vec<String>> {
-        self.named_device().map_or_else(|| host_devices(fallback), |name| Ok(vec![name.into()]))
+        let Some(name) = self.named_device() else { return host_devices(fallback) };
+        note_deviations(name);
+        Ok(vec![name.into()])
     }
 
     /// The device that was named, or else the host's preferred adapter.
@@ -41,6 +45,23 @@ impl Globals {
     /// Opens the device that was named, or else the preferred adapter, or else the emulator.
     pub(crate) fn open(&self) -> Outcome<Device> {
         Ok(Device::open(&self.device_name(Fallback::Emulator)?)?)
+    }
+}
+
+/// An adapter from a snapshot must not pass for all of that adapter. A bad name is reported when it is opened.
+fn note_deviations(name: &str) {
+    let config = emulator_options(name).and_then(|options| Device::emulator_config(options).ok());
+    let deviations = config.and_then(|config| config.deviations().ok()).unwrap_or_default();
+    let is_missing = |it: &&Deviation| it.kind == DeviationKind::Unknown && it.recorded.is_none();
+    let pages = Vec::from_iter(deviations.iter().filter(is_missing).map(|it| it.name.as_str()));
+    if !pages.is_empty() {
+        note(format_args!("the snapshot lacks pages, whose features are left out: {}", pages.join(", ")));
+    }
+    if !deviations.is_empty() {
+        note(format_args!(
+            "`devx emu deviations` lists what differs from the snapshot ({})",
+            deviations.len()
+        ));
     }
 }
 

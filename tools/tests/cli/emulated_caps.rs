@@ -67,3 +67,15 @@ fn a_snapshot_is_read_before_an_adapter_is_served_and_is_never_overwritten() {
     devx(&format!("-d {device} caps --save {path}")).fails(2, "caps=");
     assert_eq!(fs::read(&file).unwrap(), before);
 }
+
+#[test]
+fn a_command_says_that_the_adapter_is_not_all_of_its_snapshot() {
+    let mut snapshot = crate::snapshot_with("emu", &[]);
+    snapshot["pages"].as_object_mut().unwrap().remove("device_mem");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, snapshot.to_string()).unwrap();
+    devx(&format!("-d emu:caps={} memic run inc", file.path().display()))
+        .fails(3, "whose features are left out: device_mem\n")
+        .fails(3, "`devx emu deviations` lists");
+    assert_eq!(devx("-d emu caps").stderr, "");
+}

@@ -144,13 +144,17 @@ fn subject(name: &str) -> Result<Subject, NameError> {
     }
 }
 
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c))
+}
+
 impl FromStr for Requirement {
     type Err = RequirementError;
 
     fn from_str(text: &str) -> Result<Self, RequirementError> {
         let syntax = || RequirementError::Syntax(quote(text));
         let (name, test) = text.split_at(text.find(['=', '!', '<', '>', '&']).unwrap_or(text.len()));
-        let name = Some(name.trim()).filter(|name| !name.is_empty()).ok_or_else(syntax)?;
+        let name = Some(name.trim()).filter(|name| is_name(name)).ok_or_else(syntax)?;
         let comparison = |test: &str| {
             let split = |&(symbol, compare): &(&str, Comparison)| {
                 Some((compare, test.strip_prefix(symbol)?.to_owned()))

@@ -34,7 +34,7 @@ impl Watch<'_> {
         let (start, mut last) = (Instant::now(), totals::read(self.device, self.port)?);
         let interrupt = Interrupt::catch()?;
         if !self.json {
-            let about = format_args!("port {}, the counters that move", self.port);
+            let about = format!("port {}, the counters that move", self.port);
             writeln!(out, "{}\n", heading(self.device.attributes(), about))?;
             out.flush()?;
         }

@@ -9,15 +9,6 @@ use super::pages;
 use crate::output::{FAINT, paint};
 use crate::table::Table;
 
-/// Fails if `caps` says nothing of `page` or, with none, of any. Two such would agree for want of values.
-pub(super) fn check_recorded(caps: &Capabilities, mode: Mode, page: Option<Page>) -> Result<(), Absent> {
-    match page.map(|page| caps.bytes(page, mode)) {
-        Some(Ok(_) | Err(Absent::NotOffered(_))) => Ok(()),
-        Some(Err(absent)) => Err(absent),
-        None => caps.pages(mode).next().map(drop).ok_or(Absent::NotRecorded(Page::General, mode)),
-    }
-}
-
 pub(super) struct Comparison {
     /// Those that only one has, and whether that is the first.
     features: Vec<(Feature, bool)>,

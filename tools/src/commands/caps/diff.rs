@@ -6,8 +6,8 @@ use clap::Args;
 use devx_cmds::caps::{Mode, Page};
 use serde_json::json;
 
-use super::comparison::{Comparison, check_recorded};
-use super::source::{Form, Source, unavailable};
+use super::comparison::Comparison;
+use super::source::{Form, Source, check_recorded, unavailable};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::table::Table;
@@ -43,6 +43,7 @@ impl Arguments {
 
     pub(super) fn run(self, mode: Mode, form: Form, globals: &Globals, out: &mut Output) -> Outcome {
         let [a, b] = [self.load(&self.a, mode, form)?, self.load(&self.b, mode, form)?];
+        // Two that both lack the values would agree for want of them.
         for page in self.pages.iter().copied().map(Some).chain([None]) {
             let [in_a, in_b] = [&a, &b].map(|source| check_recorded(source.caps(), mode, page));
             in_a.or(in_b).map_err(unavailable)?;

@@ -4,6 +4,7 @@ use devx_cmds::caps::{Absent, Capabilities, Capability, Decoded, Meaning, Mode, 
 use devx_cmds::fields::Field;
 use serde_json::{Map, Value, json};
 
+use super::source::check_recorded;
 use crate::failure::Outcome;
 use crate::numbers;
 use crate::output::{FAINT, HEADING, NOTABLE, Output, paint};
@@ -32,14 +33,14 @@ impl<'a> Selection<'a> {
         search: Option<&'a Search>,
     ) -> Result<Self, Absent> {
         let mut selection = Self { caps, mode, search, pages: Vec::new() };
-        if named.is_empty() && caps.pages(mode).next().is_none() {
-            return Err(Absent::NotRecorded(Page::General, mode));
+        if named.is_empty() {
+            check_recorded(caps, mode, None)?;
         }
+        named.iter().try_for_each(|&page| check_recorded(caps, mode, Some(page)))?;
         for &page in if named.is_empty() { Page::ALL } else { named } {
             match selection.fields(page, mode) {
                 Ok(fields) if fields.is_empty() => {}
                 Ok(fields) => selection.pages.push((page, Content::Fields(fields))),
-                Err(why) if !named.is_empty() && !matches!(why, Absent::NotOffered(_)) => return Err(why),
                 Err(why) => {
                     let mut found = search.map_or_else(Vec::new, |_| Capability::of_page(page));
                     found.retain(|field| selection.is_found(page, field.path()));

@@ -169,3 +169,12 @@ impl Source {
 pub(super) fn unavailable(absent: Absent) -> Failure {
     if matches!(absent, Absent::Refused(..)) { Failure::device(absent) } else { Failure::usage(absent) }
 }
+
+/// Fails if `caps` says nothing of `page` or, with none, of any.
+pub(super) fn check_recorded(caps: &Capabilities, mode: Mode, page: Option<Page>) -> Result<(), Absent> {
+    match page.map(|page| caps.bytes(page, mode)) {
+        Some(Ok(_) | Err(Absent::NotOffered(_))) => Ok(()),
+        Some(Err(absent)) => Err(absent),
+        None => caps.pages(mode).next().map(drop).ok_or(Absent::NotRecorded(Page::General, mode)),
+    }
+}

@@ -11,9 +11,8 @@ use walkdir::{DirEntry, WalkDir};
 
 use self::groups::Groups;
 use self::report::Report;
-use super::comparison::check_recorded;
 use super::require::{Requirement, Verdict};
-use super::source;
+use super::source::{self, check_recorded};
 use crate::failure::{Failure, Outcome};
 use crate::numbers::count;
 use crate::output::Output;

@@ -51,7 +51,8 @@ impl Globals {
 /// An adapter from a snapshot must not pass for all of that adapter. A bad name is reported when it is opened.
 fn note_deviations(name: &str) {
     let config = emulator_options(name).and_then(|options| Device::emulator_config(options).ok());
-    let deviations = config.and_then(|config| config.deviations().ok()).unwrap_or_default();
+    let Some(config) = config.filter(|config| config.caps_file().is_some()) else { return };
+    let deviations = config.deviations().unwrap_or_default();
     let is_missing = |it: &&Deviation| it.kind == DeviationKind::Unknown && it.recorded.is_none();
     let pages = Vec::from_iter(deviations.iter().filter(is_missing).map(|it| it.name.as_str()));
     if !pages.is_empty() {

@@ -132,8 +132,13 @@ enum Subject {
 
 /// A feature's own name comes before a field's, and that before a feature's other spellings.
 fn subject(name: &str) -> Result<Subject, NameError> {
-    match (name.parse::<Feature>(), name.parse()) {
-        (Ok(feature), _) if feature.name() == name => Ok(Subject::Feature(feature)),
+    let feature = name.parse::<Feature>();
+    if let Ok(feature) = feature
+        && feature.name() == name
+    {
+        return Ok(Subject::Feature(feature));
+    }
+    match (feature, name.parse()) {
         (_, Ok(field)) => Ok(Subject::Field(field)),
         (Ok(feature), _) => Ok(Subject::Feature(feature)),
         (Err(features), Err(NameError::Unknown(fields))) if !name.contains('.') => {

@@ -19,6 +19,7 @@ mod region;
 mod remote;
 mod sge;
 mod source;
+mod udmabuf;
 mod umem;
 mod words;
 

@@ -1,11 +1,7 @@
 //! Checks of requests on memory that the library has not allocated.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::param::page_size;
 
 use super::pair::{LONG, Pair};
@@ -23,8 +19,6 @@ pub(super) const CHECKS: &[Check] = &[
     ("on-demand paging", on_demand),
     ("implicit on-demand paging", implicit),
 ];
-
-const UDMABUF: &str = "/dev/udmabuf";
 
 /// Fills `len` bytes of `memory` by a READ, and then has them sent back in two pieces, the second first.
 fn read_and_gather<M: Memory>(pair: &mut Pair, memory: M, len: usize) -> Result<Region<M>> {
@@ -52,15 +46,8 @@ fn device_memory(fixture: &Fixture<'_>) -> Result<String> {
 }
 
 fn dma_buf(fixture: &Fixture<'_>) -> Result<String> {
-    let (mut pair, size) = (Pair::new(fixture)?, LONG.next_multiple_of(page_size()));
-    let file = sealed_memfd(size).map_err(|error| Error::io("make a memfd", &error))?;
-    // Without a kernel driver nothing needs a real one.
-    let memory = if fixture.device.has_kernel_driver() {
-        DmaBuf::new(export(&file, size)?)
-    } else {
-        DmaBuf::new(&file)
-    };
-    let own = read_and_gather(&mut pair, memory?, LONG)?;
+    let (mut pair, (memory, file)) = (Pair::new(fixture)?, DmaBuf::of_host_memory(fixture.device, LONG)?);
+    let own = read_and_gather(&mut pair, memory, LONG)?;
 
     let (data, mut found) = (pattern(1, LONG), vec![0; LONG]);
     pair.run(Request::write(pair.pool.take_copy(&data)?, own.remote()))?;
@@ -108,36 +95,4 @@ fn implicit(fixture: &Fixture<'_>) -> Result<String> {
     pair.next()?;
     expect_bytes("what was written", &pair.region.to_vec(0, LONG)?, &other)?;
     Ok("a write from memory that was never registered".into())
-}
-
-fn sealed_memfd(size: usize) -> io::Result<File> {
-    let file = File::from(memfd_create("devx-selftest", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-    file.set_len(size as u64)?;
-    fcntl_add_seals(&file, SealFlags::SHRINK)?;
-    Ok(file)
-}
-
-/// Makes a dma-buf of a sealed memfd, as Linux's `udmabuf.h` describes.
-fn export(file: &File, size: usize) -> Result<OwnedFd> {
-    #[repr(C)]
-    struct Create {
-        memfd: i32,
-        flags: u32,
-        offset: u64,
-        size: u64,
-    }
-    const UDMABUF_CREATE: rustix::ioctl::Opcode = rustix::ioctl::opcode::write::<Create>(b'u', 0x42);
-    const UDMABUF_FLAGS_CLOEXEC: u32 = 1;
-
-    let exporter = File::open(UDMABUF).map_err(|error| {
-        Error::unsupported(format!("there is no dma-buf to try, as {UDMABUF} does not open: {error}"))
-    })?;
-    let create =
-        Create { memfd: file.as_raw_fd(), flags: UDMABUF_FLAGS_CLOEXEC, offset: 0, size: size as u64 };
-    // SAFETY: the call reads one such structure.
-    match unsafe { libc::ioctl(exporter.as_raw_fd(), UDMABUF_CREATE as _, &raw const create) } {
-        ..0 => Err(Error::io("make a dma-buf", &io::Error::last_os_error())),
-        // SAFETY: it has returned a new descriptor.
-        exported => Ok(unsafe { OwnedFd::from_raw_fd(exported) }),
-    }
 }

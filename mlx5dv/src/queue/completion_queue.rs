@@ -126,6 +126,27 @@ impl CompletionQueue {
         self.ring.consumed()
     }
 
+    /// Whether no CQE waits. It takes none, so a loop can spin on several things and poll the one that has moved.
+    ///
+    /// ```
+    /// # use mlx5dv::{CompletionQueue, Device, Pd, RcQp, Request};
+    /// # let device = Device::open("emu")?;
+    /// # let mut cq = CompletionQueue::new(&device, 512)?;
+    /// # let mut qp = RcQp::new(&Pd::new(&device)?, &mut cq)?;
+    /// # qp.connect(&qp.endpoint())?;
+    /// assert!(cq.is_empty());
+    /// qp.post(Request::nop())?;
+    /// while cq.is_empty() {
+    ///     std::hint::spin_loop();
+    /// }
+    /// assert!(cq.try_next()?.is_some() && cq.is_empty());
+    /// # Ok::<(), mlx5dv::Error>(())
+    /// ```
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ring.peek().is_none()
+    }
+
     /// The next completion, if there is one.
     ///
     /// # Errors

@@ -1,5 +1,7 @@
 //! Which adapter a command runs on, and how the output names it.
 
+use std::path::PathBuf;
+
 use devx_emulator::{Deviation, DeviationKind};
 use mlx5dv::{Adapter, Attributes, Device};
 use serde_json::{Value, json};
@@ -81,6 +83,11 @@ pub(crate) fn host_devices(fallback: Fallback) -> Outcome<Vec<String>> {
             Ok(vec![EMULATOR.into()])
         }
     }
+}
+
+/// The same sysfs in which `mlx5dv::adapters` finds the adapters.
+pub(crate) fn sysfs() -> PathBuf {
+    std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
 }
 
 /// The first line of a result.

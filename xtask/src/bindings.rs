@@ -42,8 +42,8 @@ const LIBRARY: Output = Output {
 
 /// For `devx bench --verbs`.
 const TOOL: Output = Output {
-    path: "tools/src/commands/bench/verbs/sys.rs",
-    functions: "ibv_(modify_qp|destroy_qp|destroy_cq|dealloc_pd)",
+    path: "tools/src/commands/bench/queues/verbs/sys.rs",
+    functions: "ibv_(modify_qp|destroy_qp|destroy_cq|dealloc_pd|(create|destroy)_ah)",
     types: "\
         verbs_context|ibv_(access_flags|qp_attr_mask|send_flags)|\
         ibv_(qp_ex|qp_init_attr_mask|qp_create_send_ops_flags|cq_init_attr_mask|create_cq_attr_flags)",

@@ -1,40 +1,60 @@
-//! The bytes of each message, which depend on its number and on their place in it.
+//! What each message holds and each atomic finds, and the check of both.
 
-use mlx5dv::Region;
+use std::fmt::Display;
 
+use super::memory::Bytes;
+use super::workload::AtomicKind;
 use crate::failure::{Failure, Outcome};
 
 const WORD: usize = size_of::<u64>();
-/// How much of a region is copied at a time.
+/// How much of a message is copied at a time.
 const PIECE: usize = 4096;
 
-/// The word at this index of a message. No byte is 0, so that untouched memory never passes.
-fn word(message: u64, index: usize) -> [u8; WORD] {
+/// Masked atomics count in every byte apart, so no byte order can confuse their check. A fetch-add has its field
+/// boundaries at this bit of each. A compare-swap has it set in both operands, and masks it out.
+pub(super) const TOP_BIT: u8 = 0x80;
+
+/// What every byte of a masked atomic's target holds after this many requests.
+pub(super) fn masked_count(kind: AtomicKind, requests: u64) -> u8 {
+    if kind == AtomicKind::MaskedCas { requests as u8 & !TOP_BIT } else { requests as u8 }
+}
+
+/// The last byte of a WRITE that its target watches for. It is never 0, nor that of the message before.
+pub(super) fn marker(message: u64) -> u8 {
+    (message % u64::from(u8::MAX)) as u8 + 1
+}
+
+/// The bytes of one message. No byte is 0, so that untouched memory never passes.
+#[derive(Clone, Copy)]
+pub(super) struct Pattern(u64);
+
+impl Pattern {
     /// Odd, and without pattern: 2^64 over the golden ratio.
     const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = (message.wrapping_mul(SPREAD) ^ index as u64).wrapping_add(1).wrapping_mul(SPREAD);
-    (mixed ^ mixed >> u32::BITS).to_le_bytes().map(|byte| byte.max(1))
-}
 
-/// Writes the bytes of a message from `start` on, which is a multiple of 8.
-fn fill_from(message: u64, start: usize, bytes: &mut [u8]) {
-    for (chunk, index) in bytes.chunks_mut(WORD).zip(start / WORD..) {
-        chunk.copy_from_slice(&word(message, index)[..chunk.len()]);
+    /// Each sender has its own, so that a message on the wrong queue pair is found.
+    pub(super) fn new(sender: usize, message: u64) -> Self {
+        Self(((sender as u64).wrapping_mul(Self::SPREAD) ^ message).wrapping_mul(Self::SPREAD))
+    }
+
+    /// Its bytes from `start` on, which is a multiple of 8.
+    pub(super) fn copy(self, start: usize, into: &mut [u8]) {
+        for (chunk, index) in into.chunks_mut(WORD).zip(start / WORD..) {
+            let mixed = (self.0 ^ index as u64).wrapping_add(1).wrapping_mul(Self::SPREAD);
+            let word = (mixed ^ mixed >> u32::BITS).to_le_bytes().map(|byte| byte.max(1));
+            chunk.copy_from_slice(&word[..chunk.len()]);
+        }
     }
 }
 
-pub(super) fn fill(message: u64, bytes: &mut [u8]) {
-    fill_from(message, 0, bytes);
-}
-
-pub(super) fn fill_region(message: u64, region: &Region, offset: usize, size: usize) -> Outcome {
+/// Writes `size` bytes, for which `source` is given each piece and its offset.
+pub(super) fn fill(bytes: &mut dyn Bytes, size: usize, source: impl Fn(usize, &mut [u8])) -> Outcome {
     let mut piece = [0; PIECE];
-    for start in (0..size).step_by(PIECE) {
+    (0..size).step_by(PIECE).try_for_each(|start| {
         let piece = &mut piece[..PIECE.min(size - start)];
-        fill_from(message, start, piece);
-        region.write(offset + start, piece)?;
-    }
-    Ok(())
+        source(start, piece);
+        bytes.write(start, piece)
+    })
 }
 
 /// Remembers the first thing that was wrong.
@@ -48,47 +68,42 @@ pub(super) fn wrong_data(size: usize, mismatch: &str) -> Failure {
 }
 
 impl Checker {
-    /// A run that fails later must not hide what was wrong before.
-    pub(super) fn add_to(&self, failure: Failure, size: usize) -> Failure {
-        match &self.mismatch {
-            Some(mismatch) => wrong_data(size, mismatch).followed_by(&failure),
-            None => failure,
-        }
-    }
-
-    pub(super) fn number(&mut self, what: impl std::fmt::Display, found: u64, expected: u64) {
+    pub(super) fn number(&mut self, what: impl Display, found: u64, expected: u64) {
         if found != expected {
             self.mismatch.get_or_insert_with(|| format!("{what} is {found}, not {expected}"));
         }
     }
 
-    pub(super) fn at_least(&mut self, what: impl std::fmt::Display, found: u64, least: u64) {
+    pub(super) fn at_least(&mut self, what: impl Display, found: u64, least: u64) {
         if found < least {
             self.mismatch.get_or_insert_with(|| format!("{what} is {found}, not {least} or more"));
         }
     }
 
-    pub(super) fn message(&mut self, message: u64, bytes: &[u8], size: usize) {
-        self.number(format_args!("the length of message {message}"), bytes.len() as u64, size as u64);
-        self.part(message, 0, bytes);
+    /// What has been read, unless that failed, which counts as wrong.
+    pub(super) fn readable<T>(&mut self, what: impl Display, read: Outcome<T>) -> Option<T> {
+        let unreadable = |failure: Failure| format!("{what} cannot be read: {}", failure.message());
+        read.map_err(|failure| self.mismatch.get_or_insert_with(|| unreadable(failure))).ok()
     }
 
-    pub(super) fn region(&mut self, message: u64, region: &Region, offset: usize, size: usize) -> Outcome {
-        let mut piece = [0; PIECE];
+    /// Compares `size` bytes with what [`fill`] would write.
+    pub(super) fn bytes(
+        &mut self,
+        what: impl Display,
+        (bytes, size): (&dyn Bytes, usize),
+        source: impl Fn(usize, &mut [u8]),
+    ) {
+        let [mut found, mut expected] = [[0; PIECE]; 2];
         for start in (0..size).step_by(PIECE) {
-            let piece = &mut piece[..PIECE.min(size - start)];
-            region.read(offset + start, piece)?;
-            self.part(message, start, piece);
-        }
-        Ok(())
-    }
-
-    fn part(&mut self, message: u64, start: usize, bytes: &[u8]) {
-        for (chunk, index) in bytes.chunks(WORD).zip(start / WORD..) {
-            let expected = word(message, index);
-            if let Some(at) = chunk.iter().zip(expected).position(|(&found, expected)| found != expected) {
-                let what = format!("byte {} of message {message}", index * WORD + at);
-                return self.number(what, chunk[at].into(), expected[at].into());
+            let len = PIECE.min(size - start);
+            let (found, expected) = (&mut found[..len], &mut expected[..len]);
+            self.readable(&what, bytes.read(start, found));
+            source(start, expected);
+            if let Some(at) =
+                (found != expected).then(|| (0..len).find(|&at| found[at] != expected[at])).flatten()
+            {
+                let what = format!("byte {} of {what}", start + at);
+                return self.number(what, found[at].into(), expected[at].into());
             }
         }
     }

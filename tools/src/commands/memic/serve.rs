@@ -68,7 +68,7 @@ impl Arguments {
             .iter()
             .for_each(|path| note(format_args!("serving {} bytes at {}", self.size, path.display())));
 
-        let service = counter.clone().map(|counter| Service::of_counter(&device, counter));
+        let service = counter.clone().map(|counter| Service::of_counter(&device, counter)).transpose()?;
         let (clients, peers) = thread::scope(|scope| {
             let remote = listener.zip(service.as_ref()).map(|(listener, service)| {
                 thread::Builder::new().spawn_scoped(scope, || {

@@ -1,11 +1,12 @@
 //! Whether the kernel is using an adapter's network interfaces.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fmt, fs};
 
 use mlx5dv::Adapter;
 
+use crate::device::sysfs;
 use crate::failure::{Failure, Outcome};
 
 /// A sign that the kernel needs the frames of an adapter, which a steering rule would take away from it.
@@ -36,9 +37,7 @@ pub(super) fn interface_uses(adapter: Adapter) -> Outcome<Vec<InterfaceUse>> {
     let addresses = if_addrs::get_if_addrs()
         .map_err(|error| Failure::device(format_args!("cannot list the IP addresses: {error}")))?;
     let addresses: Vec<_> = addresses.into_iter().map(|entry| (entry.ip(), entry.name)).collect();
-    // The same sysfs in which `mlx5dv::adapters` has found the adapter.
-    let sysfs = std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from);
-    Ok(uses(&sysfs.join("class/net"), adapter.interfaces, &addresses))
+    Ok(uses(&sysfs().join("class/net"), adapter.interfaces, &addresses))
 }
 
 /// Follows `interfaces` and those stacked on them, such as VLANs, through the sysfs folder `class`.

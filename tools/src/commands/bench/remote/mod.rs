@@ -1,10 +1,12 @@
 //! A run between two processes.
 //!
-//! The client connects once. Over that [control] connection it asks for each size in turn, and the server makes a
-//! target for it. The requests themselves go over queues of their own.
+//! The client connects once. Over that [control] connection it asks for each size in turn, and both ends make the same
+//! [measurement] of it. The requests themselves go over queues of their own.
 
 mod client;
 mod control;
+mod greeting;
+mod measurement;
 mod server;
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -12,7 +14,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use clap::ValueEnum;
 use mlx5dv::connection;
 
-pub(super) use self::client::Client;
+pub(super) use self::client::call;
 pub(crate) use self::server::{Service, listen};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -1,27 +1,20 @@
-//! The end that listens, and checks what arrives.
+//! The end that listens, and does as its client asks.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
 use mlx5dv::connection::{Incoming, Listener};
-use mlx5dv::{CompletionQueue, Device, Endpoint, Pd, Wake};
+use mlx5dv::{Device, Pd};
 
-use super::Carrier;
-use super::control::{self, Control, Grant, Line, Message, PATIENCE, shortened};
-use crate::commands::bench::measure::{Measurement, Totals};
-use crate::commands::bench::pattern::Checker;
-use crate::commands::bench::placement::Place;
-use crate::commands::bench::plan::{Plan, completion_queue};
-use crate::commands::bench::report::Route;
-use crate::commands::bench::target::{DeviceCounter, Queue, Room, Target};
-use crate::commands::bench::{Operation, Transport, name_of};
+use super::control::{self, Control, Message, PATIENCE};
+use super::{Carrier, greeting};
+use crate::commands::bench::memory::DeviceCounter;
+use crate::commands::bench::placement::{Place, Placement};
+use crate::commands::bench::plan::{Plan, Side, Terms};
+use crate::commands::bench::report::Measurement;
+use crate::commands::bench::workload::{Operation, Transport, name_of};
 use crate::failure::{Failure, Outcome};
-use crate::latency::Latencies;
 use crate::output::note;
 use crate::watch::Interrupt;
-
-/// How long the server polls for the next message before it sleeps.
-const VIGIL: Duration = Duration::from_millis(20);
 
 pub(crate) fn listen(carrier: Carrier, address: SocketAddr) -> Outcome<Listener> {
     let listener = Listener::bind(carrier.into(), address)?;
@@ -29,60 +22,73 @@ pub(crate) fn listen(carrier: Carrier, address: SocketAddr) -> Outcome<Listener>
     Ok(listener)
 }
 
-/// What a server offers. The client chooses the sizes and the counts.
+/// What a server offers. The client chooses the rest.
 pub(crate) struct Service {
     pub(in crate::commands::bench) device: Device,
     pub(in crate::commands::bench) op: Operation,
     /// `None` for any.
     pub(in crate::commands::bench) transport: Option<Transport>,
-    pub(in crate::commands::bench) verify: bool,
-    pub(in crate::commands::bench) memic: bool,
+    pub(in crate::commands::bench) terms: Terms,
     pub(in crate::commands::bench) place: Place,
     pub(in crate::commands::bench) counter: Option<DeviceCounter>,
 }
 
 impl Service {
     /// Fetch-adds of any number of clients on one counter.
-    pub(crate) fn of_counter(device: &Device, counter: DeviceCounter) -> Self {
-        let (device, place, counter) = (device.clone(), Place::default(), Some(counter));
-        Self { device, op: Operation::Atomic, transport: None, verify: false, memic: true, place, counter }
+    pub(crate) fn of_counter(device: &Device, counter: DeviceCounter) -> Outcome<Self> {
+        let (place, terms) =
+            (Placement::default().place(device)?, Terms { memic: true, is_shared: true, ..Terms::default() });
+        Ok(Self {
+            device: device.clone(),
+            op: Operation::Atomic,
+            transport: None,
+            terms,
+            place,
+            counter: Some(counter),
+        })
     }
 
     /// Accepts a caller and hears what it asks first. One that cannot be served is sent away, with a note.
     pub(crate) fn admit(&self, caller: Incoming) -> Outcome<Option<Session<'_>>> {
-        let (peer, mut line) = (caller.peer_addr(), Line::new(&self.device, &self.place)?);
-        let session = match control::objection(&self.device, caller.private_data()) {
-            Some(reason) => {
-                caller.reject(reason.as_bytes()).map_err(Failure::from).and(Err(Failure::device(reason)))
+        let (peer, mut line) = (caller.peer_addr(), control::line(&self.device, &self.place)?);
+        let path = greeting::read(&self.device, caller.private_data()).map_err(Failure::device);
+        let session = match path.and_then(|path| self.place.agreeing_with(path)) {
+            Err(failure) => {
+                caller.reject(failure.message().as_bytes()).map_err(Failure::from).and(Err(failure))
             }
-            None => caller.accept(&mut line.qp, &Line::parameters()).map_err(Failure::from).and_then(
-                |connection| {
-                    let mut session = Session {
-                        service: self,
-                        control: Control::new(line, connection, &self.place),
-                        ask: None,
-                    };
-                    match session.hear_next() {
-                        Ok(()) => Ok(session),
-                        Err(failure) => Err(session.abandon(failure)),
-                    }
-                },
-            ),
+            Ok(place) => {
+                let greeting = greeting::write(&self.device, place.path);
+                let accepted = caller.accept(&mut line.qp, &control::parameters(&place, &greeting));
+                accepted.map_err(Failure::from).and_then(|connection| {
+                    let mut control = Control::new(line, connection, place, "client");
+                    let ask = self.hear_next(&mut control).map_err(|failure| control.abandon(failure))?;
+                    Ok(Session { service: self, control, ask })
+                })
+            }
         };
         Ok(session
             .inspect_err(|failure| note(format_args!("{peer} was not served: {}", failure.message())))
             .ok())
     }
 
-    fn agree(&self, plan: Plan) -> Outcome<Plan> {
-        let transport = self.transport.unwrap_or(plan.transport);
-        if (plan.op, plan.transport) != (self.op, transport) {
-            let [offered, wanted] = [(self.op, transport), (plan.op, plan.transport)]
+    /// What the client wants next, and a domain for that alone, so that it can reach nothing else. `None` once it has
+    /// said goodbye.
+    fn hear_next(&self, control: &mut Control) -> Outcome<Option<(Plan, Pd)>> {
+        let asked = match control.receive(PATIENCE)? {
+            Message::Ask(plan) => plan,
+            Message::Goodbye => return Ok(None),
+            _ => return Err(control.unexpected()),
+        };
+        let transport = self.transport.unwrap_or(asked.transport);
+        if (asked.op, asked.transport) != (self.op, transport) {
+            let [offered, wanted] = [(self.op, transport), (asked.op, asked.transport)]
                 .map(|(op, transport)| format!("{} over {}", name_of(op), name_of(transport)));
             return Err(Failure::device(format_args!("it serves {offered}, not {wanted}")));
         }
-        let plan = Plan { verify: plan.verify || self.verify, memic: plan.memic || self.memic, ..plan };
-        plan.check().map(|()| plan).map_err(|failure| Failure::device(failure.message()))
+        let terms = Terms { is_shared: self.terms.is_shared, ..asked.terms.with(self.terms) };
+        let (plan, pd) = (Plan { terms, ..asked }.for_memory(self.place.memory), Pd::new(&self.device)?);
+        let checked = plan.check().and_then(|()| plan.check_on(&pd, &control.place, Side::Server));
+        checked.map(|()| Some((plan, pd))).map_err(|failure| Failure::device(failure.message()))
     }
 }
 
@@ -90,180 +96,42 @@ impl Service {
 pub(crate) struct Session<'a> {
     service: &'a Service,
     control: Control,
-    /// What it wants next; `None` once it has said goodbye.
-    ask: Option<(Plan, Option<Endpoint>)>,
+    ask: Option<(Plan, Pd)>,
 }
 
 impl Session<'_> {
-    fn hear_next(&mut self) -> Outcome {
-        self.ask = match self.control.receive(PATIENCE)? {
-            Message::Ask(plan, endpoint) => Some((self.service.agree(plan)?, endpoint)),
-            Message::Goodbye => None,
-            _ => return Err(self.control.unexpected()),
-        };
-        Ok(())
-    }
-
-    /// Tells the client of a failure, and passes it on.
-    fn abandon(self, failure: Failure) -> Failure {
-        self.control.part_with(&Message::Refusal(shortened(failure.message())));
-        failure
-    }
-
-    /// Serves the client until it leaves, and gives `report` each of its results.
+    /// Serves the client until it leaves, and gives `report` each result.
     pub(in crate::commands::bench) fn serve_reporting(
-        mut self,
+        self,
         interrupt: &Interrupt,
-        mut report: impl FnMut(Route, Measurement) -> Outcome,
+        mut report: impl FnMut(Measurement) -> Outcome,
     ) -> Outcome {
-        while let Some((plan, endpoint)) = self.ask {
+        let Self { service, mut control, mut ask } = self;
+        if let Some((plan, _)) =
+            ask.as_ref().filter(|(plan, _)| plan.sends(Side::Server) || plan.takes_receives())
+        {
+            control.place.pinning.note_crowding(plan.threads);
+        }
+        while let Some((plan, pd)) = ask {
             if interrupt.is_asked() {
-                self.abandon(Failure::device("it was interrupted"));
+                control.abandon(Failure::device("it was interrupted"));
                 break;
             }
-            let served =
-                self.serve_one(&plan, endpoint, interrupt).and_then(|(route, result)| report(route, result));
-            if let Err(failure) = served.and_then(|()| self.hear_next()) {
-                return Err(self.abandon(failure));
-            }
+            let served = control
+                .send(&Message::Grant(plan.terms))
+                .and_then(|()| {
+                    control.measure(&pd, (&plan, Side::Server), service.counter.as_ref(), interrupt)
+                })
+                .and_then(&mut report);
+            ask = served
+                .and_then(|()| service.hear_next(&mut control))
+                .map_err(|failure| control.abandon(failure))?;
         }
         Ok(())
     }
 
     /// Serves the client until it leaves.
     pub(crate) fn serve(self, interrupt: &Interrupt) -> Outcome {
-        self.serve_reporting(interrupt, |_, _| Ok(()))
-    }
-
-    fn serve_one(
-        &mut self,
-        plan: &Plan,
-        initiator: Option<Endpoint>,
-        interrupt: &Interrupt,
-    ) -> Outcome<(Route, Measurement)> {
-        let (Service { device, counter, .. }, control) = (self.service, &mut self.control);
-        let (slots, place) = (plan.remote_slots(), control.place.with_shared_doorbell());
-        let room = Room {
-            slots,
-            receives: if plan.is_taken_by_server() { slots } else { 0 },
-            counter: counter.as_ref(),
-        };
-        // A domain for this run alone, so that the client can reach nothing else.
-        let (pd, mut cq) = (Pd::new(device)?, completion_queue(device, 0, room.receives)?);
-        let mut target = Target::new(&pd, &mut cq, plan, &place, room)?;
-        if let Queue::Rc(qp) = &mut target.queue {
-            qp.connect_with(&initiator.ok_or_else(|| control.unexpected())?, &place.options)?;
-        }
-        if plan.verify && plan.op == Operation::Read {
-            (0..slots).try_for_each(|message| target.offer(message))?;
-        }
-        let (Plan { verify, memic, .. }, region) = (*plan, target.region().to_bytes());
-        let grant = Grant {
-            endpoint: target.endpoint(),
-            key: target.key.0,
-            region,
-            is_shared: counter.is_some(),
-            verify,
-            memic,
-        };
-        control.send(&Message::Grant(grant))?;
-
-        let mut taker = Taker { control, plan, target, cq, checker: Checker::default(), credited: 0 };
-        let (totals, mismatch) =
-            taker.run(interrupt).map_err(|failure| taker.checker.add_to(failure, plan.size))?;
-        let (peer, (local, doorbell)) =
-            (taker.control.connection.peer_addr().to_string(), taker.control.whereabouts());
-        let measurement = Measurement {
-            plan: *plan,
-            completed: totals.completed,
-            time: totals.time,
-            latencies: Latencies::new()?,
-            mismatch,
-        };
-        Ok((Route { peer, local, doorbell }, measurement))
-    }
-}
-
-/// Takes the messages of one run, and gives credits for them.
-struct Taker<'a> {
-    control: &'a mut Control,
-    plan: &'a Plan,
-    target: Target,
-    cq: CompletionQueue,
-    checker: Checker,
-    credited: u64,
-}
-
-impl Taker<'_> {
-    /// Returns what the client has timed, and the first thing that either end found wrong.
-    fn run(&mut self, interrupt: &Interrupt) -> Outcome<(Totals, Option<String>)> {
-        // Only the client sees every request, so it is asked to end the run, and both ends then have its results.
-        let (mut asked_to_stop, patience) = (None, self.plan.patience());
-        let message = self.until(|it| {
-            match asked_to_stop {
-                None if interrupt.is_asked() => {
-                    it.control.send(&Message::Stop)?;
-                    asked_to_stop = Some(Instant::now());
-                }
-                Some(asked) if asked.elapsed() > patience => {
-                    return Err(Failure::device(format_args!(
-                        "the client has not ended its run within {patience:?}"
-                    )));
-                }
-                _ => {}
-            }
-            it.control.poll()
-        })?;
-        let Message::Finish(requests, totals, theirs) = message else {
-            return Err(self.control.unexpected());
-        };
-        let mismatch = self.finish(requests)?;
-        self.control.send(&Message::Verdict(mismatch.clone()))?;
-        Ok((totals, mismatch.or(theirs.map(|mismatch| format!("at the client, {mismatch}")))))
-    }
-
-    /// Says whether anything came.
-    fn turn(&mut self) -> Outcome<bool> {
-        let mut outcome = Ok(());
-        let taken = self.cq.poll(usize::MAX, |receive| {
-            if let Err(failure) = self.target.take(receive, &mut self.checker) {
-                outcome = Err(failure);
-            }
-        });
-        let taken = taken.map_err(|error| self.control.explain(error))?;
-        outcome.and_then(|()| self.target.post_receives())?;
-        let owed = self.target.received - self.credited;
-        if owed > 0 && self.control.give_credits(owed as u32)? {
-            self.credited += owed;
-        }
-        Ok(taken > 0)
-    }
-
-    /// Takes messages until `found` gives something.
-    fn until<T>(&mut self, mut found: impl FnMut(&mut Self) -> Outcome<Option<T>>) -> Outcome<T> {
-        let mut last_message = Instant::now();
-        loop {
-            let is_busy = self.turn()?;
-            if let Some(found) = found(self)? {
-                return Ok(found);
-            }
-            match last_message.elapsed() {
-                _ if is_busy => last_message = Instant::now(),
-                idle if idle < VIGIL => std::thread::yield_now(),
-                _ => _ = self.cq.sleep(Wake::Any, VIGIL)?,
-            }
-        }
-    }
-
-    /// Takes the last of the client's `requests`, and returns the first thing that was wrong.
-    fn finish(&mut self, requests: u64) -> Outcome<Option<String>> {
-        if self.plan.is_taken_by_server() {
-            let (started, patience) = (Instant::now(), self.plan.patience());
-            self.until(|it| {
-                Ok((it.target.received >= requests || started.elapsed() > patience).then_some(()))
-            })?;
-            self.checker.number("the count of messages", self.target.received, requests);
-        }
-        self.target.check_count(requests, &mut self.checker).map(|()| self.checker.mismatch.clone())
+        self.serve_reporting(interrupt, |_| Ok(()))
     }
 }

@@ -1255,6 +1255,12 @@ unsafe extern "C" {
 unsafe extern "C" {
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
 }
+unsafe extern "C" {
+    pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;
+}
+unsafe extern "C" {
+    pub fn ibv_destroy_ah(ah: *mut ibv_ah) -> libc::c_int;
+}
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct verbs_ex_private {

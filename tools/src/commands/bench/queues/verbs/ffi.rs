@@ -11,14 +11,14 @@ use crate::failure::{Failure, Outcome};
 const LIBRARY: &CStr = c"libibverbs.so.1";
 
 macro_rules! symbols {
-    (version $version:literal { $(fn $name:ident($($Argument:ty),*) -> c_int;)* }) => {
+    (version $version:literal { $(fn $name:ident($($Argument:ty),*) -> $Result:ty;)* }) => {
         /// The exported functions that the comparison calls. The others are reached through the context.
         pub(super) struct Symbols {
-            $(pub(super) $name: unsafe extern "C" fn($($Argument),*) -> c_int,)*
+            $(pub(super) $name: unsafe extern "C" fn($($Argument),*) -> $Result,)*
         }
 
         // Checks each signature against the header's. Constants that nothing uses are never linked.
-        $(const _: unsafe extern "C" fn($($Argument),*) -> c_int = $name;)*
+        $(const _: unsafe extern "C" fn($($Argument),*) -> $Result = $name;)*
 
         impl Symbols {
             /// Opens the library, which is never closed, and binds each function.
@@ -33,7 +33,7 @@ macro_rules! symbols {
                     // SAFETY: the library is open, and both strings are terminated.
                     let address = unsafe { libc::dlvsym(library, name.as_ptr().cast(), $version.as_ptr()) };
                     // SAFETY: the address is null, or that of the version which the header describes.
-                    unsafe { mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($Argument),*) -> c_int>>(address) }
+                    unsafe { mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($Argument),*) -> $Result>>(address) }
                         .ok_or_else(|| Failure::device(concat!("libibverbs has no ", stringify!($name))))?
                 },)*})
             }
@@ -47,6 +47,8 @@ symbols! {
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
         fn ibv_destroy_cq(*mut ibv_cq) -> c_int;
+        fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
+        fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
         fn ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     }
 }

@@ -1,0 +1,178 @@
+//! One end of a connection, on any transport.
+
+use std::hash::{BuildHasher, RandomState};
+
+use mlx5dv::qp_type::{self, Receiving};
+use mlx5dv::{
+    CompletionQueue, ConnectOptions, DcInitiator, DcKey, DcTarget, Endpoint, ErrorKind, Pd, Peer, PostError,
+    QKey, QueueBuilder, QueuePair, RcQp, ReceiveBuffer, SharedQueue, UarKind, UcQp, UdQp,
+};
+use prm_layouts::wqe::UNIT;
+
+use super::buffers::Local;
+use super::requests::Requests;
+use crate::commands::bench::ledger::Batch;
+use crate::commands::bench::placement::Place;
+use crate::commands::bench::plan::{Plan, Side};
+use crate::commands::bench::workload::{Operation, Transport};
+use crate::failure::{Failure, Outcome};
+
+/// A masked compare-swap has a value and a mask to compare, and the same to store.
+const MASKED_OPERANDS: usize = 4;
+
+/// UD and DC have their peer once they are connected.
+pub(super) enum Queue {
+    Rc(RcQp),
+    Uc(UcQp),
+    Ud(UdQp, Option<Peer<QKey>>),
+    Dc(DcInitiator, Option<Peer<DcKey>>, Box<Target>),
+}
+
+/// DC receives on another queue than it sends on.
+pub(super) struct Target {
+    target: DcTarget,
+    receives: SharedQueue,
+    key: DcKey,
+}
+
+fn builder<'a, T: qp_type::Transport>(
+    pd: &'a Pd,
+    plan: &Plan,
+    place: &Place,
+    side: Side,
+) -> QueueBuilder<'a, T> {
+    let builder = place.locate(QueuePair::builder(pd));
+    if !plan.sends(side) {
+        return builder.send_requests(0).doorbell(UarKind::Shared);
+    }
+    let is_masked = plan.op == Operation::Atomic && plan.atomic.is_masked();
+    builder
+        .send_requests(plan.requests(side))
+        .max_entries(if is_masked { MASKED_OPERANDS * plan.size / UNIT } else { 1 })
+        .max_inline(if plan.inline { plan.size } else { 0 })
+        .doorbell(place.doorbell)
+}
+
+fn receiving<'a, T: Receiving>(pd: &'a Pd, plan: &Plan, place: &Place, side: Side) -> QueueBuilder<'a, T> {
+    builder(pd, plan, place, side).receive_depth(plan.receives(side))
+}
+
+/// What a queue pair of this side takes of its completion queue. It fails if the adapter has no such queue pair.
+pub(in crate::commands::bench) fn cq_capacity(
+    pd: &Pd,
+    plan: &Plan,
+    place: &Place,
+    side: Side,
+) -> Outcome<usize> {
+    // A shared queue has a spare slot, and is rounded up with it.
+    let shared = (plan.receives(side).max(1) + 1).next_power_of_two();
+    let capacity = |plan| match plan {
+        &Plan { transport: Transport::Rc, .. } => {
+            receiving::<qp_type::Rc>(pd, plan, place, side).cq_capacity()
+        }
+        &Plan { transport: Transport::Uc, .. } => {
+            receiving::<qp_type::Uc>(pd, plan, place, side).cq_capacity()
+        }
+        &Plan { transport: Transport::Ud, .. } => {
+            receiving::<qp_type::Ud>(pd, plan, place, side).cq_capacity()
+        }
+        _ => builder::<qp_type::Dc>(pd, plan, place, side).cq_capacity().map(|sends| sends + shared),
+    };
+    let without_inline = Plan { inline: false, ..*plan };
+    capacity(plan).map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput if capacity(&without_inline).is_ok() => {
+            Failure::usage(format_args!("{error}\ntry: less inline data"))
+        }
+        _ => error.into(),
+    })
+}
+
+impl Queue {
+    pub(super) fn new(
+        pd: &Pd,
+        cq: &mut CompletionQueue,
+        plan: &Plan,
+        place: &Place,
+        side: Side,
+    ) -> Outcome<Self> {
+        Ok(match plan.transport {
+            Transport::Rc => Self::Rc(receiving::<qp_type::Rc>(pd, plan, place, side).create(cq)?),
+            Transport::Uc => Self::Uc(receiving::<qp_type::Uc>(pd, plan, place, side).create(cq)?),
+            Transport::Ud => Self::Ud(receiving::<qp_type::Ud>(pd, plan, place, side).create(cq)?, None),
+            Transport::Dc => {
+                let initiator =
+                    builder::<qp_type::Dc>(pd, plan, place, side).options(&place.options).create(cq)?;
+                let receives = SharedQueue::new(pd, plan.receives(side).max(1))?;
+                let key = DcKey(RandomState::new().hash_one(()));
+                let target =
+                    place.locate(DcTarget::builder(pd, &receives, key)).options(&place.options).create(cq)?;
+                Self::Dc(initiator, None, Box::new(Target { target, receives, key }))
+            }
+        })
+    }
+
+    pub(super) fn endpoint(&self) -> (Endpoint, DcKey) {
+        match self {
+            Self::Rc(qp) => (qp.endpoint(), DcKey(0)),
+            Self::Uc(qp) => (qp.endpoint(), DcKey(0)),
+            Self::Ud(qp, _) => (qp.endpoint(), DcKey(0)),
+            Self::Dc(_, _, own) => (own.target.endpoint(), own.key),
+        }
+    }
+
+    pub(super) fn doorbell(&self) -> UarKind {
+        match self {
+            Self::Rc(qp) => qp.doorbell(),
+            Self::Uc(qp) => qp.doorbell(),
+            Self::Ud(qp, _) => qp.doorbell(),
+            Self::Dc(qp, ..) => qp.doorbell(),
+        }
+    }
+
+    pub(super) fn connect(
+        &mut self,
+        (endpoint, key): (Endpoint, DcKey),
+        options: &ConnectOptions,
+    ) -> Outcome {
+        match self {
+            Self::Rc(qp) => qp.connect_with(&endpoint, options)?,
+            Self::Uc(qp) => qp.connect_with(&endpoint, options)?,
+            Self::Ud(qp, peer) => *peer = Some(qp.peer_with(&endpoint, qp.q_key(), &options.path)?),
+            Self::Dc(qp, peer, _) => *peer = Some(qp.peer(&endpoint, key)?),
+        }
+        Ok(())
+    }
+
+    /// The plan has been checked, so its transport carries its operation.
+    #[inline(always)]
+    pub(super) fn post<B: Local>(
+        &mut self,
+        plan: &Plan,
+        batch: Batch,
+        spare: &mut Vec<B>,
+    ) -> Result<(), PostError> {
+        let requests = Requests { plan, batch, spare };
+        match self {
+            Self::Rc(qp) => requests.any(qp),
+            Self::Uc(qp) => requests.with_data(qp),
+            Self::Ud(qp, Some(peer)) => requests.sends(&mut (qp, &*peer)),
+            Self::Dc(qp, Some(peer), _) => requests.any(&mut (qp, &*peer)),
+            Self::Ud(_, None) | Self::Dc(_, None, _) => Err(PostError::NotConnected),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn post_receives<B: ReceiveBuffer>(
+        &mut self,
+        tag: u64,
+        mut buffers: impl Iterator<Item = B>,
+    ) -> Result<(), PostError> {
+        match self {
+            Self::Rc(qp) => qp.receive_batch(|batch| buffers.try_for_each(|it| batch.push(tag, it))),
+            Self::Uc(qp) => qp.receive_batch(|batch| buffers.try_for_each(|it| batch.push(tag, it))),
+            Self::Ud(qp, _) => qp.receive_batch(|batch| buffers.try_for_each(|it| batch.push(tag, it))),
+            Self::Dc(_, _, own) => own.receives.batch(|batch| buffers.try_for_each(|it| batch.push(tag, it))),
+        }
+        .map_err(|refused| refused.error())
+    }
+}

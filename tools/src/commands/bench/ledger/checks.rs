@@ -83,11 +83,12 @@ impl Ledger {
         }
     }
 
-    /// Checks the local bytes of the request that is the next to complete.
+    /// Counts an end's next request as complete, and checks its local bytes.
     #[cold]
     pub(in crate::commands::bench) fn check_reply(&mut self, end: usize, bytes: &dyn Bytes) {
         let (plan, End { role, counts, .. }) = (self.plan, &self.ends[end]);
         let (role, number) = (*role, counts.completed);
+        self.complete(end, 1);
         match plan.op {
             Operation::Write | Operation::Send => {}
             Operation::Read => {
@@ -111,7 +112,7 @@ impl Ledger {
         }
     }
 
-    /// Checks the message that is the next to arrive. A SEND is in `buffer`.
+    /// Counts an end's next message as received, and checks it. A SEND is in `buffer`.
     #[cold]
     pub(in crate::commands::bench) fn check_arrival(&mut self, end: usize, len: usize, buffer: &dyn Bytes) {
         let (plan, End { role, counts, offset, .. }) = (self.plan, &self.ends[end]);
@@ -122,6 +123,7 @@ impl Ledger {
         let written = self.memory.as_ref().map(|memory| memory.backing.at(slot));
         let bytes = written.as_ref().map_or(buffer, |written| written);
         self.checker.bytes(what, (bytes, plan.size), sender.pattern(number));
+        self.arrive(end, 1);
     }
 
     /// The sum of its counters after a run. That of masked atomics is right only in its low bits.

@@ -184,8 +184,8 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub(super) fn arrive(&mut self, end: usize) {
-        self.update(end, |counts| counts.received += 1);
+    pub(super) fn arrive(&mut self, end: usize, count: u64) {
+        self.update(end, |counts| counts.received += count);
     }
 
     /// Whether the WRITE that is next has come.
@@ -205,7 +205,7 @@ impl Ledger {
         let Some(end) = self.watched else { return Ok(false) };
         let is_written = self.is_written()?;
         if is_written {
-            self.arrive(end);
+            self.arrive(end, 1);
             self.watched = Some((end + 1) % self.ends.len());
         }
         Ok(is_written)

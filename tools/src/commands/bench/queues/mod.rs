@@ -1,4 +1,4 @@
-//! The queue pairs of one thread and their completion queue: the library's own, or those of libibverbs.
+//! The queue pairs of one thread and their completion queues: the library's own, or those of libibverbs.
 
 pub(super) mod direct;
 mod verbs;
@@ -23,7 +23,7 @@ pub(super) trait Queues: Send {
     /// The register that a queue pair has got, where that is known.
     fn doorbell(&self, end: usize) -> Option<UarKind>;
 
-    fn post(&mut self, batch: Batch, ledger: &Ledger) -> Outcome;
+    fn post(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome;
 
     fn post_receives(&mut self, end: usize, count: usize) -> Outcome;
 
@@ -46,41 +46,4 @@ pub(super) fn open(pd: &Pd, plan: &Plan, place: &Place, sides: &[Side]) -> Outco
         MemoryKind::Host | MemoryKind::Huge => Box::new(Direct::<Buffer>::new(pd, plan, place, sides)?),
         MemoryKind::DmaBuf => Box::new(Direct::<DeviceBuffer>::new(pd, plan, place, sides)?),
     })
-}
-
-/// What a completion stands for, as it travels in a request's tag.
-#[derive(Clone, Copy)]
-enum Tag {
-    /// A request that a later one's tag counts.
-    Counted,
-    Requests {
-        end: usize,
-        count: u64,
-    },
-    Receive {
-        end: usize,
-    },
-}
-
-impl Tag {
-    /// A receive is the index of its end plus 1, and requests have their count above that.
-    const COUNT_SHIFT: u32 = u32::BITS;
-
-    #[inline(always)]
-    fn pack(self) -> u64 {
-        match self {
-            Self::Counted => 0,
-            Self::Requests { end, count } => count << Self::COUNT_SHIFT | end as u64,
-            Self::Receive { end } => end as u64 + 1,
-        }
-    }
-
-    #[inline(always)]
-    fn unpack(tag: u64) -> Self {
-        match tag >> Self::COUNT_SHIFT {
-            _ if tag == 0 => Self::Counted,
-            0 => Self::Receive { end: tag as usize - 1 },
-            count => Self::Requests { end: tag as u32 as usize, count },
-        }
-    }
 }

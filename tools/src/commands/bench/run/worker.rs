@@ -43,7 +43,7 @@ impl Worker {
         let Self { queues, ledger, signals, .. } = self;
         while let Some(end) = ledger.next_ready() {
             while let Some(batch) = ledger.next_batch(end) {
-                queues.post(batch, ledger)?;
+                queues.post(&batch, ledger)?;
             }
             if let receives @ 1.. = ledger.next_receives(end) {
                 queues.post_receives(end, receives)?;

@@ -1,7 +1,10 @@
 //! The buffers that are not under way, with a host pointer or in a dma-buf.
 
+use std::slice::IterMut;
+
 use mlx5dv::{
-    AtomicReply, Buffer, Completion, Destination, DeviceBuffer, DmaBuf, OwnedPayload, Pd, Pool, ReceiveBuffer,
+    AtomicReply, Buffer, Completion, Destination, DeviceBuffer, DmaBuf, Inline, OwnedPayload, Pd, Pool,
+    ReceiveBuffer,
 };
 
 use crate::commands::bench::ledger::{Batch, Ledger};
@@ -28,8 +31,8 @@ pub(in crate::commands::bench::queues) trait Local:
 
     fn with_bytes<R>(&mut self, reach: &Self::Reach, visit: impl FnOnce(&mut dyn Bytes) -> R) -> R;
 
-    /// The same buffers, if their bytes can go inline.
-    fn on_host(buffers: &[Self]) -> Option<&[Buffer]>;
+    /// Its bytes, if it has a host pointer.
+    fn inline(&self) -> Option<Inline<'_>>;
 }
 
 impl Local for Buffer {
@@ -55,8 +58,9 @@ impl Local for Buffer {
         visit(self)
     }
 
-    fn on_host(buffers: &[Self]) -> Option<&[Buffer]> {
-        Some(buffers)
+    #[inline(always)]
+    fn inline(&self) -> Option<Inline<'_>> {
+        Some(Inline(self))
     }
 }
 
@@ -84,43 +88,56 @@ impl Local for DeviceBuffer {
         visit(&mut backing.at(self.offset()))
     }
 
-    fn on_host(_: &[Self]) -> Option<&[Buffer]> {
+    fn inline(&self) -> Option<Inline<'_>> {
         None
     }
 }
 
-/// All the queue pairs of a thread take theirs from the end of one list.
+/// A stack of buffers, which all the queue pairs of a thread share. It is a slice and no `Vec`, so that the loops that
+/// post and poll walk it with a pointer in a register.
 pub(super) struct Buffers<B: Local> {
-    pub(super) spare: Vec<B>,
+    slots: Box<[Option<B>]>,
+    /// The slots from here on are empty.
+    top: usize,
     /// `None` if there are no buffers.
     reach: Option<B::Reach>,
 }
 
 impl<B: Local> Buffers<B> {
     pub(super) fn new(pd: &Pd, kind: MemoryKind, count: usize, stride: usize, len: usize) -> Outcome<Self> {
-        let (spare, reach) =
+        let (all, reach) =
             (count > 0).then(|| B::allocate(pd, kind, count, stride, len)).transpose()?.unzip();
-        Ok(Self { spare: spare.unwrap_or_default(), reach })
+        Ok(Self { slots: all.into_iter().flatten().map(Some).collect(), top: count, reach })
     }
 
+    /// Those that [`take`](Self::take) would give.
     #[inline(always)]
-    pub(super) fn put(&mut self, buffer: Option<B>) {
-        if let Some(buffer) = buffer {
-            self.spare.push(buffer);
-        }
+    pub(super) fn next(&self, count: usize) -> &[Option<B>] {
+        &self.slots[self.top - count..self.top]
     }
 
-    pub(super) fn with_bytes(&self, buffer: &mut B, visit: impl FnOnce(&mut dyn Bytes)) {
-        if let Some(reach) = &self.reach {
-            buffer.with_bytes(reach, visit);
-        }
+    /// Slots for the caller to empty.
+    #[inline(always)]
+    pub(super) fn take(&mut self, count: usize) -> &mut [Option<B>] {
+        self.top -= count;
+        &mut self.slots[self.top..][..count]
+    }
+
+    /// `poll` puts a buffer in each of the first so many empty slots, and returns their number.
+    #[inline(always)]
+    pub(super) fn refill<E>(
+        &mut self,
+        poll: impl FnOnce(IterMut<'_, Option<B>>, Option<&B::Reach>) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        poll(self.slots[self.top..].iter_mut(), self.reach.as_ref()).inspect(|count| self.top += count)
     }
 
     /// Fills those that the batch will take.
     #[inline(never)]
-    pub(super) fn prepare(&mut self, batch: Batch, ledger: &Ledger) -> Outcome {
-        let (first, Some(reach)) = (self.spare.len() - batch.count, &self.reach) else { return Ok(()) };
-        self.spare[first..].iter_mut().zip(batch.first..).try_for_each(|(buffer, request)| {
+    pub(super) fn prepare(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome {
+        let Some(reach) = &self.reach else { return Ok(()) };
+        let buffers = self.slots[self.top - batch.count..self.top].iter_mut().flatten();
+        buffers.zip(batch.first..).try_for_each(|(buffer, request)| {
             buffer.with_bytes(reach, |bytes| ledger.prepare(batch.end, request, bytes))
         })
     }

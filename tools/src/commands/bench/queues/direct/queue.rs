@@ -9,7 +9,7 @@ use mlx5dv::{
 };
 use prm_layouts::wqe::UNIT;
 
-use super::buffers::Local;
+use super::buffers::{Buffers, Local};
 use super::requests::Requests;
 use crate::commands::bench::ledger::Batch;
 use crate::commands::bench::placement::Place;
@@ -57,7 +57,7 @@ fn receiving<'a, T: Receiving>(pd: &'a Pd, plan: &Plan, place: &Place, side: Sid
     builder(pd, plan, place, side).receive_depth(plan.receives(side))
 }
 
-/// What a queue pair of this side takes of its completion queue. It fails if the adapter has no such queue pair.
+/// What a queue pair of this side takes of its two completion queues together. It fails if the adapter has no such queue pair.
 pub(in crate::commands::bench) fn cq_capacity(
     pd: &Pd,
     plan: &Plan,
@@ -90,23 +90,31 @@ pub(in crate::commands::bench) fn cq_capacity(
 impl Queue {
     pub(super) fn new(
         pd: &Pd,
-        cq: &mut CompletionQueue,
+        [sends, receives]: [&mut CompletionQueue; 2],
         plan: &Plan,
         place: &Place,
         side: Side,
     ) -> Outcome<Self> {
         Ok(match plan.transport {
-            Transport::Rc => Self::Rc(receiving::<qp_type::Rc>(pd, plan, place, side).create(cq)?),
-            Transport::Uc => Self::Uc(receiving::<qp_type::Uc>(pd, plan, place, side).create(cq)?),
-            Transport::Ud => Self::Ud(receiving::<qp_type::Ud>(pd, plan, place, side).create(cq)?, None),
+            Transport::Rc => {
+                Self::Rc(receiving::<qp_type::Rc>(pd, plan, place, side).create_split(sends, receives)?)
+            }
+            Transport::Uc => {
+                Self::Uc(receiving::<qp_type::Uc>(pd, plan, place, side).create_split(sends, receives)?)
+            }
+            Transport::Ud => {
+                Self::Ud(receiving::<qp_type::Ud>(pd, plan, place, side).create_split(sends, receives)?, None)
+            }
             Transport::Dc => {
                 let initiator =
-                    builder::<qp_type::Dc>(pd, plan, place, side).options(&place.options).create(cq)?;
-                let receives = SharedQueue::new(pd, plan.receives(side).max(1))?;
+                    builder::<qp_type::Dc>(pd, plan, place, side).options(&place.options).create(sends)?;
+                let shared = SharedQueue::new(pd, plan.receives(side).max(1))?;
                 let key = DcKey(RandomState::new().hash_one(()));
-                let target =
-                    place.locate(DcTarget::builder(pd, &receives, key)).options(&place.options).create(cq)?;
-                Self::Dc(initiator, None, Box::new(Target { target, receives, key }))
+                let target = place
+                    .locate(DcTarget::builder(pd, &shared, key))
+                    .options(&place.options)
+                    .create(receives)?;
+                Self::Dc(initiator, None, Box::new(Target { target, receives: shared, key }))
             }
         })
     }
@@ -148,10 +156,10 @@ impl Queue {
     pub(super) fn post<B: Local>(
         &mut self,
         plan: &Plan,
-        batch: Batch,
-        spare: &mut Vec<B>,
+        batch: &Batch,
+        buffers: &mut Buffers<B>,
     ) -> Result<(), PostError> {
-        let requests = Requests { plan, batch, spare };
+        let mut requests = Requests { plan, batch, buffers };
         match self {
             Self::Rc(qp) => requests.any(qp),
             Self::Uc(qp) => requests.with_data(qp),

@@ -3,44 +3,56 @@
 
 use mlx5dv::{
     AtomicOperand, DcInitiator, DcKey, Inline, Masked, Operation as Op, OwnedPayload, Peer, PostError, QKey,
-    RcQp, Remote, Request, UcQp, UdQp, op, qp_type,
+    RcQp, Refused, Remote, Request, UcQp, UdQp, op, qp_type,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::buffers::Local;
+use super::buffers::{Buffers, Local};
 use crate::commands::bench::ledger::Batch;
 use crate::commands::bench::pattern::{TOP_BIT, masked_count};
 use crate::commands::bench::plan::Plan;
-use crate::commands::bench::queues::Tag;
 use crate::commands::bench::workload::{AtomicKind, Operation};
 
 type Posted = Result<(), PostError>;
 
+/// A refused request is dropped only after its batch, so that nothing in the loop can unwind.
+type Pushed<O, D> = Result<(), Refused<Request<O, D>>>;
+
 /// A queue with the peer that its transport needs.
 pub(super) trait Sink<O> {
     /// Only a request that is posted by itself goes by BlueFlame.
-    fn post_one<D: OwnedPayload>(&mut self, request: Request<O, D>) -> Posted;
+    fn post_one<D: OwnedPayload>(&mut self, request: Request<O, D>) -> Pushed<O, D>;
 
-    fn post_all<D: OwnedPayload>(&mut self, requests: impl Iterator<Item = Request<O, D>>) -> Posted;
+    /// Only the last asks for a CQE.
+    fn post_all<D: OwnedPayload>(
+        &mut self,
+        others: impl Iterator<Item = Request<O, D>>,
+        last: impl FnOnce() -> Option<Request<O, D>>,
+    ) -> Pushed<O, D>;
 }
 
 macro_rules! sinks {
     ($([$($bounds:tt)*] $Sink:ty: |$sink:ident| $queue:expr $(, $peer:expr)?;)*) => {$(
         impl<O: Op> Sink<O> for $Sink where $($bounds)* {
             #[inline(always)]
-            fn post_one<D: OwnedPayload>(&mut self, request: Request<O, D>) -> Posted {
+            fn post_one<D: OwnedPayload>(&mut self, request: Request<O, D>) -> Pushed<O, D> {
                 let $sink = self;
-                $queue.post($($peer,)? request).map_err(|refused| refused.error())
+                $queue.post($($peer,)? request)
             }
 
             #[inline(always)]
-            fn post_all<D: OwnedPayload>(&mut self, requests: impl Iterator<Item = Request<O, D>>) -> Posted {
+            fn post_all<D: OwnedPayload>(
+                &mut self,
+                others: impl Iterator<Item = Request<O, D>>,
+                last: impl FnOnce() -> Option<Request<O, D>>,
+            ) -> Pushed<O, D> {
                 let $sink = self;
                 $queue.batch(#[inline(always)] |batch| {
-                    for request in requests {
-                        batch.push($($peer,)? request).map_err(|refused| refused.error())?;
+                    for request in others {
+                        batch.push($($peer,)? request.unsignalled())?;
                     }
-                    Ok(())
+                    let Some(last) = last() else { return Ok(()) };
+                    batch.push($($peer,)? last)
                 })
             }
         }
@@ -54,30 +66,23 @@ sinks! {
     [] (&mut DcInitiator, &Peer<DcKey>): |to| to.0, to.1;
 }
 
-/// Posts a request for each item of `data`. `make` is given its number and its place at the target.
-#[inline(never)]
-fn post<O, D: OwnedPayload>(
+/// Posts a request with the `data` of each slot. `make` is also given its number and its place at the target.
+#[inline(always)]
+fn post<S, O, D: OwnedPayload>(
     sink: &mut impl Sink<O>,
-    (plan, batch): (&Plan, Batch),
-    data: impl ExactSizeIterator<Item = D>,
+    &Batch { end, first, count, remote, step }: &Batch,
+    (mut slots, data): (impl DoubleEndedIterator<Item = S>, impl Fn(S) -> Option<D>),
     make: impl Fn(D, u64, Remote) -> Request<O, D>,
 ) -> Posted {
-    let Batch { end, first, count, mut remote, step } = batch;
-    // Each reply must be checked by itself.
-    let (others, last) = match plan.terms.verify {
-        true => (Tag::Requests { end, count: 1 }, Tag::Requests { end, count: 1 }),
-        false => (Tag::Counted, Tag::Requests { end, count: count as u64 }),
+    let request =
+        |slot, nth| data(slot).map(|data| make(data, first + nth, remote.offset(nth * step)).tag(end as u64));
+    let last = slots.next_back();
+    let last = || request(last?, count as u64 - 1);
+    let pushed = match count {
+        1 => last().map_or(Ok(()), |request| sink.post_one(request)),
+        _ => sink.post_all(slots.zip(0..).map_while(|(slot, nth)| request(slot, nth)), last),
     };
-    let (others, last, mut number, beyond) = (others.pack(), last.pack(), first, first + count as u64);
-    let mut requests = data.map(|data| {
-        let request = make(data, number, remote);
-        (number, remote) = (number + 1, remote.offset(step));
-        request.signalled(number == beyond).tag(if number == beyond { last } else { others })
-    });
-    match count {
-        1 => requests.next().map_or(Ok(()), |request| sink.post_one(request)),
-        _ => sink.post_all(requests),
-    }
+    pushed.map_err(|refused| refused.error())
 }
 
 /// A `T` of which every byte is this one.
@@ -87,57 +92,55 @@ fn each_byte<T: FromBytes + IntoBytes>(byte: u8) -> T {
     operand
 }
 
-pub(super) struct Requests<'a, B> {
+pub(super) struct Requests<'a, B: Local> {
     pub(super) plan: &'a Plan,
-    pub(super) batch: Batch,
-    /// The batch takes its buffers from the end.
-    pub(super) spare: &'a mut Vec<B>,
+    pub(super) batch: &'a Batch,
+    pub(super) buffers: &'a mut Buffers<B>,
 }
 
 impl<B: Local> Requests<'_, B> {
-    #[inline(always)]
-    fn owning<O>(self, sink: &mut impl Sink<O>, make: impl Fn(B, u64, Remote) -> Request<O, B>) -> Posted {
-        let buffers = self.spare.drain(self.spare.len() - self.batch.count..);
-        post(sink, (self.plan, self.batch), buffers, make)
+    /// The requests take their buffers with them.
+    #[inline(never)]
+    fn owning<O>(
+        &mut self,
+        sink: &mut impl Sink<O>,
+        make: impl Fn(B, u64, Remote) -> Request<O, B>,
+    ) -> Posted {
+        post(sink, self.batch, (self.buffers.take(self.batch.count).iter_mut(), Option::take), make)
     }
 
-    /// The bytes of the buffers, which stay here, if they are to go inline.
-    #[inline(always)]
-    fn inline(&self) -> Option<impl ExactSizeIterator<Item = Inline<'_>>> {
-        let buffers = B::on_host(self.spare).filter(|_| self.plan.inline)?;
-        Some(buffers[buffers.len() - self.batch.count..].iter().map(|buffer| Inline(buffer)))
-    }
-
-    #[inline(always)]
-    pub(super) fn sends(self, sink: &mut impl Sink<op::Send>) -> Posted {
-        if let Some(data) = self.inline() {
-            return post(sink, (self.plan, self.batch), data, |data, _, _| Request::send(data));
-        }
-        self.owning(sink, |data, _, _| Request::send(data))
-    }
-
-    #[inline(always)]
-    pub(super) fn with_data(self, sink: &mut (impl Sink<op::Send> + Sink<op::Write>)) -> Posted {
-        #[inline(always)]
-        fn write<D: OwnedPayload>(has_immediate: bool) -> impl Fn(D, u64, Remote) -> Request<op::Write, D> {
-            move |data, _, to| match Request::write(data, to) {
-                request if has_immediate => request.with_immediate(0),
-                request => request,
-            }
-        }
-
-        if self.plan.op == Operation::Send {
-            return self.sends(sink);
-        }
-        let has_immediate = self.plan.has_immediate();
-        if let Some(data) = self.inline() {
-            return post(sink, (self.plan, self.batch), data, write(has_immediate));
-        }
-        self.owning(sink, write(has_immediate))
+    /// The requests take copies of the bytes. No plan asks that of buffers with no host pointer.
+    #[inline(never)]
+    fn inline<O>(
+        &self,
+        sink: &mut impl Sink<O>,
+        make: impl Fn(Inline<'_>, Remote) -> Request<O, Inline<'_>>,
+    ) -> Posted {
+        let slots = self.buffers.next(self.batch.count).iter().map(Option::as_ref);
+        post(sink, self.batch, (slots, |buffer| B::inline(buffer?)), |data, _, to| make(data, to))
     }
 
     #[inline(always)]
-    pub(super) fn any<S>(self, sink: &mut S) -> Posted
+    pub(super) fn sends(&mut self, sink: &mut impl Sink<op::Send>) -> Posted {
+        match self.plan.inline {
+            true => self.inline(sink, |data, _| Request::send(data)),
+            false => self.owning(sink, |data, _, _| Request::send(data)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn with_data(&mut self, sink: &mut (impl Sink<op::Send> + Sink<op::Write>)) -> Posted {
+        match (self.plan.has_immediate(), self.plan.inline) {
+            _ if self.plan.op == Operation::Send => self.sends(sink),
+            (false, false) => self.owning(sink, |data, _, to| Request::write(data, to)),
+            (false, true) => self.inline(sink, |data, to| Request::write(data, to)),
+            (true, false) => self.owning(sink, |data, _, to| Request::write(data, to).with_immediate(0)),
+            (true, true) => self.inline(sink, |data, to| Request::write(data, to).with_immediate(0)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn any<S>(&mut self, sink: &mut S) -> Posted
     where
         S: Sink<op::Send> + Sink<op::Write> + Sink<op::Read> + Sink<op::Atomic<u32>> + Sink<op::Atomic<u64>>,
         S: Sink<op::Atomic<[u64; 2]>> + Sink<op::Atomic<[u64; 4]>>,
@@ -157,7 +160,10 @@ impl<B: Local> Requests<'_, B> {
     }
 
     #[inline(always)]
-    fn masked<T: AtomicOperand + FromBytes + IntoBytes>(self, sink: &mut impl Sink<op::Atomic<T>>) -> Posted {
+    fn masked<T: AtomicOperand + FromBytes + IntoBytes>(
+        &mut self,
+        sink: &mut impl Sink<op::Atomic<T>>,
+    ) -> Posted {
         let kind = self.plan.atomic;
         let after = move |requests| Masked {
             value: each_byte::<T>(masked_count(kind, requests) | TOP_BIT),

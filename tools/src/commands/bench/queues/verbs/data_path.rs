@@ -14,6 +14,14 @@ use crate::commands::bench::workload::{AtomicKind, Operation};
 use crate::failure::{Failure, Outcome};
 
 const POLLED_AT_ONCE: usize = 64;
+/// A `wr_id` is the index of an end, and above that the requests that its completion stands for.
+const COUNT_SHIFT: u32 = u32::BITS;
+
+pub(super) enum Completed {
+    Requests(u64),
+    /// Of this many bytes.
+    Receive(usize),
+}
 
 /// The places of local memory that a queue's requests take in turn.
 #[derive(Clone, Copy)]
@@ -66,9 +74,9 @@ impl DataPath {
         Self { objects, mr, entries: Vec::new(), receives: Vec::new(), polled: 0, completions }
     }
 
-    /// Posts the requests under one doorbell. Only the last has a completion, with this tag.
+    /// Posts the requests under one doorbell. Only the last has a completion.
     #[inline]
-    pub(super) fn post(&mut self, plan: &Plan, batch: Batch, slots: Slots, tag: u64) -> Outcome {
+    pub(super) fn post(&mut self, plan: &Plan, batch: &Batch, slots: Slots) -> Outcome {
         let QueuePair { qp, peer } = self.objects.queue_pairs[batch.end];
         let (all, beyond) =
             (self.mr.sge(slots.start, slots.count * slots.stride)?, batch.first + batch.count as u64);
@@ -79,7 +87,7 @@ impl DataPath {
         // outlives the queue pair, and never hands out a reference to its bytes.
         unsafe {
             required((*qp).wr_start)?(qp);
-            (*qp).wr_id = tag;
+            (*qp).wr_id = (batch.count as u64) << COUNT_SHIFT | batch.end as u64;
             let written =
                 (batch.first..beyond).zip(slots.from(batch.first)).try_for_each(|(number, offset)| {
                     (*qp).wr_flags = if number + 1 == beyond { sys::IBV_SEND_SIGNALED } else { 0 };
@@ -122,7 +130,6 @@ impl DataPath {
     pub(super) fn post_receives(
         &mut self,
         end: usize,
-        tag: u64,
         offsets: impl Iterator<Item = usize>,
         len: usize,
     ) -> Outcome {
@@ -139,7 +146,7 @@ impl DataPath {
         self.receives.reserve(self.entries.len());
         let mut next = std::ptr::null_mut();
         for sg_list in self.entries.iter_mut().rev() {
-            self.receives.push(sys::ibv_recv_wr { wr_id: tag, next, sg_list, num_sge: 1 });
+            self.receives.push(sys::ibv_recv_wr { wr_id: end as u64, next, sg_list, num_sge: 1 });
             next = self.receives.as_mut_ptr().wrapping_add(self.receives.len() - 1);
         }
         let (qp, mut refused) =
@@ -162,9 +169,9 @@ impl DataPath {
         self.polled == 0
     }
 
-    /// Gives `visit` the tag of each completion that is ready, and the length of a receive. Says if there were any.
+    /// Gives `visit` each completion that is ready, with its end. Says if there were any.
     #[inline]
-    pub(super) fn poll(&mut self, mut visit: impl FnMut(u64, usize)) -> Outcome<bool> {
+    pub(super) fn poll(&mut self, mut visit: impl FnMut(usize, Completed)) -> Outcome<bool> {
         if self.is_empty() {
             return Ok(false);
         }
@@ -177,8 +184,12 @@ impl DataPath {
                     let name = VerbsStatus((*completion).status as u8).name().unwrap_or("an unknown status");
                     return Err(Failure::device(format_args!("a request through verbs ended with {name}")));
                 }
-                let is_receive = (*completion).opcode & sys::IBV_WC_RECV != 0;
-                visit((*completion).wr_id, if is_receive { (*completion).byte_len as usize } else { 0 });
+                let id = (*completion).wr_id;
+                let completed = match id >> COUNT_SHIFT {
+                    0 => Completed::Receive((*completion).byte_len as usize),
+                    count => Completed::Requests(count),
+                };
+                visit(id as u32 as usize, completed);
             }
         }
         Ok(true)

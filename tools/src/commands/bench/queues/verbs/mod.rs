@@ -12,9 +12,9 @@ mod sys;
 
 use mlx5dv::{Access, DcKey, Endpoint, Pd, Qpn, UarKind};
 
-use self::data_path::{DataPath, Slots};
+use self::data_path::{Completed, DataPath, Slots};
 use self::objects::Objects;
-use super::{Queues, Tag};
+use super::Queues;
 use crate::commands::bench::ledger::{Batch, Ledger};
 use crate::commands::bench::memory::{Backing, Memory};
 use crate::commands::bench::placement::Place;
@@ -69,39 +69,35 @@ impl Queues for Verbs {
         None
     }
 
-    fn post(&mut self, batch: Batch, ledger: &Ledger) -> Outcome {
-        let (Batch { end, first, count, .. }, slots) = (batch, self.ends[batch.end].requests);
+    fn post(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome {
+        let (&Batch { end, first, count, .. }, slots) = (batch, self.ends[batch.end].requests);
         if ledger.prepares() {
             for (request, offset) in (first..).zip(slots.from(first)).take(count) {
                 ledger.prepare(end, request, &mut self.backing.at(offset))?;
             }
         }
-        self.data_path.post(&ledger.plan, batch, slots, Tag::Requests { end, count: count as u64 }.pack())
+        self.data_path.post(&ledger.plan, batch, slots)
     }
 
     fn post_receives(&mut self, end: usize, count: usize) -> Outcome {
         let End { receives, receives_posted, .. } = &mut self.ends[end];
         let offsets = receives.from(*receives_posted).take(count);
         *receives_posted += count as u64;
-        self.data_path.post_receives(end, Tag::Receive { end }.pack(), offsets, receives.stride)
+        self.data_path.post_receives(end, offsets, receives.stride)
     }
 
     fn poll(&mut self, ledger: &mut Ledger) -> Outcome<bool> {
         let (Self { data_path, ends, backing }, verify) = (self, ledger.plan.terms.verify);
-        data_path.poll(|tag, len| match Tag::unpack(tag) {
-            Tag::Counted => {}
-            Tag::Requests { end, count } if !verify => ledger.complete(end, count),
-            Tag::Requests { end, count } => (0..count).for_each(|_| {
+        data_path.poll(|end, completed| match completed {
+            Completed::Requests(count) if !verify => ledger.complete(end, count),
+            Completed::Requests(count) => (0..count).for_each(|_| {
                 ledger.check_reply(end, &backing.at(ends[end].requests.of(ledger.counts(end).completed)));
-                ledger.complete(end, 1);
             }),
-            Tag::Receive { end } => {
-                if verify {
-                    let header = ledger.plan.header_bytes();
-                    let message = backing.at(ends[end].receives.of(ledger.counts(end).received) + header);
-                    ledger.check_arrival(end, len.saturating_sub(header), &message);
-                }
-                ledger.arrive(end);
+            Completed::Receive(_) if !verify => ledger.arrive(end, 1),
+            Completed::Receive(len) => {
+                let header = ledger.plan.header_bytes();
+                let message = backing.at(ends[end].receives.of(ledger.counts(end).received) + header);
+                ledger.check_arrival(end, len.saturating_sub(header), &message);
             }
         })
     }

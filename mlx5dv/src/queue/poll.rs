@@ -108,29 +108,28 @@ fn take_unsignalled<const ANY: bool>(
     atomics: Atomics,
     visit: &mut impl FnMut(Completion),
 ) -> usize {
-    let ((mut tail, head), slots, counter) =
-        (in_flight.counts.outstanding(), in_flight.slots(), cqe.wqe_counter());
-    if counter.wrapping_sub(tail) >= head.wrapping_sub(tail) {
+    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
+    // The blocks before the CQE's request.
+    let mut left = usize::from(cqe.wqe_counter().wrapping_sub(tail));
+    if left >= head.wrapping_sub(tail).into() {
         return 0;
     }
-    for count in 0..max {
+    let most = max.min(left);
+    for count in 0..most {
         // SAFETY: the slot is outstanding, as it is not past the counter.
         let slot = unsafe { &mut *slots.at(tail) };
         let Posted { step, signal, .. } = slot.posted;
-        let blocks = step.into();
-        if blocks > counter.wrapping_sub(tail)
-            || signal != Signal::No
-            || !(ANY || slot.holds_at_most_a_buffer())
-        {
+        let Some(rest) = left.checked_sub(step.into()) else { return count };
+        if signal != Signal::No || !(ANY || slot.holds_at_most_a_buffer()) {
             return count;
         }
         // SAFETY: the CQE covers it.
         let request = unsafe { slot.take_succeeded::<ANY>() };
-        tail = tail.wrapping_add(blocks);
+        (tail, left) = (tail.wrapping_add(step.into()), rest);
         in_flight.counts.release(tail);
         visit(Completion::new(request, cqe, 0, atomics));
     }
-    max
+    most
 }
 
 /// Completes up to `max` requests of a send queue.

@@ -38,6 +38,8 @@ pub(super) struct Counts {
 struct End {
     role: Role,
     counts: Counts,
+    /// Those that it keeps posted.
+    receives: u64,
     /// Where its slots start in the ledger's memory.
     offset: usize,
     /// The other end's slots, and the next of them to use.
@@ -66,7 +68,6 @@ struct Rules {
     /// After this many requests, the first slot has its turn again.
     lap: u64,
     step: u64,
-    receives: [u64; 2],
 }
 
 pub(super) struct Ledger {
@@ -98,7 +99,16 @@ impl Ledger {
             let offset = len;
             len += if plan.is_target(role.side) { area } else { 0 };
             let remote = Remote { address: 0, key: Default::default() };
-            End { role, counts: Counts::default(), offset, remote, slot: 0, last_reply: None, is_ready: true }
+            End {
+                role,
+                counts: Counts::default(),
+                receives: plan.receives(role.side) as u64,
+                offset,
+                remote,
+                slot: 0,
+                last_reply: None,
+                is_ready: true,
+            }
         }));
         let memory = match (plan.op, shared) {
             (_, Some(counter)) => Some(Memory::on_device(pd, counter.clone())?),
@@ -116,7 +126,6 @@ impl Ledger {
             credit_window: if plan.has_credits() { plan.slots() } else { u64::MAX / 2 },
             lap: if takes_turns { plan.slots() } else { u64::MAX },
             step: if takes_turns { plan.stride() as u64 } else { 0 },
-            receives: [Side::Client, Side::Server].map(|side| plan.receives(side) as u64),
         };
         let ledger = Self {
             plan: *plan,
@@ -152,7 +161,7 @@ impl Ledger {
     /// Whether the adapter does all that its ends have to.
     pub(super) fn is_passive(&self) -> bool {
         let plan = &self.plan;
-        self.ends.iter().all(|end| !plan.sends(end.role.side) && plan.receives(end.role.side) == 0)
+        self.ends.iter().all(|end| !plan.sends(end.role.side) && end.receives == 0)
     }
 
     /// An end's slots, for the other end's requests.
@@ -242,12 +251,16 @@ impl Ledger {
         Some(batch)
     }
 
+    #[inline]
+    pub(super) fn has_receives(&self, end: usize) -> bool {
+        self.ends[end].receives > 0
+    }
+
     /// How many receives an end lacks. They count as posted.
     #[inline]
     pub(super) fn next_receives(&mut self, end: usize) -> usize {
-        let End { role, counts, .. } = &mut self.ends[end];
-        let depth = self.rules.receives[role.side as usize];
-        let wanted = if depth == 0 { 0 } else { counts.received + depth };
+        let End { counts, receives, .. } = &mut self.ends[end];
+        let wanted = counts.received + *receives;
         (wanted - std::mem::replace(&mut counts.receives_posted, wanted)) as usize
     }
 

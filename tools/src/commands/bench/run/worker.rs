@@ -45,6 +45,9 @@ impl Worker {
             while let Some(batch) = ledger.next_batch(end) {
                 queues.post(&batch, ledger)?;
             }
+            if !ledger.has_receives(end) {
+                continue;
+            }
             if let receives @ 1.. = ledger.next_receives(end) {
                 queues.post_receives(end, receives)?;
             }

@@ -1,7 +1,5 @@
 //! The buffers that are not under way, with a host pointer or in a dma-buf.
 
-use std::slice::IterMut;
-
 use mlx5dv::{
     AtomicReply, Buffer, Completion, Destination, DeviceBuffer, DmaBuf, Inline, OwnedPayload, Pd, Pool,
     ReceiveBuffer,
@@ -127,9 +125,9 @@ impl<B: Local> Buffers<B> {
     #[inline(always)]
     pub(super) fn refill<E>(
         &mut self,
-        poll: impl FnOnce(IterMut<'_, Option<B>>, Option<&B::Reach>) -> Result<usize, E>,
+        poll: impl FnOnce(&mut [Option<B>], Option<&B::Reach>) -> Result<usize, E>,
     ) -> Result<usize, E> {
-        poll(self.slots[self.top..].iter_mut(), self.reach.as_ref()).inspect(|count| self.top += count)
+        poll(&mut self.slots[self.top..], self.reach.as_ref()).inspect(|count| self.top += count)
     }
 
     /// Fills those that the batch will take.

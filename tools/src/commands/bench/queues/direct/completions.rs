@@ -69,7 +69,7 @@ impl<B: Local> Completions<B> {
                 poll_runs(
                     &mut self.cq,
                     count,
-                    empty,
+                    empty.iter_mut(),
                     #[inline(always)]
                     |slot, completion| {
                         let buffer = B::of(completion);
@@ -91,7 +91,7 @@ impl<B: Local> Completions<B> {
         check: &mut dyn FnMut(usize, usize, &dyn Bytes),
     ) -> Result<usize, CqError> {
         self.buffers.refill(|empty, reach| {
-            let mut empty = empty;
+            let mut empty = empty.iter_mut();
             self.cq.poll(usize::MAX, |completion| {
                 let (end, len) = (completion.tag() as usize, completion.received_len().unwrap_or(0));
                 if let Some(((buffer, slot), reach)) = B::of(completion).zip(empty.next()).zip(reach) {

@@ -235,6 +235,8 @@ impl Context {
         let kind = kind_of(&kernel.device.config, memic::widths(&kernel.device.adapter.device_mem))
             .ok_or(Errno::EIO)?;
         let file = kernel.memories.file.as_ref().ok_or(Errno::EIO)?;
+        let faults = kernel.device.memic.cells.injector.memic_faults();
+        SharedWindow::write_faults(file, &faults).map_err(errno::from_system)?;
         let file = rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(errno::from_system)?;
         Ok(Export { file, ticket: address as u32 + kind as u32 })
     }
@@ -242,7 +244,8 @@ impl Context {
     /// `ibv_import_device`, then `ibv_import_dm` of an allocation of `length` bytes.
     ///
     /// The context is of a new adapter that shares only its device memory with the exporter's, and can allocate
-    /// no more of that. Freeing the handle leaves the allocation to the exporter.
+    /// no more of that. Freeing the handle leaves the allocation to the exporter. It takes over the faults that
+    /// the memory's operations had at the export, and counts their events on its own.
     pub fn import_dm(export: Export, length: usize) -> Result<(Self, Handle, NonNull<u8>)> {
         let kind = u64::from(export.ticket) % PAGE;
         let address = u64::from(export.ticket) - kind;
@@ -256,6 +259,8 @@ impl Context {
         let adapter = Adapter::start(&config);
         let context = adapter.map_err(|_| Errno::ENOMEM)?.open()?;
         let mut kernel = context.adapter.lock();
+        let faults = SharedWindow::read_faults(&export.file).map_err(|_| Errno::EINVAL)?;
+        kernel.device.memic.cells.injector.set(&faults);
         kernel.place_window_in(export.file)?;
         kernel.memories.is_imported = true;
         kernel.device.memic.adopt(address, allocation.size());

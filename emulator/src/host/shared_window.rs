@@ -1,4 +1,6 @@
 //! Device memory in a file, so that another process can map it as it would map a card's BAR.
+//!
+//! After the memory comes a line with the faults of its operations, which that process runs on its own.
 
 #![allow(unsafe_code)]
 
@@ -7,14 +9,16 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::{self, Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::device::bar;
 use crate::device::memory::memic::Storage;
+use crate::injection::Injection;
 use crate::syndrome::require;
 
 const SIZE: usize = bar::MEMIC_WINDOW as usize;
+const LONGEST_LINE: usize = 64 << 10;
 
 #[derive(Debug)]
 pub(super) struct SharedWindow(NonNull<AtomicU64>);
@@ -32,10 +36,28 @@ impl SharedWindow {
         Ok(file)
     }
 
+    pub(super) fn write_faults(file: &OwnedFd, faults: &str) -> Result<()> {
+        // With none the file keeps the size of the window, which is all that older importers take.
+        if faults.is_empty() && fs::fstat(file)?.st_size as usize == SIZE {
+            return Ok(());
+        }
+        let line = format!("{faults}\n");
+        require(line.len() <= LONGEST_LINE, Errno::TOOBIG)?;
+        require(io::pwrite(file, line.as_bytes(), SIZE as u64)? == line.len(), Errno::NOSPC)
+    }
+
+    pub(super) fn read_faults(file: &OwnedFd) -> Result<Vec<Injection>> {
+        let mut bytes = vec![0; LONGEST_LINE];
+        let len = io::pread(file, &mut bytes, SIZE as u64)?;
+        let text = String::from_utf8_lossy(&bytes[..len]);
+        let faults = text.lines().take(1).flat_map(str::split_whitespace);
+        faults.map(|fault| fault.parse().map_err(|_| Errno::INVAL)).collect()
+    }
+
     pub(super) fn map(file: &OwnedFd) -> Result<Self> {
         // Touching a mapping beyond the end of its file would raise SIGBUS.
         require(fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK), Errno::INVAL)?;
-        require(fs::fstat(file)?.st_size as usize == SIZE, Errno::INVAL)?;
+        require(fs::fstat(file)?.st_size as usize >= SIZE, Errno::INVAL)?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let address = unsafe { mm::mmap(ptr::null_mut(), SIZE, protection, MapFlags::SHARED, file, 0)? };

@@ -26,6 +26,12 @@ impl Injector {
         self.armed.store(!faults.is_empty(), Ordering::Release);
     }
 
+    /// The faults that strike operations on device memory, with a space after each.
+    pub(crate) fn memic_faults(&self) -> String {
+        let faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        faults.iter().filter_map(|(fault, _)| Some(fault.memic_text()? + " ")).collect()
+    }
+
     pub(crate) fn strikes(&self) -> u64 {
         self.strikes.load(Ordering::Relaxed)
     }

@@ -29,6 +29,7 @@ const LONGEST_DELAY_MS: u64 = 60_000;
 /// | `corrupt:cqe:FIELD=VALUE` | the completion is written with that value in a field of `cqe64` |
 /// | `corrupt:data` | one bit of a payload is inverted on its way to memory |
 /// | `drop:cqe`, `drop:data`, `drop:increment` | the completion, payload or MEMIC increment vanishes |
+/// | `drop:test-and-set` | the load returns 0 and sets nothing, so a lock lets in a second holder |
 /// | `lose:COMMAND`, `lose:cqe` | the adapter dies just before it: queues stop, and only teardown succeeds |
 ///
 /// ```
@@ -50,6 +51,7 @@ pub(crate) enum Event {
     /// A payload about to be written through a memory key.
     Data,
     Increment,
+    TestAndSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,6 +80,19 @@ impl FromStr for Injection {
     }
 }
 
+impl Injection {
+    /// Its text, if it strikes an operation on device memory.
+    fn memic_text(&self) -> Option<String> {
+        let event = match self.event? {
+            Event::Increment => "increment",
+            Event::TestAndSet => "test-and-set",
+            _ => return None,
+        };
+        let later = if *self.occurrences.end() == u64::MAX { "+" } else { "" };
+        Some(format!("drop:{event}@{}{later}", self.occurrences.start()))
+    }
+}
+
 fn parse(text: &str) -> Result<Injection, String> {
     let mut parts = text.splitn(3, ':').map(str::trim);
     let (effect, event, detail) = (parts.next().unwrap_or_default(), parts.next(), parts.next());
@@ -99,7 +114,9 @@ fn parse(text: &str) -> Result<Injection, String> {
         }
         ("corrupt", Some(Event::Completion), assignment) => parse_assignment(assignment.unwrap_or_default())?,
         ("corrupt", None | Some(Event::Command(_) | Event::Data), None) => Effect::Invert,
-        ("drop", Some(Event::Completion | Event::Data | Event::Increment), None) => Effect::Drop,
+        ("drop", Some(Event::Completion | Event::Data | Event::Increment | Event::TestAndSet), None) => {
+            Effect::Drop
+        }
         ("lose", None | Some(Event::Command(_) | Event::Completion), None) => Effect::Lose,
         ("fail" | "delay" | "corrupt" | "drop" | "lose", ..) => {
             return Err(format!("{effect} does not go with that event or detail"));
@@ -120,9 +137,14 @@ fn parse_event(text: &str) -> Result<Option<Event>, String> {
         "cqe" => Event::Completion,
         "data" => Event::Data,
         "increment" => Event::Increment,
+        "test-and-set" => Event::TestAndSet,
         name => {
             let opcode = Opcode::from_name(name).or_else(|| number(name)?.try_into().ok().map(Opcode));
-            Event::Command(opcode.ok_or("the events are cqe, data, increment, command, or a command's name")?)
+            Event::Command(
+                opcode.ok_or(
+                    "the events are cqe, data, increment, test-and-set, command, or a command's name",
+                )?,
+            )
         }
     }))
 }

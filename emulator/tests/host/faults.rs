@@ -1,6 +1,7 @@
 //! Injected faults strike what they name, and nothing else.
 
 use devx_cmds::Errno;
+use devx_emulator::host::Context;
 use prm_layouts::values::{MemicOperation, WqeOpcode};
 
 use crate::driver::{ALL_ACCESS, Driver};
@@ -57,6 +58,23 @@ fn an_increment_can_be_lost() {
     let add = context.map_op_addr(memory, MemicOperation::INCREMENT).unwrap();
     [1, 2, 4].iter().for_each(|&addend| add.store(0, &[addend]).unwrap());
     assert_eq!(unsafe { first.read_volatile() }, 5);
+}
+
+#[test]
+fn a_test_and_set_can_be_lost_in_an_importer_too() {
+    let exporter = Driver::stepped("fault=drop:test-and-set@2").context;
+    let (memory, first) = exporter.alloc_dm(8, 0).unwrap();
+    let (importer, imported, _) = Context::import_dm(exporter.export_dm(memory).unwrap(), 8).unwrap();
+    for (context, memory) in [(&exporter, memory), (&importer, imported)] {
+        let flag = context.map_op_addr(memory, MemicOperation::TEST_AND_SET).unwrap();
+        let found_and_left = [(); 3].map(|()| {
+            let mut found = [0xff];
+            unsafe { first.write_volatile(7) };
+            flag.load(0, &mut found).unwrap();
+            (found[0], unsafe { first.read_volatile() })
+        });
+        assert_eq!(found_and_left, [(7, 1), (0, 7), (7, 1)]);
+    }
 }
 
 #[test]

@@ -94,7 +94,7 @@ pub(crate) struct Cells {
     words: OnceLock<Box<dyn Storage>>,
     endian: Endian,
     widths: MemicWidths,
-    injector: Arc<Injector>,
+    pub(crate) injector: Arc<Injector>,
 }
 
 impl Cells {
@@ -182,7 +182,10 @@ impl Cells {
             operation == MemicOperation::TEST_AND_SET && self.is_operand(operation, address, width),
             BusError,
         )?;
-        let old = self.update(address, width, |_| self.in_own_order(1, width))?;
+        let old = match self.injector.on_event(Event::TestAndSet) {
+            Some(_) => 0,
+            None => self.update(address, width, |_| self.in_own_order(1, width))?,
+        };
         into.copy_from_slice(&old.to_le_bytes()[..width]);
         Ok(())
     }

@@ -84,6 +84,15 @@ impl Contents {
         !self.numbers.is_empty()
     }
 
+    pub(super) fn has_numbers_in(&self, bytes: &Range<usize>) -> bool {
+        self.numbers_in(bytes).next().is_some()
+    }
+
+    /// Whether the word of an aligned value holds nothing else.
+    pub(super) fn is_rest_zero(&self, bytes: &Range<usize>) -> bool {
+        words_of(bytes).filter(|at| !bytes.contains(at)).all(|at| self.load::<u8>(at) == 0)
+    }
+
     pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
         assert!(offset + into.len() <= self.len);
         // SAFETY: the range lies in the mapped words.
@@ -184,9 +193,8 @@ impl Contents {
         }
         let mut bytes = vec![0; if ends_rdma_atomics { self.len } else { 0 }];
         self.read(0, &mut bytes);
-        let is_left = |&pair: &usize| {
-            bytes[pair..][..PAIR] != [0; PAIR] && self.numbers_in(&(pair..pair + PAIR)).next().is_none()
-        };
+        let is_left =
+            |&pair: &usize| bytes[pair..][..PAIR] != [0; PAIR] && !self.has_numbers_in(&(pair..pair + PAIR));
         self.unconverted = (0..bytes.len()).step_by(PAIR).filter(is_left).collect();
         self.former = std::mem::replace(&mut self.order, order);
         Ok(())

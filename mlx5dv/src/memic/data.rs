@@ -12,7 +12,7 @@ pub(super) const ACCESS: usize = size_of::<u32>();
 pub(super) const WIDEST: usize = size_of::<u64>();
 
 /// A write-combining mapping. The callers check bounds and alignment.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct DataWindow(NonNull<u8>);
 
 // SAFETY: the window is device memory, outside any Rust allocation, and every access is one volatile word.

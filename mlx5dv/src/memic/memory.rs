@@ -11,7 +11,7 @@ use super::contents::{Contents, needs_swap};
 use super::data::{ACCESS, DataWindow};
 use super::uses::{State, Token, Use};
 use super::window::Window;
-use super::{ByteOrder, IncrementWindow, TestAndSetWindow, Word, probe};
+use super::{ByteOrder, IncrementWindow, TestAndSetWindow, Variable, Word, probe};
 use crate::backend::{Export, Handle, Imported, Kind, Resource};
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -28,7 +28,9 @@ pub(super) struct Allocation {
     /// What was asked for. Whole words beyond it are allocated.
     pub(super) len: usize,
     /// `None` if the probe could not tell.
-    operations_order: Option<ByteOrder>,
+    pub(super) operations_order: Option<ByteOrder>,
+    /// For operands, which the state knows of. All else goes through the state.
+    pub(super) data: DataWindow,
     state: RwLock<State>,
 }
 
@@ -42,10 +44,11 @@ impl Allocation {
         len: usize,
         order: Option<ByteOrder>,
     ) -> Result<Self> {
+        let data = DataWindow::new(data);
         // SAFETY: the contents never leave the allocation, which keeps the resource.
-        let state = State::new(unsafe { Contents::new(DataWindow::new(data), len, order) }).into();
+        let state = State::new(unsafe { Contents::new(data, len, order) }).into();
         let caps = DeviceMemory::caps_of(&device)?;
-        Ok(Self { resource, device, caps, len, operations_order: order, state })
+        Ok(Self { resource, device, caps, len, operations_order: order, data, state })
     }
 
     pub(super) fn handle(&self) -> Handle {
@@ -70,6 +73,15 @@ impl Allocation {
             )));
         }
         Ok(offset..offset + width)
+    }
+
+    pub(super) fn store<T: Word>(&self, offset: usize, value: T) -> Result<()> {
+        let (place, mut state) = (self.place_of::<T>(offset)?, self.state_mut());
+        let value = value.swapped_if(needs_swap::<T>(state.contents.order())?);
+        state.check_rest_is_idle(&place)?;
+        state.contents.store(offset, value);
+        state.note_number(&place, value.as_bytes());
+        Ok(())
     }
 
     /// Brings the memory to the byte order of a new use, unless another forbids it. The use lasts until the result
@@ -116,7 +128,8 @@ impl Allocation {
 ///
 /// The adapter takes whole, aligned 4-byte words. So anything can be read, and whole words can be written, from
 /// any thread. To write less, the rest of the word is read and written back, which is refused if something else
-/// could change it meanwhile: a counter or flag there, a writable region, or another process.
+/// could change it meanwhile: a counter or flag there, a writable region, or another process. A [`Flag`](super::Flag)
+/// that has its word to itself can always be written.
 #[doc(alias("ibv_dm", "MEMIC", "dm"))]
 #[derive(Debug)]
 pub struct DeviceMemory(pub(super) Arc<Allocation>);
@@ -193,15 +206,21 @@ impl DeviceMemory {
         Ok(Self(Arc::new(allocation)))
     }
 
-    pub(super) fn import(export: Export, len: usize, order: Option<ByteOrder>) -> Result<Self> {
+    /// Its numbers lie in `order`, which is that of the host's operations unless RDMA atomics have set it.
+    pub(super) fn import(
+        export: Export,
+        len: usize,
+        order: Option<ByteOrder>,
+        operations_order: Option<ByteOrder>,
+    ) -> Result<Self> {
         let Imported { backend, handle, data } = export.import(len.next_multiple_of(ACCESS))?;
         // SAFETY: the handle has just been made.
         let resource = unsafe { Resource::new(&backend, Kind::ImportedMemory, handle) };
         let device = Device::on_context(backend, None)?;
         // SAFETY: this much has been mapped for the handle.
-        let allocation = Arc::new(unsafe { Allocation::new(resource, device, data, len, order)? });
-        allocation.begin(Use::Sharing)?;
-        Ok(Self(allocation))
+        let allocation = unsafe { Allocation::new(resource, device, data, len, order)? };
+        allocation.state_mut().begin(Use::Sharing, order, allocation.device.name())?;
+        Ok(Self(Arc::new(Allocation { operations_order, ..allocation })))
     }
 
     /// Its device.
@@ -279,12 +298,7 @@ impl DeviceMemory {
     /// # Errors
     /// As for [`load`](Self::load); `InvalidInput` also if the rest of its word is not idle.
     pub fn store<T: Word>(&self, offset: usize, value: T) -> Result<()> {
-        let (place, mut state) = (self.0.place_of::<T>(offset)?, self.0.state_mut());
-        let value = value.swapped_if(needs_swap::<T>(state.contents.order())?);
-        state.check_rest_is_idle(&place)?;
-        state.contents.store(offset, value);
-        state.note_number(&place, value.as_bytes());
-        Ok(())
+        self.0.store(offset, value)
     }
 
     /// Like [`store`](Self::store), for bytes that stay in the given order.
@@ -299,11 +313,19 @@ impl DeviceMemory {
         Ok(())
     }
 
+    /// The plain number of 4 or 8 bytes at `offset`, for many loads and stores. Unlike [`load`](Self::load) and
+    /// [`store`](Self::store), they check nothing and never wait for another thread.
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load); `InvalidInput` also if it is narrower, or lies in a lock's word.
+    pub fn at<T: Word>(&self, offset: usize) -> Result<Variable<'_, T>> {
+        Variable::new(&self.0, offset)
+    }
+
     /// Maps the addresses at which a store adds its value.
     ///
     /// # Errors
-    /// `Unsupported` if the adapter or the kernel lacks the operation, or the memory is registered for RDMA atomics
-    /// that use another byte order; `MissingLibrary` if rdma-core is too old.
+    /// `Unsupported` if the adapter or the kernel lacks the operation; `MissingLibrary` if rdma-core is too old.
     #[doc(alias = "mlx5dv_dm_map_op_addr")]
     pub fn map_increment(&self) -> Result<IncrementWindow> {
         Window::map(&self.0, MemicOp::Increment).map(IncrementWindow)
@@ -322,12 +344,13 @@ impl DeviceMemory {
     /// [`Region`](crate::Region::from_memory) or a [`Pool`](crate::Pool::from_memory) on it instead.
     ///
     /// For RDMA atomics the memory takes [their byte order](ByteOrder::of_rdma_atomics), and its numbers are
-    /// converted. So they are allowed beside windows and other processes only where both count in one order. Whether
-    /// they are atomic against each other is not known.
+    /// converted. Where the host's operations count in another order, only those of one byte can be used beside
+    /// them, in other 8-byte words, and the memory must be registered before it is [shared](super::Server). Whether
+    /// the two kinds are atomic against each other is not known.
     ///
     /// # Errors
-    /// `InvalidInput` if `pd` is of another device. For RDMA atomics, `Unsupported` if a window or another process uses
-    /// the memory in another byte order, and any error of [`ByteOrder::of_rdma_atomics`].
+    /// `InvalidInput` if `pd` is of another device. For RDMA atomics, `Unsupported` if a wider operand or another
+    /// process uses the memory in another byte order, and any error of [`ByteOrder::of_rdma_atomics`].
     #[doc(alias = "ibv_reg_dm_mr")]
     pub fn register(&self, pd: &Pd, access: Access) -> Result<Mr> {
         let token =

@@ -14,21 +14,25 @@
 //! ```
 //!
 //! Values are host integers: the library finds the adapter's [byte order](ByteOrder) by itself. A [`Server`] lets
-//! other processes [attach](DeviceMemory::attach) to the same memory.
+//! other processes [attach](DeviceMemory::attach) to the same memory, and a [`Lock`] lets them take turns.
 
 mod byte_order;
 mod contents;
 mod data;
+mod lock;
 mod memory;
 mod probe;
 mod share;
 mod uses;
+mod variable;
 mod window;
 mod word;
 
 pub use byte_order::ByteOrder;
 pub use devx_cmds::caps::{DeviceMemoryCaps, MemicOp, MemicWidths};
+pub use lock::{Lock, LockGuard};
 pub use memory::DeviceMemory;
 pub use share::Server;
+pub use variable::Variable;
 pub use window::{Counter, Flag, IncrementWindow, TestAndSetWindow};
 pub use word::Word;

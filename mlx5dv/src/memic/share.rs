@@ -31,6 +31,8 @@ const BACKLOG: i32 = 128;
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 /// A byte order travels as its index here.
 const ORDERS: [Option<ByteOrder>; 3] = [None, Some(ByteOrder::Big), Some(ByteOrder::Little)];
+/// The bits of [`Handshake::order`] that hold the order of the numbers.
+const ORDER_BITS: u32 = 4;
 
 /// The one message, which carries a descriptor. Clients send nothing.
 #[derive(Debug, FromBytes, IntoBytes, Immutable)]
@@ -39,6 +41,8 @@ struct Handshake {
     magic: [u8; 4],
     version: u8,
     exporter: u8,
+    /// That of the numbers. If the host's operations count in another, the bits above hold its index plus 1, so
+    /// that a client which knows of one order only refuses the memory.
     order: u8,
     /// That of RDMA atomics, if the server has found one. A client may have no memory left to probe in.
     rdma_order: u8,
@@ -48,6 +52,15 @@ struct Handshake {
 
 fn index_of(order: Option<ByteOrder>) -> u8 {
     ORDERS.iter().position(|&listed| listed == order).unwrap_or(0) as u8
+}
+
+fn pack_orders(numbers: Option<ByteOrder>, operations: Option<ByteOrder>) -> u8 {
+    index_of(numbers) | if operations == numbers { 0 } else { (index_of(operations) + 1) << ORDER_BITS }
+}
+
+fn unpack_orders(packed: u8) -> Option<(Option<ByteOrder>, Option<ByteOrder>)> {
+    let mut pairs = ORDERS.into_iter().flat_map(|numbers| ORDERS.map(|operations| (numbers, operations)));
+    pairs.find(|&(numbers, operations)| pack_orders(numbers, operations) == packed)
 }
 
 fn socket() -> io::Result<OwnedFd> {
@@ -91,9 +104,12 @@ pub struct Server {
 impl Server {
     /// Makes the socket. One that nobody listens on is replaced; any other file is left alone.
     ///
+    /// From now on the memory keeps its [byte order](DeviceMemory::byte_order). If it is registered for RDMA atomics
+    /// that count in another than the host's operations, every process has only the operations of one byte.
+    ///
     /// # Errors
     /// `System` or `PermissionDenied` if the socket cannot be made, as when the path is taken. `Unsupported` if RDMA
-    /// atomics use the memory, or have left numbers in it, in another byte order.
+    /// atomics that have ended have left numbers in it in another byte order.
     pub fn bind(path: impl AsRef<Path>, memory: &DeviceMemory) -> Result<Self> {
         let (path, allocation) = (path.as_ref(), &memory.0);
         // SAFETY: the handle is live.
@@ -113,7 +129,7 @@ impl Server {
             magic: MAGIC,
             version: VERSION,
             exporter: server.export.exporter.0,
-            order: index_of(memory.byte_order()),
+            order: pack_orders(memory.byte_order(), allocation.operations_order),
             rdma_order: index_of(rdma_order),
             handle: server.export.handle.into(),
             len: (memory.len() as u32).into(),
@@ -273,13 +289,13 @@ impl DeviceMemory {
             RecvAncillaryMessage::ScmRights(mut files) => files.next(),
             _ => None,
         });
-        match (file, ORDERS.get(usize::from(handshake.order))) {
-            (Some(file), Some(&order))
+        match (file, unpack_orders(handshake.order)) {
+            (Some(file), Some((order, operations_order)))
                 if is_whole && (handshake.magic, handshake.version) == (MAGIC, VERSION) =>
             {
                 let export =
                     Export { exporter: Exporter(handshake.exporter), file, handle: handshake.handle.get() };
-                let memory = Self::import(export, handshake.len.get() as usize, order)?;
+                let memory = Self::import(export, handshake.len.get() as usize, order, operations_order)?;
                 let rdma_order = ORDERS.get(usize::from(handshake.rdma_order)).copied();
                 memory.device().extension::<Probes>().lock().rdma_atomics =
                     rdma_order.filter(Option::is_some);

@@ -19,6 +19,15 @@ pub(super) enum Use {
     Sharing,
 }
 
+/// What works on some bytes without asking the [`State`] each time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// A counter or a variable.
+    Number,
+    Flag,
+    Lock,
+}
+
 /// A use lasts while a clone of its token lives.
 pub(super) type Token = Arc<()>;
 
@@ -37,8 +46,8 @@ pub(super) struct State {
     /// A region has let the adapter write to it, other than by atomics.
     was_writable: bool,
     is_shared: bool,
-    /// The offset and width of each counter and flag since there was last no window.
-    operands: BTreeSet<(usize, usize)>,
+    /// The offset and width of each operand since there was last no window or variable.
+    operands: BTreeSet<(usize, usize, Role)>,
 }
 
 impl State {
@@ -48,24 +57,29 @@ impl State {
         Self { contents, windows, rdma_atomics, regions, writable_regions, was_writable, is_shared, operands }
     }
 
-    /// Whether `new` would mix RDMA atomics with MEMIC operations.
+    /// Whether another use keeps `new` from changing the byte order. A single byte has none, so it is in the way only
+    /// if a number in its word would have to be rewritten.
     pub(super) fn conflicts_with(&self, new: Use) -> bool {
-        match new {
-            Use::RdmaAtomics => self.is_shared || is_held(&self.windows),
-            Use::Operations | Use::Sharing => is_held(&self.rdma_atomics),
-        }
+        let is_in_the_way = |bytes| self.contents.has_numbers_in(&words_of(&bytes)) || bytes.len() > 1;
+        self.is_shared
+            || new != Use::RdmaAtomics && is_held(&self.rdma_atomics)
+            || self.operands_in(0..usize::MAX).any(|(bytes, _)| is_in_the_way(bytes))
     }
 
-    /// Begins a use that needs the byte order `order`. `adapter` is the name for error messages.
+    /// Begins a use that counts in the byte order `order`. If the memory cannot take that order, only RDMA atomics are
+    /// refused: the others still have single bytes. `adapter` is the name for error messages.
     pub(super) fn begin(&mut self, new: Use, order: Option<ByteOrder>, adapter: &str) -> Result<Token> {
         let present = self.contents.order();
         if order != present {
-            if self.conflicts_with(new) {
-                let orders = if new == Use::RdmaAtomics { [present, order] } else { [order, present] };
-                return Err(cannot_mix(adapter, orders));
+            if !self.conflicts_with(new) {
+                self.contents.forget_replaced(self.was_writable);
+                self.contents.change_order(order, new != Use::RdmaAtomics)?;
+            } else if new == Use::RdmaAtomics {
+                let error = cannot_mix(adapter, [present, order]);
+                let advice =
+                    "register it for RDMA atomics before it is shared, as `devx memic serve --listen` does";
+                return Err(if self.is_shared { error.with_advice(advice) } else { error });
             }
-            self.contents.forget_replaced(self.was_writable);
-            self.contents.change_order(order, new != Use::RdmaAtomics)?;
         }
         if new == Use::Sharing {
             if let Some(offset) = self.contents.first_unconverted() {
@@ -90,15 +104,33 @@ impl State {
         (self.regions.clone(), is_writable.then(|| self.writable_regions.clone()))
     }
 
-    /// Notes that a counter or flag works on these bytes.
-    pub(super) fn add_operand(&mut self, bytes: &Range<usize>) -> Result<()> {
+    /// Notes that an operand works on these bytes.
+    pub(super) fn add_operand(&mut self, bytes: &Range<usize>, role: Role) -> Result<()> {
+        self.check_locks_are_alone(bytes, role)?;
         if bytes.len() > 1 && self.contents.is_unconverted(bytes) {
             self.check_rest_is_idle(bytes)?;
             self.contents.convert(bytes)?;
         }
         self.contents.note_number(bytes, None);
-        self.operands.insert((bytes.start, bytes.len()));
+        self.operands.insert((bytes.start, bytes.len(), role));
         Ok(())
+    }
+
+    /// A lock is released by clearing its whole word, so nothing else may lie there.
+    fn check_locks_are_alone(&self, bytes: &Range<usize>, role: Role) -> Result<()> {
+        let mut others = self.operands_in(words_of(bytes)).filter(|(other, _)| other != bytes);
+        let obstacle = match others.find(|&(_, theirs)| role == Role::Lock || theirs == Role::Lock) {
+            Some((other, Role::Lock)) => format!("a {}-byte lock at offset {}", other.len(), other.start),
+            Some((other, _)) => format!("a counter or flag at offset {}", other.start),
+            None if role == Role::Lock && !self.contents.is_rest_zero(bytes) => {
+                "other bytes that are not 0".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Error::invalid(format!(
+            "a lock needs a {ACCESS}-byte word of its own, and that of offset {} holds {obstacle}",
+            bytes.start
+        )))
     }
 
     /// Notes that these bytes have been overwritten with a number.
@@ -115,29 +147,33 @@ impl State {
 
     /// A counter or flag goes on counting in its own width, however its bytes were written.
     fn note_operands(&mut self, bytes: &Range<usize>) {
-        for operand in Vec::from_iter(self.operands_in(bytes.clone())) {
+        for (operand, _) in Vec::from_iter(self.operands_in(bytes.clone())) {
             self.contents.note_number(&operand, None);
         }
     }
 
-    fn operands_in(&self, bytes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let near = self.operands.range((bytes.start - bytes.start % WIDEST, 0)..(bytes.end, 0));
+    fn operands_in(&self, bytes: Range<usize>) -> impl Iterator<Item = (Range<usize>, Role)> {
+        let near = (bytes.start - bytes.start % WIDEST, 0, Role::Number)..(bytes.end, 0, Role::Number);
         let is_live = is_held(&self.windows);
-        near.map(|&(start, width)| start..start + width).filter(move |it| is_live && it.end > bytes.start)
+        let near = self.operands.range(near).map(|&(start, width, role)| (start..start + width, role));
+        near.filter(move |(it, _)| is_live && it.end > bytes.start)
     }
 
-    /// Refuses to write part of a word whose rest could change while it is read and written back.
+    /// Refuses to write part of a word whose rest could change while it is read and written back. What peers and other
+    /// processes use cannot be known, so a flag is taken to have its word to itself if the rest is 0.
     pub(super) fn check_rest_is_idle(&self, bytes: &Range<usize>) -> Result<()> {
         let words = words_of(bytes);
         if words == *bytes {
             return Ok(());
         }
-        let is_beside = |it: &Range<usize>| it.start < bytes.start || it.end > bytes.end;
+        let is_beside = |(it, _): &(Range<usize>, Role)| it.start < bytes.start || it.end > bytes.end;
+        let is_flag = self.operands_in(words.clone()).any(|(it, role)| it == *bytes && role != Role::Number);
         let user = match self.operands_in(words).find(is_beside) {
-            _ if self.is_shared => "other processes share the memory".into(),
-            _ if is_held(&self.writable_regions) => "a region lets the adapter write to the memory".into(),
-            Some(operand) => format!("there is a counter or flag at offset {}", operand.start),
-            None => return Ok(()),
+            Some((operand, _)) => format!("there is a counter or flag at offset {}", operand.start),
+            None if !self.is_shared && !is_held(&self.writable_regions) => return Ok(()),
+            None if is_flag && self.contents.is_rest_zero(bytes) => return Ok(()),
+            None if self.is_shared => "other processes share the memory".into(),
+            None => "a region lets the adapter write to the memory".into(),
         };
         Err(Error::invalid(format!(
             "cannot write {} bytes at offset {}: device memory takes whole {ACCESS}-byte words, and a change to the \
@@ -157,11 +193,14 @@ impl State {
 }
 
 /// `orders` are those of the host's operations and of RDMA atomics.
-fn cannot_mix(adapter: &str, orders: [Option<ByteOrder>; 2]) -> Error {
+pub(super) fn cannot_mix(adapter: &str, orders: [Option<ByteOrder>; 2]) -> Error {
     let [local, remote] = orders.map(|order| order.map_or("in no known order".into(), |it| it.to_string()));
     Error::unsupported(format!(
-        "MEMIC operations and RDMA atomics cannot share device memory on {adapter}: a probe shows that the first \
-         count {local} and the second {remote}"
+        "MEMIC operations on more than one byte and RDMA atomics cannot share device memory on {adapter}: a probe \
+         shows that the first count {local} and the second {remote}"
     ))
-    .with_advice("give each an allocation of its own, or change the firmware setting MEMIC_ATOMIC_ENDIANESS")
+    .with_advice(
+        "use operations of one byte, give each kind an allocation of its own, or change the firmware setting \
+         MEMIC_ATOMIC_ENDIANESS",
+)
 }

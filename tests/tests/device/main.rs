@@ -17,6 +17,7 @@ mod departures;
 mod ethernet;
 mod events;
 mod memic;
+mod memic_lock;
 mod memory;
 mod multicast;
 mod operations;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
         ethernet::steering::TESTS,
         ethernet::tso::TESTS,
         memic::TESTS,
+        memic_lock::TESTS,
         memory::dma_buf::TESTS,
         memory::host::TESTS,
         memory::keys::lifetimes::TESTS,

@@ -9,7 +9,8 @@ use crate::harness::{EMULATED, IN_PROCESS, Need, Target, assert_refused};
 use crate::link::{Link, next, pattern};
 
 const MEMORY: Need = Need("device memory", |device| device.caps().device_memory().is_some());
-const ONE_BYTE: Need = Need("1-byte MEMIC operations", |device| offers(device, MemicOp::ALL, &[1]));
+pub(crate) const ONE_BYTE: Need =
+    Need("1-byte MEMIC operations", |device| offers(device, MemicOp::ALL, &[1]));
 const WIDE: Need =
     Need("MEMIC increments of every width", |device| offers(device, &[MemicOp::Increment], &[2, 4, 8]));
 

@@ -38,7 +38,7 @@ tests![
     atomics_and_operations_mix_only_in_one_byte_order: IN_PROCESS,
 ];
 
-fn attach(server: &Server, path: &Path) -> DeviceMemory {
+pub(crate) fn attach(server: &Server, path: &Path) -> DeviceMemory {
     thread::scope(|scope| {
         scope.spawn(|| assert_eq!(server.admit(PATIENCE).unwrap(), Some(std::process::id())));
         DeviceMemory::attach(path, PATIENCE).unwrap()
@@ -139,11 +139,18 @@ fn atomics_and_operations_mix_only_in_one_byte_order(_: &Target) {
     let memory = DeviceMemory::new(link.pd.device(), 8).unwrap();
     assert_eq!(ByteOrder::of_rdma_atomics(link.pd.device()).unwrap(), Some(ByteOrder::Little));
     let mr = memory.register(&link.pd, Access::REMOTE_ATOMIC).unwrap();
-    assert_refused(memory.map_increment(), ErrorKind::Unsupported, cause);
-    assert_refused(Server::bind(&path, &memory), ErrorKind::Unsupported, cause);
+    let window = memory.map_increment().unwrap();
+    assert_refused(window.at::<u16>(0), ErrorKind::Unsupported, cause);
     drop(mr);
-    let _window = memory.map_test_and_set().unwrap();
+    window.at::<u64>(0).unwrap().add(256);
+    assert_eq!(memory.load::<u64>(0).unwrap(), 256);
     assert_refused(memory.register(&link.pd, Access::REMOTE), ErrorKind::Unsupported, cause);
+    drop(window);
+    let variable = memory.at::<u32>(0).unwrap();
+    assert_refused(memory.register(&link.pd, Access::REMOTE), ErrorKind::Unsupported, cause);
+    drop(variable);
+    let _server = Server::bind(&path, &memory).unwrap();
+    assert_refused(memory.register(&link.pd, Access::REMOTE), ErrorKind::Unsupported, "before it is shared");
     memory.register(&link.pd, Access::REMOTE_READ).unwrap();
 
     let mut link = Link::new(&Target::emulator("memic-endian=little").open());
@@ -169,7 +176,7 @@ fn the_host_sets_and_reads_a_counter_of_rdma_atomics(target: &Target) {
 }
 
 /// Adds to the word at `offset` by an RDMA atomic, and returns what it held.
-fn fetch_add(link: &mut Link, mr: &Mr, offset: u64, addend: u64) -> u64 {
+pub(crate) fn fetch_add(link: &mut Link, mr: &Mr, offset: u64, addend: u64) -> u64 {
     let word = mr.remote().at(offset, 8).unwrap();
     link.here.post(Request::fetch_add(link.pool.take().unwrap(), word, addend)).unwrap();
     next(&mut link.here_cq).atomic_value().unwrap()
@@ -294,9 +301,9 @@ fn a_server_that_fails_to_start_shares_nothing(_: &Target) {
     let memory = DeviceMemory::new(link.pd.device(), 8).unwrap();
     assert_refused(Server::bind(folder.path(), &memory), ErrorKind::System, "choose another path");
     memory.store(0, 1_u8).unwrap();
-    let _mr = memory.register(&link.pd, Access::REMOTE_ATOMIC).unwrap();
+    drop(memory.register(&link.pd, Access::REMOTE_ATOMIC).unwrap());
     let path = folder.path().join("socket");
-    assert_refused(Server::bind(&path, &memory), ErrorKind::Unsupported, "cannot share");
+    assert_refused(Server::bind(&path, &memory), ErrorKind::Unsupported, "would misread");
     assert!(!path.exists());
 }
 

@@ -95,6 +95,8 @@ fn selftest_fails_where_a_fault_strikes_and_nowhere_else() {
         ("fail:QUERY_Q_COUNTER", "counter copy", &["counter set", "port counters"]),
         ("fail:CREATE_DCT", "UD_send DC_op", &["DC operations"]),
         ("drop:increment@99", "increment threads", &["MEMIC threads"]),
+        ("drop:test-and-set", "MEMIC_lock MEMIC_copy", &["MEMIC lock"]),
+        ("drop:test-and-set@9+", "MEMIC_lock MEMIC_copy", &["MEMIC lock"]),
         ("fail:RTR2RTS_QP@1", "capabilities objects read", &["objects"]),
     ] {
         let document =

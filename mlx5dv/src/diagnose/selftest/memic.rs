@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::pair::Pair;
 use super::{Check, Fixture, LONGEST_LOAD, expect, expect_bytes, pattern, wrong};
@@ -17,9 +17,11 @@ pub(super) const CHECKS: &[Check] = &[
     ("MEMIC increment", increment),
     ("MEMIC test-and-set", test_and_set),
     ("MEMIC threads", threads),
+    ("MEMIC lock", lock),
 ];
 
 const LEN: usize = 256;
+const THREADS: u64 = 4;
 
 /// A function of each operand width, narrowest first.
 pub(super) type ByWidth<T> = [fn(DeviceMemory) -> Result<T>; 4];
@@ -99,9 +101,15 @@ fn test_and_set(fixture: &Fixture<'_>) -> Result<String> {
         .map(|it| listed(&it))
 }
 
+fn on_threads(work: impl Fn() + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        (0..THREADS).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, &work).map(drop))
+    })
+    .map_err(|error| wrong(format_args!("cannot start a thread: {error}")))
+}
+
 /// Increments that merge in a write-combining buffer are lost.
 fn threads(fixture: &Fixture<'_>) -> Result<String> {
-    const THREADS: u64 = 4;
     const BURST: u64 = 60;
     fn check<T: Word>(memory: DeviceMemory) -> Result<u64> {
         let each = if size_of::<T>() == 1 { BURST } else { 250 * BURST };
@@ -114,10 +122,7 @@ fn threads(fixture: &Fixture<'_>) -> Result<String> {
                 made.fetch_add(BURST, Ordering::Relaxed);
             }
         };
-        thread::scope(|scope| {
-            (0..THREADS).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, add).map(drop))
-        })
-        .map_err(|error| wrong(format_args!("cannot start a thread: {error}")))?;
+        on_threads(add)?;
         let made = made.into_inner();
         expect("the count", memory.load::<T>(0)?.into(), made).map(|()| made)
     }
@@ -125,6 +130,43 @@ fn threads(fixture: &Fixture<'_>) -> Result<String> {
         at_each_width(fixture, MemicOp::Increment, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])?;
     Ok(format!(
         "{THREADS} threads lose none of {} increments",
+        counts.iter().map(|(_, count)| count).sum::<u64>()
+    ))
+}
+
+/// The lock guards a counter in device memory and one in host memory, which different barriers order.
+fn lock(fixture: &Fixture<'_>) -> Result<String> {
+    const TURNS: usize = 2000;
+    /// A holder sleeps once in so many turns, so that the threads contend on one processor too.
+    const PAUSE_EVERY: usize = 256;
+    const PAUSE: Duration = Duration::from_micros(100);
+    fn check<T: Word>(memory: DeviceMemory) -> Result<u64> {
+        let window = memory.map_test_and_set()?;
+        let (lock, on_device) = (window.lock_at::<T>(0)?, memory.at::<u32>(size_of::<u64>())?);
+        let attempts = [lock.try_lock(), lock.try_lock()].map(|guard| guard.is_some());
+        expect("the success of two attempts at one lock", attempts, [true, false])?;
+        let (on_host, made, started) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
+        on_threads(|| {
+            for turn in (0..TURNS).take_while(|&turn| turn == 0 || started.elapsed() < LONGEST_LOAD / 2) {
+                // The lock is not fair, so only the attempt at the end shows that it is stuck.
+                let Ok(_guard) = lock.lock(LONGEST_LOAD) else { break };
+                let counts = (on_device.load(), on_host.load(Ordering::Relaxed));
+                if turn % PAUSE_EVERY == 0 {
+                    thread::sleep(PAUSE);
+                }
+                on_device.store(counts.0.wrapping_add(1));
+                on_host.store(counts.1 + 1, Ordering::Relaxed);
+                made.fetch_add(1, Ordering::Relaxed);
+            }
+        })?;
+        let _guard = lock.try_lock().ok_or_else(|| wrong("the lock is still held after its release"))?;
+        let (counts, made) = ([on_device.load().into(), on_host.into_inner()], made.into_inner());
+        expect("the count in device memory and in host memory", counts, [made; 2]).map(|()| made)
+    }
+    let counts =
+        at_each_width(fixture, MemicOp::TestAndSet, [check::<u8>, check::<u16>, check::<u32>, check::<u64>])?;
+    Ok(format!(
+        "{THREADS} threads lose none of {} updates",
         counts.iter().map(|(_, count)| count).sum::<u64>()
     ))
 }

@@ -1,9 +1,10 @@
 //! `devx memic info`.
 
 use clap::Args;
-use mlx5dv::memic::{ByteOrder, DeviceMemory, MemicOp};
+use mlx5dv::memic::{DeviceMemory, MemicOp};
 use serde_json::{Value, json};
 
+use super::order_name;
 use crate::failure::Outcome;
 use crate::numbers::bytes;
 use crate::output::Output;
@@ -33,7 +34,7 @@ impl Arguments {
                 "max_alignment": caps.max_alignment,
                 "window_size": caps.window_size,
                 "operations": caps.operations().map(widths).collect::<Value>(),
-                "byte_order": order.map(|order| if order == ByteOrder::Big { "big" } else { "little" }),
+                "byte_order": order.map(order_name),
             });
             return out.json(&device::document(device.attributes(), rest));
         }

@@ -8,10 +8,11 @@ use std::thread;
 
 use clap::{ArgGroup, Args};
 use mlx5dv::connection::Listener;
-use mlx5dv::memic::{DeviceMemory, Server};
+use mlx5dv::memic::{ByteOrder, DeviceMemory, Server};
 use mlx5dv::{Access, Pd};
 use serde_json::json;
 
+use super::peer;
 use crate::commands::bench::{Carrier, DeviceCounter, Service, listen, parse_address};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note};
@@ -23,9 +24,9 @@ const MOST_PEERS: usize = 64;
 
 /// Hold zeroed device memory for other processes and for remote peers, until Ctrl-C
 ///
-/// Processes of the same user attach to the socket with `devx memic run --attach` or `devx memic stress --attach`.
-/// Peers add to the first 8 bytes with `devx bench atomic --memic --connect`. Both at once are allowed only where
-/// a probe shows that they count in the same byte order.
+/// Processes of the same user give the socket to `devx memic run`, `stress` or `dump` with --attach. Peers give the
+/// address to `devx memic run`, `dump` or `devx bench atomic --memic` with --connect. Where a probe shows that RDMA
+/// atomics and the host count in different byte orders, --listen leaves the host only its operations of one byte.
 #[derive(Debug, Args)]
 #[command(
     group = ArgGroup::new("way").args(["socket", "listen"]).required(true).multiple(true),
@@ -41,7 +42,7 @@ pub(super) struct Arguments {
     /// The bytes of memory
     #[arg(short, long, value_name = "N", default_value = "64", value_parser = numbers::within::<usize>(8..=u32::MAX.into()))]
     size: usize,
-    /// Take peers at this address. They are not authenticated
+    /// Take peers at this address. They are not authenticated, and can read and change all of the memory
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     listen: Option<SocketAddr>,
     /// What carries the handshake with peers
@@ -53,16 +54,23 @@ impl Arguments {
     pub(super) fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
         let (device, interrupt) = (globals.open()?, Interrupt::catch()?);
         let memory = Arc::new(DeviceMemory::new(&device, self.size)?);
+        let host_order = memory.byte_order();
         let counter = self.listen.map(|_| DeviceCounter::new(memory.clone())).transpose()?;
-        // Held from the start, so that a mix which is not allowed is refused before anyone comes.
+        // Held from the start, so that the memory has their byte order before it is shared.
         let _atomics =
             self.listen.map(|_| memory.register(&Pd::new(&device)?, Access::REMOTE_ATOMIC)).transpose()?;
+        if self.socket.is_some() {
+            // For clients that run RDMA atomics, which may have no memory to probe in. Others do not miss it.
+            let _ = ByteOrder::of_rdma_atomics(&device);
+        }
         let server = self.socket.as_ref().map(|path| Server::bind(path, &memory)).transpose()?;
         let listener = self.listen.map(|address| listen(self.carrier, address)).transpose()?;
         if listener.is_some() && server.is_some() {
-            note(
-                "local operations and RDMA atomics count in one byte order here; whether they are atomic against each other is not known",
-            );
+            note(if memory.byte_order() == host_order {
+                "local operations and RDMA atomics count in one byte order here; whether they are atomic against each other is not known"
+            } else {
+                "local operations and RDMA atomics count in different byte orders here, so attached processes have only those of one byte: keep them out of the peers' 8-byte words"
+            });
         }
         self.socket
             .iter()
@@ -72,7 +80,7 @@ impl Arguments {
         let (clients, peers) = thread::scope(|scope| {
             let remote = listener.zip(service.as_ref()).map(|(listener, service)| {
                 thread::Builder::new().spawn_scoped(scope, || {
-                    interrupt.stops_others(serve_peers(listener, service, &interrupt))
+                    interrupt.stops_others(serve_peers(listener, service, &memory, &interrupt))
                 })
             });
             let remote = remote
@@ -106,7 +114,12 @@ fn admit_clients(server: &Server, interrupt: &Interrupt) -> Outcome<u64> {
 }
 
 /// A peer's failure is its own, and gets only a note.
-fn serve_peers(mut listener: Listener, service: &Service, interrupt: &Interrupt) -> Outcome<usize> {
+fn serve_peers(
+    mut listener: Listener,
+    service: &Service,
+    memory: &DeviceMemory,
+    interrupt: &Interrupt,
+) -> Outcome<usize> {
     let (present, served) = (AtomicUsize::new(0), AtomicUsize::new(0));
     thread::scope(|scope| {
         while !interrupt.is_asked() {
@@ -120,12 +133,14 @@ fn serve_peers(mut listener: Listener, service: &Service, interrupt: &Interrupt)
             }
             let (peer, present, served) = (caller.peer_addr(), &present, &served);
             let serve = move || {
-                let session = service
-                    .admit(caller)
-                    .map(|session| session.inspect(|_| _ = served.fetch_add(1, Relaxed)));
-                if let Err(failure) =
+                let admitted = || _ = served.fetch_add(1, Relaxed);
+                let outcome = if peer::is_client(&caller) {
+                    peer::serve(caller, memory, interrupt, admitted)
+                } else {
+                    let session = service.admit(caller).map(|session| session.inspect(|_| admitted()));
                     session.and_then(|session| session.map_or(Ok(()), |it| it.serve(interrupt)))
-                {
+                };
+                if let Err(failure) = outcome {
                     note(format_args!("{peer}: {}", failure.message()));
                 }
                 present.fetch_sub(1, Relaxed);

@@ -1,18 +1,16 @@
 //! A spin lock on test-and-set.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::data::WIDEST;
 use super::{Flag, Word};
-use crate::deadline::Deadline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mmio::barrier;
 
-/// Attempts before the first sleep. Each is a read over PCIe, so they outlast a short critical section.
-const SPINS: usize = 64;
-const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-const LONGEST_SLEEP: Duration = Duration::from_millis(5);
+/// How long a waiter spins. It outlasts a short critical section, in which each access is a trip over PCIe.
+const SPIN_TIME: Duration = Duration::from_micros(20);
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// A lock in device memory, for the threads of this process and of all that are
 /// [attached](super::DeviceMemory::attach). It is taken by one test-and-set, and released by one store.
@@ -55,7 +53,7 @@ impl<'window, T: Word> Lock<'window, T> {
         (self.0.test_and_set() == T::from(0)).then(|| LockGuard(self))
     }
 
-    /// Takes it as soon as it is free. It spins at first, and then sleeps for up to 5 ms between attempts.
+    /// Takes it as soon as it is free. It spins at first, and then sleeps for up to 10 ms between attempts.
     ///
     /// # Errors
     /// `TimedOut` if no attempt found it free: it is much in demand, its holder has died, or the adapter has failed.
@@ -66,14 +64,12 @@ impl<'window, T: Word> Lock<'window, T> {
 
     #[cold]
     fn wait(self, timeout: Duration) -> Result<LockGuard<'window, T>> {
-        let (deadline, mut sleep) = (Deadline::after(timeout), SHORTEST_SLEEP);
-        for attempt in (0..).take_while(|_| !deadline.has_passed()) {
-            if attempt < SPINS {
-                hint::spin_loop();
-            } else {
-                // The holder may need this processor.
-                thread::sleep(sleep.min(deadline.left()));
-                sleep = LONGEST_SLEEP.min(2 * sleep);
+        let started = Instant::now();
+        while let Some(left) = timeout.checked_sub(started.elapsed()) {
+            match started.elapsed() {
+                waited if waited < SPIN_TIME => hint::spin_loop(),
+                // The holder may need this processor, and every attempt delays its accesses to the adapter.
+                waited => thread::sleep(waited.min(LONGEST_SLEEP).min(left)),
             }
             if let Some(guard) = self.try_lock() {
                 return Ok(guard);

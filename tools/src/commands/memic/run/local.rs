@@ -36,15 +36,15 @@ pub(super) fn apply<T: Word>(
     }
     let operand = |number| T::try_from(number).map_err(|_| Failure::usage("an operand is too large"));
     let run = |&step| {
-        Ok(match step {
+        match step {
             Step::Increment(addend) => value.counter()?.add(operand(addend)?),
             Step::Write(_) if writes_flag => value.flag::<T>()?.clear()?,
             Step::Write(number) => memory.store(offset, operand(number)?)?,
             Step::TestAndSet => return Ok(Some(value.flag::<T>()?.test_and_set().into())),
             Step::Read => return Ok(Some(memory.load::<T>(offset)?.into())),
             Step::Rdma(atomic) => return value.word().and_then(|(qp, word)| qp.run(atomic, word)).map(Some),
-        })
-        .map(|()| None)
+        }
+        Ok(None)
     };
     steps.iter().map(run).collect()
 }

@@ -92,7 +92,7 @@ fn start_serving(count: usize, arguments: &[OsString], memory: &DeviceMemory) ->
     let server = Server::bind(&socket, memory)?;
     thread::scope(|scope| {
         // If it fails, the children say that nobody answers.
-        let admit = || while !are_ready.load(Relaxed) && server.admit(LOOK_EVERY).is_ok() {};
+        let admit = || while server.admit(LOOK_EVERY).is_ok_and(|_| !are_ready.load(Relaxed)) {};
         thread::Builder::new().spawn_scoped(scope, admit).map_err(failure)?;
         let processes = start_all(count, arguments, &socket);
         are_ready.store(true, Relaxed);

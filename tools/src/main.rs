@@ -12,6 +12,7 @@ mod growing;
 mod latency;
 mod numbers;
 mod output;
+mod peer;
 mod script;
 mod table;
 mod trace;

@@ -69,7 +69,12 @@ impl Interrupt {
 
     /// Passes on the outcome of one thread. A failure asks the others to stop, as Ctrl-C does.
     pub(crate) fn stops_others<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
-        outcome.inspect_err(|_| self.asked.store(true, Ordering::Relaxed))
+        outcome.inspect_err(|_| self.ask())
+    }
+
+    /// Asks all threads to stop, as Ctrl-C does.
+    pub(crate) fn ask(&self) {
+        self.asked.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn mention(&self) {

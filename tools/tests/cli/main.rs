@@ -23,7 +23,6 @@ mod memic_lock;
 mod memic_peers;
 mod outputs;
 mod raw_commands;
-mod remote;
 mod replays;
 mod rss;
 mod saved_caps;

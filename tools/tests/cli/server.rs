@@ -14,7 +14,11 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(arguments: &str) -> Self {
-        let mut child = command(arguments).spawn().unwrap();
+        Self::of(command(arguments))
+    }
+
+    pub(crate) fn of(mut command: Command) -> Self {
+        let mut child = command.spawn().unwrap();
         Self { stderr: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() }
     }
 
@@ -27,6 +31,10 @@ impl Server {
                 return rest.trim().into();
             }
         }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub(crate) fn address(&mut self) -> String {

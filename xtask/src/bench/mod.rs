@@ -3,6 +3,7 @@
 mod programs;
 mod record;
 mod report;
+mod tool;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,6 +12,7 @@ use anyhow::{Result, ensure};
 
 use self::programs::{Cpu, Programs};
 use self::report::Report;
+use self::tool::Overhead;
 
 /// It needs x86-64, cc, valgrind, libibverbs-dev and ibverbs-providers.
 #[derive(Debug, clap::Args)]
@@ -29,7 +31,8 @@ pub(crate) struct Arguments {
     /// Leave out the build for this machine's processor
     #[arg(long)]
     no_native: bool,
-    /// Count instructions only, and fail if a row takes more than bench/instructions.json says
+    /// Count instructions only, and fail if a row takes more than bench/instructions.json says, or `devx bench` 15 more
+    /// than its rows
     #[arg(long, conflicts_with_all = ["record", "runs"])]
     check: bool,
     /// Write the instruction counts to bench/instructions.json
@@ -46,6 +49,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.check && !arguments.no_native {
         report.add_native(&programs.measure(Cpu::Native, runs)?);
     }
+    report.tool = Overhead::measure(&report)?;
     if arguments.json {
         println!("{:#}", report.to_json());
     } else {
@@ -56,6 +60,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     if arguments.check {
         record::check(&report)?;
+        report.tool.map_or(Ok(()), Overhead::check)?;
     }
     Ok(ExitCode::SUCCESS)
 }

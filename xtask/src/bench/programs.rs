@@ -77,20 +77,7 @@ impl Programs {
     /// Builds the Rust side as any user's release build would be. The whole data path is inlined into the
     /// program, so only that crate needs the flag for a native build.
     fn build_ours(cpu: Cpu) -> Result<PathBuf> {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(workspace()).stderr(Stdio::inherit());
-        cargo.args([
-            "rustc",
-            "--release",
-            "--package=devx-bench",
-            "--message-format=json-render-diagnostics",
-        ]);
-        cargo.args(if cpu == Cpu::Native { &["--", "-Ctarget-cpu=native"][..] } else { &[] });
-        let messages = output_of(&mut cargo)?;
-        let executable = |line: &str| {
-            serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str().map(PathBuf::from)
-        };
-        messages.lines().rev().find_map(executable).context("cargo has built no program")
+        build_release("devx-bench", if cpu == Cpu::Native { &["-Ctarget-cpu=native"] } else { &[] })
     }
 
     fn run(&self, command: &mut Command) -> Result<String> {
@@ -140,6 +127,25 @@ impl Programs {
         }
         Ok(figures)
     }
+}
+
+/// Builds the one program of a package, with these flags for its own crate.
+pub(super) fn build_release(package: &str, flags: &[&str]) -> Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(workspace()).stderr(Stdio::inherit());
+    cargo.args([
+        "rustc",
+        "--release",
+        "--message-format=json-render-diagnostics",
+        "--package",
+        package,
+        "--",
+    ]);
+    let messages = output_of(cargo.args(flags))?;
+    let executable = |line: &str| {
+        serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str().map(PathBuf::from)
+    };
+    messages.lines().rev().find_map(executable).context("cargo has built no program")
 }
 
 /// The figure that a `row variant number` line is about, and its number.

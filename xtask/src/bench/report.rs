@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::programs::Figure;
+use super::tool::Overhead;
 
 /// The row that compares one thread with two. Its variants are their numbers.
 const THREADS: &str = "threads";
@@ -61,6 +62,7 @@ pub(super) struct Report {
     pub(super) rows: Vec<Row>,
     /// Millions of requests a second from one thread, and from two.
     threads: Option<[f64; 2]>,
+    pub(super) tool: Option<Overhead>,
 }
 
 impl Report {
@@ -72,7 +74,7 @@ impl Report {
         };
         let rate = |threads| Cost::of(&figures, THREADS, &[threads]).ns.map(|ns| 1e3 / ns);
         let rows = figures.iter().filter(|figure| figure.variant == "ours").map(row).collect();
-        Self { library, rows, threads: rate("1").zip(rate("2")).map(Into::into) }
+        Self { library, rows, threads: rate("1").zip(rate("2")).map(Into::into), tool: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -92,7 +94,8 @@ impl Report {
         let rates = (1..).zip(self.threads.into_iter().flatten());
         let threads: Vec<_> =
             rates.map(|(threads, rate)| json!({"threads": threads, "posts_per_s": rate * 1e6})).collect();
-        json!({"library": self.library, "rows": self.rows.iter().map(row).collect::<Vec<_>>(), "threads": threads})
+        let tool = self.tool.map(|it| json!({"instructions": it.tool, "library_instructions": it.library}));
+        json!({"library": self.library, "rows": self.rows.iter().map(row).collect::<Vec<_>>(), "threads": threads, "devx_bench": tool})
     }
 }
 
@@ -116,6 +119,13 @@ impl fmt::Display for Report {
                 f,
                 "\nBatched WRITEs: {one:.0} M/s from one thread, {two:.0} M/s from two ({:.2} times).",
                 two / one
+            )?;
+        }
+        if let Some(Overhead { tool, library }) = self.tool {
+            let more = tool - library;
+            writeln!(
+                f,
+                "\ndevx bench write: {tool:.1} instructions a message, {more:.1} above its two rows."
             )?;
         }
         Ok(())

@@ -18,7 +18,7 @@ pub(super) const PACKAGES: &[&str] = &[
     "ucx-utils",
 ];
 
-/// For DPDK.
+/// For DPDK, which needs nearly all, and `devx bench`.
 pub(super) const HUGE_PAGES: &str = "200";
 /// In seconds, for each guest.
 pub(super) const TIMEOUT: &str = "7200";
@@ -54,7 +54,11 @@ pub(super) const BOOTS: &[Boot] = &[
             "guest-suite some_device_tests selftest lag dpdk_send kernel_log",
         )
     },
-    Boot::new("infiniband", "emu:link-layer=ib", "guest-suite device_tests selftest kernel_log"),
+    Boot::new(
+        "infiniband",
+        "emu:link-layer=ib",
+        "guest-suite device_tests selftest bench_options kernel_log",
+    ),
     // Linux uses the basic layout of compressed completions only where there is no other. This adapter also has the
     // older scheme of on-demand paging.
     Boot::new("cx5", "emu:cx5", "guest-suite ethernet_tests older_paging perftest_odp kernel_log"),

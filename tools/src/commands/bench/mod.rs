@@ -26,13 +26,14 @@ pub(crate) use self::memory::DeviceCounter;
 use self::placement::{Place, Placement};
 use self::plan::{Plan, Terms};
 use self::planning::Plans;
-pub(crate) use self::remote::{Carrier, Service, listen, parse_address};
+pub(crate) use self::remote::Service;
 use self::report::{Asked, Format, Measurement, Report};
 use self::run::Run;
 use self::workload::{Operation, Transport, Workload};
 use crate::Globals;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note};
+use crate::peer::{Carrier, listen, parse_address};
 use crate::watch::{GLANCE, Interrupt};
 
 /// Measure message rate, bandwidth and latency; in loopback by default

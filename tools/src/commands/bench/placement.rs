@@ -66,6 +66,13 @@ pub(super) struct Path {
     pub(super) sl: Option<u8>,
 }
 
+impl Path {
+    /// Whether `other` names a traffic class or a service level where this has none.
+    pub(super) fn lacks_priority_of(self, other: Self) -> bool {
+        self.tclass.is_none() && other.tclass.is_some() || self.sl.is_none() && other.sl.is_some()
+    }
+}
+
 fn parse_gid(text: &str) -> Result<GidSelector, &'static str> {
     match (text.to_ascii_lowercase().as_str(), text.parse(), text.parse()) {
         ("ipv4", ..) => Ok(GidSelector::Ipv4),

@@ -185,7 +185,7 @@ impl Plan {
             DeviceMemory::caps_of(device)?;
         }
         self.check_size(pd, place)?;
-        direct::cq_capacity(pd, self, place, side).map(drop)
+        direct::cq_capacities(pd, self, place, side).map(drop)
     }
 
     fn check_size(&self, pd: &Pd, place: &Place) -> Outcome {

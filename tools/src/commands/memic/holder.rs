@@ -10,8 +10,8 @@ use mlx5dv::{Access, Device};
 
 use super::peer::Client;
 use crate::Globals;
-use crate::commands::bench::{Carrier, parse_address};
 use crate::failure::Outcome;
+use crate::peer::{Carrier, parse_address};
 
 /// This process, or a server on this host.
 #[derive(Debug, Args)]

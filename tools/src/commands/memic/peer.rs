@@ -4,18 +4,16 @@
 //! needs; the server answers with a region and its byte order. After that the server only waits for the client to go.
 
 use std::net::SocketAddr;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use devx_cmds::text::Printable;
 use mlx5dv::connection::{Connection, Incoming, Parameters};
 use mlx5dv::memic::{ByteOrder, DeviceMemory};
-use mlx5dv::{Access, CompletionQueue, ConnectOptions, Device, ErrorKind, Pd, RcQp, RemoteRegion, Request};
+use mlx5dv::{Access, CompletionQueue, ConnectOptions, Device, Pd, RcQp, RemoteRegion, Request};
 
 use super::requester::{Atomic, PATIENCE, Requester};
 use super::width::Width;
-use crate::commands::bench::Carrier;
 use crate::failure::{Failure, Outcome};
+use crate::peer::{Carrier, check_joined, connect, identity, reason};
 use crate::watch::{GLANCE, Interrupt};
 
 /// Starts a client's private data in every release.
@@ -26,13 +24,6 @@ const GREETING: &[u8] = b"devx memic 1\n";
 const ORDERS: [ByteOrder; 2] = [ByteOrder::Big, ByteOrder::Little];
 /// The most of one READ.
 const CHUNK_BYTES: usize = 4096;
-/// How long a server that was started at the same moment gets to begin listening.
-const HEAD_START: Duration = Duration::from_secs(2);
-
-/// What tells this adapter from another, if it is an emulator in this process.
-fn identity(device: &Device) -> Option<[u8; size_of::<u64>()]> {
-    (device.name() == "emu").then(|| device.attributes().node_guid.to_be_bytes())
-}
 
 fn parameters(private_data: &[u8], remote_access: Access) -> Parameters<'_> {
     let mut options = ConnectOptions::default();
@@ -48,13 +39,11 @@ pub(super) fn is_client(caller: &Incoming) -> bool {
 /// The rights that a client asks for, or why it is not served.
 fn hear(device: &Device, private_data: &[u8]) -> Result<Access, &'static str> {
     let parts = private_data.strip_prefix(GREETING).and_then(<[u8]>::split_first_chunk);
-    match parts {
-        Some((&theirs, _)) if Some(theirs) == identity(device) => {
-            Err("the two emulators are not joined: give both the same link, as in -d emu:link=PATH")
-        }
-        Some((_, &[rights, ..])) => Ok(Access::from_bits_truncate(rights.into()) & Access::REMOTE),
-        _ => Err("the server is `devx memic serve` of another release"),
-    }
+    let Some((&theirs, &[rights, ..])) = parts else {
+        return Err("the server is `devx memic serve` of another release");
+    };
+    check_joined(device, u64::from_be_bytes(theirs))?;
+    Ok(Access::from_bits_truncate(rights.into()) & Access::REMOTE)
 }
 
 /// Serves a client until it leaves, and calls `admitted` once it is connected.
@@ -103,26 +92,18 @@ impl Client {
         address: SocketAddr,
         rights: Access,
     ) -> Outcome<Self> {
-        let (mut requester, started) = (Requester::new(&Pd::new(device)?, CHUNK_BYTES)?, Instant::now());
-        let request = [GREETING, &identity(device).unwrap_or_default(), &[rights.bits() as u8]].concat();
+        let mut requester = Requester::new(&Pd::new(device)?, CHUNK_BYTES)?;
+        let request = [GREETING, &identity(device).to_be_bytes(), &[rights.bits() as u8]].concat();
         let parameters = parameters(&request, Access::empty());
-        let connection = loop {
-            let error = match Connection::connect(carrier.into(), address, &mut requester.qp, &parameters) {
-                Ok(connection) => break connection,
-                Err(error) => error,
-            };
-            let reason = String::from_utf8_lossy(error.rejection().unwrap_or_default()).replace('\0', "");
-            if !reason.is_empty() {
-                return Err(Failure::device(format_args!(
+        let connection = connect((carrier, address), &mut requester.qp, &parameters).map_err(|error| {
+            match reason(&error) {
+                Some(reason) => Failure::device(format_args!(
                     "cannot use {address} as a `devx memic serve --listen` of this release; it says: {}",
                     Printable(reason)
-                )));
+                )),
+                None => error.into(),
             }
-            if error.kind() != ErrorKind::ConnectionRefused || started.elapsed() > HEAD_START {
-                return Err(error.into());
-            }
-            thread::sleep(GLANCE);
-        };
+        })?;
         let grant = connection.private_data();
         let order = grant.get(RemoteRegion::BYTES).and_then(|&index| ORDERS.get(usize::from(index)));
         let (Ok(region), Some(&order)) = (RemoteRegion::from_bytes(grant), order) else {

@@ -13,9 +13,10 @@ use mlx5dv::{Access, Pd};
 use serde_json::json;
 
 use super::peer;
-use crate::commands::bench::{Carrier, DeviceCounter, Service, listen, parse_address};
+use crate::commands::bench::{DeviceCounter, Service};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note};
+use crate::peer::{Carrier, listen, parse_address};
 use crate::watch::{GLANCE, Interrupt};
 use crate::{Globals, device, numbers};
 

@@ -69,11 +69,6 @@ impl Tally {
     }
 }
 
-/// Asks all threads to stop, as Ctrl-C does.
-pub(super) fn stop(interrupt: &Interrupt) {
-    let _ = interrupt.stops_others::<()>(Err(Failure::Status(0)));
-}
-
 /// Runs each worker on a thread of its own, and gives `take` their rounds.
 pub(super) fn run(
     workers: &mut [Worker<'_>],

@@ -1,23 +1,18 @@
 //! The end that connects, and chooses what to measure.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
-use mlx5dv::connection::Connection;
-use mlx5dv::{ErrorKind, Pd};
+use mlx5dv::Pd;
 
 use super::control::{self, Control, Message};
-use super::{Carrier, greeting};
+use super::greeting;
 use crate::commands::bench::placement::Place;
 use crate::commands::bench::plan::{Plan, Side};
 use crate::commands::bench::planning::Plans;
 use crate::commands::bench::report::Measurement;
 use crate::failure::{Failure, Outcome};
+use crate::peer::{self, Carrier};
 use crate::watch::Interrupt;
-
-/// How long a server that was started at the same moment gets to begin listening.
-const HEAD_START: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_millis(50);
 
 /// Has the server at `address` take part in each plan, and gives `report` each result.
 pub(in crate::commands::bench) fn call(
@@ -53,28 +48,28 @@ pub(in crate::commands::bench) fn call(
     }
 }
 
-fn connect(pd: &Pd, place: &Place, (carrier, address): (Carrier, SocketAddr)) -> Outcome<Control> {
-    let (device, started) = (pd.device(), Instant::now());
-    let (mut line, greeting) = (control::line(device, place)?, greeting::write(device, place.path));
-    let connection = loop {
-        match Connection::connect(
-            carrier.into(),
+fn connect(pd: &Pd, place: &Place, address: (Carrier, SocketAddr)) -> Outcome<Control> {
+    let (device, mut line) = (pd.device(), control::line(pd.device(), place)?);
+    let mut attempt = |place: &Place| {
+        peer::connect(
             address,
             &mut line.qp,
-            &control::parameters(place, &greeting),
-        ) {
-            Ok(connection) => break connection,
-            Err(error) => match error.rejection().map(String::from_utf8_lossy) {
-                Some(reason) if !reason.trim_matches('\0').is_empty() => {
-                    return Err(Failure::device(format_args!("{error}: {}", reason.trim_matches('\0'))));
-                }
-                None if error.kind() == ErrorKind::ConnectionRefused && started.elapsed() < HEAD_START => {
-                    std::thread::sleep(RETRY);
-                }
-                _ => return Err(error.into()),
-            },
-        }
+            &control::parameters(place, &greeting::write(device, place.path)),
+        )
     };
-    let path = greeting::read(device, connection.private_data()).map_err(Failure::device)?;
+    let first = attempt(place);
+    // A server that has a class or a level of its own rejects with its greeting, so that no packet goes without.
+    let connected =
+        match first.as_ref().err().and_then(|error| greeting::read(device, error.rejection()?).ok()) {
+            Some(path) => attempt(&place.agreeing_with(path)?),
+            None => first,
+        };
+    let connection = connected.map_err(|error| match peer::reason(&error) {
+        Some(reason) => Failure::device(format_args!("{error}: {reason}")),
+        None => error.into(),
+    })?;
+    let path = greeting::read(device, connection.private_data()).map_err(|_| {
+        Failure::device(format_args!("{} did not answer as `devx bench --listen` does", address.1))
+    })?;
     Ok(Control::new(line, connection, place.agreeing_with(path)?, "server"))
 }

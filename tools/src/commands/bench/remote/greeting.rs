@@ -3,6 +3,7 @@
 use mlx5dv::Device;
 
 use crate::commands::bench::placement::Path;
+use crate::peer::{check_joined, identity};
 
 /// Starts every release's greeting, before its version.
 const NAME: &str = "devx bench ";
@@ -12,13 +13,8 @@ const VERSION: u8 = b'2';
 /// JSON, so short that it fits the 56 bytes of librdmacm.
 type Body = (u64, Option<usize>, Option<u8>, Option<u8>);
 
-/// What tells this adapter from another, if it is an emulator in this process.
-fn node(device: &Device) -> u64 {
-    if device.name() == "emu" { device.attributes().node_guid } else { 0 }
-}
-
 pub(super) fn write(device: &Device, Path { mtu, tclass, sl }: Path) -> Vec<u8> {
-    let body = serde_json::json!((node(device), mtu, tclass, sl));
+    let body = serde_json::json!((identity(device), mtu, tclass, sl));
     format!("{NAME}{}{body}", char::from(VERSION)).into()
 }
 
@@ -36,12 +32,9 @@ pub(super) fn read(device: &Device, private_data: &[u8]) -> Result<Path, String>
     };
     // librdmacm pads it.
     let body = serde_json::Deserializer::from_slice(body).into_iter::<Body>().next().and_then(Result::ok);
-    match body.ok_or("one end is `devx bench`, and the other is not")? {
-        (theirs, ..) if theirs != 0 && theirs == node(device) => {
-            Err("the two emulators are not joined: give both the same link, as in -d emu:link=PATH".into())
-        }
-        (_, mtu, tclass, sl) => Ok(Path { mtu, tclass, sl }),
-    }
+    let (theirs, mtu, tclass, sl) = body.ok_or("the server is `devx bench`, and the client is not")?;
+    check_joined(device, theirs)?;
+    Ok(Path { mtu, tclass, sl })
 }
 
 #[cfg(test)]
@@ -52,7 +45,7 @@ mod tests {
     fn the_longest_greeting_fits_librdmacm_and_is_read_with_its_padding() {
         let (device, path) = (Device::open("emu").unwrap(), Path { mtu: None, tclass: None, sl: None });
         let longest = String::from_utf8(write(&device, path)).unwrap();
-        let mut longest = longest.replace(&node(&device).to_string(), &u64::MAX.to_string()).into_bytes();
+        let mut longest = longest.replace(&identity(&device).to_string(), &u64::MAX.to_string()).into_bytes();
         assert!(longest.len() <= 56, "{}", longest.len());
         longest.resize(56, 0);
         assert_eq!(read(&device, &longest), Ok(path));

@@ -1,12 +1,10 @@
 //! The end that listens, and does as its client asks.
 
-use std::net::SocketAddr;
-
-use mlx5dv::connection::{Incoming, Listener};
+use mlx5dv::connection::Incoming;
 use mlx5dv::{Device, Pd};
 
 use super::control::{self, Control, Message, PATIENCE};
-use super::{Carrier, greeting};
+use super::greeting;
 use crate::commands::bench::memory::DeviceCounter;
 use crate::commands::bench::placement::{Place, Placement};
 use crate::commands::bench::plan::{Plan, Side, Terms};
@@ -15,12 +13,6 @@ use crate::commands::bench::workload::{Operation, Transport, name_of};
 use crate::failure::{Failure, Outcome};
 use crate::output::note;
 use crate::watch::Interrupt;
-
-pub(crate) fn listen(carrier: Carrier, address: SocketAddr) -> Outcome<Listener> {
-    let listener = Listener::bind(carrier.into(), address)?;
-    note(format_args!("listening on {}", listener.local_addr()));
-    Ok(listener)
-}
 
 /// What a server offers. The client chooses the rest.
 pub(crate) struct Service {
@@ -52,11 +44,16 @@ impl Service {
     pub(crate) fn admit(&self, caller: Incoming) -> Outcome<Option<Session<'_>>> {
         let (peer, mut line) = (caller.peer_addr(), control::line(&self.device, &self.place)?);
         let path = greeting::read(&self.device, caller.private_data()).map_err(Failure::device);
-        let session = match path.and_then(|path| self.place.agreeing_with(path)) {
+        let session = match path.and_then(|path| Ok((path, self.place.agreeing_with(path)?))) {
             Err(failure) => {
                 caller.reject(failure.message().as_bytes()).map_err(Failure::from).and(Err(failure))
             }
-            Ok(place) => {
+            Ok((theirs, place)) if theirs.lacks_priority_of(place.path) => {
+                // It calls again. If this fails, it has gone.
+                let _ = caller.reject(&greeting::write(&self.device, place.path));
+                return Ok(None);
+            }
+            Ok((_, place)) => {
                 let greeting = greeting::write(&self.device, place.path);
                 let accepted = caller.accept(&mut line.qp, &control::parameters(&place, &greeting));
                 accepted.map_err(Failure::from).and_then(|connection| {

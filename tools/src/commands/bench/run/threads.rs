@@ -33,13 +33,14 @@ pub(super) fn run(
         for (number, worker) in workers.iter_mut().enumerate() {
             let (shared, results) = (&shared, results.clone());
             let work = move || pinning.pin(number).and_then(|()| Phases::run(worker, shared));
-            let thread = thread::Builder::new().spawn_scoped(scope, move || {
-                // The others would wait for it for ever.
-                let timing = catch_unwind(AssertUnwindSafe(work));
-                results.send(
-                    shared.note(timing.unwrap_or_else(|_| Err(Failure::device("a thread has panicked")))),
-                )
-            });
+            let thread =
+                thread::Builder::new().name(format!("bench {number}")).spawn_scoped(scope, move || {
+                    // The others would wait for it for ever.
+                    let timing = catch_unwind(AssertUnwindSafe(work));
+                    let _always_heard = results.send(
+                        shared.note(timing.unwrap_or_else(|_| Err(Failure::device("a thread has panicked")))),
+                    );
+                });
             shared.note(
                 thread.map_err(|error| Failure::device(format_args!("cannot start a thread: {error}"))),
             );

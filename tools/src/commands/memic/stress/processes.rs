@@ -119,7 +119,7 @@ pub(super) fn run(
         while let Some(report) = process.next()? {
             match report {
                 Report::Round(round) => _ = rounds.send(round),
-                _ => threads::stop(interrupt),
+                _ => interrupt.ask(),
             }
         }
         Ok(())
@@ -147,7 +147,7 @@ impl Parent<'_> {
         let interrupt = interrupt.clone();
         let watch = move || {
             let _ = io::stdin().read(&mut [0]);
-            threads::stop(&interrupt);
+            interrupt.ask();
         };
         thread::Builder::new().spawn(watch).map(drop).map_err(failure)
     }

@@ -12,7 +12,7 @@ use mlx5dv::{CompletionQueue, DcKey, Endpoint, Pd, UarKind, Wake};
 use self::buffers::{Buffers, Local};
 use self::completions::Completions;
 use self::queue::Queue;
-pub(in crate::commands::bench) use self::queue::cq_capacity;
+pub(in crate::commands::bench) use self::queue::cq_capacities;
 use super::Queues;
 use crate::commands::bench::ledger::{Batch, Ledger};
 use crate::commands::bench::placement::Place;
@@ -27,14 +27,18 @@ pub(super) struct Direct<B: Local> {
 
 impl<B: Local> Direct<B> {
     pub(super) fn new(pd: &Pd, plan: &Plan, place: &Place, sides: &[Side]) -> Outcome<Self> {
-        let capacity = sides.iter().map(|&side| cq_capacity(pd, plan, place, side)).sum::<Outcome<_>>()?;
-        let completions = |count: fn(&Plan, Side) -> usize, stride, len| {
+        let (mut for_requests, mut for_receives) = (0, 0);
+        for &side in sides {
+            let [requests, receives] = cq_capacities(pd, plan, place, side)?;
+            (for_requests, for_receives) = (for_requests + requests, for_receives + receives);
+        }
+        let completions = |capacity: usize, count: fn(&Plan, Side) -> usize, stride, len| {
             let count = sides.iter().map(|&side| count(plan, side)).sum();
-            let cq = CompletionQueue::new(pd.device(), capacity)?;
+            let cq = CompletionQueue::new(pd.device(), capacity.max(1))?;
             Outcome::Ok(Completions { cq, buffers: Buffers::new(pd, place.memory, count, stride, len)? })
         };
-        let mut requests = completions(Plan::requests, plan.stride(), plan.size)?;
-        let mut receives = completions(Plan::receives, plan.receive_stride(), 0)?;
+        let mut requests = completions(for_requests, Plan::requests, plan.stride(), plan.size)?;
+        let mut receives = completions(for_receives, Plan::receives, plan.receive_stride(), 0)?;
         let queues =
             sides.iter().map(|&side| Queue::new(pd, [&mut requests.cq, &mut receives.cq], plan, place, side));
         Ok(Self { queues: queues.collect::<Outcome<_>>()?, requests, receives })

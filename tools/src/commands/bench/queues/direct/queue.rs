@@ -57,31 +57,33 @@ fn receiving<'a, T: Receiving>(pd: &'a Pd, plan: &Plan, place: &Place, side: Sid
     builder(pd, plan, place, side).receive_depth(plan.receives(side))
 }
 
-/// What a queue pair of this side takes of its two completion queues together. It fails if the adapter has no such queue pair.
-pub(in crate::commands::bench) fn cq_capacity(
+/// What a queue pair of this side takes of the completion queue of requests, and of that of receives. It fails if the
+/// adapter has no such queue pair.
+pub(in crate::commands::bench) fn cq_capacities(
     pd: &Pd,
     plan: &Plan,
     place: &Place,
     side: Side,
-) -> Outcome<usize> {
+) -> Outcome<[usize; 2]> {
+    fn of<T: Receiving>(builder: QueueBuilder<'_, T>) -> mlx5dv::Result<[usize; 2]> {
+        let (both, requests) = (builder.cq_capacity()?, builder.receive_depth(0).cq_capacity()?);
+        Ok([requests, both - requests])
+    }
+
     // A shared queue has a spare slot, and is rounded up with it.
     let shared = (plan.receives(side).max(1) + 1).next_power_of_two();
-    let capacity = |plan| match plan {
-        &Plan { transport: Transport::Rc, .. } => {
-            receiving::<qp_type::Rc>(pd, plan, place, side).cq_capacity()
-        }
-        &Plan { transport: Transport::Uc, .. } => {
-            receiving::<qp_type::Uc>(pd, plan, place, side).cq_capacity()
-        }
-        &Plan { transport: Transport::Ud, .. } => {
-            receiving::<qp_type::Ud>(pd, plan, place, side).cq_capacity()
-        }
-        _ => builder::<qp_type::Dc>(pd, plan, place, side).cq_capacity().map(|sends| sends + shared),
+    let capacities = |plan: &Plan| match plan.transport {
+        Transport::Rc => of(receiving::<qp_type::Rc>(pd, plan, place, side)),
+        Transport::Uc => of(receiving::<qp_type::Uc>(pd, plan, place, side)),
+        Transport::Ud => of(receiving::<qp_type::Ud>(pd, plan, place, side)),
+        Transport::Dc => Ok([builder::<qp_type::Dc>(pd, plan, place, side).cq_capacity()?, shared]),
     };
-    let without_inline = Plan { inline: false, ..*plan };
-    capacity(plan).map_err(|error| match error.kind() {
-        ErrorKind::InvalidInput if capacity(&without_inline).is_ok() => {
-            Failure::usage(format_args!("{error}\ntry: less inline data"))
+    capacities(plan).map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput if capacities(&Plan { inline: false, ..*plan }).is_ok() => {
+            Failure::usage(format_args!(
+                "{error}
+try: less inline data"
+            ))
         }
         _ => error.into(),
     })

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::devx;
+use crate::server::Server;
 
 #[test]
 fn every_operation_is_verified_on_every_kind_of_port_and_doorbell() {
@@ -73,27 +74,6 @@ fn a_failure_keeps_the_sizes_that_were_measured() {
 }
 
 #[test]
-fn a_request_beyond_a_limit_is_refused() {
-    for (arguments, cause) in [
-        ("write --size 2G", "the limits are"),
-        ("write --iters 0", "the limits are"),
-        ("write --depth 1M", "the limits are"),
-        ("write --size 1000 --inline", "less inline data"),
-        ("read --inline", "only write and send"),
-        ("atomic --size 4", "an atomic has 8 bytes"),
-        ("write --transport ud", "UD carries only send"),
-        ("send --transport ud --size 1025", "longer than the MTU of 1024"),
-        ("write --memic", "only atomic"),
-        ("write --listen 18515", "expected HOST:PORT"),
-        ("write --carrier rdmacm", "--listen"),
-        ("write --port 2", "no port 2"),
-    ] {
-        devx(&format!("-d emu bench {arguments}")).fails(2, cause);
-    }
-    devx("-d emu bench write --gid 9").fails(3, "no GID at index 9");
-}
-
-#[test]
 fn every_corrupted_payload_is_found_on_every_transport() {
     let reliable =
         ["write -s 1", "write -s 5000", "read -s 1", "read -s 5000", "send -s 1", "send -s 5000", "atomic"];
@@ -108,4 +88,16 @@ fn every_corrupted_payload_is_found_on_every_transport() {
             );
         }
     }
+}
+
+#[test]
+fn an_adapter_that_dies_ends_all_threads() {
+    devx("-d emu:fault=lose:cqe@20 bench write --qps 4 --threads 2").fails(3, "has fallen silent");
+}
+
+#[test]
+fn a_message_that_an_unreliable_transport_loses_is_reported() {
+    let runs = ["send -c uc", "write -c uc --ping-pong"]
+        .map(|op| Server::start(&format!("-d emu:loss=5%,seed=1 bench {op} --iters 500")));
+    runs.into_iter().for_each(|run| _ = run.finish().fails(3, "the network has lost"));
 }

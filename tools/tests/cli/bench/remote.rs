@@ -2,38 +2,15 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::time::Duration;
 
+use mlx5dv::connection::{Carrier, Connection, Listener, Parameters};
+use mlx5dv::{CompletionQueue, Device, Pd, RcQp};
 use serde_json::json;
-use tempfile::TempDir;
 
+use super::Site;
+use crate::devx;
 use crate::server::Server;
-use crate::{Run, devx};
-
-/// A server, and the link on which a client finds its adapter.
-struct Site {
-    server: Server,
-    link: String,
-    address: String,
-    _folder: TempDir,
-}
-
-impl Site {
-    fn new(options: &str, arguments: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let link = format!("emu:link={}", folder.path().join("link").display());
-        let mut server =
-            Server::start(&format!("-d {link},{options} bench {arguments} --listen 127.0.0.1:0 --json"));
-        Self { address: server.address(), server, link, _folder: folder }
-    }
-
-    fn client(&self, options: &str, arguments: &str) -> String {
-        format!("-d {},{options} bench {arguments} --connect {} --json", self.link, self.address)
-    }
-
-    fn run(self, options: &str, arguments: &str) -> [Run; 2] {
-        [devx(&self.client(options, arguments)), self.server.finish()]
-    }
-}
 
 #[test]
 fn every_operation_of_every_transport_is_verified_on_both_ends() {
@@ -83,7 +60,7 @@ fn a_bad_link_changes_nothing() {
 
 #[test]
 fn either_end_s_check_fails_both() {
-    // The first payload that each adapter takes is a control message.
+    // The first payloads that each adapter takes are control messages.
     let fault = "fault=corrupt:data@50";
     for (op, at_server, at_client, place) in [
         ("write", fault, "", "at the server"),
@@ -182,4 +159,64 @@ fn wrong_data_is_reported_however_the_run_ends() {
     let (client, site) = start("", fault, "read");
     drop(site.server);
     client.finish().fails(1, "of message").fails(1, "has died");
+}
+
+/// The greeting and the refusal are those of release 0427473.
+#[test]
+fn the_ends_of_different_releases_say_that_they_cannot_work_together() {
+    let device = Device::open("emu").unwrap();
+    let mut cq = CompletionQueue::new(&device, 512).unwrap();
+    let mut qp = RcQp::new(&Pd::new(&device).unwrap(), &mut cq).unwrap();
+    let (site, greeting) =
+        (Site::new("", "write"), Parameters::default().private_data(b"devx bench 1\0\0\0\0\0\0\0\0"));
+    let error =
+        Connection::connect(Carrier::Tcp, site.address.parse().unwrap(), &mut qp, &greeting).unwrap_err();
+    let reason = String::from_utf8_lossy(error.rejection().unwrap());
+    assert!(
+        reason.contains("versions 1 and 2") && reason.contains("use one release at both ends"),
+        "{reason}"
+    );
+    let [_, server] = site.run("", "write --iters 10");
+    server.fails(0, "versions 1 and 2");
+
+    let mut listener = Listener::bind(Carrier::Tcp, ([127, 0, 0, 1], 0).into()).unwrap();
+    let client = Server::start(&format!("-d emu bench write --connect {}", listener.local_addr()));
+    let caller = listener.wait(Duration::from_secs(60)).unwrap().unwrap();
+    assert!(!caller.private_data().starts_with(b"devx bench 1"), "that release would serve it");
+    caller.reject(b"the server is `devx bench`, and the client is not, or is of another version").unwrap();
+    client.finish().fails(3, "is of another version");
+}
+
+#[test]
+fn ctrl_c_at_either_end_stops_all_threads_in_both_directions() {
+    for (mode, is_at_server) in [("-b", false), ("-b", true), ("--ping-pong", false), ("--ping-pong", true)] {
+        let site = Site::new("", "send");
+        let client =
+            Server::start(&site.client("", &format!("send {mode} --threads 2 -D 3600 --verify"))).under_way();
+        let (client, server) = match is_at_server {
+            true => (site.server.interrupt(), client.finish().fails(3, "the server was interrupted")),
+            false => (client.interrupt().fails(0, "the results so far"), site.server.finish()),
+        };
+        let [client, server] = [client, server].map(|run| run.document()["results"][0].clone());
+        assert!(
+            client["verified"] == true && client["completed"] == server["completed"],
+            "{client} {server}"
+        );
+    }
+}
+
+#[test]
+fn what_only_the_server_lacks_is_refused_with_its_reason() {
+    let site = Site::new("without=wide-atomics", "atomic");
+    devx(&site.client("", "atomic -A masked-cas -s 32"))
+        .fails(3, "says: emu offers no masked-cas of 32 bytes");
+    let [client, server] = site.run("fault=fail:CREATE_QP@3:NO_RES", "atomic --qps 2");
+    client.fails(3, "NO_RES");
+    server.fails(3, "the client at").fails(3, "NO_RES");
+}
+
+#[test]
+fn a_server_says_which_of_its_options_have_no_effect() {
+    let [_, server] = Site::new("", "write --qps 3").run("", "write --iters 10");
+    assert_eq!(server.fails(0, "the client chooses").json()["qps"], 1);
 }

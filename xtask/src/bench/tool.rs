@@ -1,0 +1,88 @@
+//! What the loop of `devx bench` costs beyond the library's own rows.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::programs::build_release;
+use super::report::Report;
+use crate::process::output_of;
+
+/// The rows that do its work with the least around it.
+const ROWS: [&str; 2] = ["safe_write_x32", "safe_poll_x32"];
+const MOST_OVERHEAD: f64 = 15.0;
+/// The function that has the loop, and the one in which that is idle.
+const LOOP: &str = "devx::commands::bench::run::phases::Phases::stream";
+const IDLE: &str = "devx::commands::bench::run::worker::Worker::wait";
+
+/// Instructions for each message.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Overhead {
+    pub(super) tool: f64,
+    pub(super) library: f64,
+}
+
+impl Overhead {
+    /// `None` unless the report has both of the library's rows.
+    pub(super) fn measure(report: &Report) -> Result<Option<Self>> {
+        let count = |name| report.rows.iter().find(|row| row.name == name)?.ours.instructions;
+        let Some(library) = ROWS.into_iter().map(count).sum() else { return Ok(None) };
+        // Two runs differ only in their timed messages.
+        let (program, [few, many]) = (build_release("devx-tools", &[])?, [1 << 14, 1 << 17]);
+        let folder = TempDir::new()?;
+        let count = |messages: u32| {
+            let file = folder.path().join("count");
+            let mut valgrind = Command::new("valgrind");
+            valgrind.args(["--quiet", "--tool=callgrind", "--fair-sched=yes", "--compress-strings=no"]);
+            valgrind
+                .arg(format!("--toggle-collect={LOOP}"))
+                .arg(format!("--callgrind-out-file={}", file.display()));
+            output_of(
+                valgrind
+                    .arg(&program)
+                    .args(["-d", "emu", "bench", "write", "--iters"])
+                    .arg(messages.to_string()),
+            )?;
+            busy_instructions(&fs::read_to_string(file)?)
+        };
+        Ok(Some(Self { tool: (count(many)? - count(few)?) / f64::from(many - few), library }))
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        let Self { tool, library } = self;
+        ensure!(
+            tool - library < MOST_OVERHEAD,
+            "devx bench takes {tool:.1} instructions a message, which is {MOST_OVERHEAD} or more above the library's {library:.1}"
+        );
+        Ok(())
+    }
+}
+
+/// The total of a callgrind file, less its calls of [`IDLE`]. The cost of a call is on the line after `calls=`.
+fn busy_instructions(dump: &str) -> Result<f64> {
+    let last_number = |line: &str| line.rsplit(' ').next()?.parse::<f64>().ok();
+    let total = dump.lines().find(|line| line.starts_with("totals:")).and_then(last_number);
+    let call = format!("cfn={IDLE}\n");
+    let idle: Option<Vec<f64>> =
+        dump.split(&call).skip(1).map(|rest| last_number(rest.lines().nth(1)?)).collect();
+    let (total, idle) = total.zip(idle).context("callgrind's file has another form")?;
+    ensure!(total > 0.0 && !idle.is_empty(), "callgrind has not seen {LOOP} call {IDLE}");
+    Ok(total - idle.iter().sum::<f64>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_is_left_out_and_a_renamed_function_is_noticed() {
+        let dump =
+            format!("fn=a\n0 70\ncfn={IDLE}\ncalls=2 0\n0 900\ncfn=b\ncalls=1 0\n0 30\n\ntotals: 1000\n");
+        assert_eq!(busy_instructions(&dump).unwrap(), 100.0);
+        assert!(busy_instructions(&dump.replace("wait", "idle")).is_err());
+        assert!(Overhead { tool: 81.9, library: 67.0 }.check().is_ok());
+        assert!(Overhead { tool: 82.0, library: 67.0 }.check().is_err());
+    }
+}

@@ -22,10 +22,16 @@ pub(super) enum Use {
 /// What works on some bytes without asking the [`State`] each time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
-    /// A counter or a variable.
-    Number,
+    Counter,
+    Variable,
     Flag,
     Lock,
+}
+
+impl Role {
+    fn is_flag(self) -> bool {
+        matches!(self, Self::Flag | Self::Lock)
+    }
 }
 
 /// A use lasts while a clone of its token lives.
@@ -74,11 +80,9 @@ impl State {
             if !self.conflicts_with(new) {
                 self.contents.forget_replaced(self.was_writable);
                 self.contents.change_order(order, new != Use::RdmaAtomics)?;
+                self.forget_locks();
             } else if new == Use::RdmaAtomics {
-                let error = cannot_mix(adapter, [present, order]);
-                let advice =
-                    "register it for RDMA atomics before it is shared, as `devx memic serve --listen` does";
-                return Err(if self.is_shared { error.with_advice(advice) } else { error });
+                return Err(self.with_cure(cannot_mix(adapter, [present, order])));
             }
         }
         if new == Use::Sharing {
@@ -96,6 +100,30 @@ impl State {
             self.operands.clear();
         }
         Ok(if new == Use::RdmaAtomics { &self.rdma_atomics } else { &self.windows }.clone())
+    }
+
+    /// A lock's word is its own, so what it holds was not left by RDMA atomics.
+    fn forget_locks(&mut self) {
+        let locks = self.operands_in(0..usize::MAX).filter(|&(_, role)| role == Role::Lock);
+        for (lock, _) in Vec::from_iter(locks) {
+            self.contents.forget(&words_of(&lock));
+        }
+    }
+
+    /// Advises to register earlier, where that would have let RDMA atomics in.
+    fn with_cure(&self, error: Error) -> Error {
+        let first = "register it for RDMA atomics before";
+        if self.is_shared {
+            return error
+                .with_advice(format_args!("{first} it is shared, as `devx memic serve --listen` does"));
+        }
+        let mut wide = self.operands_in(0..usize::MAX).filter(|(bytes, _)| bytes.len() > 1);
+        match wide.next() {
+            Some((bytes, Role::Variable)) if wide.all(|(_, role)| role == Role::Variable) => {
+                error.with_advice(format_args!("{first} the variable at offset {} is made", bytes.start))
+            }
+            _ => error,
+        }
     }
 
     pub(super) fn begin_region(&mut self, access: Access) -> (Token, Option<Token>) {
@@ -118,9 +146,11 @@ impl State {
 
     /// A lock is released by clearing its whole word, so nothing else may lie there.
     fn check_locks_are_alone(&self, bytes: &Range<usize>, role: Role) -> Result<()> {
-        let mut others = self.operands_in(words_of(bytes)).filter(|(other, _)| other != bytes);
+        let is_same_flag = |(other, theirs): &(_, Role)| other == bytes && theirs.is_flag() && role.is_flag();
+        let mut others = self.operands_in(words_of(bytes)).filter(|other| !is_same_flag(other));
         let obstacle = match others.find(|&(_, theirs)| role == Role::Lock || theirs == Role::Lock) {
             Some((other, Role::Lock)) => format!("a {}-byte lock at offset {}", other.len(), other.start),
+            Some((other, Role::Variable)) => format!("a variable at offset {}", other.start),
             Some((other, _)) => format!("a counter or flag at offset {}", other.start),
             None if role == Role::Lock && !self.contents.is_rest_zero(bytes) => {
                 "other bytes that are not 0".into()
@@ -153,7 +183,7 @@ impl State {
     }
 
     fn operands_in(&self, bytes: Range<usize>) -> impl Iterator<Item = (Range<usize>, Role)> {
-        let near = (bytes.start - bytes.start % WIDEST, 0, Role::Number)..(bytes.end, 0, Role::Number);
+        let near = (bytes.start - bytes.start % WIDEST, 0, Role::Counter)..(bytes.end, 0, Role::Counter);
         let is_live = is_held(&self.windows);
         let near = self.operands.range(near).map(|&(start, width, role)| (start..start + width, role));
         near.filter(move |(it, _)| is_live && it.end > bytes.start)
@@ -167,7 +197,7 @@ impl State {
             return Ok(());
         }
         let is_beside = |(it, _): &(Range<usize>, Role)| it.start < bytes.start || it.end > bytes.end;
-        let is_flag = self.operands_in(words.clone()).any(|(it, role)| it == *bytes && role != Role::Number);
+        let is_flag = self.operands_in(words.clone()).any(|(it, role)| it == *bytes && role.is_flag());
         let user = match self.operands_in(words).find(is_beside) {
             Some((operand, _)) => format!("there is a counter or flag at offset {}", operand.start),
             None if !self.is_shared && !is_held(&self.writable_regions) => return Ok(()),

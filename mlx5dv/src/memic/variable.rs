@@ -10,8 +10,10 @@ use super::memory::Allocation;
 use super::uses::{Role, Token, Use};
 use crate::error::{Error, Result};
 
-/// A plain number in device memory, such as one that a [`Lock`](super::Lock) guards. While it lives, the memory
-/// keeps its [byte order](super::DeviceMemory::byte_order).
+/// A plain number in device memory, such as one that a [`Lock`](super::Lock) guards.
+///
+/// The memory keeps its [byte order](super::DeviceMemory::byte_order) until all its variables and windows are dropped,
+/// so [register](super::DeviceMemory::register) it for RDMA atomics first.
 #[derive(Debug)]
 pub struct Variable<'memory, T> {
     memory: &'memory Allocation,
@@ -32,7 +34,7 @@ impl<'memory, T: Word> Variable<'memory, T> {
         }
         let (token, mut state) = (memory.begin(Use::Operations)?, memory.state_mut());
         let swap = needs_swap::<T>(state.contents.order())?;
-        state.add_operand(&bytes, Role::Number)?;
+        state.add_operand(&bytes, Role::Variable)?;
         Ok(Self { memory, offset, swap, _use: token, _word: PhantomData })
     }
 

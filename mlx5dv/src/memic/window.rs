@@ -93,7 +93,7 @@ impl IncrementWindow {
     /// lacks this width or libmlx5 has not mapped this offset; and for more than one byte, if the byte order is
     /// unknown or RDMA atomics use the memory in another.
     pub fn at<T: Word>(&self, offset: usize) -> Result<Counter<'_, T>> {
-        self.0.place(offset, Role::Number).map(Counter)
+        self.0.place(offset, Role::Counter).map(Counter)
     }
 }
 

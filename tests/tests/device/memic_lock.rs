@@ -22,6 +22,8 @@ tests![
     a_one_byte_lock_sits_beside_rdma_counters: ONE_BYTE,
     a_client_of_rdma_counters_has_only_single_bytes: IN_PROCESS,
     no_number_is_converted_in_the_word_of_a_live_flag: IN_PROCESS,
+    a_held_lock_is_not_taken_for_a_number_of_rdma_atomics: IN_PROCESS,
+    a_variable_in_the_way_of_rdma_atomics_is_named: IN_PROCESS,
 ];
 
 fn set_and_clear(memory: &DeviceMemory) {
@@ -93,6 +95,8 @@ fn a_lock_has_its_word_to_itself(target: &Target) {
     flags.lock_at::<u8>(8).unwrap();
     flags.lock_at::<u8>(8).unwrap();
     assert_refused(increments.at::<u8>(11), invalid, "a 1-byte lock at offset 8");
+    assert_refused(increments.at::<u8>(8), invalid, "a 1-byte lock at offset 8");
+    assert_refused(increments.at::<u8>(20).and(flags.lock_at::<u8>(20)), invalid, "at offset 20");
     assert_refused(memory.at::<u64>(8), invalid, "a 1-byte lock at offset 8");
     assert_refused(memory.at::<u16>(16), invalid, "whole 4-byte words");
 }
@@ -174,4 +178,31 @@ fn no_number_is_converted_in_the_word_of_a_live_flag(_: &Target) {
     let window = memory.map_test_and_set().unwrap();
     window.at::<u8>(0).unwrap();
     assert_refused(memory.register(&link.pd, Access::REMOTE_ATOMIC), ErrorKind::Unsupported, "cannot share");
+}
+
+fn a_held_lock_is_not_taken_for_a_number_of_rdma_atomics(_: &Target) {
+    let (folder, mut link) =
+        (tempfile::tempdir().unwrap(), Link::new(&Target::emulator("memic-endian=big").open()));
+    let (path, memory) = (folder.path().join("socket"), DeviceMemory::new(link.pd.device(), 64).unwrap());
+    let window = memory.map_test_and_set().unwrap();
+    let _guard = window.lock_at::<u8>(8).unwrap().try_lock().unwrap();
+    let mr = memory.register(&link.pd, Access::REMOTE_ATOMIC).unwrap();
+    fetch_add(&mut link, &mr, 16, 5);
+    drop(mr);
+    assert_refused(Server::bind(&path, &memory), ErrorKind::Unsupported, "at offset 16");
+    memory.store(16, memory.load::<u64>(16).unwrap()).unwrap();
+    let client = attach(&Server::bind(&path, &memory).unwrap(), &path);
+    assert_eq!((client.load::<u8>(8).unwrap(), client.load::<u64>(16).unwrap()), (1, 5));
+}
+
+fn a_variable_in_the_way_of_rdma_atomics_is_named(_: &Target) {
+    let link = Link::new(&Target::emulator("memic-endian=big").open());
+    let memory = DeviceMemory::new(link.pd.device(), 64).unwrap();
+    let variable = memory.at::<u64>(8).unwrap();
+    variable.store(258);
+    let register = || memory.register(&link.pd, Access::REMOTE_ATOMIC);
+    assert_refused(register(), ErrorKind::Unsupported, "the variable at offset 8");
+    drop(variable);
+    let _mr = register().unwrap();
+    assert_eq!(memory.at::<u64>(8).unwrap().load(), 258);
 }

@@ -47,8 +47,16 @@ pub struct Lock<'window, T>(pub(super) Flag<'window, T>);
 pub struct LockGuard<'window, T: Word>(Lock<'window, T>);
 
 impl<'window, T: Word> Lock<'window, T> {
-    /// Takes it if it is free, with one load.
+    /// Takes it if it is free, with one load. The guard must be kept:
+    ///
+    /// ```compile_fail
+    /// # #![deny(unused_must_use)]
+    /// # fn enter(lock: mlx5dv::memic::Lock<'_, u8>) {
+    /// lock.try_lock();
+    /// # }
+    /// ```
     #[inline]
+    #[must_use = "the lock is released when the guard is dropped"]
     pub fn try_lock(self) -> Option<LockGuard<'window, T>> {
         (self.0.test_and_set() == T::from(0)).then(|| LockGuard(self))
     }

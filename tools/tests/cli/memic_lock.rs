@@ -76,6 +76,7 @@ fn the_updates_of_others_hide_no_loss() {
     let other = Server::start(&served.attaching("stress --op tas --threads 1 --ops 1000G"));
     wait_for_updates(&served);
     let run = served.attach("stress --op tas --threads 1").fails(1, "was not alone");
+    assert!(run.stderr.contains("the same --offset and --width"), "{}", run.stderr);
     let [expected, observed] = counts(&run.document());
     assert!(observed < expected);
     other.interrupt().fails(1, "was not alone");

@@ -46,7 +46,9 @@ impl Report<'_> {
             _ if self.holds() => Ok(()),
             0 => Err(Failure::check(format_args!("the counter holds {after} after {made} {updates}{from}"))),
             overlaps => Err(Failure::check(format_args!(
-                "updates were lost: the holder of the lock was not alone at the counter {overlaps} times"
+                "updates were lost: the holder of the lock was not alone at the counter {overlaps} times\n\
+                 try: before you suspect the adapter, check that all processes give the same --offset and --width, and \
+                 that nothing else writes there"
             ))),
         }
     }

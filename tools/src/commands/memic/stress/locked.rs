@@ -20,6 +20,9 @@ pub(super) const BYTES: usize = 32;
 /// rarely lose an update, and on one processor hardly ever. It is a prime, so that few of them are timed.
 const PAUSE_EVERY: u64 = 1021;
 const PAUSE: Duration = Duration::from_micros(200);
+/// After a long wait a thread rests for this long for each thread of the test. Otherwise thousands of waiters keep
+/// the holder from the processor and from the adapter.
+const REST_PER_THREAD: Duration = Duration::from_micros(200);
 
 pub(super) struct LockedCounter<'a> {
     counter: Variable<'a, u64>,
@@ -32,6 +35,7 @@ pub(super) struct LockedCounter<'a> {
     /// How long the lock may be held with no update, and what to say then.
     timeout: Duration,
     stuck: String,
+    rest: Duration,
 }
 
 impl<'a> LockedCounter<'a> {
@@ -39,11 +43,13 @@ impl<'a> LockedCounter<'a> {
         memory: &'a DeviceMemory,
         offset: usize,
         is_shared: bool,
+        threads: usize,
         timeout: Duration,
         stuck: String,
     ) -> Outcome<Self> {
         let [counter, holder, overlaps] = [0, HOLDER, OVERLAPS].map(|at| memory.at(offset + at));
-        Ok(Self { counter: counter?, holder: holder?, overlaps: overlaps?, is_shared, timeout, stuck })
+        let rest = REST_PER_THREAD * threads as u32;
+        Ok(Self { counter: counter?, holder: holder?, overlaps: overlaps?, is_shared, timeout, stuck, rest })
     }
 
     pub(super) fn overlaps(&self) -> u64 {
@@ -82,6 +88,7 @@ impl<'a> LockedCounter<'a> {
                 Some(_) => {}
                 None => unchanged = Some((count, Instant::now())),
             }
+            thread::sleep(self.rest);
         }
         Ok(None)
     }

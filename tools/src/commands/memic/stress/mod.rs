@@ -173,8 +173,9 @@ impl Arguments {
             return run(Test { workers: workers.collect::<Outcome<_>>()?, locked: None });
         }
         let window = memory.map_test_and_set()?;
+        let (threads, stuck) = (self.processes * self.threads, self.stuck(width));
         let counter =
-            LockedCounter::new(memory, self.offset, self.is_shared(), self.timeout, self.stuck(width))?;
+            LockedCounter::new(memory, self.offset, self.is_shared(), threads, self.timeout, stuck)?;
         let lock = self.offset + locked::LOCK;
         let workers =
             (0..self.threads).map(|_| by_width!(width, locking(&window, lock, &counter, interrupt)));
@@ -231,12 +232,12 @@ impl Arguments {
     }
 
     fn child_arguments(&self, width: Width) -> Vec<OsString> {
-        let Self { threads, ops, offset, .. } = self;
+        let Self { processes, threads, ops, offset, .. } = self;
         let (op, width, timeout, is_shared) =
             (self.op.name(), width.0, self.timeout.as_secs_f64(), self.is_shared());
         let line = format!(
-            "memic stress --op {op} --threads {threads} --ops {ops} --width {width} --offset {offset} \
-             --timeout {timeout} --child {is_shared}"
+            "memic stress --op {op} --processes {processes} --threads {threads} --ops {ops} --width {width} \
+             --offset {offset} --timeout {timeout} --child {is_shared}"
         );
         line.split(' ').map(OsString::from).collect()
     }

@@ -90,8 +90,7 @@ fn the_wrong_server_is_named() {
         .fails(3, "the two emulators are not joined");
 
     let mut bench = Server::start("-d emu bench atomic --listen 127.0.0.1:0");
-    devx(&format!("-d emu memic run fadd=1 --connect {}", bench.address()))
-        .fails(3, "the server is `devx bench`");
+    devx(&format!("-d emu memic run fadd=1 --connect {}", bench.address())).fails(3, "is `devx bench`");
 
     let mut listener = Listener::bind(Carrier::Tcp, ([127, 0, 0, 1], 0).into()).unwrap();
     let line = format!("-d emu memic dump --connect {}", listener.local_addr());

@@ -120,3 +120,14 @@ fn a_peer_of_another_release_is_told_and_a_reader_cannot_write() {
     assert!(error.completion().is_some(), "{error}");
     assert_eq!(site.served.server.interrupt().json()["value"], 0);
 }
+
+#[test]
+fn a_served_counter_may_wrap_under_a_verified_bench() {
+    let site = Site::new("", 64);
+    site.connect(&format!("run write={}", u64::MAX - 5)).succeeds();
+    let bench =
+        format!("-d {} bench atomic --qps 2 --iters 10 --verify --connect {}", site.device(), site.address);
+    devx(&bench).succeeds();
+    assert_eq!(site.connect("run read").json()["values"], json!([3 * 2 * 10 - 6]));
+    devx(&format!("{bench} --atomic cas")).fails(3, "takes only fadd");
+}

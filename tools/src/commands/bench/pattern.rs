@@ -74,8 +74,9 @@ impl Checker {
         }
     }
 
+    /// For a counter that wraps: less than half of its range ahead counts as more.
     pub(super) fn at_least(&mut self, what: impl Display, found: u64, least: u64) {
-        if found < least {
+        if found.wrapping_sub(least) > u64::MAX / 2 {
             self.mismatch.get_or_insert_with(|| format!("{what} is {found}, not {least} or more"));
         }
     }

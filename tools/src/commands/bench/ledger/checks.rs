@@ -106,7 +106,9 @@ impl Ledger {
                 let value = self.atomics.reply_u64(reply);
                 match self.ends[end].last_reply.replace(value) {
                     _ if !plan.terms.is_shared => self.checker.number(what, value, number),
-                    last => self.checker.at_least(what, value, last.map_or(0, |last| last.saturating_add(1))),
+                    last => {
+                        self.checker.at_least(what, value, last.map_or(value, |last| last.wrapping_add(1)))
+                    }
                 }
             }
         }

@@ -158,7 +158,7 @@ impl Run {
             _ if plan.takes_receives() => checker.number("the count of messages", received, requests),
             _ if !has_counters => {}
             Some((counter, first)) => {
-                checker.at_least("the final count", counter.value()?, first.saturating_add(requests))
+                checker.at_least("the final count", counter.value()?, first.wrapping_add(requests))
             }
             None if plan.atomic.is_masked() => {
                 let [found, expected] =

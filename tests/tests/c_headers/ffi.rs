@@ -132,7 +132,7 @@ pub(crate) fn symbols_are_the_default_versions() -> Checked {
     }
     let (mut version, mut count) = ("", 0);
     for line in SYMBOLS.iter().flat_map(|source| source.lines()) {
-        if let Some(quoted) = line.split_once(" c\"").filter(|_| line.ends_with(" {")) {
+        if let Some(quoted) = line.rsplit_once(" c\"").filter(|_| line.ends_with(" {")) {
             version = quoted.1.split('"').next().unwrap_or_default();
         } else if let Some((name, _)) = line.strip_prefix("        fn ").and_then(|rest| rest.split_once('('))
         {

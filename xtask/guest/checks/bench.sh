@@ -14,6 +14,7 @@ check_bench_options() {
         shows '"completed": 120' '"cpus": "0' </tmp/bench.json &&
         bench_verified 2 read --verbs --memory dma-buf --size 5000 --reads 2 &&
         bench_verified 2 send --verbs --transport ud --memory dma-buf --tclass 104 --sl 3 &&
+        bench_verified 2 send --verbs --memory dma-buf --size 16 &&
         bench_verified 2 send --verbs --transport uc --memory huge --inline &&
         bench_verified 2 write --verbs --transport uc &&
         bench_verified 2 atomic --verbs --atomic cas --memic --qps 2 &&

@@ -161,7 +161,8 @@ impl DataPath {
     pub(super) fn is_empty(&mut self) -> bool {
         if self.polled == 0 {
             let (cq, room) = (self.objects.cq, self.completions.as_mut_ptr().cast());
-            // SAFETY: the queue is live, and there is room for that many completions.
+            // SAFETY: the queue is live, and there is room for that many completions. libmlx5 copies from a CQE only to
+            // slots that have a host pointer.
             self.polled = unsafe {
                 (*(*cq).context).ops.poll_cq.map_or(-1, |poll| poll(cq, POLLED_AT_ONCE as i32, room))
             };

@@ -8,48 +8,55 @@ use devx_cmds::Errno;
 use super::sys::*;
 use crate::failure::{Failure, Outcome};
 
-const LIBRARY: &CStr = c"libibverbs.so.1";
-
 macro_rules! symbols {
-    (version $version:literal { $(fn $name:ident($($Argument:ty),*) -> $Result:ty;)* }) => {
+    ($($library:literal version $version:literal { $(fn $name:ident($($Argument:ty),*) -> $Result:ty;)* })*) => {
         /// The exported functions that the comparison calls. The others are reached through the context.
         pub(super) struct Symbols {
-            $(pub(super) $name: unsafe extern "C" fn($($Argument),*) -> $Result,)*
+            $($(pub(super) $name: unsafe extern "C" fn($($Argument),*) -> $Result,)*)*
         }
 
         // Checks each signature against the header's. Constants that nothing uses are never linked.
-        $(const _: unsafe extern "C" fn($($Argument),*) -> $Result = $name;)*
+        $($(const _: unsafe extern "C" fn($($Argument),*) -> $Result = $name;)*)*
 
         impl Symbols {
-            /// Opens the library, which is never closed, and binds each function.
             pub(super) fn load() -> Outcome<Self> {
-                // SAFETY: the name is terminated, and the library's initialisers only register providers.
-                let library = unsafe { libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
-                if library.is_null() {
-                    return Err(Failure::device(format_args!("cannot load {}", LIBRARY.to_string_lossy())));
-                }
-                Ok(Self {$($name: {
-                    let name = concat!(stringify!($name), "\0");
-                    // SAFETY: the library is open, and both strings are terminated.
-                    let address = unsafe { libc::dlvsym(library, name.as_ptr().cast(), $version.as_ptr()) };
-                    // SAFETY: the address is null, or that of the version which the header describes.
-                    unsafe { mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($Argument),*) -> $Result>>(address) }
-                        .ok_or_else(|| Failure::device(concat!("libibverbs has no ", stringify!($name))))?
-                },)*})
+                Ok(Self {$($($name: {
+                    let address = find($library, concat!(stringify!($name), "\0"), $version)?;
+                    // SAFETY: the address is that of the version which the header describes.
+                    unsafe { mem::transmute::<*mut c_void, unsafe extern "C" fn($($Argument),*) -> $Result>(address) }
+                },)*)*})
             }
         }
     };
 }
 
-// These also exist in an older version, with other structures.
+/// `name` ends in a NUL. The library is never closed.
+fn find(library: &CStr, name: &str, version: &CStr) -> Outcome<*mut c_void> {
+    // SAFETY: the library's initialisers only register providers, and each string is terminated.
+    let address = unsafe {
+        let opened = libc::dlopen(library.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        if opened.is_null() { opened } else { libc::dlvsym(opened, name.as_ptr().cast(), version.as_ptr()) }
+    };
+    let (library, name) = (library.to_string_lossy(), name.trim_end_matches('\0'));
+    if address.is_null() {
+        Err(Failure::device(format_args!("cannot load {name} from {library}")))
+    } else {
+        Ok(address)
+    }
+}
+
 symbols! {
-    version c"IBVERBS_1.1" {
+    // These also exist in an older version, with other structures.
+    c"libibverbs.so.1" version c"IBVERBS_1.1" {
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
         fn ibv_destroy_cq(*mut ibv_cq) -> c_int;
         fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
         fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
         fn ibv_dealloc_pd(*mut ibv_pd) -> c_int;
+    }
+    c"libmlx5.so.1" version c"MLX5_1.3" {
+        fn mlx5dv_create_qp(*mut ibv_context, *mut ibv_qp_init_attr_ex, *mut mlx5dv_qp_init_attr) -> *mut ibv_qp;
     }
 }
 

@@ -76,6 +76,12 @@ impl Objects {
             Transport::Ud => IBV_QPT_UD,
             Transport::Rc | Transport::Dc => IBV_QPT_RC,
         };
+        // libmlx5 copies a small message from its CQE to the receive's address, which here may be no pointer.
+        let mut direct = mlx5dv_qp_init_attr::default();
+        if self.mr.host_pointer().is_none() {
+            direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS.into();
+            direct.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
+        }
         // SAFETY: the context and the PD are live, and each structure is the header's.
         unsafe {
             self.thread_domain = created(extended_op!(context, alloc_td)?(context, &mut Default::default()))?;
@@ -110,7 +116,8 @@ impl Objects {
                     send_ops_flags: send_operation(plan).into(),
                     ..Default::default()
                 };
-                let qp = created(extended_op!(context, create_qp_ex)?(context, &raw mut qp))?.cast();
+                let qp =
+                    created((self.symbols.mlx5dv_create_qp)(context, &raw mut qp, &raw mut direct))?.cast();
                 self.queue_pairs.push(QueuePair { qp, peer: None });
             }
         }
@@ -126,14 +133,14 @@ impl Objects {
     pub(super) fn connect(&mut self, end: usize, peer: &Endpoint, place: &Place) -> Outcome {
         let (options, caps) = (&place.options, self.mr.pd().device().caps().general());
         let reads = |wanted: usize, log_limit: u8| wanted.min(1 << log_limit.min(7)) as u8;
-        let atomics = if self.transport == Transport::Rc {
+        let reading = if self.transport == Transport::Rc {
             IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
         } else {
             0
         };
         let mut attributes = ibv_qp_attr {
             port_num: place.local.port.number,
-            qp_access_flags: IBV_ACCESS_REMOTE_WRITE | atomics,
+            qp_access_flags: IBV_ACCESS_REMOTE_WRITE | reading,
             qkey: QKey::default().get(),
             ah_attr: path_to(peer, place),
             path_mtu: options.max_mtu.0.into(),

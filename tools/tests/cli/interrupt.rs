@@ -45,6 +45,7 @@ fn bench_reports_what_has_completed() {
     let document = interrupted("-d emu bench write --size 64,128 --iters 1000G --verify --json");
     let [result] = &document["results"].as_array().unwrap()[..] else { panic!("{document}") };
     assert!(result["completed"].as_u64() > Some(0) && result["verified"] == true, "{result}");
+    assert_eq!(result["interrupted"], true);
 }
 
 #[test]

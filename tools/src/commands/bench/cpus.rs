@@ -125,16 +125,18 @@ impl Pinning {
         Ok(pinning)
     }
 
-    pub(super) fn cpus(&self) -> Option<&CpuList> {
+    /// `None` if they may run anywhere.
+    pub(super) fn used_by(&self, threads: usize) -> Option<CpuList> {
         match self {
             Self::None => None,
-            Self::Among(list) | Self::Each(list) => Some(list),
+            Self::Among(list) => Some(list.clone()),
+            Self::Each(list) => Some(CpuList(list.0.iter().copied().take(threads).collect())),
         }
     }
 
     /// Threads poll, so those that share a processor wait for each other.
     pub(super) fn note_crowding(&self, threads: usize) {
-        let cpus = self.cpus().cloned().or_else(|| CpuList::allowed().ok());
+        let cpus = self.used_by(threads).or_else(|| CpuList::allowed().ok());
         if let Some(cpus) = cpus.filter(|cpus| cpus.0.len() < threads) {
             note(format_args!("{threads} threads take turns on processors {cpus}"));
         }
@@ -151,7 +153,7 @@ impl Pinning {
 
     /// Runs `make` where that thread will run, so that the memory which it first touches is of the same node.
     pub(super) fn as_thread<T>(&self, thread: usize, make: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-        let Some(before) = self.cpus().and_then(|_| CpuList::allowed().ok()) else { return make() };
+        let Some(before) = self.used_by(1).and_then(|_| CpuList::allowed().ok()) else { return make() };
         let made = self.pin(thread).and_then(|()| make());
         confine_to(&before.0).and(made)
     }

@@ -24,7 +24,7 @@ use mlx5dv::{Device, Pd, PortState};
 
 pub(crate) use self::memory::DeviceCounter;
 use self::placement::{Place, Placement};
-use self::plan::{Plan, Terms};
+use self::plan::{Side, Terms};
 use self::planning::Plans;
 pub(crate) use self::remote::Service;
 use self::report::{Asked, Format, Measurement, Report};
@@ -104,7 +104,7 @@ impl Arguments {
             self.serve(&device, place, address, &interrupt, add)
         } else {
             let pd = Pd::new(&device)?;
-            plans.fit(&pd, &place)?;
+            plans.fit(&pd, &place, if self.connect.is_some() { &[Side::Client] } else { &Side::BOTH })?;
             place.pinning.note_crowding(self.workload.threads.unwrap_or(1));
             match self.connect {
                 Some(address) => {
@@ -171,8 +171,7 @@ fn loop_back(
     interrupt: &Interrupt,
     mut report: impl FnMut(Measurement) -> Outcome,
 ) -> Outcome {
-    plans.iter().try_for_each(|plan| plan.check_on(pd, &place, plan::Side::Server))?;
-    plans.iter().take_while(|_| !interrupt.is_asked()).try_for_each(|plan: Plan| {
+    plans.iter().take_while(|_| !interrupt.is_asked()).try_for_each(|plan| {
         place.options.force_loopback =
             plan.transport == Transport::Rc && place.local.port.state != PortState::Active;
         let mut run = Run::new(pd, &plan, &place, None, None)?;

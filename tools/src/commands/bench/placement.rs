@@ -67,9 +67,11 @@ pub(super) struct Path {
 }
 
 impl Path {
-    /// Whether `other` names a traffic class or a service level where this has none.
-    pub(super) fn lacks_priority_of(self, other: Self) -> bool {
-        self.tclass.is_none() && other.tclass.is_some() || self.sl.is_none() && other.sl.is_some()
+    /// Whether `other` names a smaller MTU, or a traffic class or a service level where this has none.
+    pub(super) fn lacks_any_of(self, other: Self) -> bool {
+        other.mtu.is_some_and(|theirs| self.mtu.is_none_or(|own| theirs < own))
+            || self.tclass.is_none() && other.tclass.is_some()
+            || self.sl.is_none() && other.sl.is_some()
     }
 }
 
@@ -153,16 +155,22 @@ impl Place {
         }
     }
 
-    /// The same GID as a connected queue pair, on the terms of its connection.
-    pub(super) fn beside(mut self, qp: &RcQp, connection: &Connection) -> Self {
-        let terms = connection.negotiated();
+    /// The same GID as a connected queue pair, on the terms of its connection. librdmacm gives that the site's own
+    /// class and level, which hold where neither end has named any.
+    pub(super) fn beside(mut self, qp: &RcQp, connection: &Connection) -> Outcome<Self> {
+        let (terms, context) = (connection.negotiated(), qp.query()?);
         self.local = qp.local_address().clone();
         if self.local.is_global {
             self.gid = GidSelector::Index(self.local.gid.index);
         }
+        let (path, is_ethernet) =
+            (context.primary_address_path(), self.local.port.link_layer == LinkLayer::Ethernet);
+        self.options.path.traffic_class = self.path.tclass.unwrap_or(path.tclass());
+        self.options.path.service_level =
+            self.path.sl.unwrap_or(if is_ethernet { path.eth_prio() } else { path.sl() });
         self.options.max_mtu = self.options.max_mtu.min(terms.mtu);
         self.options.initiator_depth = self.options.initiator_depth.min(terms.initiator_depth.max(1));
-        self
+        Ok(self)
     }
 
     /// In bytes.

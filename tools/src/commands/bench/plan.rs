@@ -14,7 +14,7 @@ use crate::failure::{Failure, Outcome};
 
 pub(super) const ATOMIC_SIZE: usize = size_of::<u64>();
 pub(super) const MASKED_SIZES: [usize; 4] = [4, 8, 16, 32];
-/// The most bytes under way on all queue pairs, so that both ends fit the usual 8 MiB of locked memory.
+/// The bytes under way on all queue pairs, unless the user names a depth. They fill any link of a data centre.
 pub(super) const WINDOW_BYTES: u64 = 2 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A rate in bytes a second that even the emulator keeps up on a busy host.
@@ -87,6 +87,9 @@ pub(super) enum Side {
 }
 
 impl Side {
+    /// In the order in which the messages of a ping-pong arrive, which is that in which a ledger watches its ends.
+    pub(super) const BOTH: [Self; 2] = [Self::Server, Self::Client];
+
     pub(super) fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }
     }
@@ -150,13 +153,13 @@ impl Plan {
         }))
     }
 
-    /// The size and the queue pairs together have been checked.
+    /// Whether every count is within its limit. The size must be known to be.
     fn is_bounded(&self) -> bool {
         (1..=MOST_QPS).contains(&self.qps)
             && (1..=MOST_THREADS).contains(&self.threads)
             && (1..=GREATEST_DEPTH).contains(&self.window)
             && (1..=self.window).contains(&self.batch)
-            && (self.window == 1 || self.window * self.round_bytes() <= WINDOW_BYTES)
+            && (self.window == 1 || self.window * self.round_bytes() <= LARGEST_SIZE)
             && [self.span.iters, self.samples].iter().all(|count| (1..=MOST_ITERS).contains(count))
             && self.span.duration.is_none_or(|duration| duration <= LONGEST_DURATION)
     }
@@ -181,6 +184,11 @@ impl Plan {
     pub(super) fn round_bytes(&self) -> u64 {
         let directions = if self.sends(Side::Server) { 2 } else { 1 };
         directions * self.qps as u64 * self.stride() as u64
+    }
+
+    /// The queue pairs that this thread has.
+    pub(super) fn qps_of(&self, thread: usize) -> impl ExactSizeIterator<Item = usize> + use<> {
+        (thread..self.qps).step_by(self.threads)
     }
 
     pub(super) fn sends(&self, side: Side) -> bool {
@@ -228,9 +236,18 @@ impl Plan {
         match self.op {
             Operation::Atomic => 1,
             _ if self.watches_memory() => 1,
-            _ if self.has_credits() && self.round_bytes() > WINDOW_BYTES => self.window,
+            _ if self.has_credits() && self.window * self.round_bytes() > WINDOW_BYTES => self.window,
             _ if self.takes_receives() => 2 * self.window,
             _ => self.window,
+        }
+    }
+
+    /// How many credits a target gathers for one message. A sender that is held up is always owed that many.
+    pub(super) fn credit_batch(&self) -> u64 {
+        if self.slots() > self.window {
+            self.batch.max(self.window / 2)
+        } else {
+            self.batch.min(self.window - self.batch + 1)
         }
     }
 
@@ -246,6 +263,8 @@ impl Plan {
 
     /// How long nothing may happen before the run is given up.
     pub(super) fn patience(&self) -> Duration {
-        PATIENCE + Duration::from_secs(self.round_bytes() / SLOWEST) + PATIENCE_FOR_QP * (self.qps as u32 - 1)
+        PATIENCE
+            + Duration::from_secs(self.window * self.round_bytes() / SLOWEST)
+            + PATIENCE_FOR_QP * (self.qps as u32 - 1)
     }
 }

@@ -2,20 +2,25 @@
 
 use devx_cmds::caps::Feature;
 use mlx5dv::memic::DeviceMemory;
-use mlx5dv::{Atomics, Pd};
+use mlx5dv::{Atomics, Pages, Pd};
 use prm_layouts::values::WqeOpcode;
+use rustix::process::{Resource, geteuid, getrlimit};
 
-use super::limits::MOST_ITERS;
+use super::limits::{LARGEST_SIZE, MOST_ITERS};
 use super::memory::MemoryKind;
 use super::placement::Place;
 use super::plan::{ATOMIC_SIZE, MASKED_SIZES, Mode, Plan, Side, Span, Terms, WINDOW_BYTES};
 use super::queues::direct;
 use super::workload::{AtomicKind, Operation, Transport, Workload, name_of};
 use crate::failure::{Failure, Outcome};
+use crate::numbers::bytes;
+use crate::output::note;
 
 const DEFAULT_SIZE: usize = 64;
 const SWEEP_END: usize = 1 << 20;
 const DEFAULT_DEPTH: u64 = 128;
+/// With one request under way, the link is idle while its acknowledgement comes back.
+const LEAST_DEPTH: u64 = 2;
 const DEFAULT_BATCH: u64 = 32;
 /// One request is timed at a time, but the completion of the one before may still be on its way.
 const LATENCY_DEPTH: u64 = 2;
@@ -25,6 +30,7 @@ const DEFAULT_LATENCY_ITERS: u64 = 10_000;
 const DEFAULT_BYTES: u64 = 256 << 20;
 /// What the warm-up may move, and again the latency samples.
 const SAMPLE_BYTES: u64 = DEFAULT_BYTES / 16;
+const HUGE_PAGE: usize = 2 << 20;
 const MOST_SAMPLES: u64 = 2000;
 
 /// The plans of a run, in order.
@@ -75,6 +81,12 @@ impl Workload {
             each.extend(self.verbs.then_some(Plan { verbs: true, ..plan }));
         }
         each.iter().try_for_each(Plan::check)?;
+        if let Some(plan) = each.iter().find(|plan| self.depth > Some(plan.window)) {
+            let (size, window, room) = (bytes(plan.size as u64), plan.window, bytes(room()));
+            note(format_args!(
+                "the depth is lowered, to {window} at {size}: this process may have {room} under way"
+            ));
+        }
         Ok(Plans { each, is_open_ended: self.sweep && self.size.is_empty() })
     }
 
@@ -119,7 +131,12 @@ impl Workload {
             terms,
         };
         let fitting = |bytes: u64, most: u64| (bytes / wanted.round_bytes()).clamp(1, most);
-        let window = fitting(WINDOW_BYTES, depth);
+        let wished = self.depth.unwrap_or(fitting(WINDOW_BYTES, depth).max(if mode.streams() {
+            LEAST_DEPTH
+        } else {
+            1
+        }));
+        let window = fitting(room(), wished);
         let iters = self.iters.or(self.duration.map(|_| MOST_ITERS)).unwrap_or(fitting(DEFAULT_BYTES, iters));
         Plan {
             window,
@@ -130,6 +147,12 @@ impl Workload {
             ..wanted
         }
     }
+}
+
+/// The most bytes that may be under way. Both ends of a loopback take three times that, and their rings besides.
+fn room() -> u64 {
+    let limit = getrlimit(Resource::Memlock).current.filter(|_| !geteuid().is_root());
+    limit.map_or(LARGEST_SIZE, |locked| (locked / 4).clamp(WINDOW_BYTES, LARGEST_SIZE))
 }
 
 /// What perftest 6.29 sends inline in a latency test, by `ctx_set_max_inline`.
@@ -145,14 +168,14 @@ fn perftest_inline_size(op: Operation, transport: Transport) -> usize {
 
 impl Plans {
     /// Refuses all of them if one cannot run from here, but for the end of an open-ended sweep.
-    pub(super) fn fit(&mut self, pd: &Pd, place: &Place) -> Outcome {
+    pub(super) fn fit(&mut self, pd: &Pd, place: &Place, sides: &[Side]) -> Outcome {
         if self.is_open_ended {
             let fits = |plan: &Plan| plan.check_size(pd, place).is_ok();
             if self.each.iter().any(fits) {
                 self.each.retain(fits);
             }
         }
-        self.each.iter().try_for_each(|plan| plan.check_on(pd, place, Side::Client))
+        self.each.iter().try_for_each(|plan| plan.check_on(pd, place, sides))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Plan> {
@@ -169,8 +192,8 @@ impl Plan {
         self
     }
 
-    /// Refuses what this adapter cannot do on this side. It makes nothing.
-    pub(super) fn check_on(&self, pd: &Pd, place: &Place, side: Side) -> Outcome {
+    /// Refuses what this adapter cannot do for these sides. It makes nothing.
+    pub(super) fn check_on(&self, pd: &Pd, place: &Place, sides: &[Side]) -> Outcome {
         let device = pd.device();
         if self.verbs {
             mlx5dv::verbs::context_of::<*mut std::ffi::c_void>(device)?;
@@ -181,11 +204,28 @@ impl Plan {
             Transport::Ud => Feature::Ud,
             Transport::Dc => Feature::Dc,
         })?;
-        if self.terms.memic && self.is_target(side) {
+        if self.terms.memic && sides.iter().any(|&side| self.is_target(side)) {
             DeviceMemory::caps_of(device)?;
         }
         self.check_size(pd, place)?;
-        direct::cq_capacities(pd, self, place, side).map(drop)
+        if place.memory == MemoryKind::Huge && self.huge_bytes(sides) > 0 {
+            // Mapping reserves them, and the error says how many are wanted.
+            Pages::huge(self.huge_bytes(sides))?;
+        }
+        sides.iter().try_for_each(|&side| direct::cq_capacities(pd, self, place, side).map(drop))
+    }
+
+    /// Each thread has whole pages for its requests, for its receives, and for what peers reach.
+    fn huge_bytes(&self, sides: &[Side]) -> usize {
+        let has_slots = |side| self.is_target(side) && self.op != Operation::Send && !self.terms.memic;
+        let of_each_qp = |bytes: &dyn Fn(Side) -> usize| sides.iter().map(|&side| bytes(side)).sum::<usize>();
+        let areas = [
+            of_each_qp(&|side| self.requests(side) * self.stride()),
+            of_each_qp(&|side| self.receives(side) * self.receive_stride()),
+            of_each_qp(&|side| if has_slots(side) { self.slots() as usize * self.stride() } else { 0 }),
+        ];
+        let shares = (0..self.threads).map(|thread| self.qps_of(thread).len());
+        shares.flat_map(|qps| areas.map(|bytes| (qps * bytes).next_multiple_of(HUGE_PAGE))).sum()
     }
 
     fn check_size(&self, pd: &Pd, place: &Place) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rustix::process::{Resource, geteuid, getrlimit};
 use serde_json::{Value, json};
 
 use super::{Site, everywhere};
@@ -170,14 +171,28 @@ fn every_operation_runs_on_a_dma_buf() {
 /// The guest has huge pages, and tries them for every operation.
 #[test]
 fn huge_pages_are_used_or_the_way_to_get_them_is_named() {
-    let run = devx("-d emu bench write --memory huge --iters 40 --verify --json");
+    let run = devx("-d emu bench write --memory huge --threads 2 --iters 40 --verify --json");
     let free = std::fs::read_to_string("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
     match run.status {
         0 => {
             assert!(free.is_ok_and(|free| free.trim() != "0") && run.json()["results"][0]["verified"] == true)
         }
-        _ => _ = run.fails(3, "cannot allocate"),
+        // Each thread has a page for its requests, its receives and its slots.
+        _ => _ = run.fails(3, &format!("cannot allocate {} bytes", 6 << 21)),
     }
+}
+
+#[test]
+fn a_depth_is_kept_as_far_as_memory_may_be_locked() {
+    let locked = getrlimit(Resource::Memlock).current.filter(|_| !geteuid().is_root());
+    let room = locked.map_or(1 << 30, |locked| (locked / 4).clamp(2 << 20, 1 << 30));
+    for (arguments, size, depth) in [("send --depth 24 --batch 20", 128 << 10, 24), ("write", 1100 << 10, 2)]
+    {
+        let expected = json!({"depth": (room / size).min(depth), "completed": 25});
+        verified("", &format!("{arguments} --size {size} --iters 25"), expected);
+    }
+    let lowered = devx("-d emu bench send --size 256K --depth 8192 --port 2");
+    lowered.fails(2, &format!("the depth is lowered, to {} at 256 KiB", room >> 18));
 }
 
 #[test]

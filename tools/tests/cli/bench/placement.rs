@@ -12,6 +12,7 @@ use super::Site;
 use crate::server::Server;
 use crate::{command, devx, run};
 
+const RC_SEND_ONLY_WITH_IMMEDIATE: u8 = 0x05;
 const RC_WRITE_MIDDLE: u8 = 0x07;
 const RC_WRITE_ONLY: u8 = 0x0a;
 /// The base transport header before a payload, and the invariant CRC after it.
@@ -72,8 +73,22 @@ fn the_smaller_mtu_of_the_two_ends_cuts_the_messages() {
             packets.iter().filter(|it| it.opcode == RC_WRITE_MIDDLE).map(|it| (it.sender, it.len - FRAMING));
         assert_eq!(BTreeSet::from_iter(middles), [(1, mtu), (2, mtu)].into());
     }
+    // The addresses of these queue pairs are a long control message.
+    for (at_server, at_client) in [("", "--mtu 256"), ("--mtu 256", "")] {
+        let packets = captured(at_server, &format!("send --qps 8 {at_client} --iters 1"));
+        assert_eq!(packets.iter().map(|it| it.len).max(), Some(256 + FRAMING));
+    }
     let [client, _] = Site::new("", "send --mtu 256").run("", "send -c ud --sweep --iters 2 --verify");
     assert_eq!(client.json()["results"].as_array().unwrap().last().unwrap()["size"], 256);
+}
+
+#[test]
+fn credits_go_back_for_half_a_window_at_a_time() {
+    let packets = captured("", "send --batch 1 --iters 640");
+    let signals =
+        packets.iter().filter(|it| it.sender == 1 && it.opcode == RC_SEND_ONLY_WITH_IMMEDIATE).count();
+    // Each of three phases has up to ten for credits, and may have two to end it and some for its last messages.
+    assert!((1..100).contains(&signals), "{signals}");
 }
 
 /// As `ib_write_lat` does.
@@ -160,5 +175,6 @@ fn processors_that_are_far_from_the_adapter_or_too_few_are_noted() {
     );
     bench("1023", &format!("--cpus {first}")).fails(0, &format!("processors {first} are not near emu"));
     bench(&first, "--threads 2").fails(0, &format!("2 threads take turns on processors {first}"));
+    assert_eq!(bench(&first, &format!("--cpus {first},{}", allowed().pop().unwrap())).json()["cpus"], first);
     assert!(bench(&first, "--cpus any").json()["cpus"].is_null());
 }

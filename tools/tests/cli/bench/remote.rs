@@ -220,3 +220,22 @@ fn a_server_says_which_of_its_options_have_no_effect() {
     let [_, server] = Site::new("", "write --qps 3").run("", "write --iters 10");
     assert_eq!(server.fails(0, "the client chooses").json()["qps"], 1);
 }
+
+#[test]
+fn an_end_that_fails_first_still_hears_of_the_other_s_wrong_data() {
+    // To the server a lost message is a wrong one, and the client runs out of credits.
+    for run in Site::new("", "write").run("loss=0.1%,seed=4", "write -c uc --iters 2000 --verify") {
+        run.fails(1, "wrong data");
+    }
+}
+
+#[test]
+fn a_size_that_the_server_cannot_run_is_refused_before_the_first() {
+    let site = Site::new("without=wide-atomics", "atomic");
+    let refused =
+        devx(&site.client("", "atomic -A masked-fadd --sweep")).fails(3, "no masked-fadd of 16 bytes");
+    assert_eq!(refused.stdout, "");
+    site.run("", "atomic -A masked-fadd --size 4,8 --iters 9 --verify")
+        .into_iter()
+        .for_each(|run| _ = run.json());
+}

@@ -65,6 +65,7 @@ pub(super) struct Batch {
 struct Rules {
     /// How far requests may run ahead of their credits.
     credit_window: u64,
+    credit_batch: u64,
     /// After this many requests, the first slot has its turn again.
     lap: u64,
     step: u64,
@@ -124,6 +125,7 @@ impl Ledger {
         let takes_turns = matches!(plan.op, Operation::Write | Operation::Read);
         let rules = Rules {
             credit_window: if plan.has_credits() { plan.slots() } else { u64::MAX / 2 },
+            credit_batch: plan.credit_batch(),
             lap: if takes_turns { plan.slots() } else { u64::MAX },
             step: if takes_turns { plan.stride() as u64 } else { 0 },
         };
@@ -264,10 +266,11 @@ impl Ledger {
         (wanted - std::mem::replace(&mut counts.receives_posted, wanted)) as usize
     }
 
-    /// The credits that an end owes, if they are for a whole batch or are to be prompt. They count as given.
+    /// The credits that an end owes, if they are enough for a message or are to be prompt. They count as given.
     #[inline]
     pub(super) fn next_credits(&mut self, end: usize, is_prompt: bool) -> Option<u64> {
-        let (counts, least) = (&mut self.ends[end].counts, if is_prompt { 1 } else { self.plan.batch });
+        let (counts, least) =
+            (&mut self.ends[end].counts, if is_prompt { 1 } else { self.rules.credit_batch });
         let owed = Some(counts.received - counts.credited)
             .filter(|&owed| owed >= least && self.plan.has_credits())?;
         counts.credited = counts.received;

@@ -24,16 +24,16 @@ pub(in crate::commands::bench) fn call(
 ) -> Outcome {
     let mut control = connect(pd, place, address)?;
     // The path's MTU may be less than the port's.
-    let measured = plans.fit(pd, &control.place).and_then(|()| {
+    let measured = plans.fit(pd, &control.place, &[Side::Client]).and_then(|()| {
+        // A lone plan is checked when it is asked for.
+        for asked in plans.iter().filter(|_| plans.iter().count() > 1) {
+            granted(&mut control, pd, asked, Message::Check)?;
+        }
         for asked in plans.iter() {
             if interrupt.is_asked() || control.is_stopped {
                 break;
             }
-            let Message::Grant(terms) = control.exchange(&Message::Ask(asked), asked.patience())? else {
-                return Err(control.unexpected());
-            };
-            let plan = Plan { terms: asked.terms.with(terms), ..asked };
-            plan.check().and_then(|()| plan.check_on(pd, &control.place, Side::Client))?;
+            let plan = granted(&mut control, pd, asked, Message::Ask)?;
             report(control.measure(pd, (&plan, Side::Client), None, interrupt)?)?;
         }
         Ok(())
@@ -48,17 +48,27 @@ pub(in crate::commands::bench) fn call(
     }
 }
 
+/// The plan with what the server was told to do besides.
+fn granted(control: &mut Control, pd: &Pd, asked: Plan, question: fn(Plan) -> Message) -> Outcome<Plan> {
+    let Message::Grant(terms) = control.exchange(&question(asked), asked.patience())? else {
+        return Err(control.unexpected());
+    };
+    let plan = Plan { terms: asked.terms.with(terms), ..asked };
+    plan.check().and_then(|()| plan.check_on(pd, &control.place, &[Side::Client])).map(|()| plan)
+}
+
 fn connect(pd: &Pd, place: &Place, address: (Carrier, SocketAddr)) -> Outcome<Control> {
     let (device, mut line) = (pd.device(), control::line(pd.device(), place)?);
     let mut attempt = |place: &Place| {
+        let max_mtu = (address.0 == Carrier::Tcp).then_some(place.options.max_mtu);
         peer::connect(
             address,
             &mut line.qp,
-            &control::parameters(place, &greeting::write(device, place.path)),
+            &control::parameters(place, max_mtu, &greeting::write(device, place.path)),
         )
     };
     let first = attempt(place);
-    // A server that has a class or a level of its own rejects with its greeting, so that no packet goes without.
+    // A server that names more of the path rejects with its greeting, so that every packet keeps to that.
     let connected =
         match first.as_ref().err().and_then(|error| greeting::read(device, error.rejection()?).ok()) {
             Some(path) => attempt(&place.agreeing_with(path)?),
@@ -71,5 +81,5 @@ fn connect(pd: &Pd, place: &Place, address: (Carrier, SocketAddr)) -> Outcome<Co
     let path = greeting::read(device, connection.private_data()).map_err(|_| {
         Failure::device(format_args!("{} did not answer as `devx bench --listen` does", address.1))
     })?;
-    Ok(Control::new(line, connection, place.agreeing_with(path)?, "server"))
+    Control::new(line, connection, place.agreeing_with(path)?, "server")
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use mlx5dv::connection::{Connection, Parameters};
-use mlx5dv::{Device, Request, Wake};
+use mlx5dv::{ConnectOptions, Device, Mtu, Request, Wake};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::bench::placement::Place;
@@ -22,6 +22,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// In the order of a measurement. Both ends send those from `Addresses` to `Verdict`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
+    /// Before the first measurement, for each: it gets a `Grant`, and nothing is made.
+    Check(Plan),
     Ask(Plan),
     /// With what the server was told to do besides.
     Grant(Terms),
@@ -50,10 +52,11 @@ pub(super) fn line(device: &Device, place: &Place) -> Outcome<Line> {
     Line::new(device, place, DEPTH, MESSAGE_BYTES)
 }
 
-/// librdmacm chooses the MTU itself, so only the measured queue pairs keep to `--mtu`.
-pub(super) fn parameters<'a>(place: &Place, greeting: &'a [u8]) -> Parameters<'a> {
-    let (mut options, defaults) = (Line::options(place), mlx5dv::ConnectOptions::default());
-    (options.max_mtu, options.initiator_depth) = (defaults.max_mtu, defaults.initiator_depth);
+/// Over TCP the smaller `max_mtu` holds for both ends. librdmacm chooses its own, and takes no other.
+pub(super) fn parameters<'a>(place: &Place, max_mtu: Option<Mtu>, greeting: &'a [u8]) -> Parameters<'a> {
+    let (mut options, defaults) = (Line::options(place), ConnectOptions::default());
+    (options.max_mtu, options.initiator_depth) =
+        (max_mtu.unwrap_or(defaults.max_mtu), defaults.initiator_depth);
     Parameters::default().options(&options).private_data(greeting).timeout(PATIENCE)
 }
 
@@ -67,19 +70,21 @@ pub(super) struct Control {
     pub(super) peer: &'static str,
     /// [`Message::Stop`] has come.
     pub(super) is_stopped: bool,
-    /// Nothing more can be said.
-    is_over: bool,
+    /// Its [`Message::Refusal`] has come, and whether that was for wrong data.
+    refused: Option<bool>,
+    /// Our last message has been sent.
+    has_parted: bool,
 }
 
 impl Control {
-    pub(super) fn new(line: Line, connection: Connection, place: Place, peer: &'static str) -> Self {
-        let place = place.beside(&line.qp, &connection);
-        Self { place, connection, line, peer, is_stopped: false, is_over: false }
+    pub(super) fn new(line: Line, connection: Connection, place: Place, peer: &'static str) -> Outcome<Self> {
+        let place = place.beside(&line.qp, &connection)?;
+        Ok(Self { place, connection, line, peer, is_stopped: false, refused: None, has_parted: false })
     }
 
     /// A failure of any queue is reported as the end of the connection, if that is its cause.
     pub(super) fn explain(&self, failure: Failure) -> Failure {
-        self.connection.check().err().filter(|_| !self.is_over).map_or(failure, Failure::device)
+        self.connection.check().err().filter(|_| self.refused.is_none()).map_or(failure, Failure::device)
     }
 
     pub(super) fn unexpected(&self) -> Failure {
@@ -96,21 +101,32 @@ impl Control {
         self.line.qp.post(Request::send(buffer)).map_err(|refused| self.explain(refused.into()))
     }
 
-    /// Sends a last message, and lets the peer be the one to disconnect, so that the message is not flushed.
-    pub(super) fn part_with(&mut self, message: &Message) {
-        // Whatever fails here, the run's outcome stands.
+    /// Sends a last message, and lets the peer be the one to disconnect, so that the message is not flushed. Returns
+    /// the wrong data that the peer reports meanwhile: any other failure here leaves the run's outcome as it is.
+    pub(super) fn part_with(&mut self, message: &Message) -> Option<Failure> {
         let started = Instant::now();
-        if !self.is_over && self.send(message).is_ok() {
-            while matches!(self.wait(PATIENCE.saturating_sub(started.elapsed())), Ok(Some(_))) {}
+        if std::mem::replace(&mut self.has_parted, true) || self.send(message).is_err() {
+            return None;
         }
-        self.is_over = true;
+        loop {
+            match self.wait(PATIENCE.saturating_sub(started.elapsed())) {
+                Ok(Some(_)) => {}
+                Err(wrong @ Failure::Check(_)) => return Some(wrong),
+                _ => return None,
+            }
+        }
     }
 
-    /// Tells the peer of a failure, and passes it on.
+    /// Tells the peer of a failure, and passes it on. A peer that has failed first is told only of wrong data.
     pub(super) fn abandon(&mut self, failure: Failure) -> Failure {
         let is_wrong_data = matches!(failure, Failure::Check(_));
-        self.part_with(&Message::Refusal { reason: shortened(failure.message()), is_wrong_data });
-        failure
+        if self.refused.is_some_and(|knows_of_wrong_data| knows_of_wrong_data || !is_wrong_data) {
+            return failure;
+        }
+        match self.part_with(&Message::Refusal { reason: shortened(failure.message()), is_wrong_data }) {
+            Some(wrong) if !is_wrong_data => wrong,
+            _ => failure,
+        }
     }
 
     /// The next message, if one has come. A refusal is a failure.
@@ -122,7 +138,7 @@ impl Control {
             match message.map_err(|error| Failure::device(format_args!("{peer} sent junk: {error}")))? {
                 Message::Stop => self.is_stopped = true,
                 Message::Refusal { reason, is_wrong_data } => {
-                    self.is_over = true;
+                    self.refused = Some(is_wrong_data);
                     let message = format!("{peer} says: {reason}");
                     return Err(if is_wrong_data {
                         Failure::check(message)

@@ -76,19 +76,39 @@ impl Control {
         };
         let mismatch = found.or(verdict.map(|mismatch| format!("at the {}, {mismatch}", self.peer)));
         let peer = self.connection.peer_addr().to_string();
-        Ok(Measurement::new(run, peer, joined(plan, side, own, theirs), mismatch))
+        Ok(Measurement::new(run, peer, joined(plan.mode, side, own, theirs), mismatch))
     }
 }
 
 /// The client has taken the latency, and each end has its own processor time.
-fn joined(plan: &Plan, side: Side, own: Tally, theirs: Tally) -> Tally {
-    let (cpu, busy) = (own.cpu, own.busy);
+fn joined(mode: Mode, side: Side, own: Tally, theirs: Tally) -> Tally {
+    let (cpu, busy, is_stopped) = (own.cpu, own.busy, own.is_stopped || theirs.is_stopped);
+    let handled = if own.completed > 0 { own.completed } else { theirs.completed };
     let (client, server) = if side == Side::Client { (own, theirs) } else { (theirs, own) };
-    let (completed, time) = match plan.mode {
+    let (completed, time) = match mode {
         Mode::Bidirectional => {
             (client.completed.saturating_add(server.completed), client.time.max(server.time))
         }
         _ => (client.completed, client.time),
     };
-    Tally { completed, time, cpu, busy, ..client }
+    Tally { completed, time, cpu, busy, handled, is_stopped, ..client }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn both_directions_add_up_but_processor_time_is_for_an_end_s_own_messages() {
+        let tally =
+            |completed, seconds| Tally { completed, time: Duration::from_secs(seconds), ..Tally::default() };
+        let joined = |mode, own, theirs| {
+            let Tally { completed, time, handled, .. } = joined(mode, Side::Server, own, theirs);
+            (completed, time.as_secs(), handled)
+        };
+        assert_eq!(joined(Mode::Bidirectional, tally(10, 3), tally(20, 2)), (30, 3, 10));
+        assert_eq!(joined(Mode::Stream, tally(0, 3), tally(20, 2)), (20, 2, 20));
+    }
 }

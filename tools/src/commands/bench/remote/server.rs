@@ -1,5 +1,7 @@
 //! The end that listens, and does as its client asks.
 
+use std::time::Duration;
+
 use mlx5dv::connection::Incoming;
 use mlx5dv::{Device, Pd};
 
@@ -48,17 +50,18 @@ impl Service {
             Err(failure) => {
                 caller.reject(failure.message().as_bytes()).map_err(Failure::from).and(Err(failure))
             }
-            Ok((theirs, place)) if theirs.lacks_priority_of(place.path) => {
+            Ok((theirs, place)) if theirs.lacks_any_of(place.path) => {
                 // It calls again. If this fails, it has gone.
                 let _ = caller.reject(&greeting::write(&self.device, place.path));
                 return Ok(None);
             }
             Ok((_, place)) => {
                 let greeting = greeting::write(&self.device, place.path);
-                let accepted = caller.accept(&mut line.qp, &control::parameters(&place, &greeting));
+                let accepted = caller.accept(&mut line.qp, &control::parameters(&place, None, &greeting));
                 accepted.map_err(Failure::from).and_then(|connection| {
-                    let mut control = Control::new(line, connection, place, "client");
-                    let ask = self.hear_next(&mut control).map_err(|failure| control.abandon(failure))?;
+                    let mut control = Control::new(line, connection, place, "client")?;
+                    let ask =
+                        self.hear_next(&mut control, PATIENCE).map_err(|failure| control.abandon(failure))?;
                     Ok(Session { service: self, control, ask })
                 })
             }
@@ -70,12 +73,21 @@ impl Service {
 
     /// What the client wants next, and a domain for that alone, so that it can reach nothing else. `None` once it has
     /// said goodbye.
-    fn hear_next(&self, control: &mut Control) -> Outcome<Option<(Plan, Pd)>> {
-        let asked = match control.receive(PATIENCE)? {
-            Message::Ask(plan) => plan,
-            Message::Goodbye => return Ok(None),
-            _ => return Err(control.unexpected()),
-        };
+    fn hear_next(&self, control: &mut Control, patience: Duration) -> Outcome<Option<(Plan, Pd)>> {
+        let pd = Pd::new(&self.device)?;
+        loop {
+            match control.receive(patience)? {
+                Message::Check(asked) => {
+                    control.send(&Message::Grant(self.agree(asked, &pd, &control.place)?.terms))?
+                }
+                Message::Ask(asked) => return Ok(Some((self.agree(asked, &pd, &control.place)?, pd))),
+                Message::Goodbye => return Ok(None),
+                _ => return Err(control.unexpected()),
+            }
+        }
+    }
+
+    fn agree(&self, asked: Plan, pd: &Pd, place: &Place) -> Outcome<Plan> {
         let transport = self.transport.unwrap_or(asked.transport);
         if (asked.op, asked.transport) != (self.op, transport) {
             let [offered, wanted] = [(self.op, transport), (asked.op, asked.transport)]
@@ -83,9 +95,9 @@ impl Service {
             return Err(Failure::device(format_args!("it serves {offered}, not {wanted}")));
         }
         let terms = Terms { is_shared: self.terms.is_shared, ..asked.terms.with(self.terms) };
-        let (plan, pd) = (Plan { terms, ..asked }.for_memory(self.place.memory), Pd::new(&self.device)?);
-        let checked = plan.check().and_then(|()| plan.check_on(&pd, &control.place, Side::Server));
-        checked.map(|()| Some((plan, pd))).map_err(|failure| Failure::device(failure.message()))
+        let plan = Plan { terms, ..asked }.for_memory(place.memory);
+        let checked = plan.check().and_then(|()| plan.check_on(pd, place, &[Side::Server]));
+        checked.map(|()| plan).map_err(|failure| Failure::device(failure.message()))
     }
 }
 
@@ -120,8 +132,9 @@ impl Session<'_> {
                     control.measure(&pd, (&plan, Side::Server), service.counter.as_ref(), interrupt)
                 })
                 .and_then(&mut report);
+            // The client destroys its queue pairs first.
             ask = served
-                .and_then(|()| service.hear_next(&mut control))
+                .and_then(|()| service.hear_next(&mut control, plan.patience()))
                 .map_err(|failure| control.abandon(failure))?;
         }
         Ok(())

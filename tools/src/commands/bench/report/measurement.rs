@@ -41,8 +41,8 @@ impl Measurement {
 
     /// This process's processor time for each message in nanoseconds: all of it, and without the waits.
     pub(super) fn processor_times(&self) -> [Option<f64>; 2] {
-        let Tally { completed, cpu, busy, .. } = self.tally;
-        let each = |time: Duration| (completed > 0).then(|| time.as_nanos() as f64 / completed as f64);
+        let Tally { handled, cpu, busy, .. } = self.tally;
+        let each = |time: Duration| (handled > 0).then(|| time.as_nanos() as f64 / handled as f64);
         [each(cpu), busy.and_then(each)]
     }
 
@@ -64,6 +64,7 @@ impl Measurement {
             "inline": plan.inline,
             "cpu_ns_per_msg": cpu,
             "busy_ns_per_msg": busy,
+            "interrupted": tally.is_stopped,
             "latency_ns": tally.latency.to_json(),
         });
         if has_histogram {

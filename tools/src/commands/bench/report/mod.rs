@@ -92,7 +92,7 @@ impl Report<'_> {
             "tclass": place.map(|place| place.options.path.traffic_class),
             "sl": place.map(|place| place.options.path.service_level),
             "memory": place.map(|place| name_of(place.memory)),
-            "cpus": place.and_then(|place| place.pinning.cpus()).map(ToString::to_string),
+            "cpus": result.and_then(|it| it.place.pinning.used_by(it.plan.threads)).map(|cpus| cpus.to_string()),
         });
         device::document(self.adapter, about)
     }

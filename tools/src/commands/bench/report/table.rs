@@ -44,18 +44,25 @@ pub(super) fn heading(
         (plan.qps > 1, format!("{} queue pairs", plan.qps)),
         (plan.threads > 1, format!("{} threads", plan.threads)),
         (plan.mode == Mode::Bidirectional, "the sum of both directions".into()),
+        (
+            !plan.transport.is_reliable() && !plan.takes_receives() && plan.mode != Mode::PingPong,
+            "counted as sent".into(),
+        ),
         (plan.mode == Mode::Latency, "one at a time".into()),
         (plan.mode == Mode::PingPong, "ping-pong: latency is half a round trip".into()),
     ]);
     writeln!(out, "{}\n{}", device::heading(adapter, about), paint(FAINT, &place.local))?;
-    let (Path { mtu, tclass, sl }, cpus) = (place.path, place.pinning.cpus());
+    let (Path { mtu, tclass, sl }, cpus) = (place.path, place.pinning.used_by(plan.threads));
     let choices = some_of([
         (mtu.is_some(), format!("MTU {}", place.mtu())),
         (tclass.is_some(), format!("traffic class {}", place.options.path.traffic_class)),
         (sl.is_some(), format!("service level {}", place.options.path.service_level)),
         (place.memory == MemoryKind::Huge, "huge pages".into()),
         (place.memory == MemoryKind::DmaBuf, "dma-buf".into()),
-        (cpus.is_some(), format!("processors {}", cpus.map(ToString::to_string).unwrap_or_default())),
+        (
+            cpus.is_some(),
+            format!("processors {}", cpus.as_ref().map(ToString::to_string).unwrap_or_default()),
+        ),
     ]);
     if !choices.is_empty() {
         writeln!(out, "{}", paint(FAINT, choices))?;

@@ -45,6 +45,10 @@ pub(super) struct Tally {
     /// The processor time of its threads, and for a stream the part of it that was not spent waiting.
     pub(super) cpu: Duration,
     pub(super) busy: Option<Duration>,
+    /// The messages that those times are for: its own, or with none of those its peer's.
+    pub(super) handled: u64,
+    /// It was asked to end early.
+    pub(super) is_stopped: bool,
 }
 
 pub(super) struct Run {
@@ -64,10 +68,9 @@ impl Run {
         side: Option<Side>,
         counter: Option<&DeviceCounter>,
     ) -> Outcome<Self> {
-        // A ping comes before its pong.
-        let sides = side.map_or(vec![Side::Server, Side::Client], |side| vec![side]);
+        let sides = side.map_or(Side::BOTH.into(), |side| vec![side]);
         let worker = |thread| {
-            let qps = (thread..plan.qps).step_by(plan.threads);
+            let qps = plan.qps_of(thread);
             let roles = Vec::from_iter(qps.flat_map(|qp| sides.iter().map(move |&side| Role { qp, side })));
             Ok(Worker {
                 queues: queues::open(pd, plan, place, &Vec::from_iter(roles.iter().map(|role| role.side)))?,
@@ -128,14 +131,19 @@ impl Run {
     }
 
     /// Runs the threads. Meanwhile `supervise` is called now and then, and says whether to end early.
-    pub(super) fn measure(&mut self, supervise: impl FnMut() -> Outcome<bool>) -> Outcome<Tally> {
+    pub(super) fn measure(&mut self, mut supervise: impl FnMut() -> Outcome<bool>) -> Outcome<Tally> {
+        let mut is_stopped = false;
+        let supervise = || supervise().inspect(|stops| is_stopped |= stops);
         let timings = threads::run(&mut self.workers, &self.plan, &self.place.pinning, supervise)?;
+        let completed = timings.iter().map(|timing| timing.completed).sum();
         let mut latencies = Latencies::new()?;
         timings.iter().try_for_each(|timing| latencies.merge(&timing.latencies))?;
         let (started, ended) =
             (timings.iter().map(|it| it.started).min(), timings.iter().map(|it| it.ended).max());
         Ok(Tally {
-            completed: timings.iter().map(|timing| timing.completed).sum(),
+            completed,
+            handled: completed,
+            is_stopped,
             time: started.zip(ended).map_or(Duration::ZERO, |(started, ended)| ended - started),
             requests: self.workers.iter().map(|worker| worker.ledger.total(|counts| counts.posted)).sum(),
             latency: latencies.summary(),

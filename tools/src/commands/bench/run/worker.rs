@@ -51,7 +51,7 @@ impl Worker {
             if let receives @ 1.. = ledger.next_receives(end) {
                 queues.post_receives(end, receives)?;
             }
-            // Between processes a credit is a message, so it waits for a batch of them.
+            // Between processes a credit is a message, so it waits for others.
             let is_prompt = signals.as_ref().is_none_or(|signals| signals.is_flushing);
             match (ledger.next_credits(end, is_prompt), &mut *signals) {
                 (None, _) => {}

@@ -11,14 +11,14 @@ pub(super) struct Completions<B: Local> {
 }
 
 /// Completions of one end that have come in a row.
-struct Run<'a> {
+struct CompletionRun<'a> {
     tag: u64,
     /// The slots that were left when it began.
     slots_before: usize,
     count: &'a mut dyn FnMut(usize, u64),
 }
 
-impl Run<'_> {
+impl CompletionRun<'_> {
     #[cold]
     #[inline(never)]
     fn next(&mut self, tag: u64, slots_before: usize) {
@@ -38,7 +38,7 @@ fn poll_runs<S>(
     mut slots: impl ExactSizeIterator<Item = S>,
     each: impl Fn(Option<S>, Completion),
 ) -> Result<usize, CqError> {
-    let mut run = Run { tag: 0, slots_before: slots.len(), count };
+    let mut run = CompletionRun { tag: 0, slots_before: slots.len(), count };
     let polled = cq.poll(
         usize::MAX,
         #[inline(always)]

@@ -80,10 +80,7 @@ pub(in crate::commands::bench) fn cq_capacities(
     };
     capacities(plan).map_err(|error| match error.kind() {
         ErrorKind::InvalidInput if capacities(&Plan { inline: false, ..*plan }).is_ok() => {
-            Failure::usage(format_args!(
-                "{error}
-try: less inline data"
-            ))
+            Failure::usage(format_args!("{error}\ntry: less inline data"))
         }
         _ => error.into(),
     })

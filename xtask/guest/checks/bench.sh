@@ -43,3 +43,13 @@ check_bench_peers() {
         bench_two 'send --memory dma-buf' --verbs --ping-pong --transport ud --iters 20 --verify &&
         holds 'verified results' "$(cat /tmp/{bench,server}.json | grep --count '"verified": true') == 4"
 }
+
+# A site sets the class of librdmacm's connections here.
+check_bench_class() {
+    local -r settings=/tmp/configfs/rdma_cm/mlx5_0
+    mkdir -p /tmp/configfs && modprobe rdma_cm && mount -t configfs configfs /tmp/configfs && mkdir $settings &&
+        echo 104 >$settings/ports/1/default_roce_tos || return
+    bench_two 'write -R' --iters 20 --verify && shows '"tclass": 104' </tmp/bench.json && shows '"tclass": 104' </tmp/server.json
+    local -r status=$?
+    echo 0 >$settings/ports/1/default_roce_tos && rmdir $settings && umount /tmp/configfs && return $status
+}

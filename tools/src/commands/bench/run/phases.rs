@@ -92,8 +92,10 @@ impl<'a> Phases<'a> {
 
         let count = self.count;
         self.signal(Signal::Done)?;
-        self.worker
-            .run_until(shared, Awaited::Peer, |it| it.signals.as_ref().is_none_or(|it| it.has_met(count)))?;
+        // A target that is kept busy never waits, which is where it would learn of another thread's failure.
+        let has_met = |worker: &Worker| worker.signals.as_ref().is_none_or(|signals| signals.has_met(count));
+        self.worker.run_until(shared, Awaited::Peer, |it| has_met(it) || shared.failure.get().is_some())?;
+        shared.check()?;
         let cpu = cpu_time().saturating_sub(cpu);
         let busy = self.worker.waited.map(|waited| started.elapsed().saturating_sub(waited).min(cpu));
         Ok(Timing { completed, started, ended, cpu, busy, latencies })

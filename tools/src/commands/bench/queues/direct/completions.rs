@@ -73,7 +73,7 @@ impl<B: Local> Completions<B> {
                     #[inline(always)]
                     |slot, completion| {
                         let buffer = B::of(completion);
-                        // There is a slot for each buffer, and it is empty, so nothing is forgotten. Dropping would cost a test.
+                        // Each buffer has an empty slot, so this forgets nothing, and spares a drop its test.
                         std::mem::forget(match slot {
                             Some(slot) => std::mem::replace(slot, buffer),
                             None => buffer,

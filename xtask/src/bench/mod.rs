@@ -49,7 +49,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.check && !arguments.no_native {
         report.add_native(&programs.measure(Cpu::Native, runs)?);
     }
-    report.tool = Overhead::measure(&report)?;
+    report.tool = Overhead::measure_all(&report)?;
     if arguments.json {
         println!("{:#}", report.to_json());
     } else {
@@ -60,7 +60,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     if arguments.check {
         record::check(&report)?;
-        report.tool.map_or(Ok(()), Overhead::check)?;
+        report.tool.iter().copied().try_for_each(Overhead::check)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -62,7 +62,7 @@ pub(super) struct Report {
     pub(super) rows: Vec<Row>,
     /// Millions of requests a second from one thread, and from two.
     threads: Option<[f64; 2]>,
-    pub(super) tool: Option<Overhead>,
+    pub(super) tool: Vec<Overhead>,
 }
 
 impl Report {
@@ -74,7 +74,7 @@ impl Report {
         };
         let rate = |threads| Cost::of(&figures, THREADS, &[threads]).ns.map(|ns| 1e3 / ns);
         let rows = figures.iter().filter(|figure| figure.variant == "ours").map(row).collect();
-        Self { library, rows, threads: rate("1").zip(rate("2")).map(Into::into), tool: None }
+        Self { library, rows, threads: rate("1").zip(rate("2")).map(Into::into), tool: Vec::new() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -94,7 +94,9 @@ impl Report {
         let rates = (1..).zip(self.threads.into_iter().flatten());
         let threads: Vec<_> =
             rates.map(|(threads, rate)| json!({"threads": threads, "posts_per_s": rate * 1e6})).collect();
-        let tool = self.tool.map(|it| json!({"instructions": it.tool, "library_instructions": it.library}));
+        let tool = Vec::from_iter(self.tool.iter().map(
+            |it| json!({"batch": it.batch, "instructions": it.tool, "library_instructions": it.library}),
+        ));
         json!({"library": self.library, "rows": self.rows.iter().map(row).collect::<Vec<_>>(), "threads": threads, "devx_bench": tool})
     }
 }
@@ -121,11 +123,11 @@ impl fmt::Display for Report {
                 two / one
             )?;
         }
-        if let Some(Overhead { tool, library }) = self.tool {
+        for Overhead { batch, tool, library } in &self.tool {
             let more = tool - library;
             writeln!(
                 f,
-                "\ndevx bench write: {tool:.1} instructions a message, {more:.1} above its two rows."
+                "\ndevx bench write --batch {batch}: {tool:.1} instructions a message, {more:.1} above its two rows."
             )?;
         }
         Ok(())

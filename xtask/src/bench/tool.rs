@@ -10,8 +10,9 @@ use super::programs::build_release;
 use super::report::Report;
 use crate::process::output_of;
 
-/// The rows that do its work with the least around it.
-const ROWS: [&str; 2] = ["safe_write_x32", "safe_poll_x32"];
+/// Each `--batch`, and the rows that do its work with the least around it.
+const CASES: [(u32, [&str; 2]); 2] =
+    [(32, ["safe_write_x32", "safe_poll_x32"]), (1, ["safe_write_x1_bf", "safe_poll_x32"])];
 const MOST_OVERHEAD: f64 = 15.0;
 /// The function that has the loop, and the one in which that is idle.
 const LOOP: &str = "devx::commands::bench::run::phases::Phases::stream";
@@ -20,15 +21,22 @@ const IDLE: &str = "devx::commands::bench::run::worker::Worker::wait";
 /// Instructions for each message.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overhead {
+    pub(super) batch: u32,
     pub(super) tool: f64,
     pub(super) library: f64,
 }
 
 impl Overhead {
-    /// `None` unless the report has both of the library's rows.
-    pub(super) fn measure(report: &Report) -> Result<Option<Self>> {
+    /// For each case of which the report has both rows.
+    pub(super) fn measure_all(report: &Report) -> Result<Vec<Self>> {
         let count = |name| report.rows.iter().find(|row| row.name == name)?.ours.instructions;
-        let Some(library) = ROWS.into_iter().map(count).sum() else { return Ok(None) };
+        let cases = CASES
+            .into_iter()
+            .filter_map(|(batch, rows)| Some((batch, rows.into_iter().map(count).sum::<Option<f64>>()?)));
+        cases.map(|(batch, library)| Self::measure(batch, library)).collect()
+    }
+
+    fn measure(batch: u32, library: f64) -> Result<Self> {
         // Two runs differ only in their timed messages.
         let (program, [few, many]) = (build_release("devx-tools", &[])?, [1 << 14, 1 << 17]);
         let folder = TempDir::new()?;
@@ -42,19 +50,19 @@ impl Overhead {
             output_of(
                 valgrind
                     .arg(&program)
-                    .args(["-d", "emu", "bench", "write", "--iters"])
+                    .args(["-d", "emu", "bench", "write", &format!("--batch={batch}"), "--iters"])
                     .arg(messages.to_string()),
             )?;
             busy_instructions(&fs::read_to_string(file)?)
         };
-        Ok(Some(Self { tool: (count(many)? - count(few)?) / f64::from(many - few), library }))
+        Ok(Self { batch, tool: (count(many)? - count(few)?) / f64::from(many - few), library })
     }
 
     pub(super) fn check(self) -> Result<()> {
-        let Self { tool, library } = self;
+        let Self { batch, tool, library } = self;
         ensure!(
             tool - library < MOST_OVERHEAD,
-            "devx bench takes {tool:.1} instructions a message, which is {MOST_OVERHEAD} or more above the library's {library:.1}"
+            "devx bench --batch {batch} takes {tool:.1} instructions a message, which is {MOST_OVERHEAD} or more above the library's {library:.1}"
         );
         Ok(())
     }
@@ -82,7 +90,7 @@ mod tests {
             format!("fn=a\n0 70\ncfn={IDLE}\ncalls=2 0\n0 900\ncfn=b\ncalls=1 0\n0 30\n\ntotals: 1000\n");
         assert_eq!(busy_instructions(&dump).unwrap(), 100.0);
         assert!(busy_instructions(&dump.replace("wait", "idle")).is_err());
-        assert!(Overhead { tool: 81.9, library: 67.0 }.check().is_ok());
-        assert!(Overhead { tool: 82.0, library: 67.0 }.check().is_err());
+        assert!(Overhead { batch: 32, tool: 81.9, library: 67.0 }.check().is_ok());
+        assert!(Overhead { batch: 32, tool: 82.0, library: 67.0 }.check().is_err());
     }
 }

@@ -101,3 +101,12 @@ fn a_message_that_an_unreliable_transport_loses_is_reported() {
         .map(|op| Server::start(&format!("-d emu:loss=5%,seed=1 bench {op} --iters 500")));
     runs.into_iter().for_each(|run| _ = run.finish().fails(3, "the network has lost"));
 }
+
+#[test]
+fn each_batch_has_one_completion_entry() {
+    for (batch, entries) in [(1, 60), (8, 8), (32, 2)] {
+        let run = devx(&format!("-d emu --trace bench write --iters 60 --depth 256 --batch {batch}"));
+        // The warm-up has as many, and each latency sample one.
+        assert_eq!(run.stderr.matches("devx_emulator::cqe").count(), 2 * entries + 60, "{batch}");
+    }
+}

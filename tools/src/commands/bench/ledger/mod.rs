@@ -49,13 +49,15 @@ struct End {
     is_ready: bool,
 }
 
-/// Requests of one queue pair that share a doorbell. The last asks for a CQE.
+/// Requests of one queue pair that can be posted now.
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct Burst {
     pub(super) end: usize,
     /// The number of the first.
     pub(super) first: u64,
     pub(super) count: usize,
+    /// So many share a doorbell, and the last of them asks for a CQE.
+    pub(super) batch: usize,
     /// Where the first goes, and how much further each next one.
     pub(super) remote: Remote,
     pub(super) step: u64,
@@ -234,23 +236,24 @@ impl Ledger {
         Some(index)
     }
 
-    /// The next batch, if all of it fits both ends. It counts as posted.
+    /// As many whole batches as both ends have room for. They count as posted.
     #[inline]
-    pub(super) fn next_batch(&mut self, end: usize) -> Option<Batch> {
-        let (End { counts, remote, slot, .. }, Rules { credit_window, lap, step, .. }) =
+    pub(super) fn next_burst(&mut self, end: usize) -> Option<Burst> {
+        let (End { counts, remote, slot, .. }, &Rules { credit_window, lap, step, .. }) =
             (&mut self.ends[end], &self.rules);
-        let (first, count) =
-            (counts.posted, self.plan.batch.min(counts.goal - counts.posted).min(lap - *slot));
-        if count == 0
-            || first + count > (counts.completed + self.plan.window).min(counts.credits + credit_window)
-        {
+        let (first, Plan { window, batch, .. }) = (counts.posted, self.plan);
+        let room = (counts.completed + window).min(counts.credits + credit_window) - first;
+        let count = match (counts.goal - first).min(lap - *slot) {
+            wanted if wanted <= room => wanted,
+            _ => room - room % batch,
+        };
+        if count == 0 {
             return None;
         }
-        let batch =
-            Batch { end, first, count: count as usize, remote: remote.offset(*slot * step), step: *step };
+        let remote = remote.offset(*slot * step);
         counts.posted += count;
-        *slot = if *slot + count == *lap { 0 } else { *slot + count };
-        Some(batch)
+        *slot = if *slot + count == lap { 0 } else { *slot + count };
+        Some(Burst { end, first, count: count as usize, batch: batch as usize, remote, step })
     }
 
     #[inline]

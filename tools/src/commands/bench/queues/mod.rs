@@ -7,13 +7,13 @@ use mlx5dv::{Buffer, DcKey, DeviceBuffer, Endpoint, Pd, UarKind};
 
 use self::direct::Direct;
 use self::verbs::Verbs;
-use super::ledger::{Batch, Ledger};
+use super::ledger::{Burst, Ledger};
 use super::memory::MemoryKind;
 use super::placement::Place;
 use super::plan::{Plan, Side};
 use crate::failure::Outcome;
 
-/// `end` is the index of a queue pair, here and in the [`Ledger`]. Each call is for a whole batch.
+/// `end` is the index of a queue pair, here and in the [`Ledger`]. Each call is for a whole burst.
 pub(super) trait Queues: Send {
     /// What the other end needs to reach it. Only DC has a key.
     fn endpoint(&self, end: usize) -> (Endpoint, DcKey);
@@ -23,7 +23,7 @@ pub(super) trait Queues: Send {
     /// The register that a queue pair has got, where that is known.
     fn doorbell(&self, end: usize) -> Option<UarKind>;
 
-    fn post(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome;
+    fn post(&mut self, burst: &Burst, ledger: &Ledger) -> Outcome;
 
     fn post_receives(&mut self, end: usize, count: usize) -> Outcome;
 

@@ -42,8 +42,8 @@ impl Worker {
     pub(super) fn advance(&mut self) -> Outcome {
         let Self { queues, ledger, signals, .. } = self;
         while let Some(end) = ledger.next_ready() {
-            while let Some(batch) = ledger.next_batch(end) {
-                queues.post(&batch, ledger)?;
+            while let Some(burst) = ledger.next_burst(end) {
+                queues.post(&burst, ledger)?;
             }
             if !ledger.has_receives(end) {
                 continue;

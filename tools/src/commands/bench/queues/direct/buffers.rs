@@ -5,7 +5,7 @@ use mlx5dv::{
     ReceiveBuffer,
 };
 
-use crate::commands::bench::ledger::{Batch, Ledger};
+use crate::commands::bench::ledger::{Burst, Ledger};
 use crate::commands::bench::memory::{Backing, Bytes, MemoryKind};
 use crate::failure::Outcome;
 
@@ -110,8 +110,8 @@ impl<B: Local> Buffers<B> {
 
     /// Those that [`take`](Self::take) would give.
     #[inline(always)]
-    pub(super) fn next(&self, count: usize) -> &[Option<B>] {
-        &self.slots[self.top - count..self.top]
+    pub(super) fn next(&mut self, count: usize) -> &mut [Option<B>] {
+        &mut self.slots[self.top - count..self.top]
     }
 
     /// Slots for the caller to empty.
@@ -130,13 +130,13 @@ impl<B: Local> Buffers<B> {
         poll(&mut self.slots[self.top..], self.reach.as_ref()).inspect(|count| self.top += count)
     }
 
-    /// Fills those that the batch will take.
+    /// Fills those that the burst will take.
     #[inline(never)]
-    pub(super) fn prepare(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome {
+    pub(super) fn prepare(&mut self, burst: &Burst, ledger: &Ledger) -> Outcome {
         let Some(reach) = &self.reach else { return Ok(()) };
-        let buffers = self.slots[self.top - batch.count..self.top].iter_mut().flatten();
-        buffers.zip(batch.first..).try_for_each(|(buffer, request)| {
-            buffer.with_bytes(reach, |bytes| ledger.prepare(batch.end, request, bytes))
+        let buffers = self.slots[self.top - burst.count..self.top].iter_mut().flatten();
+        buffers.zip(burst.first..).try_for_each(|(buffer, request)| {
+            buffer.with_bytes(reach, |bytes| ledger.prepare(burst.end, request, bytes))
         })
     }
 }

@@ -14,7 +14,7 @@ use self::completions::Completions;
 use self::queue::Queue;
 pub(in crate::commands::bench) use self::queue::cq_capacities;
 use super::Queues;
-use crate::commands::bench::ledger::{Batch, Ledger};
+use crate::commands::bench::ledger::{Burst, Ledger};
 use crate::commands::bench::placement::Place;
 use crate::commands::bench::plan::{Plan, Side};
 use crate::failure::Outcome;
@@ -58,11 +58,11 @@ impl<B: Local> Queues for Direct<B> {
         Some(self.queues[end].doorbell())
     }
 
-    fn post(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome {
+    fn post(&mut self, burst: &Burst, ledger: &Ledger) -> Outcome {
         if ledger.prepares() {
-            self.requests.buffers.prepare(batch, ledger)?;
+            self.requests.buffers.prepare(burst, ledger)?;
         }
-        Ok(self.queues[batch.end].post(&ledger.plan, batch, &mut self.requests.buffers)?)
+        Ok(self.queues[burst.end].post(&ledger.plan, burst, &mut self.requests.buffers)?)
     }
 
     fn post_receives(&mut self, end: usize, count: usize) -> Outcome {

@@ -11,7 +11,7 @@ use prm_layouts::wqe::UNIT;
 
 use super::buffers::{Buffers, Local};
 use super::requests::Requests;
-use crate::commands::bench::ledger::Batch;
+use crate::commands::bench::ledger::Burst;
 use crate::commands::bench::placement::Place;
 use crate::commands::bench::plan::{Plan, Side};
 use crate::commands::bench::workload::{Operation, Transport};
@@ -155,10 +155,10 @@ impl Queue {
     pub(super) fn post<B: Local>(
         &mut self,
         plan: &Plan,
-        batch: &Batch,
+        burst: &Burst,
         buffers: &mut Buffers<B>,
     ) -> Result<(), PostError> {
-        let mut requests = Requests { plan, batch, buffers };
+        let mut requests = Requests { plan, burst, buffers };
         match self {
             Self::Rc(qp) => requests.any(qp),
             Self::Uc(qp) => requests.with_data(qp),

@@ -1,4 +1,4 @@
-//! The requests of a batch. The operation, the transport and the type of buffer are chosen once for all of them, so
+//! The requests of a burst. The operation, the transport and the type of buffer are chosen once for all of them, so
 //! that each combination is a loop with no choice left in it.
 
 use mlx5dv::{
@@ -8,7 +8,7 @@ use mlx5dv::{
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::buffers::{Buffers, Local};
-use crate::commands::bench::ledger::Batch;
+use crate::commands::bench::ledger::Burst;
 use crate::commands::bench::pattern::{TOP_BIT, masked_count};
 use crate::commands::bench::plan::Plan;
 use crate::commands::bench::workload::{AtomicKind, Operation};
@@ -23,11 +23,11 @@ pub(super) trait Sink<O> {
     /// Only a request that is posted by itself goes by BlueFlame.
     fn post_one<D: OwnedPayload>(&mut self, request: Request<O, D>) -> Pushed<O, D>;
 
-    /// Only the last asks for a CQE.
-    fn post_all<D: OwnedPayload>(
+    /// Posts the `request` of each slot under one doorbell. Only the last asks for a CQE.
+    fn post_all<'a, S, D: OwnedPayload>(
         &mut self,
-        others: impl Iterator<Item = Request<O, D>>,
-        last: impl FnOnce() -> Option<Request<O, D>>,
+        slots: &'a mut [S],
+        request: &mut impl FnMut(&'a mut S) -> Option<Request<O, D>>,
     ) -> Pushed<O, D>;
 }
 
@@ -41,17 +41,17 @@ macro_rules! sinks {
             }
 
             #[inline(always)]
-            fn post_all<D: OwnedPayload>(
+            fn post_all<'a, S, D: OwnedPayload>(
                 &mut self,
-                others: impl Iterator<Item = Request<O, D>>,
-                last: impl FnOnce() -> Option<Request<O, D>>,
+                slots: &'a mut [S],
+                request: &mut impl FnMut(&'a mut S) -> Option<Request<O, D>>,
             ) -> Pushed<O, D> {
-                let $sink = self;
+                let ($sink, Some((last, others))) = (self, slots.split_last_mut()) else { return Ok(()) };
                 $queue.batch(#[inline(always)] |batch| {
-                    for request in others {
+                    for request in others.iter_mut().map_while(&mut *request) {
                         batch.push($($peer,)? request.unsignalled())?;
                     }
-                    let Some(last) = last() else { return Ok(()) };
+                    let Some(last) = request(last) else { return Ok(()) };
                     batch.push($($peer,)? last)
                 })
             }
@@ -68,21 +68,28 @@ sinks! {
 
 /// Posts a request with the `data` of each slot. `make` is also given its number and its place at the target.
 #[inline(always)]
-fn post<S, O, D: OwnedPayload>(
+fn post<'a, S, O, D: OwnedPayload>(
     sink: &mut impl Sink<O>,
-    &Batch { end, first, count, remote, step }: &Batch,
-    (mut slots, data): (impl DoubleEndedIterator<Item = S>, impl Fn(S) -> Option<D>),
+    &Burst { end, first, batch, mut remote, step, .. }: &Burst,
+    (slots, data): (&'a mut [S], impl Fn(&'a mut S) -> Option<D>),
     make: impl Fn(D, u64, Remote) -> Request<O, D>,
 ) -> Posted {
-    let request =
-        |slot, nth| data(slot).map(|data| make(data, first + nth, remote.offset(nth * step)).tag(end as u64));
-    let last = slots.next_back();
-    let last = || request(last?, count as u64 - 1);
-    let pushed = match count {
-        1 => last().map_or(Ok(()), |request| sink.post_one(request)),
-        _ => sink.post_all(slots.zip(0..).map_while(|(slot, nth)| request(slot, nth)), last),
+    let mut number = first;
+    let mut request = |slot| {
+        let request = make(data(slot)?, number, remote).tag(end as u64);
+        (number, remote) = (number + 1, remote.offset(step));
+        Some(request)
     };
-    pushed.map_err(|refused| refused.error())
+    if batch == 1 || slots.len() == 1 {
+        for request in slots.iter_mut().map_while(request) {
+            sink.post_one(request).map_err(|refused| refused.error())?;
+        }
+        return Ok(());
+    }
+    for slots in slots.chunks_mut(batch) {
+        sink.post_all(slots, &mut request).map_err(|refused| refused.error())?;
+    }
+    Ok(())
 }
 
 /// A `T` of which every byte is this one.
@@ -94,7 +101,7 @@ fn each_byte<T: FromBytes + IntoBytes>(byte: u8) -> T {
 
 pub(super) struct Requests<'a, B: Local> {
     pub(super) plan: &'a Plan,
-    pub(super) batch: &'a Batch,
+    pub(super) burst: &'a Burst,
     pub(super) buffers: &'a mut Buffers<B>,
 }
 
@@ -106,18 +113,18 @@ impl<B: Local> Requests<'_, B> {
         sink: &mut impl Sink<O>,
         make: impl Fn(B, u64, Remote) -> Request<O, B>,
     ) -> Posted {
-        post(sink, self.batch, (self.buffers.take(self.batch.count).iter_mut(), Option::take), make)
+        post(sink, self.burst, (self.buffers.take(self.burst.count), Option::take), make)
     }
 
     /// The requests take copies of the bytes. No plan asks that of buffers with no host pointer.
     #[inline(never)]
     fn inline<O>(
-        &self,
+        &mut self,
         sink: &mut impl Sink<O>,
         make: impl Fn(Inline<'_>, Remote) -> Request<O, Inline<'_>>,
     ) -> Posted {
-        let slots = self.buffers.next(self.batch.count).iter().map(Option::as_ref);
-        post(sink, self.batch, (slots, |buffer| B::inline(buffer?)), |data, _, to| make(data, to))
+        let slots = self.buffers.next(self.burst.count);
+        post(sink, self.burst, (slots, |slot| slot.as_ref()?.inline()), |data, _, to| make(data, to))
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use mlx5dv::{Mr, QKey};
 use super::ffi::{failure, status};
 use super::objects::{Objects, QueuePair};
 use super::sys;
-use crate::commands::bench::ledger::Batch;
+use crate::commands::bench::ledger::Burst;
 use crate::commands::bench::plan::Plan;
 use crate::commands::bench::workload::{AtomicKind, Operation};
 use crate::failure::{Failure, Outcome};
@@ -74,22 +74,22 @@ impl DataPath {
         Self { objects, mr, entries: Vec::new(), receives: Vec::new(), polled: 0, completions }
     }
 
-    /// Posts the requests under one doorbell. Only the last has a completion.
+    /// Posts a burst of one batch. Only the last has a completion.
     #[inline]
-    pub(super) fn post(&mut self, plan: &Plan, batch: &Batch, slots: Slots) -> Outcome {
-        let QueuePair { qp, peer } = self.objects.queue_pairs[batch.end];
+    pub(super) fn post(&mut self, plan: &Plan, burst: &Burst, slots: Slots) -> Outcome {
+        let QueuePair { qp, peer } = self.objects.queue_pairs[burst.end];
         let (all, beyond) =
-            (self.mr.sge(slots.start, slots.count * slots.stride)?, batch.first + batch.count as u64);
+            (self.mr.sge(slots.start, slots.count * slots.stride)?, burst.first + burst.count as u64);
         let (base, key) = (all.address() - slots.start as u64, all.key().get());
         let (host, has_immediate) = (self.mr.host_pointer().filter(|_| plan.inline), plan.has_immediate());
-        let (mut target, remote_key) = (batch.remote.address, batch.remote.key.get());
+        let (mut target, remote_key) = (burst.remote.address, burst.remote.key.get());
         // SAFETY: the queue pair and its peer are live. Each entry is one of the slots, which lie in the memory. That
         // outlives the queue pair, and never hands out a reference to its bytes.
         unsafe {
             required((*qp).wr_start)?(qp);
-            (*qp).wr_id = (batch.count as u64) << COUNT_SHIFT | batch.end as u64;
+            (*qp).wr_id = (burst.count as u64) << COUNT_SHIFT | burst.end as u64;
             let written =
-                (batch.first..beyond).zip(slots.from(batch.first)).try_for_each(|(number, offset)| {
+                (burst.first..beyond).zip(slots.from(burst.first)).try_for_each(|(number, offset)| {
                     (*qp).wr_flags = if number + 1 == beyond { sys::IBV_SEND_SIGNALED } else { 0 };
                     match plan.op {
                         Operation::Send => required((*qp).wr_send)?(qp),
@@ -103,7 +103,7 @@ impl DataPath {
                         }
                         Operation::Atomic => required((*qp).wr_atomic_fetch_add)?(qp, remote_key, target, 1),
                     }
-                    target = target.wrapping_add(batch.step);
+                    target = target.wrapping_add(burst.step);
                     if let Some((handle, qpn)) = peer {
                         required((*qp).wr_set_ud_addr)?(qp, handle, qpn, QKey::default().get());
                     }

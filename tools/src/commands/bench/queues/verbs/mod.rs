@@ -15,7 +15,7 @@ use mlx5dv::{Access, DcKey, Endpoint, Pd, Qpn, UarKind};
 use self::data_path::{Completed, DataPath, Slots};
 use self::objects::Objects;
 use super::Queues;
-use crate::commands::bench::ledger::{Batch, Ledger};
+use crate::commands::bench::ledger::{Burst, Ledger};
 use crate::commands::bench::memory::{Backing, Memory};
 use crate::commands::bench::placement::Place;
 use crate::commands::bench::plan::{Plan, Side};
@@ -69,14 +69,20 @@ impl Queues for Verbs {
         None
     }
 
-    fn post(&mut self, batch: &Batch, ledger: &Ledger) -> Outcome {
-        let (&Batch { end, first, count, .. }, slots) = (batch, self.ends[batch.end].requests);
+    fn post(&mut self, burst: &Burst, ledger: &Ledger) -> Outcome {
+        let (&Burst { end, first, count, .. }, slots) = (burst, self.ends[burst.end].requests);
         if ledger.prepares() {
             for (request, offset) in (first..).zip(slots.from(first)).take(count) {
                 ledger.prepare(end, request, &mut self.backing.at(offset))?;
             }
         }
-        self.data_path.post(&ledger.plan, batch, slots)
+        let mut batches = (0..count).step_by(burst.batch).map(|nth| Burst {
+            first: first + nth as u64,
+            count: burst.batch.min(count - nth),
+            remote: burst.remote.offset(nth as u64 * burst.step),
+            ..*burst
+        });
+        batches.try_for_each(|one| self.data_path.post(&ledger.plan, &one, slots))
     }
 
     fn post_receives(&mut self, end: usize, count: usize) -> Outcome {

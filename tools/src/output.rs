@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use clap::ValueEnum;
 use devx_cmds::text::Printable;
 use serde_json::Value;
 
@@ -20,6 +21,11 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
     let text = Printable(text).to_string();
     if text.is_empty() { text } else { format!("{style}{text}{style:#}") }
+}
+
+/// The name of a choice, as it is typed.
+pub(crate) fn name_of(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 /// Says something on stderr that is not part of the result.

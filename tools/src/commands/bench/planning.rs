@@ -11,10 +11,10 @@ use super::memory::MemoryKind;
 use super::placement::Place;
 use super::plan::{ATOMIC_SIZE, MASKED_SIZES, Mode, Plan, Side, Span, Terms, WINDOW_BYTES};
 use super::queues::direct;
-use super::workload::{AtomicKind, Operation, Transport, Workload, name_of};
+use super::workload::{AtomicKind, Operation, Transport, Workload};
 use crate::failure::{Failure, Outcome};
 use crate::numbers::bytes;
-use crate::output::note;
+use crate::output::{name_of, note};
 
 const DEFAULT_SIZE: usize = 64;
 const SWEEP_END: usize = 1 << 20;

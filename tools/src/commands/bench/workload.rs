@@ -10,6 +10,7 @@ use super::limits::{
     GREATEST_DEPTH, LARGEST_SIZE, LONGEST_DURATION, MOST_INLINE, MOST_ITERS, MOST_QPS, MOST_THREADS,
 };
 use crate::numbers::{self, within};
+use crate::output::name_of;
 
 #[derive(Clone, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "What the client chooses")]
@@ -123,9 +124,4 @@ impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&name_of(*self).to_uppercase())
     }
-}
-
-/// The name of a choice, as it is typed.
-pub(super) fn name_of(choice: impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }

@@ -11,9 +11,9 @@ use crate::commands::bench::memory::DeviceCounter;
 use crate::commands::bench::placement::{Place, Placement};
 use crate::commands::bench::plan::{Plan, Side, Terms};
 use crate::commands::bench::report::Measurement;
-use crate::commands::bench::workload::{Operation, Transport, name_of};
+use crate::commands::bench::workload::{Operation, Transport};
 use crate::failure::{Failure, Outcome};
-use crate::output::note;
+use crate::output::{name_of, note};
 use crate::watch::Interrupt;
 
 /// What a server offers. The client chooses the rest.

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 pub(super) use self::measurement::Measurement;
 use super::pattern::wrong_data;
 use super::plan::Mode;
-use super::workload::{Operation, Transport, name_of};
+use super::workload::{Operation, Transport};
 use crate::device;
 use crate::failure::Outcome;
-use crate::output::Output;
+use crate::output::{Output, name_of};
 use crate::watch::Interrupt;
 
 #[derive(Debug, Args)]

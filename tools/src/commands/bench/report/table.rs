@@ -6,12 +6,12 @@ use super::{Format, Measurement};
 use crate::commands::bench::memory::MemoryKind;
 use crate::commands::bench::placement::Path;
 use crate::commands::bench::plan::Mode;
-use crate::commands::bench::workload::{AtomicKind, Operation, name_of};
+use crate::commands::bench::workload::{AtomicKind, Operation};
 use crate::device;
 use crate::failure::Outcome;
 use crate::latency::{self, PERCENTILES, Summary};
 use crate::numbers::{bytes, count};
-use crate::output::{BAD, FAINT, GOOD, Output, paint};
+use crate::output::{BAD, FAINT, GOOD, Output, name_of, paint};
 
 const HEADINGS: [(&str, usize); 4] = [("size", 9), ("messages", 14), ("messages/s", 13), ("Gbit/s", 10)];
 const PROCESSOR_HEADINGS: [&str; 2] = ["CPU/msg", "busy/msg"];

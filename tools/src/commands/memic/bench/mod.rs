@@ -16,7 +16,7 @@ use self::report::{Case, Measurement, Report};
 use super::threads::{self, MOST_OPS, Pace, Tally, Worker};
 use super::width::Width;
 use crate::failure::{Failure, Outcome};
-use crate::output::Output;
+use crate::output::{Output, name_of};
 use crate::watch::{Interrupt, Progress};
 use crate::{Globals, numbers};
 
@@ -93,7 +93,7 @@ impl Arguments {
             let own = Vec::from_iter(operation.widths().iter().filter(|width| widths.contains(width)));
             if own.is_empty() && !self.op.is_empty() {
                 let listed = Vec::from_iter(operation.widths().iter().map(|width| width.0.to_string()));
-                let (name, listed) = (operation.name(), listed.join(" or "));
+                let (name, listed) = (name_of(operation), listed.join(" or "));
                 return Err(Failure::usage(format_args!("{name} needs a --width of {listed}")));
             }
             for &width in own {

@@ -45,10 +45,6 @@ pub(super) enum Operation {
 pub(super) type Run<'run> = &'run mut dyn FnMut(&mut [Worker<'_>]);
 
 impl Operation {
-    pub(super) fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-    }
-
     pub(super) fn is_on_host(self) -> bool {
         matches!(self, Self::FaddHost | Self::CasHost)
     }

@@ -12,7 +12,7 @@ use crate::device;
 use crate::failure::Outcome;
 use crate::latency::PERCENTILES;
 use crate::numbers::count;
-use crate::output::{FAINT, NOTABLE, Output, paint};
+use crate::output::{FAINT, NOTABLE, Output, name_of, paint};
 use crate::table::Table;
 
 /// What one row measures.
@@ -25,7 +25,7 @@ pub(super) struct Case {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} with --threads {}", self.width, self.operation.name(), self.threads)
+        write!(f, "{} {} with --threads {}", self.width, name_of(self.operation), self.threads)
     }
 }
 
@@ -52,13 +52,13 @@ impl Report {
     pub(super) fn print_json(&self, adapter: &Attributes, is_interrupted: bool, out: &mut Output) -> Outcome {
         let result = |Measurement { case, tally }: &Measurement| {
             json!({
-                "op": case.operation.name(), "memory": if case.operation.is_on_host() { "host" } else { "device" },
+                "op": name_of(case.operation), "memory": if case.operation.is_on_host() { "host" } else { "device" },
                 "width": case.width.0, "threads": case.threads, "ops": tally.made, "seconds": tally.time.as_secs_f64(),
                 "ops_per_s": tally.rate(), "latency_ns": tally.latencies.to_json(),
             })
         };
         let absent =
-            |(operation, reason): &(Operation, String)| json!({"op": operation.name(), "reason": reason});
+            |(operation, reason): &(Operation, String)| json!({"op": name_of(*operation), "reason": reason});
         let rest = json!({
             "part_id": adapter.part_id, "firmware_version": adapter.firmware_version,
             "results": self.results.iter().map(result).collect::<Value>(),
@@ -83,7 +83,7 @@ impl Report {
         let mut table = Table::new(&Vec::from_iter(headings)).indented();
         for Measurement { case, tally } in &self.results {
             let cells = [
-                case.operation.name(),
+                name_of(case.operation),
                 case.width.0.to_string(),
                 case.threads.to_string(),
                 count(tally.rate() as u64),
@@ -97,7 +97,7 @@ impl Report {
         }
         let mut absent = Table::default().indented();
         for (operation, reason) in &self.absent {
-            absent.row([operation.name(), paint(FAINT, format_args!("absent: {reason}"))]);
+            absent.row([name_of(*operation), paint(FAINT, format_args!("absent: {reason}"))]);
         }
         writeln!(out)?;
         absent.print(out)

@@ -17,7 +17,7 @@ use super::holder::Holder;
 use super::threads::{self, MOST_OPS, Pace, Round, Tally, Worker, repeating};
 use super::width::{Width, by_width};
 use crate::failure::{Failure, Outcome};
-use crate::output::Output;
+use crate::output::{Output, name_of};
 use crate::watch::{Interrupt, Progress};
 use crate::{Globals, numbers};
 
@@ -75,10 +75,6 @@ enum Op {
 }
 
 impl Op {
-    fn name(self) -> &'static str {
-        if self == Self::Inc { "inc" } else { "tas" }
-    }
-
     fn noun(self) -> &'static str {
         if self == Self::Inc { "increments" } else { "updates" }
     }
@@ -234,7 +230,7 @@ impl Arguments {
     fn child_arguments(&self, width: Width) -> Vec<OsString> {
         let Self { processes, threads, ops, offset, .. } = self;
         let (op, width, timeout, is_shared) =
-            (self.op.name(), width.0, self.timeout.as_secs_f64(), self.is_shared());
+            (name_of(self.op), width.0, self.timeout.as_secs_f64(), self.is_shared());
         let line = format!(
             "memic stress --op {op} --processes {processes} --threads {threads} --ops {ops} --width {width} \
              --offset {offset} --timeout {timeout} --child {is_shared}"

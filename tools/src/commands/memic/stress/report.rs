@@ -10,7 +10,7 @@ use crate::device;
 use crate::failure::{Failure, Outcome};
 use crate::latency::PERCENTILES;
 use crate::numbers::count;
-use crate::output::{BAD, GOOD, Output, paint};
+use crate::output::{BAD, GOOD, Output, name_of, paint};
 use crate::table::Table;
 
 pub(super) struct Report<'a> {
@@ -56,7 +56,7 @@ impl Report<'_> {
     pub(super) fn print_json(&self, adapter: &Attributes, out: &mut Output) -> Outcome {
         let Self { plan, tally, .. } = self;
         let rest = json!({
-            "op": plan.op.name(), "processes": plan.processes, "threads": plan.threads, "width": self.width.0,
+            "op": name_of(plan.op), "processes": plan.processes, "threads": plan.threads, "width": self.width.0,
             "expected": tally.made, "observed": self.observed(), "before": self.before, "after": self.after,
             "seconds": tally.time.as_secs_f64(), "ops_per_s": tally.rate(), "latency_ns": tally.latencies.to_json(),
             "interrupted": self.is_interrupted,

@@ -242,6 +242,15 @@ impl Plan {
         }
     }
 
+    /// The memory of a queue pair of this side that the other end's requests name.
+    pub(super) fn target_bytes(&self, side: Side) -> usize {
+        if self.is_target(side) && self.op != Operation::Send {
+            self.slots() as usize * self.stride()
+        } else {
+            0
+        }
+    }
+
     /// How many credits a target gathers for one message. A sender that is held up is always owed that many.
     pub(super) fn credit_batch(&self) -> u64 {
         if self.slots() > self.window {

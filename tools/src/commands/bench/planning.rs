@@ -208,21 +208,22 @@ impl Plan {
             DeviceMemory::caps_of(device)?;
         }
         self.check_size(pd, place)?;
-        if place.memory == MemoryKind::Huge && self.huge_bytes(sides) > 0 {
+        if place.memory == MemoryKind::Huge
+            && let len @ 1.. = self.huge_bytes(sides)
+        {
             // Mapping reserves them, and the error says how many are wanted.
-            Pages::huge(self.huge_bytes(sides))?;
+            Pages::huge(len)?;
         }
         sides.iter().try_for_each(|&side| direct::cq_capacities(pd, self, place, side).map(drop))
     }
 
     /// Each thread has whole pages for its requests, for its receives, and for what peers reach.
     fn huge_bytes(&self, sides: &[Side]) -> usize {
-        let has_slots = |side| self.is_target(side) && self.op != Operation::Send && !self.terms.memic;
         let of_each_qp = |bytes: &dyn Fn(Side) -> usize| sides.iter().map(|&side| bytes(side)).sum::<usize>();
         let areas = [
             of_each_qp(&|side| self.requests(side) * self.stride()),
             of_each_qp(&|side| self.receives(side) * self.receive_stride()),
-            of_each_qp(&|side| if has_slots(side) { self.slots() as usize * self.stride() } else { 0 }),
+            of_each_qp(&|side| if self.terms.memic { 0 } else { self.target_bytes(side) }),
         ];
         let shares = (0..self.threads).map(|thread| self.qps_of(thread).len());
         shares.flat_map(|qps| areas.map(|bytes| (qps * bytes).next_multiple_of(HUGE_PAGE))).sum()

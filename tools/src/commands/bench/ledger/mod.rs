@@ -97,10 +97,10 @@ impl Ledger {
         roles: &[Role],
         (kind, shared): (MemoryKind, Option<&DeviceCounter>),
     ) -> Outcome<Self> {
-        let (area, mut len) = (if shared.is_some() { 0 } else { plan.slots() as usize * plan.stride() }, 0);
+        let mut len = 0;
         let ends = Vec::from_iter(roles.iter().map(|&role| {
             let offset = len;
-            len += if plan.is_target(role.side) { area } else { 0 };
+            len += if shared.is_some() { 0 } else { plan.target_bytes(role.side) };
             let remote = Remote { address: 0, key: Default::default() };
             End {
                 role,
@@ -115,7 +115,7 @@ impl Ledger {
         }));
         let memory = match (plan.op, shared) {
             (_, Some(counter)) => Some(Memory::on_device(pd, counter.clone())?),
-            (op, _) if op == Operation::Send || len == 0 => None,
+            _ if len == 0 => None,
             _ if plan.terms.memic => {
                 let counters = DeviceCounter::new(Arc::new(DeviceMemory::new(pd.device(), len)?))?;
                 Some(Memory::on_device(pd, counters)?)

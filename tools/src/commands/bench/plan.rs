@@ -1,5 +1,6 @@
 //! What one measurement does, and the queues and memory that this takes. Both ends derive theirs from the same plan.
 
+use std::fmt;
 use std::time::Duration;
 
 use mlx5dv::GRH_BYTES;
@@ -92,6 +93,12 @@ impl Side {
 
     pub(super) fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Client { "client" } else { "server" })
     }
 }
 

@@ -34,7 +34,7 @@ pub(in crate::commands::bench) fn call(
                 break;
             }
             let plan = granted(&mut control, pd, asked, Message::Ask)?;
-            report(control.measure(pd, (&plan, Side::Client), None, interrupt)?)?;
+            report(control.measure(pd, &plan, None, interrupt)?)?;
         }
         Ok(())
     });
@@ -81,5 +81,5 @@ fn connect(pd: &Pd, place: &Place, address: (Carrier, SocketAddr)) -> Outcome<Co
     let path = greeting::read(device, connection.private_data()).map_err(|_| {
         Failure::device(format_args!("{} did not answer as `devx bench --listen` does", address.1))
     })?;
-    Control::new(line, connection, place.agreeing_with(path)?, "server")
+    Control::new(line, connection, place.agreeing_with(path)?, Side::Client)
 }

@@ -7,7 +7,7 @@ use mlx5dv::{ConnectOptions, Device, Mtu, Request, Wake};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::bench::placement::Place;
-use crate::commands::bench::plan::{Plan, Terms};
+use crate::commands::bench::plan::{Plan, Side, Terms};
 use crate::commands::bench::run::{Address, Line, Tally};
 use crate::failure::{Failure, Outcome};
 
@@ -66,8 +66,7 @@ pub(super) struct Control {
     line: Line,
     /// Where the queues of the measurements go.
     pub(super) place: Place,
-    /// "server" or "client".
-    pub(super) peer: &'static str,
+    pub(super) side: Side,
     /// [`Message::Stop`] has come.
     pub(super) is_stopped: bool,
     /// Its [`Message::Refusal`] has come, and whether that was for wrong data.
@@ -77,9 +76,9 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(line: Line, connection: Connection, place: Place, peer: &'static str) -> Outcome<Self> {
+    pub(super) fn new(line: Line, connection: Connection, place: Place, side: Side) -> Outcome<Self> {
         let place = place.beside(&line.qp, &connection)?;
-        Ok(Self { place, connection, line, peer, is_stopped: false, refused: None, has_parted: false })
+        Ok(Self { place, connection, line, side, is_stopped: false, refused: None, has_parted: false })
     }
 
     /// A failure of any queue is reported as the end of the connection, if that is its cause.
@@ -87,12 +86,13 @@ impl Control {
         self.connection.check().err().filter(|_| self.refused.is_none()).map_or(failure, Failure::device)
     }
 
+    /// The other end, in a message to the user.
+    fn peer(&self) -> String {
+        format!("the {} at {}", self.side.other(), self.connection.peer_addr())
+    }
+
     pub(super) fn unexpected(&self) -> Failure {
-        Failure::device(format_args!(
-            "the {} at {} sent a message out of turn",
-            self.peer,
-            self.connection.peer_addr()
-        ))
+        Failure::device(format_args!("{} sent a message out of turn", self.peer()))
     }
 
     pub(super) fn send(&mut self, message: &Message) -> Outcome {
@@ -134,7 +134,7 @@ impl Control {
         loop {
             let taken = self.line.take(|completion| serde_json::from_slice(completion.data()));
             let Some(message) = taken.map_err(|failure| self.explain(failure))? else { return Ok(None) };
-            let peer = format!("the {} at {}", self.peer, self.connection.peer_addr());
+            let peer = self.peer();
             match message.map_err(|error| Failure::device(format_args!("{peer} sent junk: {error}")))? {
                 Message::Stop => self.is_stopped = true,
                 Message::Refusal { reason, is_wrong_data } => {
@@ -166,10 +166,9 @@ impl Control {
 
     /// The next message, which must come in time.
     pub(super) fn receive(&mut self, timeout: Duration) -> Outcome<Message> {
-        let (peer, address) = (self.peer, self.connection.peer_addr());
-        let silent =
-            || Failure::device(format_args!("the {peer} at {address} has said nothing for {timeout:?}"));
-        self.wait(timeout)?.ok_or_else(silent)
+        let message = self.wait(timeout)?;
+        message
+            .ok_or_else(|| Failure::device(format_args!("{} has said nothing for {timeout:?}", self.peer())))
     }
 
     pub(super) fn exchange(&mut self, message: &Message, timeout: Duration) -> Outcome<Message> {

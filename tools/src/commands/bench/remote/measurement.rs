@@ -17,12 +17,13 @@ impl Control {
     pub(super) fn measure(
         &mut self,
         pd: &Pd,
-        (plan, side): (&Plan, Side),
+        plan: &Plan,
         counter: Option<&DeviceCounter>,
         interrupt: &Interrupt,
     ) -> Outcome<Measurement> {
-        let mut run = Run::new(pd, plan, &self.place, Some(side), counter).map_err(|it| self.abandon(it))?;
-        let measured = self.connect(&mut run, plan).and_then(|()| self.run(&mut run, plan, side, interrupt));
+        let mut run =
+            Run::new(pd, plan, &self.place, Some(self.side), counter).map_err(|it| self.abandon(it))?;
+        let measured = self.connect(&mut run, plan).and_then(|()| self.run(&mut run, plan, interrupt));
         measured.map_err(|failure| self.abandon(run.add_to(self.explain(failure))))
     }
 
@@ -41,7 +42,7 @@ impl Control {
         }
     }
 
-    fn run(&mut self, run: &mut Run, plan: &Plan, side: Side, interrupt: &Interrupt) -> Outcome<Measurement> {
+    fn run(&mut self, run: &mut Run, plan: &Plan, interrupt: &Interrupt) -> Outcome<Measurement> {
         // The peer's threads may end before ours.
         let (mut early, mut asked_to_stop, patience) = (None, None, plan.patience());
         let own = run.measure(|| {
@@ -51,7 +52,7 @@ impl Control {
                     asked_to_stop = Some(Instant::now());
                 }
                 Some(asked) if asked.elapsed() > patience => {
-                    let peer = self.peer;
+                    let peer = self.side.other();
                     return Err(Failure::device(format_args!(
                         "the {peer} has not ended its run within {patience:?}"
                     )));
@@ -74,9 +75,9 @@ impl Control {
         else {
             return Err(self.unexpected());
         };
-        let mismatch = found.or(verdict.map(|mismatch| format!("at the {}, {mismatch}", self.peer)));
+        let mismatch = found.or(verdict.map(|mismatch| format!("at the {}, {mismatch}", self.side.other())));
         let peer = self.connection.peer_addr().to_string();
-        Ok(Measurement::new(run, peer, joined(plan.mode, side, own, theirs), mismatch))
+        Ok(Measurement::new(run, peer, joined(plan.mode, self.side, own, theirs), mismatch))
     }
 }
 

@@ -59,7 +59,7 @@ impl Service {
                 let greeting = greeting::write(&self.device, place.path);
                 let accepted = caller.accept(&mut line.qp, &control::parameters(&place, None, &greeting));
                 accepted.map_err(Failure::from).and_then(|connection| {
-                    let mut control = Control::new(line, connection, place, "client")?;
+                    let mut control = Control::new(line, connection, place, Side::Server)?;
                     let ask =
                         self.hear_next(&mut control, PATIENCE).map_err(|failure| control.abandon(failure))?;
                     Ok(Session { service: self, control, ask })
@@ -128,9 +128,7 @@ impl Session<'_> {
             }
             let served = control
                 .send(&Message::Grant(plan.terms))
-                .and_then(|()| {
-                    control.measure(&pd, (&plan, Side::Server), service.counter.as_ref(), interrupt)
-                })
+                .and_then(|()| control.measure(&pd, &plan, service.counter.as_ref(), interrupt))
                 .and_then(&mut report);
             // The client destroys its queue pairs first.
             ask = served

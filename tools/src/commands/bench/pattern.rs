@@ -49,7 +49,7 @@ impl Pattern {
 
 /// Writes `size` bytes, for which `source` is given each piece and its offset.
 pub(super) fn fill(bytes: &mut dyn Bytes, size: usize, source: impl Fn(usize, &mut [u8])) -> Outcome {
-    let mut piece = [0; PIECE];
+    let mut piece = vec![0; PIECE.min(size)];
     (0..size).step_by(PIECE).try_for_each(|start| {
         let piece = &mut piece[..PIECE.min(size - start)];
         source(start, piece);
@@ -94,7 +94,7 @@ impl Checker {
         (bytes, size): (&dyn Bytes, usize),
         source: impl Fn(usize, &mut [u8]),
     ) {
-        let [mut found, mut expected] = [[0; PIECE]; 2];
+        let (mut found, mut expected) = (vec![0; PIECE.min(size)], vec![0; PIECE.min(size)]);
         for start in (0..size).step_by(PIECE) {
             let len = PIECE.min(size - start);
             let (found, expected) = (&mut found[..len], &mut expected[..len]);

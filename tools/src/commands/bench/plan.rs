@@ -213,8 +213,13 @@ impl Plan {
 
     /// Whether a WRITE has an immediate value. To check one, its target must learn that all of it has come.
     pub(super) fn has_immediate(&self) -> bool {
-        let has_no_byte_to_watch = self.mode == Mode::PingPong && self.size == 0;
-        self.op == Operation::Write && (self.terms.verify || self.terms.immediate || has_no_byte_to_watch)
+        let would_go_unnoticed = match self.mode {
+            // It has no last byte to watch.
+            Mode::PingPong => self.size == 0,
+            // Nothing acknowledges it, so a lost one would be counted.
+            _ => !self.transport.is_reliable(),
+        };
+        self.op == Operation::Write && (self.terms.verify || self.terms.immediate || would_go_unnoticed)
     }
 
     /// Whether each request takes a receive at its target.

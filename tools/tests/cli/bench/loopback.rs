@@ -97,7 +97,7 @@ fn an_adapter_that_dies_ends_all_threads() {
 
 #[test]
 fn a_message_that_an_unreliable_transport_loses_is_reported() {
-    let runs = ["send -c uc", "write -c uc --ping-pong"]
+    let runs = ["send -c uc", "write -c uc", "write -c uc --ping-pong"]
         .map(|op| Server::start(&format!("-d emu:loss=5%,seed=1 bench {op} --iters 500")));
     runs.into_iter().for_each(|run| _ = run.finish().fails(3, "the network has lost"));
 }

@@ -64,7 +64,6 @@ fn the_heading_says_what_was_measured_and_on_what() {
         lines[0],
         "emu (emulated)  RC cas, loopback, BlueFlame doorbell, 3 queue pairs, 2 threads, the sum of both directions"
     );
-    assert!(devx("-d emu bench write -c uc -n 9").succeeds().contains("counted as sent"));
     assert_eq!(lines[2], "MTU 512, traffic class 8, service level 1, dma-buf");
     assert!(lines[4].ends_with("max   CPU/msg  busy/msg") && lines[5].ends_with("s  verified"), "{text}");
     assert_eq!(lines[4].len(), lines[5].trim_end_matches("  verified").chars().count());

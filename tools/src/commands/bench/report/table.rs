@@ -44,10 +44,6 @@ pub(super) fn heading(
         (plan.qps > 1, format!("{} queue pairs", plan.qps)),
         (plan.threads > 1, format!("{} threads", plan.threads)),
         (plan.mode == Mode::Bidirectional, "the sum of both directions".into()),
-        (
-            !plan.transport.is_reliable() && !plan.takes_receives() && plan.mode != Mode::PingPong,
-            "counted as sent".into(),
-        ),
         (plan.mode == Mode::Latency, "one at a time".into()),
         (plan.mode == Mode::PingPong, "ping-pong: latency is half a round trip".into()),
     ]);

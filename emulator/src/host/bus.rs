@@ -92,6 +92,12 @@ impl ProcessBus {
         }
     }
 
+    /// All that the window at `address` opens.
+    pub(super) fn memory_at(&self, address: u64) -> Option<NonNull<[u8]>> {
+        let window = self.windows.get(window_of(address))?.as_ref()?;
+        Some(NonNull::slice_from_raw_parts(window.first, window.length))
+    }
+
     pub(super) fn unmap(&mut self, address: u64) {
         if self.windows.get_mut(window_of(address)).and_then(Option::take).is_some() {
             self.freed.push_back(window_of(address));

@@ -18,6 +18,7 @@ mod doorbells;
 mod errno;
 mod events;
 mod flows;
+mod inspect;
 mod kernel;
 mod mappings;
 mod memory;

@@ -46,6 +46,7 @@ type Opaque = NonNull<c_void>;
 macro_rules! functions {
     ($(fn $name:ident($($Argument:ty),*) $(-> $Return:ty)?;)*) => {
         pub(crate) struct Baseline {
+            library: &'static Library,
             $($name: unsafe extern "C" fn($($Argument),*) $(-> $Return)?,)*
         }
 
@@ -54,8 +55,8 @@ macro_rules! functions {
             pub(crate) fn load(path: &str) -> Result<&'static Self> {
                 // SAFETY: the library is `baseline.c`, whose functions have these types.
                 unsafe {
-                    let library = Box::leak(Box::new(Library::new(path).with_context(|| format!("cannot load {path}"))?));
-                    Ok(Box::leak(Box::new(Self { $($name: *library.get(concat!("baseline_", stringify!($name)))?,)* })))
+                    let library = &*Box::leak(Box::new(Library::new(path).with_context(|| format!("cannot load {path}"))?));
+                    Ok(Box::leak(Box::new(Self { library, $($name: *library.get(concat!("baseline_", stringify!($name)))?,)* })))
                 }
             }
         }
@@ -86,13 +87,35 @@ impl Baseline {
         Ok(unsafe { (self.create)(row, variant) }.map(|queue| Queue { baseline: self, row, variant, queue }))
     }
 
+    /// A function of any C file of the library.
+    ///
+    /// # Safety
+    /// `F` is a pointer to a function of its type.
+    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        Ok(*unsafe { self.library.get::<F>(name) }.with_context(|| format!("the C side has no {name}"))?)
+    }
+
+    /// The ns that `round` takes with the state that it is for.
+    ///
+    /// # Safety
+    /// `round` may be called with `state`.
+    pub(crate) unsafe fn time_foreign(
+        &self,
+        round: unsafe extern "C" fn(*mut c_void),
+        state: *mut c_void,
+    ) -> f64 {
+        // SAFETY: the library makes only that call.
+        unsafe { (self.measure)(round, state) }
+    }
+
     /// The ns that `round` takes. Under callgrind, this is all that is counted.
     pub(crate) fn time<T>(&self, round: extern "C" fn(&mut T), state: &mut T) -> f64 {
         // SAFETY: a reference is passed as a pointer is, and the library only hands it back.
         unsafe {
             let round =
                 std::mem::transmute::<extern "C" fn(&mut T), unsafe extern "C" fn(*mut c_void)>(round);
-            (self.measure)(round, std::ptr::from_mut(state).cast())
+            self.time_foreign(round, std::ptr::from_mut(state).cast())
         }
     }
 

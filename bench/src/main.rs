@@ -3,15 +3,18 @@
 //! It prints a `row variant ns` line for each; under callgrind it dumps an instruction count for each instead.
 
 mod baseline;
+mod pretend;
+mod program;
 mod rows;
 mod threads;
+mod verbs;
 mod work;
 
 use anyhow::{Context, Result, bail};
 
-use crate::baseline::{Baseline, Queue, Variant};
+use crate::baseline::{Baseline, Queue};
 use crate::rows::{ROWS, Row};
-use crate::work::{ROUND, Work};
+use crate::work::{ROUND, Variants, Work};
 
 const SAMPLES: usize = 1001;
 const COUNTED_ROUNDS: usize = 16;
@@ -28,8 +31,6 @@ impl Work for Queue {
         Some(*self)
     }
 }
-
-type Variants = Vec<(&'static str, Box<dyn Work>)>;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -49,14 +50,7 @@ fn main() -> Result<()> {
 
 /// Makes each variant of a row, and checks that all leave the same bytes behind.
 fn prepare(baseline: &'static Baseline, row: &Row) -> Result<Variants> {
-    let mut variants = Variants::new();
-    for (name, variant) in [("classic", Variant::Classic), ("best", Variant::Best), ("floor", Variant::Floor)]
-    {
-        variants.extend(baseline.queue(row.against, variant)?.map(|queue| (name, Box::new(queue) as _)));
-    }
-    let queue = baseline.queue(row.against, Variant::Floor)?.context("the row has no floor")?;
-    variants.push(("ours", (row.start)(queue)?));
-
+    let mut variants = row.variants(baseline)?;
     let mut first = None;
     for (name, work) in &mut variants {
         warm_sample(baseline, work.as_mut())?;

@@ -21,15 +21,23 @@ pub(crate) trait Work {
     }
 }
 
+/// Each way to do a row's work, by name: `ours`, `floor`, and any other for libmlx5, whose fastest counts.
+pub(crate) type Variants = Vec<(&'static str, Box<dyn Work>)>;
+
 /// Calls `step` with the number of the first of each `COUNT` operations of a round.
 #[inline(always)]
 pub(crate) fn in_steps<const COUNT: usize, T>(state: &mut T, step: impl Fn(&mut T, u64)) {
     for nth in 0..ROUND / COUNT {
-        // As in the C loops, the queue's state goes through memory between calls.
-        // SAFETY: there is no instruction.
-        unsafe { std::arch::asm!("/* {} */", in(reg) &raw mut *state, options(nostack, preserves_flags)) };
+        through_memory(state);
         step(state, (nth * COUNT) as u64);
     }
+}
+
+/// As in the C loops, the queues' state goes through memory between calls.
+#[inline(always)]
+pub(crate) fn through_memory<T>(state: &mut T) {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", in(reg) &raw mut *state, options(nostack, preserves_flags)) };
 }
 
 #[cold]

@@ -42,13 +42,21 @@ impl Programs {
             ensure!(libraries.join("libmlx5.so.1").exists(), "{} has no libmlx5.so.1", libraries.display());
         }
         let programs = Self { folder: TempDir::new()?, libraries, rows: rows.to_vec() };
-        for (name, libraries) in [("nullkernel", &[][..]), ("baseline", &["-libverbs", "-lmlx5"])] {
-            let mut cc = Command::new("cc");
-            cc.args(["-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-o"]).arg(programs.library(name));
-            output_of(cc.arg(workspace().join(format!("bench/libmlx5/{name}.c"))).args(libraries))
-                .context(NEEDS)?;
+        let sources = workspace().join("bench/libmlx5");
+        let mut baseline = vec![sources.join("baseline.c")];
+        for entry in fs::read_dir(sources.join("rows"))? {
+            baseline.extend(Some(entry?.path()).filter(|path| path.extension() == Some("c".as_ref())));
         }
+        baseline.sort();
+        programs.compile("nullkernel", &[sources.join("nullkernel.c")], &[])?;
+        programs.compile("baseline", &baseline, &["-libverbs", "-lmlx5"])?;
         Ok(programs)
+    }
+
+    fn compile(&self, name: &str, sources: &[PathBuf], libraries: &[&str]) -> Result<()> {
+        let mut cc = Command::new("cc");
+        cc.args(["-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-o"]).arg(self.library(name));
+        output_of(cc.args(sources).args(libraries)).context(NEEDS).map(drop)
     }
 
     fn library(&self, name: &str) -> PathBuf {

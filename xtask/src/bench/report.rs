@@ -68,8 +68,10 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn new(library: String, figures: Vec<Figure>) -> Self {
         let row = |figure: &Figure| {
-            let cost = |variants| Cost::of(&figures, &figure.row, variants);
-            let (ours, libmlx5, floor) = (cost(&["ours"]), cost(&["classic", "best"]), cost(&["floor"]));
+            let cost = |variants: &[&str]| Cost::of(&figures, &figure.row, variants);
+            let variants = figures.iter().map(|it| it.variant.as_str());
+            let others = Vec::from_iter(variants.filter(|it| !["ours", "floor"].contains(it)));
+            let (ours, libmlx5, floor) = (cost(&["ours"]), cost(&others), cost(&["floor"]));
             Row { name: figure.row.clone(), ours, native: Cost::default(), libmlx5, floor }
         };
         let rate = |threads| Cost::of(&figures, THREADS, &[threads]).ns.map(|ns| 1e3 / ns);
@@ -89,7 +91,8 @@ impl Report {
         let row = |row: &Row| {
             let [ours, native, libmlx5, floor] =
                 [row.ours, row.native, row.libmlx5, row.floor].map(Cost::to_json);
-            json!({"name": row.name, "ours": ours, "native": native, "libmlx5": libmlx5, "floor": floor})
+            let ratio = row.libmlx5.over(row.ours).to_json();
+            json!({"name": row.name, "ours": ours, "native": native, "libmlx5": libmlx5, "floor": floor, "libmlx5_over_ours": ratio})
         };
         let rates = (1..).zip(self.threads.into_iter().flatten());
         let threads: Vec<_> =

@@ -18,6 +18,7 @@
 // These macros panic if the stream cannot be written.
 #![warn(clippy::print_stderr, clippy::print_stdout)]
 
+mod bus_counts;
 mod config;
 mod description;
 #[forbid(unsafe_code)]
@@ -40,6 +41,7 @@ mod wire;
 use std::io;
 use std::path::PathBuf;
 
+pub use bus_counts::BusCounts;
 pub use config::{Config, ConfigError};
 pub use identity::BOARD_ID;
 pub use injection::{Injection, InjectionError};

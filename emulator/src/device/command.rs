@@ -130,7 +130,7 @@ impl<'a> Command<'a> {
         Ok(number)
     }
 
-    /// Handles a command that creates an object with no state but its number, such as a PD.
+    /// Handles a command that creates an object with no state but its number, such as a UAR page.
     pub(crate) fn create_stateless(&mut self, objects: &mut Objects, kind: Kind) -> Outcome {
         let number = objects.create(kind, self.uid, &[])?;
         self.reply_number(number)

@@ -7,21 +7,25 @@ use prm_layouts::eqe::Eqe;
 use prm_layouts::ids::{Cqn, MemoryKey};
 use prm_layouts::signature::SetPsvSegment;
 use prm_layouts::values::EventType;
-use prm_layouts::wqe::WaitSegment;
+use prm_layouts::wqe::{BLOCK, WaitSegment};
 
 use super::bus::Bus;
 use super::fault::Fault;
 use super::memory::Memory;
-use super::memory::access::{KeyedAddress, Scope};
+use super::memory::access::{HostAccesses, KeyedAddress, Scope};
 use super::memory::umr::Umr;
 use super::objects::Objects;
 use super::platform::Platform;
 use super::queues::cq::CompletionQueues;
 use super::queues::eq::{EventQueues, QueueType};
-use super::wqe::Wqe;
+use super::queues::receive_ring::{Receive, ReceiveRing};
+use super::queues::send_ring::{Doorbell, SendRing};
+use super::wqe::{SgList, Wqe};
+use crate::bus_counts::BusCounts;
 use crate::description::Description;
 
-/// The view of memory and the queues that the transports and Ethernet get. It leaves out their commands.
+/// The view of memory and the queues that the transports and Ethernet get. It leaves out their commands, and
+/// counts what crosses the bus.
 ///
 /// The methods are documented where they lead: at [`Memory`], [`CompletionQueues`] and [`EventQueues`].
 pub(super) struct DataPath<'a> {
@@ -74,18 +78,57 @@ impl<'a> DataPath<'a> {
     }
 
     #[inline]
+    fn count(&self, scope: Scope, change: impl FnOnce(&mut BusCounts)) {
+        self.platform.bus_counters.count(scope.pd, change);
+    }
+
+    #[inline]
+    fn count_reads(&self, scope: Scope, reads: HostAccesses) {
+        self.count(scope, |counts| counts.payload_reads += reads);
+    }
+
+    #[inline]
+    fn count_writes(&self, scope: Scope, writes: HostAccesses) {
+        self.count(scope, |counts| counts.payload_writes += writes);
+    }
+
+    /// An atomic operation of any width is one read and one write.
+    pub(super) fn count_atomic(&self, at: KeyedAddress) {
+        let accesses = self.memory.is_on_host(at).into();
+        self.count_reads(at.scope, accesses);
+        self.count_writes(at.scope, accesses);
+    }
+
+    /// Gives a doorbell to a ring. Its new WQEs count as fetched, until a BlueFlame copy of one has come.
+    #[inline]
+    pub(super) fn ring(&self, scope: Scope, ring: &mut SendRing, doorbell: Doorbell) -> Result<(), Fault> {
+        let blocks = ring.doorbell(self.bus(), doorbell)?;
+        self.count(scope, |counts| counts.wqe_bytes += u64::from(blocks) * BLOCK as u64);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn take_receive(&self, ring: &mut ReceiveRing, into: &mut Receive) -> Result<bool, Fault> {
+        let is_taken = ring.take(self.bus(), into)?;
+        if is_taken {
+            self.count(into.scope, |counts| counts.wqe_bytes += ring.stride() as u64);
+        }
+        Ok(is_taken)
+    }
+
+    #[inline]
     pub(super) fn check_key(&self, at: KeyedAddress, length: u64) -> Result<(), Fault> {
         self.memory.check_key(at, length)
     }
 
     #[inline]
     pub(super) fn read_keyed(&self, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
-        self.memory.read_keyed(self.bus(), at, into)
+        self.memory.read_keyed(self.bus(), at, into).map(|reads| self.count_reads(at.scope, reads))
     }
 
     #[inline]
     pub(super) fn write_keyed(&self, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
-        self.memory.write_keyed(self.bus(), at, from)
+        self.memory.write_keyed(self.bus(), at, from).map(|writes| self.count_writes(at.scope, writes))
     }
 
     pub(super) fn update_keyed(
@@ -105,22 +148,44 @@ impl<'a> DataPath<'a> {
         offset: usize,
         into: &mut [u8],
     ) -> Result<(), Fault> {
-        self.memory.gather(self.bus(), scope, list, offset, into)
+        self.memory.gather(self.bus(), scope, list, offset, into).map(|reads| self.count_reads(scope, reads))
     }
 
     #[inline]
     pub(super) fn scatter(&self, scope: Scope, list: &[u8], offset: usize, from: &[u8]) -> Result<(), Fault> {
-        self.memory.scatter(self.bus(), scope, list, offset, from)
+        self.memory
+            .scatter(self.bus(), scope, list, offset, from)
+            .map(|writes| self.count_writes(scope, writes))
     }
 
-    pub(super) fn scatter_without_faults(
+    /// Scatters the header before a payload of `length` bytes. In a buffer that they share, they are one write.
+    pub(super) fn scatter_header(
+        &self,
+        scope: Scope,
+        list: &[u8],
+        header: &[u8],
+        length: usize,
+    ) -> Result<(), Fault> {
+        let writes = self.memory.scatter_without_faults(self.bus(), scope, list, 0, header)?;
+        let mut is_shared = false;
+        // A list that is too short fails the payload.
+        let _ = SgList::new(list).cover(0, header.len() + length, |_, span| {
+            is_shared |= span.start < header.len() && header.len() < span.end;
+            Ok(())
+        });
+        self.count_writes(scope, writes.saturating_sub(is_shared.into()));
+        Ok(())
+    }
+
+    /// Scatters the padding after a frame, which is part of the frame's last write.
+    pub(super) fn scatter_padding(
         &self,
         scope: Scope,
         list: &[u8],
         offset: usize,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.memory.scatter_without_faults(self.bus(), scope, list, offset, from)
+        self.memory.scatter_without_faults(self.bus(), scope, list, offset, from).map(drop)
     }
 
     pub(super) fn invalidate_remotely(&mut self, scope: Scope, key: MemoryKey) -> Result<(), Fault> {
@@ -137,9 +202,9 @@ impl<'a> DataPath<'a> {
 
     /// Reports in `cqn` the signatures that have failed their checks since the last call, and says whether any has.
     #[inline]
-    pub(super) fn report_signature_errors(&mut self, cqn: Cqn) -> bool {
+    pub(super) fn report_signature_errors(&mut self, scope: Scope, cqn: Cqn) -> bool {
         let errors = self.memory.take_signature_errors();
-        errors.iter().for_each(|&error| self.complete(cqn, zerocopy::transmute!(error)));
+        errors.iter().for_each(|&error| self.complete(scope, cqn, zerocopy::transmute!(error)));
         !errors.is_empty()
     }
 
@@ -153,17 +218,17 @@ impl<'a> DataPath<'a> {
     }
 
     #[inline]
-    pub(super) fn complete(&mut self, cqn: Cqn, cqe: Cqe) {
-        self.complete_with_data(cqn, cqe, &[]);
+    pub(super) fn complete(&mut self, scope: Scope, cqn: Cqn, cqe: Cqe) {
+        self.complete_with_data(scope, cqn, cqe, &[]);
     }
 
     #[inline]
-    pub(super) fn complete_with_data(&mut self, cqn: Cqn, cqe: Cqe, data: &[u8]) {
-        self.cqs.complete(self.platform, self.eqs, cqn, cqe, data);
+    pub(super) fn complete_with_data(&mut self, scope: Scope, cqn: Cqn, cqe: Cqe, data: &[u8]) {
+        self.cqs.complete(self.platform, self.eqs, (scope.pd, cqn), cqe, data);
     }
 
-    pub(super) fn complete_compressibly(&mut self, cqn: Cqn, cqe: Cqe) {
-        self.cqs.complete_compressibly(self.platform, self.eqs, cqn, cqe);
+    pub(super) fn complete_compressibly(&mut self, scope: Scope, cqn: Cqn, cqe: Cqe) {
+        self.cqs.complete_compressibly(self.platform, self.eqs, (scope.pd, cqn), cqe);
     }
 
     /// Gives an event to the queues that asked for its type, and says whether there is any.

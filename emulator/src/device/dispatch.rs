@@ -41,7 +41,7 @@ impl Device {
         let Transports { qps, dcts, srqs, groups, .. } = &mut self.transports;
         let Ethernet { sqs, rqs, interfaces, flows, .. } = &mut self.ethernet;
         let Function { lifecycle, registers, vport, counters } = &mut self.function;
-        let bus = &mut *self.platform.bus;
+        let (bus, bus_counters) = (&mut *self.platform.bus, &mut self.platform.bus_counters);
         match cmd.opcode {
             Opcode::NOP => Ok(()),
             Opcode::QUERY_HCA_CAP => caps.query(cmd),
@@ -52,8 +52,9 @@ impl Device {
 
             Opcode::CREATE_UCTX => uctx::create(cmd, objects, config.devx),
             Opcode::DESTROY_UCTX => cmd.destroy_stateless(objects, Kind::Uctx),
-            Opcode::ALLOC_PD => cmd.create_stateless(objects, Kind::Pd),
-            Opcode::DEALLOC_PD => cmd.destroy_stateless(objects, Kind::Pd),
+            Opcode::ALLOC_PD => bus_counters.allocate_pd(cmd, objects),
+            Opcode::DEALLOC_PD => bus_counters.deallocate_pd(cmd, objects),
+            crate::bus_counts::OPCODE => bus_counters.query(cmd, objects),
             Opcode::ALLOC_UAR => cmd.create_stateless(objects, Kind::Uar),
             Opcode::DEALLOC_UAR => cmd.destroy_stateless(objects, Kind::Uar),
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use prm_layouts::FieldError;
 use prm_layouts::doorbell::{CqDoorbell, EqDoorbell, SendDoorbell, uar};
+use prm_layouts::ids::Pdn;
 use prm_layouts::ifc::CmdHcaCap;
 use prm_layouts::wqe::{BLOCK, UNIT};
 
@@ -25,6 +26,10 @@ pub(super) fn advertise(page: &mut CmdHcaCap, config: &Config) -> Result<(), Fie
     page.set_uar_sz((bar::MEMIC / MIB).ilog2() as u8)?;
     page.set_bf(config.blueflame).set_log_bf_reg_size(limits::LOG_BLUEFLAME_REGISTER)?;
     Ok(())
+}
+
+fn blocks_of(doorbell: SendDoorbell) -> u16 {
+    (usize::from(doorbell.ds()) * UNIT).div_ceil(BLOCK) as u16
 }
 
 /// The bytes that have reached a send register so far.
@@ -49,6 +54,11 @@ impl PendingDoorbell {
         self.doorbell().is_some_and(|doorbell| self.bytes.len() >= usize::from(doorbell.ds()).max(1) * UNIT)
     }
 }
+
+/// The last doorbell of each register, by UAR page and offset, until the rest of a BlueFlame copy has followed it.
+///
+/// A copy counts as one however slow its stores are, and whatever comes between them.
+pub(super) type AwaitedCopies = BTreeMap<(u32, usize), SendDoorbell>;
 
 /// What owns a send queue.
 enum Sender {
@@ -80,12 +90,12 @@ impl Device {
                 (uar::SEND_WITHOUT_RECORD, Ok(word), _) => {
                     // rdma-core rings with the start of the last WQE, and NCCL with the count and a size of 0.
                     let doorbell = SendDoorbell::from_bits(word);
-                    let blocks = (usize::from(doorbell.ds()) * UNIT).div_ceil(BLOCK) as u16;
-                    let reach = Reach::Announced(doorbell.wqe_index().wrapping_add(blocks));
+                    let reach = Reach::Announced(doorbell.wqe_index().wrapping_add(blocks_of(doorbell)));
+                    self.count_doorbell(page, doorbell);
                     return self.send_doorbell(page, doorbell.qpn().get(), Doorbell { copy: &[], reach });
                 }
                 (uar::SEND..uar::PAGE_SIZE, ..) if offset.is_multiple_of(uar::SEND_STRIDE) => {}
-                _ => return,
+                _ => return self.continue_late_copy(page, offset, data.len()),
             }
             (self.pending_doorbell.page, self.pending_doorbell.offset) = (page, offset);
         }
@@ -106,9 +116,49 @@ impl Device {
             let queue = doorbell.qpn().get();
             let reach = self.reach_of(pending.page, queue, doorbell.wqe_index());
             self.send_doorbell(pending.page, queue, Doorbell { copy, reach });
+            self.count_doorbell(pending.page, doorbell);
+            if self.config.blueflame {
+                self.awaited_copies.insert((pending.page, pending.offset), doorbell);
+            }
+            if !copy.is_empty() {
+                self.count_copy(pending.page, pending.offset);
+            }
         }
         pending.bytes.clear();
         self.pending_doorbell = pending;
+    }
+
+    fn count_doorbell(&self, page: u32, doorbell: SendDoorbell) {
+        if let Some((_, pd)) = self.sender_on(page, doorbell.qpn().get()) {
+            self.platform.bus_counters.count(pd, |counts| counts.doorbells += 1);
+        }
+    }
+
+    /// A store within a register whose doorbell has already rung. The last of a copy is known by the WQE's size.
+    fn continue_late_copy(&mut self, page: u32, offset: usize, length: usize) {
+        let register = offset - offset % uar::SEND_STRIDE;
+        let is_whole =
+            |doorbell: &SendDoorbell| offset + length >= register + usize::from(doorbell.ds()) * UNIT;
+        if self.awaited_copies.get(&(page, register)).is_some_and(is_whole) {
+            self.count_copy(page, register);
+        }
+    }
+
+    /// Counts the last doorbell at `register` as the start of a BlueFlame copy, which has now come whole.
+    pub(crate) fn count_copy(&mut self, page: u32, register: usize) {
+        let Some(doorbell) = self.awaited_copies.remove(&(page, register)) else { return };
+        let (queue, blocks) = (doorbell.qpn().get(), blocks_of(doorbell));
+        let Some((sender, pd)) = self.sender_on(page, queue) else { return };
+        let ring = match sender {
+            Sender::QueuePair => self.transports.qps.send_ring(queue),
+            Sender::Ethernet => self.ethernet.sqs.ring(queue),
+        };
+        let saves_fetch = ring.is_some_and(|ring| ring.note_copy(doorbell.wqe_index(), blocks));
+        let bytes = u64::from(blocks) * BLOCK as u64;
+        self.platform.bus_counters.count(pd, |counts| {
+            counts.blueflame_bytes += bytes;
+            counts.wqe_bytes = counts.wqe_bytes.saturating_sub(if saves_fetch { bytes } else { 0 });
+        });
     }
 
     /// On PCIe, the read of a doorbell record cannot pass the driver's earlier stores to device memory. Where it can,
@@ -135,18 +185,18 @@ impl Device {
         }
     }
 
-    fn sender_on(&self, page: u32, queue: u32) -> Option<Sender> {
-        if self.transports.qps.uar_page(queue) == Some(page) {
-            Some(Sender::QueuePair)
-        } else {
-            (self.ethernet.sqs.uar_page(queue) == Some(page)).then_some(Sender::Ethernet)
-        }
+    fn sender_on(&self, page: u32, queue: u32) -> Option<(Sender, Pdn)> {
+        let (sender, (own_page, pd)) = match self.transports.qps.page_and_pd(queue) {
+            Some(found) => (Sender::QueuePair, found),
+            None => (Sender::Ethernet, self.ethernet.sqs.page_and_pd(queue)?),
+        };
+        (own_page == page).then_some((sender, pd))
     }
 
     fn send_doorbell(&mut self, page: u32, queue: u32, doorbell: Doorbell) {
         match self.sender_on(page, queue) {
-            Some(Sender::QueuePair) => self.transport_engine().doorbell(queue, doorbell),
-            Some(Sender::Ethernet) => self.ethernet_engine().doorbell(queue, doorbell),
+            Some((Sender::QueuePair, _)) => self.transport_engine().doorbell(queue, doorbell),
+            Some((Sender::Ethernet, _)) => self.ethernet_engine().doorbell(queue, doorbell),
             None => self
                 .platform
                 .history

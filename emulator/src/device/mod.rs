@@ -12,6 +12,7 @@
 
 pub(crate) mod bar;
 mod bus;
+mod bus_counters;
 pub(crate) mod caps;
 mod clock;
 pub(crate) mod command;
@@ -47,7 +48,7 @@ pub(crate) use run::Progress;
 
 use self::caps::Caps;
 use self::data_path::DataPath;
-use self::doorbell::{PendingDoorbell, Withholding};
+use self::doorbell::{AwaitedCopies, PendingDoorbell, Withholding};
 use self::ethernet::{Ethernet, Replay};
 use self::function::{Function, lifecycle::Lifecycle};
 use self::memory::{Memory, access::Scope, memic::Memic, umr::Umr};
@@ -83,6 +84,7 @@ pub(crate) struct Device {
     function: Function,
     ethernet: Ethernet,
     pending_doorbell: PendingDoorbell,
+    awaited_copies: AwaitedCopies,
     withholding: Withholding,
     schedule: Schedule,
     /// Kept so that recovering doorbells allocates nothing.
@@ -131,6 +133,7 @@ impl Device {
             function: Function::new(&config, identity),
             ethernet: Ethernet::new(&config, replay),
             pending_doorbell: PendingDoorbell::default(),
+            awaited_copies: AwaitedCopies::new(),
             withholding: Withholding::new(),
             schedule: Schedule::default(),
             queues_on_page: Vec::new(),
@@ -139,11 +142,12 @@ impl Device {
         }
     }
 
-    /// Forgets all that a driver has done. The link, the capture, the replay and the history stay.
+    /// Forgets all that a driver has done. The link, the capture, the replay, the history and the bus counts stay.
     pub(crate) fn reset(&mut self) {
         let (platform, wire) = (self.platform.take(), std::mem::take(&mut self.wire));
         let (adapter, replay) = (Arc::clone(&self.adapter), self.ethernet.take_replay());
         *self = Self::powered_on(self.config.clone(), adapter, self.identity, platform, wire, replay);
+        self.platform.bus_counters.reset();
         self.platform.read_clock();
     }
 

@@ -1,10 +1,11 @@
-//! What every subject uses: the bus, the clock and the history. A reset leaves them as they are.
+//! What every subject uses: the bus and its counters, the clock and the history. A reset leaves them as they are.
 
 use std::time::{Duration, SystemTime};
 
 use prm_layouts::values::{TimestampFormat, TimestampSupport};
 
 use super::bus::{Bus, NoBus};
+use super::bus_counters::BusCounters;
 use super::clock::Clock;
 use super::history::History;
 use crate::config::Config;
@@ -22,6 +23,7 @@ pub(super) fn has_timestamps(config: &Config, format: TimestampFormat) -> bool {
 
 pub(crate) struct Platform {
     pub(crate) bus: Box<dyn Bus>,
+    pub(crate) bus_counters: BusCounters,
     pub(crate) clock: Clock,
     pub(super) history: History,
     clock_khz: u32,
@@ -36,12 +38,14 @@ impl Platform {
     pub(super) fn new(bus: Box<dyn Bus>, clock: Clock, clock_khz: u32, is_real_time: bool) -> Self {
         let now = clock.now();
         let powered_on_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(now);
-        Self { bus, clock, history: History::default(), clock_khz, is_real_time, powered_on_at, now }
+        let (bus_counters, history) = Default::default();
+        Self { bus, bus_counters, clock, history, clock_khz, is_real_time, powered_on_at, now }
     }
 
     /// Moves everything out, and leaves a platform without a bus.
     pub(super) fn take(&mut self) -> Self {
-        std::mem::replace(self, Self { bus: Box::new(NoBus), history: History::default(), ..*self })
+        let (bus_counters, history) = Default::default();
+        std::mem::replace(self, Self { bus: Box::new(NoBus), bus_counters, history, ..*self })
     }
 
     /// The time at the last [`read_clock`](Self::read_clock).

@@ -25,6 +25,10 @@ impl<T> Table<T> {
         self.slots.get_mut(number as usize)?.as_deref_mut()
     }
 
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(Option::as_deref)
+    }
+
     pub(crate) fn remove(&mut self, number: u32) {
         self.take(number);
     }

@@ -10,7 +10,7 @@ use super::context::{Context, Resource};
 use super::errno::Errno;
 use super::kernel::Kernel;
 use crate::device::Clock;
-use crate::{Config, Injection, StartError};
+use crate::{BusCounts, Config, Injection, StartError};
 
 /// How long the thread stays awake after its last work.
 const VIGIL: Duration = Duration::from_micros(200);
@@ -90,6 +90,16 @@ impl Adapter {
     /// The last commands, failed requests and silent drops, each with its reason, oldest first.
     pub fn history(&self) -> Vec<String> {
         self.lock().device.history()
+    }
+
+    /// What all contexts' requests have moved over the bus so far.
+    ///
+    /// It first takes the doorbells that have rung. One that is overwritten before the adapter looks is not counted,
+    /// so for exact counts call this or [`step`](Self::step) after each.
+    pub fn bus_counts(&self) -> BusCounts {
+        let mut kernel = self.lock();
+        kernel.take_doorbells();
+        kernel.device.platform.bus_counters.total()
     }
 
     /// Replaces the injected faults, and counts their events from now on.

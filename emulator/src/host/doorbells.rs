@@ -20,6 +20,9 @@ const SEND_PLACES: usize = 4;
 /// How often the pages are searched in one go, while doorbells keep coming.
 const MOST_SEARCHES: usize = 16;
 
+/// What the second word of a register holds until a BlueFlame copy overwrites it. No control segment ends so.
+const NO_COPY: u64 = u64::MAX;
+
 /// The kinds of register that `mlx5dv_devx_alloc_uar` offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,7 +57,23 @@ pub(super) struct Slot(u32, usize);
 #[repr(C, align(4096))]
 struct Registers([AtomicU64; uar::PAGE_SIZE / WORD]);
 
+fn send_places() -> impl Iterator<Item = usize> {
+    (uar::SEND..).step_by(uar::SEND_STRIDE).take(SEND_PLACES)
+}
+
 impl Registers {
+    fn new() -> Self {
+        let registers = Self([const { AtomicU64::new(0) }; uar::PAGE_SIZE / WORD]);
+        send_places().for_each(|offset| registers.0[offset / WORD + 1].store(NO_COPY, Ordering::Relaxed));
+        registers
+    }
+
+    /// Whether more than a doorbell has been written at `offset` since the last call.
+    fn take_copy(&self, offset: usize) -> bool {
+        let second = &self.0[offset / WORD + 1];
+        second.load(Ordering::Relaxed) != NO_COPY && second.swap(NO_COPY, Ordering::SeqCst) != NO_COPY
+    }
+
     /// Takes the doorbell at `offset`. None is all zeros, as each names a queue.
     fn take(&self, offset: usize) -> Option<[u8; WORD]> {
         let register = &self.0[offset / WORD];
@@ -104,11 +123,16 @@ impl Kernel {
                 any = true;
             }
             let mut rung = false;
-            for offset in (uar::SEND..).step_by(uar::SEND_STRIDE).take(SEND_PLACES) {
+            for offset in send_places() {
+                // A copy is written in ascending order, so its doorbell is found next, if it has not been before.
+                let is_copy = registers.take_copy(offset);
                 if let Some(doorbell) = registers.take(offset) {
                     self.device.uar_write(number, offset, &doorbell);
                     self.device.release_doorbell();
                     rung = true;
+                }
+                if is_copy {
+                    self.device.count_copy(number, offset);
                 }
             }
             if rung {
@@ -172,7 +196,6 @@ impl Context {
                 (self.adopt(kernel, resource(slot)), slot)
             }
         };
-        let zeroed = || Arc::new(Registers([const { AtomicU64::new(0) }; uar::PAGE_SIZE / WORD]));
         let words = &kernel
             .pages
             .0
@@ -180,7 +203,7 @@ impl Context {
             .ok_or(Errno::EIO)?
             .mappings
             .entry(offset)
-            .or_insert_with(zeroed)
+            .or_insert_with(|| Arc::new(Registers::new()))
             .0;
         let base = NonNull::from(words).cast::<u8>();
         let register = base.map_addr(|address| address | offset);

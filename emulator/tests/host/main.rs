@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::undocumented_unsafe_blocks)]
 
+mod bus;
 mod chains;
 mod counters;
 mod device_memory;

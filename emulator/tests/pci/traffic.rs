@@ -1,5 +1,6 @@
 //! A session that makes most kinds of object and moves data, and the same session with its bytes spoilt.
 
+use devx_emulator::BusCounts;
 use fastrand::Rng;
 use prm_layouts::Layout;
 use prm_layouts::cqe::Cqe;
@@ -11,7 +12,7 @@ use prm_layouts::wqe::{
 };
 use zerocopy::IntoBytes;
 
-use crate::driver::{Driver, FREE, PAGE, RAM, inbox};
+use crate::driver::{Driver, FREE, OUTBOX, PAGE, RAM, inbox};
 
 const EQ_RING: u64 = FREE;
 const CQ_RING: u64 = FREE + PAGE;
@@ -166,6 +167,29 @@ impl Session<'_> {
         }
     }
 
+    /// Posts a WRITE as the kernel or as a program, by a BlueFlame copy that a command interrupts. Gives the bus counts.
+    fn run_with_slow_copy(&mut self, is_kernel: bool) -> [u64; 6] {
+        let (page, _, cq, _) = self.start();
+        let uid = if is_kernel { 0 } else { self.command("create_uctx", &[], &[]) };
+        let pd = self.command("alloc_pd", &[("uid", uid)], &[]);
+        let qp = Qpn::new(self.loopback_qp(page, pd, cq, &[]) as u32).unwrap();
+        let mut control = *ControlSegment::default().set_opcode(WqeOpcode::RDMA_WRITE).set_qpn(qp);
+        control.set_ds(2).unwrap().set_completion_mode(CompletionMode::ALWAYS).unwrap();
+        self.write(QP_RING, control.as_bytes());
+        self.write(QP_RING + RECORD, &1u64.to_be_bytes());
+        let block = self.driver.read(QP_RING, BLOCK);
+        for (at, word) in (page * PAGE + uar::SEND as u64..).step_by(8).zip(block.chunks(8)) {
+            self.driver.store(at, word);
+            self.command("nop", &[], &[]);
+        }
+        assert_eq!(self.completions()[0].opcode(), CqeOpcode::REQ);
+        let slot = self
+            .driver
+            .submit(&self.driver.prepare(BusCounts::command(None).as_bytes(), BusCounts::REPLY_LEN));
+        let rest = self.driver.read(OUTBOX, BusCounts::REPLY_LEN - slot.output().len());
+        BusCounts::from_reply(&[&slot.output()[..], &rest].concat()).unwrap().to_array()
+    }
+
     /// Sends `MESSAGE` to `TARGET` through an XRC queue of the queue pair's domain, or of another.
     fn run_xrc(&mut self, in_domain: bool) -> Vec<Cqe> {
         let (page, pd, cq, key) = self.start();
@@ -285,6 +309,17 @@ fn a_wqe_does_not_overtake_the_stores_to_device_memory_before_its_doorbell() {
             Some(driver.read(TARGET, MESSAGE.len())).filter(|bytes| !bytes.contains(&0))
         });
         assert_eq!(arrived.unwrap(), MESSAGE);
+    }
+    driver.finish();
+}
+
+#[test]
+fn a_slow_blueflame_copy_counts_as_one_unless_it_is_the_kernel_s() {
+    let mut driver = Driver::attach();
+    // A reset lies between them, which keeps the sum.
+    for is_kernel in [false, true] {
+        let counts = Session { driver: &mut driver, spoiler: None }.run_with_slow_copy(is_kernel);
+        assert_eq!(counts, [1, 64, 0, 0, 0, 64]);
     }
     driver.finish();
 }

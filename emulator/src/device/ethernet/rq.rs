@@ -234,7 +234,7 @@ impl Rq {
 
     /// Takes the queue's next WQE, and says whether there was one.
     fn next_buffer(&mut self, data: &mut DataPath, counters: &mut Counters) -> Result<bool, Fault> {
-        let taken = self.ring.take(data.bus(), &mut self.wqe)?;
+        let taken = data.take_receive(&mut self.ring, &mut self.wqe)?;
         // Here the bit that marks inline data in a send allows padding before the frame, which Linux asks for.
         for unit in self.wqe.list.chunks_mut(UNIT) {
             if let Ok((header, _)) = InlineHeader::mut_from_prefix(unit) {
@@ -272,11 +272,11 @@ impl Rq {
         let padding = &[0; CACHE_LINE][..padded.saturating_sub(bytes.len())];
         let written = data.scatter(self.wqe.scope, &self.wqe.list, offset, bytes);
         match written.and_then(|()| {
-            data.scatter_without_faults(self.wqe.scope, &self.wqe.list, offset + bytes.len(), padding)
+            data.scatter_padding(self.wqe.scope, &self.wqe.list, offset + bytes.len(), padding)
         }) {
-            Ok(()) => data.complete_compressibly(cqn, cqe),
+            Ok(()) => data.complete_compressibly(self.wqe.scope, cqn, cqe),
             Err(fault) => {
-                data.complete(cqn, self.error(fault));
+                data.complete(self.wqe.scope, cqn, self.error(fault));
                 if fault == LIST_TOO_SHORT {
                     counters.vnic.count_too_long_for_buffer();
                 }
@@ -313,7 +313,7 @@ impl Rq {
         if (1..needed).contains(&self.free_strides) {
             let filler = StridingCount::new().with_filler(true).with_strides(self.free_strides as u16);
             claim(self, cqe, filler);
-            data.complete_compressibly(self.context.cqn(), *cqe);
+            data.complete_compressibly(self.wqe.scope, self.context.cqn(), *cqe);
         }
         if self.free_strides == 0 {
             if !self.next_buffer(data, counters)? {
@@ -337,9 +337,10 @@ impl Rq {
         let mut begun = std::mem::take(&mut self.free_strides) > 0;
         let posted = self.ring.available(data.bus()).unwrap_or(0);
         for _ in 0..posted + u16::from(begun) {
-            let taken = std::mem::take(&mut begun) || self.ring.take(data.bus(), &mut self.wqe) == Ok(true);
+            let taken =
+                std::mem::take(&mut begun) || data.take_receive(&mut self.ring, &mut self.wqe) == Ok(true);
             if taken && self.context.flush_in_error_en() {
-                data.complete(self.context.cqn(), self.error(Fault::FLUSHED));
+                data.complete(self.wqe.scope, self.context.cqn(), self.error(Fault::FLUSHED));
             }
         }
     }

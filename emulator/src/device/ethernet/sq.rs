@@ -2,7 +2,7 @@
 
 use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, OpOwn};
-use prm_layouts::ids::Qpn;
+use prm_layouts::ids::{Pdn, Qpn};
 use prm_layouts::ifc::{CreateSqIn, ModifySqIn, QuerySqOut, Sqc};
 use prm_layouts::values::{CompletionMode, CqeOpcode, EventType, InlineMode, WqState, WqType, WqeOpcode};
 use prm_layouts::wqe::{BLOCK, EthernetSegment, UNIT};
@@ -149,8 +149,13 @@ impl SendQueues {
         cmd.destroy_object(objects, Kind::Sq).map(|number| self.queues.remove(number))
     }
 
-    pub(crate) fn uar_page(&self, number: u32) -> Option<u32> {
-        self.queues.get(number).map(|sq| sq.context.wq().uar_page().get())
+    /// The UAR page of its doorbells, and its protection domain.
+    pub(crate) fn page_and_pd(&self, number: u32) -> Option<(u32, Pdn)> {
+        self.queues.get(number).map(|sq| (sq.context.wq().uar_page().get(), sq.scope().pd))
+    }
+
+    pub(crate) fn ring(&mut self, number: u32) -> Option<&mut SendRing> {
+        self.queues.get_mut(number).map(|sq| &mut sq.ring)
     }
 
     pub(super) fn doorbell(
@@ -195,7 +200,7 @@ impl Sq {
         if self.context.state() == WqState::RST {
             return;
         }
-        if let Err(fault) = self.ring.doorbell(data.bus(), doorbell) {
+        if let Err(fault) = data.ring(self.scope(), &mut self.ring, doorbell) {
             data.note_fault(self.number, fault);
             self.fail(data);
         } else if self.ring.has_work() && !std::mem::replace(&mut self.scheduled, true) {
@@ -225,10 +230,10 @@ impl Sq {
                 fetched.and_then(|()| self.execute_send(egress, &wqe))
             };
             let (cqn, cqe) = (self.context.cqn(), self.completion(&wqe));
-            egress.data.report_signature_errors(cqn);
+            egress.data.report_signature_errors(self.scope(), cqn);
             match outcome {
                 Ok(()) if wqe.control.completion_mode() >= CompletionMode::ALWAYS => {
-                    egress.data.complete(cqn, cqe)
+                    egress.data.complete(self.scope(), cqn, cqe)
                 }
                 Ok(()) => {}
                 Err(_) if flushing && !self.context.flush_in_error_en() => {}
@@ -236,7 +241,7 @@ impl Sq {
                     if !flushing && self.context.set_state(WqState::ERR).is_ok() {
                         egress.data.note_fault(self.number, fault);
                     }
-                    egress.data.complete(cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
+                    egress.data.complete(self.scope(), cqn, error_cqe(cqe, CqeOpcode::REQ_ERR, fault));
                 }
             }
             self.ring.advance(&wqe);

@@ -1,5 +1,6 @@
 //! Reading and writing through memory keys.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use prm_layouts::ids::{MemoryKey, Pdn, Qpn};
@@ -99,19 +100,30 @@ struct Opened<'a> {
     memory: &'a Memory,
     bus: &'a dyn Bus,
     located: &'a Located<'a>,
+    has_reached_host: Cell<bool>,
+}
+
+/// How many of a transfer's buffers lie in host memory, and so were reached over the bus.
+pub(crate) type HostAccesses = u64;
+
+impl Opened<'_> {
+    fn host(&self) -> &dyn Bus {
+        self.has_reached_host.set(true);
+        self.bus
+    }
 }
 
 impl KeyMemory for Opened<'_> {
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
         self.memory.walk(self.located, offset, 0..into.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.read(address, &mut into[piece])?),
+            Place::Host(address) => Ok(self.host().read(address, &mut into[piece])?),
             Place::Memic(offset) => Ok(self.memory.device_memory.read(offset, &mut into[piece])?),
         })
     }
 
     fn write(&self, offset: u64, from: &[u8]) -> Result<(), Fault> {
         self.memory.walk(self.located, offset, 0..from.len(), 0, &mut |place, piece| match place {
-            Place::Host(address) => Ok(self.bus.write(address, &from[piece])?),
+            Place::Host(address) => Ok(self.host().write(address, &from[piece])?),
             Place::Memic(offset) => Ok(self.memory.device_memory.write(offset, &from[piece])?),
         })
     }
@@ -240,27 +252,44 @@ impl Memory {
         Ok(())
     }
 
-    pub(crate) fn read_keyed(&self, bus: &dyn Bus, at: KeyedAddress, into: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read_keyed(
+        &self,
+        bus: &dyn Bus,
+        at: KeyedAddress,
+        into: &mut [u8],
+    ) -> Result<HostAccesses, Fault> {
         let located = &self.locate(at, into.len() as u64)?;
-        let key = Opened { memory: self, bus, located };
+        let key = Opened { memory: self, bus, located, has_reached_host: Cell::new(false) };
         match &located.stream {
             Some(stream) => stream.read(&key, located.offset, into),
             None => key.read(located.offset, into),
-        }
+        }?;
+        Ok(key.has_reached_host.get().into())
     }
 
     #[inline]
-    pub(crate) fn write_keyed(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn write_keyed(
+        &self,
+        bus: &dyn Bus,
+        at: KeyedAddress,
+        from: &[u8],
+    ) -> Result<HostAccesses, Fault> {
         self.write_without_faults(bus, at, &injected::payload(&self.injector, from))
     }
 
-    fn write_without_faults(&self, bus: &dyn Bus, at: KeyedAddress, from: &[u8]) -> Result<(), Fault> {
+    fn write_without_faults(
+        &self,
+        bus: &dyn Bus,
+        at: KeyedAddress,
+        from: &[u8],
+    ) -> Result<HostAccesses, Fault> {
         let located = &self.locate(at, from.len() as u64)?;
-        let key = Opened { memory: self, bus, located };
+        let key = Opened { memory: self, bus, located, has_reached_host: Cell::new(false) };
         match &located.stream {
             Some(stream) => stream.write(&key, located.offset, from),
             None => key.write(located.offset, from),
-        }
+        }?;
+        Ok(key.has_reached_host.get().into())
     }
 
     /// Changes a little-endian word of `width` bytes, at most 8, and gives what it held.
@@ -286,6 +315,16 @@ impl Memory {
         Ok(old)
     }
 
+    /// Whether the byte at `at` lies in host memory.
+    pub(crate) fn is_on_host(&self, at: KeyedAddress) -> bool {
+        let mut is_on_host = false;
+        let found = self.walk_key(at, 0..1, 0, &mut |place, _| {
+            is_on_host = matches!(place, Place::Host(_));
+            Ok(())
+        });
+        found.is_ok() && is_on_host
+    }
+
     pub(crate) fn invalidate_remotely(&mut self, scope: Scope, key: MemoryKey) -> Result<(), Fault> {
         require(self.usable_key(scope, key)?.context.en_rinval(), PERMANENT)?;
         self.mkeys.get_mut(key.index()).ok_or(UNKNOWN)?.context.set_free(true);
@@ -300,18 +339,22 @@ impl Memory {
         list: &[u8],
         offset: usize,
         into: &mut [u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<HostAccesses, Fault> {
+        let mut accesses = 0;
         SgList::new(list).cover(offset, into.len(), |piece, span| match piece {
             Sge::Inline(bytes) => {
                 into[span].copy_from_slice(bytes);
                 Ok(())
             }
-            Sge::Pointer { key, address, .. } => self.read_keyed(
-                bus,
-                KeyedAddress { scope, access: Access::LocalRead, key, address },
-                &mut into[span],
-            ),
-        })
+            Sge::Pointer { key, address, .. } => self
+                .read_keyed(
+                    bus,
+                    KeyedAddress { scope, access: Access::LocalRead, key, address },
+                    &mut into[span],
+                )
+                .map(|count| accesses += count),
+        })?;
+        Ok(accesses)
     }
 
     /// Writes a payload to the buffers that the data segments in `list` make up, from `offset` on.
@@ -322,7 +365,7 @@ impl Memory {
         list: &[u8],
         offset: usize,
         from: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<HostAccesses, Fault> {
         self.scatter_without_faults(bus, scope, list, offset, &injected::payload(&self.injector, from))
     }
 
@@ -334,15 +377,19 @@ impl Memory {
         list: &[u8],
         offset: usize,
         from: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<HostAccesses, Fault> {
+        let mut accesses = 0;
         SgList::new(list).cover(offset, from.len(), |piece, span| match piece {
             Sge::Inline(_) => Err(INLINE_SCATTER),
-            Sge::Pointer { key, address, .. } => self.write_without_faults(
-                bus,
-                KeyedAddress { scope, access: Access::LocalWrite, key, address },
-                &from[span],
-            ),
-        })
+            Sge::Pointer { key, address, .. } => self
+                .write_without_faults(
+                    bus,
+                    KeyedAddress { scope, access: Access::LocalWrite, key, address },
+                    &from[span],
+                )
+                .map(|count| accesses += count),
+        })?;
+        Ok(accesses)
     }
 }
 

@@ -86,6 +86,11 @@ impl ReceiveRing {
         self.size
     }
 
+    /// The bytes of each WQE.
+    pub(crate) fn stride(&self) -> usize {
+        self.stride
+    }
+
     /// How many WQEs are posted and not taken.
     pub(crate) fn available(&self, bus: &dyn Bus) -> Result<u16, Fault> {
         let posted = match self.enabled {

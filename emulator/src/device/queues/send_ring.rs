@@ -80,6 +80,8 @@ pub(crate) struct SendRing {
     pub(crate) next: u16,
     /// The blocks up to `posted` whose WQEs have not completed.
     prefetched: VecDeque<[u8; BLOCK]>,
+    /// How many blocks have been posted since the last WQE that came by BlueFlame.
+    since_copy: u16,
 }
 
 impl SendRing {
@@ -96,11 +98,12 @@ impl SendRing {
             withheld: 0,
             next: 0,
             prefetched: VecDeque::new(),
+            since_copy: 0,
         }
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.posted, self.withheld, self.next) = (0, 0, 0);
+        (self.posted, self.withheld, self.next, self.since_copy) = (0, 0, 0, 0);
         self.prefetched.clear();
         self.copy.clear();
     }
@@ -150,12 +153,12 @@ impl SendRing {
         self.post(bus, self.next).and_then(|()| self.post(bus, posted))
     }
 
-    /// Learns how far the ring is filled.
+    /// Learns how far the ring is filled, and says how many blocks that adds.
     pub(crate) fn doorbell(
         &mut self,
         bus: &dyn Bus,
         Doorbell { copy, reach }: Doorbell,
-    ) -> Result<(), Fault> {
+    ) -> Result<u16, Fault> {
         let posted = match (self.producer, reach) {
             (Producer::Record(record), Reach::Record | Reach::UpTo(_)) => {
                 record.read(bus, record::SEND)? as u16
@@ -164,7 +167,7 @@ impl SendRing {
             (Producer::Doorbell, Reach::Announced(count)) | (Producer::Enable, Reach::Enabled(count)) => {
                 later_count(self.posted, count)
             }
-            _ => return Ok(()),
+            _ => return Ok(0),
         };
         let added = posted.wrapping_sub(self.posted);
         self.post(bus, posted)?;
@@ -182,7 +185,20 @@ impl SendRing {
         if self.copy.is_empty() && index_of(copy).is_some_and(is_ahead) {
             self.copy.extend_from_slice(copy);
         }
-        Ok(())
+        // A count that has gone back adds nothing.
+        let added = if usize::from(added) <= self.blocks { added } else { 0 };
+        self.since_copy = self.since_copy.saturating_add(added);
+        Ok(added)
+    }
+
+    /// Says whether a BlueFlame copy is the first of a WQE that has been posted, whether or not that has been taken.
+    pub(crate) fn note_copy(&mut self, index: u16, blocks: u16) -> bool {
+        let behind = self.posted.wrapping_sub(index);
+        let is_first = (blocks..=self.since_copy).contains(&behind);
+        if is_first {
+            self.since_copy = behind - blocks;
+        }
+        is_first
     }
 
     /// Copies out the WQE at `index`. Even if that fails, `wqe` has the control segment that was there.

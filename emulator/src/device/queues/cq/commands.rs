@@ -84,6 +84,7 @@ impl CompletionQueues {
             last_event_sequence: None,
             held: Vec::new(),
             compressed: 0,
+            counted_for: Default::default(),
             last_request: queue.record.read(bus, record::CQ_ARM).unwrap_or(0),
         };
         self.queues.insert(number, cq);
@@ -139,7 +140,7 @@ impl CompletionQueues {
         require(cq.occupied() < 1 << wanted.log_cq_size(), TOO_SMALL)?;
         let mut marker = Cqe::default();
         marker.set_op_own(OpOwn::new().with_opcode(CqeOpcode::RESIZE_CQ));
-        cq.write(bus, marker, &[]).map_err(|_| BROKEN)?;
+        cq.store(bus, marker, &[]).map_err(|_| BROKEN)?;
         cq.context.set_log_cq_size(wanted.log_cq_size())?.set_cqe_sz(wanted.cqe_sz())?;
         cq.ring = ring;
         Ok(())

@@ -5,17 +5,17 @@
 use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, MiniCqe, OpOwn};
 use prm_layouts::doorbell::record;
-use prm_layouts::ids::Cqn;
+use prm_layouts::ids::{Cqn, Pdn};
 use prm_layouts::ifc::{CmdHcaCap, Cqc};
 use prm_layouts::striding::StridingCount;
 use prm_layouts::values::{CompressionLayout, CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, MiniCqeFormat};
 use zerocopy::IntoBytes;
 
 use super::{CompletionQueues, Cq, OK};
+use crate::device::BusError;
 use crate::device::injected;
 use crate::device::platform::Platform;
 use crate::device::queues::eq::EventQueues;
-use crate::device::{Bus, BusError};
 
 pub(crate) const MAX_COMPRESSED: usize = 64;
 
@@ -76,42 +76,43 @@ impl Cq {
     }
 
     /// Writes the slot that lies `ahead` of the next one. Software does not look there yet.
-    fn write_ahead(&self, bus: &dyn Bus, ahead: usize, slot: &Cqe) -> Result<(), BusError> {
-        self.ring.write(bus, (self.next_slot() + ahead) * Cqe::SIZE, slot.as_bytes())
+    fn write_ahead(&self, platform: &Platform, ahead: usize, slot: &Cqe) -> Result<(), BusError> {
+        self.count_bytes(platform, Cqe::SIZE);
+        self.ring.write(&*platform.bus, (self.next_slot() + ahead) * Cqe::SIZE, slot.as_bytes())
     }
 
     /// Writes `head`, which software sees first, and passes over the rest of the `span` slots that it stands for.
-    fn write_block(&mut self, bus: &dyn Bus, head: Cqe, span: usize) -> Result<(), CqErrorSyndrome> {
-        self.write(bus, head, &[])?;
+    fn write_block(&mut self, platform: &Platform, head: Cqe, span: usize) -> Result<(), CqErrorSyndrome> {
+        self.write(platform, head, &[])?;
         self.produced = self.produced.wrapping_add(span as u32 - 1);
         self.compressed += span;
         Ok(())
     }
 
-    fn write_held(&mut self, bus: &dyn Bus, held: &[Cqe]) -> Result<(), CqErrorSyndrome> {
+    fn write_held(&mut self, platform: &Platform, held: &[Cqe]) -> Result<(), CqErrorSyndrome> {
         let unreachable = |BusError| CqErrorSyndrome::ACCESS_VIOLATION;
-        self.consumed = self.record.read(bus, record::CQ_CONSUMED).map_err(unreachable)?;
+        self.consumed = self.record.read(&*platform.bus, record::CQ_CONSUMED).map_err(unreachable)?;
         let fits = self.occupied() as usize + held.len() <= 1 << self.context.log_cq_size();
         match held {
             [title, rest @ ..] if fits && self.is_enhanced() => {
-                self.write(bus, *title, &[])?;
+                self.write(platform, *title, &[])?;
                 rest.chunks(MiniCqe::PER_ENHANCED_SLOT).try_for_each(|group| {
                     let mut slot = self.minis(group);
                     let count = CqeOpcode(group.len() as u8 - 1);
                     slot.set_op_own(OpOwn::new().with_opcode(count).with_format(CqeFormat::COMPRESSED));
-                    self.write_block(bus, slot, group.len())
+                    self.write_block(platform, slot, group.len())
                 })
             }
             &[mut title, _, ..] if fits => {
                 for (number, group) in held.chunks(MiniCqe::PER_SLOT).enumerate() {
                     let ahead = (number * MiniCqe::PER_SLOT).max(1);
-                    self.write_ahead(bus, ahead, &self.minis(group)).map_err(unreachable)?;
+                    self.write_ahead(platform, ahead, &self.minis(group)).map_err(unreachable)?;
                 }
                 let op_own = title.op_own().with_format(CqeFormat::COMPRESSED);
                 title.set_byte_cnt(held.len() as u32).set_op_own(op_own);
-                self.write_block(bus, title, held.len())
+                self.write_block(platform, title, held.len())
             }
-            _ => held.iter().try_for_each(|&cqe| self.write(bus, cqe, &[])),
+            _ => held.iter().try_for_each(|&cqe| self.write(platform, cqe, &[])),
         }
     }
 }
@@ -122,11 +123,11 @@ impl CompletionQueues {
         &mut self,
         platform: &mut Platform,
         eqs: &mut EventQueues,
-        cqn: Cqn,
+        (pd, cqn): (Pdn, Cqn),
         cqe: Cqe,
     ) {
         if !self.queues.get(cqn.get()).is_some_and(|cq| cq.context.cqe_comp_en()) {
-            return self.complete(platform, eqs, cqn, cqe, &[]);
+            return self.complete(platform, eqs, (pd, cqn), cqe, &[]);
         }
         let Some(mut cqe) = injected::completion(&self.injector, cqe) else { return };
         let Some(cq) = self.queues.get(cqn.get()) else { return };
@@ -142,6 +143,7 @@ impl CompletionQueues {
             if cq.held.is_empty() {
                 self.compressing.push(cqn);
             }
+            cq.counted_for = pd;
             cq.held.push(cqe);
         }
     }
@@ -152,7 +154,7 @@ impl CompletionQueues {
         if cq.context.status() != OK {
             return;
         }
-        match cq.write_held(&*platform.bus, &held) {
+        match cq.write_held(platform, &held) {
             Err(syndrome) => self.fail(platform, eqs, cqn, syndrome),
             Ok(()) if cq.armed.is_some_and(|request| !request.solicited_only()) => {
                 self.raise_completion_event(platform, eqs, cqn)

@@ -10,7 +10,7 @@ use prm_layouts::Layout;
 use prm_layouts::cqe::{Cqe, ErrorCqe, OpOwn};
 use prm_layouts::doorbell::{ArmRequest, CqDoorbell, record};
 use prm_layouts::eqe::Eqe;
-use prm_layouts::ids::Cqn;
+use prm_layouts::ids::{Cqn, Pdn};
 use prm_layouts::ifc::Cqc;
 use prm_layouts::values::{CqErrorSyndrome, CqeFormat, CqeOpcode, CqeSize, EventType};
 use zerocopy::IntoBytes;
@@ -61,6 +61,8 @@ struct Cq {
     held: Vec<Cqe>,
     /// How many completions it has written as mini-CQEs.
     compressed: usize,
+    /// The protection domain of its latest completions, for which the bytes are counted.
+    counted_for: Pdn,
 }
 
 fn slot_size(context: &Cqc) -> usize {
@@ -95,7 +97,18 @@ impl Cq {
         self.unread_since(self.consumed) & u32::from(u16::MAX).max(needed)
     }
 
-    fn write(&mut self, bus: &dyn Bus, mut cqe: Cqe, data: &[u8]) -> Result<(), CqErrorSyndrome> {
+    fn count_bytes(&self, platform: &Platform, bytes: usize) {
+        platform.bus_counters.count(self.counted_for, |counts| counts.cqe_bytes += bytes as u64);
+    }
+
+    /// Writes the next slot, and counts it. Of 128 bytes, the first half is written only if it holds data.
+    fn write(&mut self, platform: &Platform, cqe: Cqe, data: &[u8]) -> Result<(), CqErrorSyndrome> {
+        self.store(&*platform.bus, cqe, data)?;
+        self.count_bytes(platform, if data.len() > Cqe::INLINE_BYTES { 2 * Cqe::SIZE } else { Cqe::SIZE });
+        Ok(())
+    }
+
+    fn store(&mut self, bus: &dyn Bus, mut cqe: Cqe, data: &[u8]) -> Result<(), CqErrorSyndrome> {
         let size = 1 << self.context.log_cq_size();
         let unreachable = |BusError| CqErrorSyndrome::ACCESS_VIOLATION;
         if !self.context.oi() && self.occupied() >= size {
@@ -166,7 +179,7 @@ impl CompletionQueues {
         &mut self,
         platform: &mut Platform,
         eqs: &mut EventQueues,
-        cqn: Cqn,
+        (pd, cqn): (Pdn, Cqn),
         mut cqe: Cqe,
         data: &[u8],
     ) {
@@ -182,7 +195,8 @@ impl CompletionQueues {
             None => tracing::trace!(target: "devx_emulator::cqe", %cqn, ?cqe),
         }
         let Some(cq) = self.queues.get_mut(cqn.get()).filter(|cq| cq.context.status() == OK) else { return };
-        if let Err(syndrome) = cq.write(&*platform.bus, cqe, data) {
+        cq.counted_for = pd;
+        if let Err(syndrome) = cq.write(platform, cqe, data) {
             return self.fail(platform, eqs, cqn, syndrome);
         }
         if solicited {

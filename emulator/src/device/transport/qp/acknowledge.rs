@@ -214,7 +214,7 @@ impl Qp {
         if in_cqe {
             self.requester.ring.retire(cx.data.bus(), work.blocks)?;
             self.requester.transfer.pop();
-            cx.data.complete_with_data(self.context.cqn_snd(), work.cqe(self), data);
+            cx.data.complete_with_data(self.scope(), self.context.cqn_snd(), work.cqe(self), data);
         } else {
             let stored = cx.with_wqe(|cx, wqe| {
                 let list = self.refetch(cx, work, wqe)?;
@@ -246,7 +246,7 @@ impl Qp {
                 Err(fault) => return self.fail_oldest(cx, fault),
             };
             if work.signalled {
-                cx.data.complete(self.context.cqn_snd(), work.cqe(self));
+                cx.data.complete(self.scope(), self.context.cqn_snd(), work.cqe(self));
             }
         }
         if std::mem::take(&mut self.requester.transfer.draining) {
@@ -269,7 +269,11 @@ impl Qp {
     pub(super) fn complete_in_error(&self, cx: &mut Context, work: &WorkRequest, fault: Fault) {
         cx.count(self.target.counter_set, QueueCounter::RequesterErrors);
         cx.count(self.target.counter_set, QueueCounter::of_requester(fault.syndrome));
-        cx.data.complete(self.context.cqn_snd(), error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault));
+        cx.data.complete(
+            self.scope(),
+            self.context.cqn_snd(),
+            error_cqe(work.cqe(self), CqeOpcode::REQ_ERR, fault),
+        );
     }
 
     /// Fails the oldest request, and with it the queue pair; on UC and UD, only its sending half.

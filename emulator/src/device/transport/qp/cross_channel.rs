@@ -66,7 +66,7 @@ impl Qp {
                 ring.enable(count)
             }
             (WqeOpcode::SEND_ENABLE, _) if qp.context.cd_slave_send() && is_own => {
-                return qp.requester.ring.doorbell(cx.data.bus(), doorbell);
+                return cx.data.ring(qp.scope(), &mut qp.requester.ring, doorbell);
             }
             (WqeOpcode::SEND_ENABLE, _) if qp.context.cd_slave_send() => {
                 others.doorbell(cx, number, doorbell)

@@ -70,7 +70,7 @@ impl Qp {
         if self.context.st() == QpType::QP1 && cqe.opcode() == CqeOpcode::RESP_SEND {
             cqe.set_imm_inval_pkey(DEFAULT_PKEY.into());
         }
-        cx.data.complete(cqn, cqe);
+        cx.data.complete(self.responder.receive().scope, cqn, cqe);
         Ok(Ok(()))
     }
 
@@ -79,7 +79,7 @@ impl Qp {
         let receive = self.responder.receive();
         if packet.route.network != Network::InfiniBand {
             let grh = roce::received_grh(packet, &mut cx.scratch.headers);
-            cx.data.scatter_without_faults(receive.scope, &receive.list, 0, &grh)?;
+            cx.data.scatter_header(receive.scope, &receive.list, &grh, packet.payload.len())?;
         }
         cx.data.scatter(receive.scope, &receive.list, GRH_SIZE, &packet.payload)
     }

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prm_layouts::cqe::Cqe;
+use prm_layouts::ids::Pdn;
 use prm_layouts::ifc::Qpc;
 use prm_layouts::values::{EventType, QpState, QpType};
 use prm_layouts::wqe::WaitSegment;
@@ -27,7 +28,7 @@ use super::{Context, Peer};
 use crate::device::function::counters::sets::QueueCounter;
 use crate::device::memory::access::Scope;
 use crate::device::queues::eq::QueueType;
-use crate::device::queues::send_ring::{Doorbell, Reach};
+use crate::device::queues::send_ring::{Doorbell, Reach, SendRing};
 use crate::device::table::Table;
 use crate::syndrome::require;
 use crate::wire::packet::{Packet, Service};
@@ -74,8 +75,13 @@ struct Qp {
 }
 
 impl QueuePairs {
-    pub(crate) fn uar_page(&self, number: u32) -> Option<u32> {
-        self.pairs.get(number).map(|qp| qp.context.uar_page().get())
+    /// The UAR page of its doorbells, and its protection domain.
+    pub(crate) fn page_and_pd(&self, number: u32) -> Option<(u32, Pdn)> {
+        self.pairs.get(number).map(|qp| (qp.context.uar_page().get(), qp.scope().pd))
+    }
+
+    pub(crate) fn send_ring(&mut self, number: u32) -> Option<&mut SendRing> {
+        self.pairs.get_mut(number).map(|qp| &mut qp.requester.ring)
     }
 
     pub(super) fn is_datagram(&self, number: u32) -> bool {
@@ -101,7 +107,7 @@ impl QueuePairs {
             QpState::SQER | QpState::ERR => {
                 // A flush reads the record, but these counts come only with their doorbell.
                 if matches!(doorbell.reach, Reach::Announced(_) | Reach::Enabled(_)) {
-                    _ = qp.requester.ring.doorbell(cx.data.bus(), doorbell);
+                    _ = cx.data.ring(qp.scope(), &mut qp.requester.ring, doorbell);
                 }
                 qp.flush(cx)
             }

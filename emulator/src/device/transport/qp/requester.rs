@@ -144,7 +144,7 @@ impl WorkRequest {
 
 impl Qp {
     pub(super) fn requester_doorbell(&mut self, cx: &mut Context, doorbell: Doorbell) {
-        if let Err(fault) = self.requester.ring.doorbell(cx.data.bus(), doorbell) {
+        if let Err(fault) = cx.data.ring(self.scope(), &mut self.requester.ring, doorbell) {
             let Requester { ring, transfer } = &mut self.requester;
             if transfer.in_flight.is_empty() {
                 transfer.in_flight.push_back(WorkRequest::new(&Wqe::default(), ring.next, transfer.sent));
@@ -203,7 +203,7 @@ impl Qp {
         work: &WorkRequest,
         outcome: Result<(), Fault>,
     ) -> Result<bool, Fault> {
-        if cx.data.report_signature_errors(self.context.cqn_snd()) {
+        if cx.data.report_signature_errors(self.scope(), self.context.cqn_snd()) {
             self.requester.transfer.draining = self.context.drain_sigerr();
         }
         let Err(fault) = outcome else { return Ok(true) };
@@ -362,7 +362,7 @@ impl Qp {
         let Requester { ring, transfer } = &mut self.requester;
         ring.forget_taken();
         // A record that makes no sense adds nothing to flush.
-        let _ = ring.doorbell(cx.data.bus(), Doorbell::default());
+        let _ = cx.data.ring(self.target.scope, ring, Doorbell::default());
         cx.with_wqe(|cx, wqe| {
             while ring.has_work() {
                 // Whatever is wrong with it, it is flushed.

@@ -95,6 +95,7 @@ impl Responder {
         let original = update(cx, scope, remote, atomic, &packet.payload).map_err(|fault| {
             self.reject(cx, target, fault, Cause::Remote { remote, access: Access::Atomic })
         })?;
+        cx.data.count_atomic(keyed(scope, Access::Atomic, remote, 0));
         if self.results.len() >= 1 << limits::LOG_MAX_READS {
             self.results.pop_front();
         }

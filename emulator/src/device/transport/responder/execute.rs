@@ -72,7 +72,7 @@ impl Responder {
             }
             _ => return Err(Rejection::Invalid("the packet does not follow from the one before it")),
         }
-        cx.data.report_signature_errors(target.cqn);
+        cx.data.report_signature_errors(target.scope, target.cqn);
         self.expected = psn + packets;
         if part.last {
             self.incoming = None;
@@ -96,7 +96,7 @@ impl Responder {
         fault: Fault,
         cause: Cause,
     ) -> Rejection {
-        cx.data.report_signature_errors(target.cqn);
+        cx.data.report_signature_errors(target.scope, target.cqn);
         let queue = target.scope.queue;
         let waited = self.page_fault.wait(cx, queue, self.peer.service, fault, cause);
         match (waited, cause) {
@@ -133,7 +133,7 @@ impl Responder {
         };
         let Some((cqn, mut cqe)) = self.release_receive(cx, target) else { return };
         describe(&mut cqe, packet, source, length);
-        cx.data.complete_with_data(cqn, cqe, data);
+        cx.data.complete_with_data(self.receive.scope, cqn, cqe, data);
     }
 
     fn execute_send(

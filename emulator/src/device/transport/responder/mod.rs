@@ -121,14 +121,14 @@ impl Responder {
         self.holds_receive = false;
         target
             .completion_of(cx.srqs, &self.receive)
-            .inspect(|&(cqn, _)| _ = cx.data.report_signature_errors(cqn))
+            .inspect(|&(cqn, _)| _ = cx.data.report_signature_errors(self.receive.scope, cqn))
     }
 
     /// Completes the receive that is held with an error.
     fn complete_in_error(&mut self, cx: &mut Context, target: &Target, fault: Fault) {
         cx.count(target.counter_set, QueueCounter::ResponderErrors);
         if let Some((cqn, cqe)) = self.release_receive(cx, target) {
-            cx.data.complete(cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
+            cx.data.complete(self.receive.scope, cqn, error_cqe(cqe, CqeOpcode::RESP_ERR, fault));
         }
     }
 
@@ -211,7 +211,7 @@ impl Responder {
         fault: Fault,
         event: EventType,
     ) -> Failure {
-        cx.data.report_signature_errors(target.cqn);
+        cx.data.report_signature_errors(target.scope, target.cqn);
         cx.data.note_fault(target.scope.queue, fault);
         cx.count(target.counter_set, QueueCounter::of_responder(fault.syndrome));
         target.failure = Some(fault.reason);
@@ -231,7 +231,7 @@ impl Responder {
     ) -> Result<bool, Fault> {
         self.holds_receive = match (&mut target.receives, service) {
             _ if self.holds_receive => true,
-            (Receives::Own(ring), _) => ring.take(cx.data.bus(), &mut self.receive)?,
+            (Receives::Own(ring), _) => cx.data.take_receive(ring, &mut self.receive)?,
             (&mut Receives::Shared(srq), _) | (Receives::Xrc { .. }, Service::Extended { srq }) => {
                 cx.srqs.take(&mut cx.data, srq, &mut self.receive)?
             }

@@ -167,7 +167,7 @@ impl Responder {
             0 => Ok(()),
             _ => cx.data.read_keyed(keyed(scope, Access::RemoteRead, remote, offset), &mut payload),
         };
-        cx.data.report_signature_errors(target.cqn);
+        cx.data.report_signature_errors(target.scope, target.cqn);
         let Err(fault) = read else {
             match self.replies.front_mut() {
                 Some((_, Reply::Read { sent, .. })) if !part.last => *sent += 1,

@@ -63,7 +63,7 @@ impl SharedReceiveQueues {
         into: &mut Receive,
     ) -> Result<bool, Fault> {
         let srq = self.queues.get_mut(number).filter(|srq| !srq.failed).ok_or(IN_ERROR)?;
-        let taken = srq.ring.take(data.bus(), into);
+        let taken = data.take_receive(&mut srq.ring, into);
         if taken.is_err() {
             srq.failed = true;
             data.post_queue_event(EventType::SRQ_CATAS_ERROR, QueueType::Receive, number);

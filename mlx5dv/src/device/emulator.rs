@@ -1,7 +1,8 @@
 //! The public calls that name the emulator's types.
 
 use devx_emulator::host::Adapter;
-use devx_emulator::{Config, ReplayProgress};
+use devx_emulator::{BusCounts, Config, ReplayProgress};
+use prm_layouts::ids::Pdn;
 
 use super::Device;
 use crate::backend::emulator;
@@ -47,5 +48,20 @@ impl Device {
     /// As for [`start_replay`](Self::start_replay).
     pub fn replay_progress(&self) -> Result<Option<ReplayProgress>> {
         emulator::control_replay(&**self.backend(), self.attributes(), false)
+    }
+
+    /// What the requests of one protection domain, or with `None` of all programs, have moved over the emulator's bus;
+    /// `None` on a real adapter.
+    ///
+    /// The emulator in this process misses a doorbell that is overwritten before it looks. This call makes it look, so
+    /// for exact counts make it after each doorbell.
+    ///
+    /// # Errors
+    /// As for [`check_devx`](Self::check_devx), and `Command` if the domain is not one of this opening's.
+    pub fn bus_counts(&self, domain: Option<Pdn>) -> Result<Option<BusCounts>> {
+        if self.is_emulated() {
+            self.check_devx()?;
+        }
+        emulator::bus_counts(&**self.backend(), self.attributes(), domain)
     }
 }

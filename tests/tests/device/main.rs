@@ -40,6 +40,7 @@ fn main() -> std::process::ExitCode {
         clock::TESTS,
         commands::TESTS,
         ethernet::actions::TESTS,
+        ethernet::bus::TESTS,
         ethernet::rate::TESTS,
         ethernet::receive::TESTS,
         ethernet::rss::TESTS,

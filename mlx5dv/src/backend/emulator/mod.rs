@@ -3,20 +3,20 @@
 #[cfg(not(feature = "emulator"))]
 mod absent;
 #[cfg(feature = "emulator")]
+mod commands;
+#[cfg(feature = "emulator")]
 mod config;
 #[cfg(feature = "emulator")]
 mod in_process;
-#[cfg(feature = "emulator")]
-mod replay;
 
 #[cfg(not(feature = "emulator"))]
 pub(crate) use self::absent::{import, start, syndrome_reason};
 #[cfg(feature = "emulator")]
+pub(crate) use self::commands::{bus_counts, control_replay};
+#[cfg(feature = "emulator")]
 pub(crate) use self::config::config;
 #[cfg(feature = "emulator")]
 pub(crate) use self::in_process::{import, open, start, syndrome_reason};
-#[cfg(feature = "emulator")]
-pub(crate) use self::replay::control_replay;
 use crate::values::Attributes;
 
 const BOARD_ID: &str = "DEVX_EMULATOR";

@@ -1,6 +1,7 @@
 //! Raw Ethernet. The frames come from a second opening of the adapter, which loops them back.
 
 pub(crate) mod actions;
+pub(crate) mod bus;
 pub(crate) mod rate;
 pub(crate) mod receive;
 pub(crate) mod rss;

@@ -1,5 +1,7 @@
-//! `devx emu`: the emulated adapter as a PCI device for a virtual machine, and how it differs from a snapshot.
+//! `devx emu`: the emulated adapter as a PCI device for a virtual machine, what crosses its bus, and how it
+//! differs from a snapshot.
 
+mod bus;
 mod deviations;
 
 use std::fs::File;
@@ -22,7 +24,7 @@ use crate::files::{Uses, emulator_options, unwritable};
 use crate::output::{Output, note};
 use crate::trace::Shown;
 
-/// Run the emulated adapter for other programs, or compare it with its snapshot
+/// Run the emulated adapter for other programs, count what crosses its bus, or compare it with its snapshot
 #[derive(Debug, Args)]
 #[command(disable_help_subcommand = true, after_help = "Example:\n  devx emu serve --socket adapter.sock")]
 pub(crate) struct Arguments {
@@ -33,6 +35,7 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 enum Action {
     Serve(Serve),
+    Bus(bus::Bus),
     /// List what the adapter of caps=FILE leaves out of that snapshot, lowers or assumes
     #[command(after_help = "\
 Kinds:
@@ -79,7 +82,7 @@ impl Arguments {
 
     /// Whether it has results for standard output.
     pub(crate) fn prints(&self) -> bool {
-        matches!(self.action, Action::Deviations)
+        !matches!(self.action, Action::Serve(_))
     }
 
     pub(crate) fn shown(&self) -> Shown {
@@ -92,6 +95,7 @@ impl Arguments {
     pub(crate) fn run(self, globals: &Globals, out: &mut Output) -> Outcome {
         match self.action {
             Action::Serve(serve) => serve.run(globals),
+            Action::Bus(bus) => bus.run(globals, out),
             Action::Deviations => deviations::run(globals, out),
         }
     }

@@ -1,5 +1,6 @@
 //! `devx bench`.
 
+mod bus;
 mod loopback;
 mod options;
 mod output;

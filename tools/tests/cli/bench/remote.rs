@@ -173,11 +173,11 @@ fn the_ends_of_different_releases_say_that_they_cannot_work_together() {
         Connection::connect(Carrier::Tcp, site.address.parse().unwrap(), &mut qp, &greeting).unwrap_err();
     let reason = String::from_utf8_lossy(error.rejection().unwrap());
     assert!(
-        reason.contains("versions 1 and 2") && reason.contains("use one release at both ends"),
+        reason.contains("versions 1 and 3") && reason.contains("use one release at both ends"),
         "{reason}"
     );
     let [_, server] = site.run("", "write --iters 10");
-    server.fails(0, "versions 1 and 2");
+    server.fails(0, "versions 1 and 3");
 
     let mut listener = Listener::bind(Carrier::Tcp, ([127, 0, 0, 1], 0).into()).unwrap();
     let client = Server::start(&format!("-d emu bench write --connect {}", listener.local_addr()));

@@ -8,7 +8,7 @@ use crate::peer::{check_joined, identity};
 /// Starts every release's greeting, before its version.
 const NAME: &str = "devx bench ";
 /// It changes with anything that the two ends tell each other, or derive from a plan.
-const VERSION: u8 = b'2';
+const VERSION: u8 = b'3';
 
 /// JSON, so short that it fits the 56 bytes of librdmacm.
 type Body = (u64, Option<usize>, Option<u8>, Option<u8>);

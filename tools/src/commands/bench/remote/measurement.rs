@@ -85,6 +85,7 @@ impl Control {
 fn joined(mode: Mode, side: Side, own: Tally, theirs: Tally) -> Tally {
     let (cpu, busy, is_stopped) = (own.cpu, own.busy, own.is_stopped || theirs.is_stopped);
     let handled = if own.completed > 0 { own.completed } else { theirs.completed };
+    let bus = own.bus.zip(theirs.bus).map(|(own, theirs)| own.with(theirs));
     let (client, server) = if side == Side::Client { (own, theirs) } else { (theirs, own) };
     let (completed, time) = match mode {
         Mode::Bidirectional => {
@@ -92,7 +93,7 @@ fn joined(mode: Mode, side: Side, own: Tally, theirs: Tally) -> Tally {
         }
         _ => (client.completed, client.time),
     };
-    Tally { completed, time, cpu, busy, handled, is_stopped, ..client }
+    Tally { completed, time, cpu, busy, handled, bus, is_stopped, ..client }
 }
 
 #[cfg(test)]

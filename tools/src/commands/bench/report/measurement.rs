@@ -67,6 +67,9 @@ impl Measurement {
             "interrupted": tally.is_stopped,
             "latency_ns": tally.latency.to_json(),
         });
+        if let Some(bus) = tally.bus {
+            json["bus"] = bus.of_one_request().collect();
+        }
         if has_histogram {
             json["histogram"] = tally
                 .latency

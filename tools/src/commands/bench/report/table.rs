@@ -92,6 +92,15 @@ pub(super) fn result(
     let ratio = direct
         .map(|direct| format!("  the direct path has {:.2} times this rate", direct.rate() / result.rate()));
     writeln!(out, "{}{verdict}{}", row(cells), ratio.unwrap_or_default())?;
+    if let Some(bus) = result.tally.bus {
+        let counts =
+            bus.of_one_request().map(|(name, count)| format!("{name} {}", (count * 1e3).round() / 1e3));
+        writeln!(
+            out,
+            "{}",
+            paint(FAINT, format!("{}  {}", row(["bus"]), Vec::from_iter(counts).join(", ")))
+        )?;
+    }
     if format.histogram {
         histogram(&result.tally.latency, out)?;
     }

@@ -1,5 +1,6 @@
 //! One process's part in a measurement: its threads, each with some of the queue pairs.
 
+mod bus;
 mod line;
 mod phases;
 mod shared;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use mlx5dv::{DcKey, Endpoint, Pd, RemoteRegion, UarKind};
 use serde::{Deserialize, Serialize};
 
+use self::bus::BusTally;
 pub(super) use self::line::Line;
 use self::signals::Signals;
 use self::worker::Worker;
@@ -47,6 +49,8 @@ pub(super) struct Tally {
     pub(super) busy: Option<Duration>,
     /// The messages that those times are for: its own, or with none of those its peer's.
     pub(super) handled: u64,
+    /// On the emulator.
+    pub(super) bus: Option<BusTally>,
     /// It was asked to end early.
     pub(super) is_stopped: bool,
 }
@@ -54,6 +58,7 @@ pub(super) struct Tally {
 pub(super) struct Run {
     pub(super) plan: Plan,
     pub(super) place: Place,
+    pd: Pd,
     workers: Vec<Worker>,
     /// A counter that other clients add to as well, and what it held at first.
     shared: Option<(DeviceCounter, u64)>,
@@ -82,7 +87,13 @@ impl Run {
         let workers = (0..plan.threads).map(|thread| place.pinning.as_thread(thread, || worker(thread)));
         let shared =
             counter.map(|counter| counter.value().map(|first| (counter.clone(), first))).transpose()?;
-        Ok(Self { plan: *plan, place: place.clone(), workers: workers.collect::<Outcome<_>>()?, shared })
+        Ok(Self {
+            plan: *plan,
+            place: place.clone(),
+            pd: pd.clone(),
+            workers: workers.collect::<Outcome<_>>()?,
+            shared,
+        })
     }
 
     /// Of all its queue pairs, in the order in which [`connect`](Self::connect) takes those of the other side.
@@ -134,7 +145,8 @@ impl Run {
     pub(super) fn measure(&mut self, mut supervise: impl FnMut() -> Outcome<bool>) -> Outcome<Tally> {
         let mut is_stopped = false;
         let supervise = || supervise().inspect(|stops| is_stopped |= stops);
-        let timings = threads::run(&mut self.workers, &self.plan, &self.place.pinning, supervise)?;
+        let (timings, bus) =
+            threads::run(&mut self.workers, (&self.pd, &self.plan), &self.place.pinning, supervise)?;
         let completed = timings.iter().map(|timing| timing.completed).sum();
         let mut latencies = Latencies::new()?;
         timings.iter().try_for_each(|timing| latencies.merge(&timing.latencies))?;
@@ -143,6 +155,7 @@ impl Run {
         Ok(Tally {
             completed,
             handled: completed,
+            bus,
             is_stopped,
             time: started.zip(ended).map_or(Duration::ZERO, |(started, ended)| ended - started),
             requests: self.workers.iter().map(|worker| worker.ledger.total(|counts| counts.posted)).sum(),

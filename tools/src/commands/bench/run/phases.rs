@@ -52,9 +52,15 @@ fn cpu_time() -> Duration {
 
 impl<'a> Phases<'a> {
     pub(super) fn run(worker: &'a mut Worker, shared: &'a Shared) -> Outcome<Timing> {
+        // On the emulator the warm-up has begun with the batch that was counted.
+        let counted = (0..worker.ledger.len()).map(|end| worker.ledger.counts(end).posted).max().unwrap_or(0);
         let (plan, mut phases) = (worker.ledger.plan, Self { worker, shared, count: 0 });
         let (streams, samples) = (plan.mode.streams(), Span { iters: plan.samples, ..plan.span });
-        phases.phase(streams, samples, Purpose::Other)?;
+        phases.phase(
+            streams,
+            Span { iters: plan.samples.saturating_sub(counted), ..samples },
+            Purpose::Other,
+        )?;
         let mut timing = phases.phase(streams, plan.span, Purpose::Timed)?;
         if streams {
             timing.latencies = phases.phase(false, samples, Purpose::Other)?.latencies;
@@ -86,23 +92,14 @@ impl<'a> Phases<'a> {
             false => self.sample(&clients, span.iters, &mut watch, &mut latencies)?,
         };
         let completed_at = Instant::now();
-        self.signal(Signal::Flush)?;
+        self.worker.signal(Signal::Flush)?;
         self.worker.run_until(shared, Awaited::Requests, |worker| worker.ledger.is_settled())?;
         let ended = if plan.waits_for_credits() { Instant::now() } else { completed_at };
 
-        let count = self.count;
-        self.signal(Signal::Done)?;
-        // A target that is kept busy never waits, which is where it would learn of another thread's failure.
-        let has_met = |worker: &Worker| worker.signals.as_ref().is_none_or(|signals| signals.has_met(count));
-        self.worker.run_until(shared, Awaited::Peer, |it| has_met(it) || shared.failure.get().is_some())?;
-        shared.check()?;
+        self.worker.meet(shared, || {})?;
         let cpu = cpu_time().saturating_sub(cpu);
         let busy = self.worker.waited.map(|waited| started.elapsed().saturating_sub(waited).min(cpu));
         Ok(Timing { completed, started, ended, cpu, busy, latencies })
-    }
-
-    fn signal(&mut self, signal: Signal) -> Outcome {
-        self.worker.signals.as_mut().map_or(Ok(()), |signals| signals.send(signal))
     }
 
     /// Whether the phase is to end, after this many requests.
@@ -154,7 +151,7 @@ impl<'a> Phases<'a> {
         let (plan, mut completed) = (self.worker.ledger.plan, 0);
         let trips = if plan.mode == Mode::PingPong { 2 } else { 1 };
         if plan.waits_for_credits() {
-            self.signal(Signal::Flush)?;
+            self.worker.signal(Signal::Flush)?;
         }
         while completed < iters * ends.len() as u64 && !self.is_over(watch, completed)? {
             for &end in ends {

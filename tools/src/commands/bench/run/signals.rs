@@ -48,7 +48,8 @@ pub(super) struct Signals {
     /// Those for which the line has no room yet.
     unsent: VecDeque<Signal>,
     pub(super) is_flushing: bool,
-    /// The phases that the other thread has ended.
+    /// The phases that this thread has ended, and those that the other has.
+    own_phases: u32,
     phases: u32,
 }
 
@@ -58,11 +59,13 @@ impl Signals {
             line: Line::new(device, place, DEPTH, 0)?,
             unsent: VecDeque::new(),
             is_flushing: false,
+            own_phases: 0,
             phases: 0,
         })
     }
 
     pub(super) fn send(&mut self, signal: Signal) -> Outcome {
+        self.own_phases += u32::from(signal == Signal::Done);
         self.unsent.push_back(signal);
         self.send_unsent()
     }
@@ -74,9 +77,9 @@ impl Signals {
         Ok(())
     }
 
-    /// Whether the other thread has ended this many phases, and has been sent all that it waits for.
-    pub(super) fn has_met(&self, phases: u32) -> bool {
-        self.phases >= phases && self.unsent.is_empty()
+    /// Whether the other thread has ended as many phases as this one, and has been sent all that it waits for.
+    pub(super) fn has_met(&self) -> bool {
+        self.phases >= self.own_phases && self.unsent.is_empty()
     }
 
     /// Enters what has come in the ledger.

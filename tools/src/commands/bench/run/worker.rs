@@ -100,6 +100,21 @@ impl Worker {
         }
     }
 
+    pub(super) fn signal(&mut self, signal: Signal) -> Outcome {
+        self.signals.as_mut().map_or(Ok(()), |signals| signals.send(signal))
+    }
+
+    /// Ends a phase, and serves the other end until that has too. `after_turn` follows whatever is posted meanwhile.
+    pub(super) fn meet(&mut self, shared: &Shared, after_turn: impl Fn()) -> Outcome {
+        self.signal(Signal::Done)?;
+        self.run_until(shared, Awaited::Peer, |worker| {
+            after_turn();
+            // A target that is kept busy never waits, which is where it would learn of another thread's failure.
+            worker.signals.as_ref().is_none_or(Signals::has_met) || shared.failure.get().is_some()
+        })?;
+        shared.check()
+    }
+
     /// Returns once there is something to take. It takes nothing, so all its time and instructions are idle ones.
     #[inline(never)]
     fn wait(&mut self, shared: &Shared, awaited: Awaited) -> Outcome {

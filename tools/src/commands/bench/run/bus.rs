@@ -1,0 +1,72 @@
+//! On the emulator, the start of the warm-up, which counts what requests move over the bus.
+//!
+//! The emulator in this process misses a doorbell that is overwritten before it looks, and how a stream falls into
+//! batches depends on timing. So this pass posts one batch at a time, and has the emulator take each doorbell.
+
+use devx_emulator::BusCounts;
+use mlx5dv::Pd;
+use serde::{Deserialize, Serialize};
+
+use super::shared::Shared;
+use super::signals::Signal;
+use super::worker::{Awaited, Worker};
+use crate::failure::Outcome;
+
+/// What one process's queue pairs have moved in the pass, and how many requests they posted.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::commands::bench) struct BusTally {
+    counts: [u64; BusCounts::NAMES.len()],
+    requests: u64,
+}
+
+impl BusTally {
+    /// The sum of the two ends.
+    pub(in crate::commands::bench) fn with(self, other: Self) -> Self {
+        Self {
+            counts: std::array::from_fn(|index| self.counts[index].saturating_add(other.counts[index])),
+            requests: self.requests.saturating_add(other.requests),
+        }
+    }
+
+    /// Each count by its name, for one request.
+    pub(in crate::commands::bench) fn of_one_request(self) -> impl Iterator<Item = (&'static str, f64)> {
+        BusCounts::NAMES.into_iter().zip(self.counts.map(|count| count as f64 / self.requests.max(1) as f64))
+    }
+}
+
+/// `None` on a real adapter. It must come first, while no other thread has posted and no batch wraps around its slots.
+///
+/// Only the measured queue pairs are in `pd`, so signals and control messages do not count.
+pub(super) fn count(worker: &mut Worker, shared: &Shared, pd: &Pd) -> Outcome<Option<BusTally>> {
+    let read = || pd.device().bus_counts(Some(pd.number()));
+    // A failure to read shows in the last reading.
+    let take_doorbells = || drop(read());
+    let Some(before) = read()? else { return Ok(None) };
+    worker.meet(shared, take_doorbells)?;
+    worker.signal(Signal::Flush)?;
+
+    let plan = worker.ledger.plan;
+    for end in 0..worker.ledger.len() {
+        if plan.initiates(worker.ledger.side(end)) {
+            // A credit that is still owed could overwrite the batch's doorbell.
+            worker.advance()?;
+            worker.ledger.update(end, |counts| counts.goal += plan.batch.min(plan.span.iters));
+            worker.run_until(shared, Awaited::Requests, |worker| {
+                take_doorbells();
+                worker.ledger.is_answered(end)
+            })?;
+        }
+    }
+    // The second time is for the last answer of a ping-pong, and keeps the peer from going on before the reading.
+    let settle_and_meet = |worker: &mut Worker| {
+        worker.run_until(shared, Awaited::Requests, |worker| {
+            take_doorbells();
+            worker.ledger.is_settled()
+        })?;
+        let counts = read()?.unwrap_or_default().since(before).to_array();
+        let requests = worker.ledger.total(|counts| counts.posted);
+        worker.meet(shared, take_doorbells).map(|()| BusTally { counts, requests })
+    };
+    settle_and_meet(worker)?;
+    settle_and_meet(worker).map(Some)
+}

@@ -39,6 +39,8 @@ mod manual {
     mod capabilities {}
     #[doc = include_str!("../../docs/counters.md")]
     mod counters {}
+    #[doc = include_str!("../../docs/bus.md")]
+    mod bus {}
     #[doc = include_str!("../../docs/experiments.md")]
     mod experiments {}
 }

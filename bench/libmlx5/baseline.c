@@ -13,7 +13,7 @@ struct view {
 	uint8_t address_vector[sizeof(struct mlx5_wqe_av)];
 };
 
-static _Alignas(4096) char payload[64 * ROUND];
+static _Alignas(4096) char payload[MEMORY];
 
 const struct row *baseline_row(const char *name)
 {

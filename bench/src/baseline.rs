@@ -146,6 +146,10 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(crate) fn baseline(&self) -> &'static Baseline {
+        self.baseline
+    }
+
     /// One round of the C loop, in ns.
     pub(crate) fn sample(&self) -> f64 {
         // SAFETY: the queue was made for this row and variant.

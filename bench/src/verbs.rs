@@ -8,7 +8,7 @@ use mlx5dv::prm_layouts::ids::Qpn;
 
 use crate::baseline::Baseline;
 use crate::pretend::{Pretend, QueuePair, Ring};
-use crate::program::Program;
+use crate::program::{Program, keep};
 use crate::work::{Variants, Work};
 
 /// `enum api`: the calls that a program makes.
@@ -42,6 +42,7 @@ impl Api {
 pub(crate) enum Transport {
     #[default]
     Rc,
+    Dc,
 }
 
 /// `struct shape`: the queues that a program gets.
@@ -108,7 +109,7 @@ pub(crate) fn variants<W: Work + 'static>(
     baseline: &Baseline,
     (function, shape): (&str, Shape),
     apis: &[Api],
-    play: impl Fn(CProgram, Pretend) -> Result<W>,
+    play: impl Fn(&'static mut dyn Program, Pretend) -> Result<W>,
 ) -> Result<Variants> {
     let variant = |&api: &Api| {
         // SAFETY: `queues.c` has a function of this type, and so has each row's file under the row's name.
@@ -122,7 +123,7 @@ pub(crate) fn variants<W: Work + 'static>(
             )
         };
         program.round.with_context(|| format!("{function} has no form for {api:?}"))?;
-        Ok((api.name(), Box::new(play(program, adapter)?) as _))
+        Ok((api.name(), Box::new(play(keep(program), adapter)?) as _))
     };
     apis.iter().map(variant).collect()
 }

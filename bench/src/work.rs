@@ -10,6 +10,8 @@ pub(crate) const ROUND: usize = 256;
 pub(crate) const BATCH: usize = 32;
 /// The distance between the addresses of one operation and the next.
 pub(crate) const STRIDE: u64 = 64;
+/// The bytes of a message that must go by its address: too many to be inlined or to arrive in a CQE.
+pub(crate) const PAYLOAD: usize = 128;
 
 pub(crate) trait Work {
     /// One round, with whatever must come before and after it. Returns the ns of the round alone.

@@ -18,7 +18,7 @@ struct writer {
 INLINE void post(struct writer *w, const uint64_t *runs, enum api api)
 {
 	struct ibv_qp_ex *qp = w->q.qps[w->turn];
-	uint64_t remote = w->q.remote + STRIDE * (w->written & (w->q.shape.buffers - 1));
+	uint64_t remote = w->q.remote + PAYLOAD * (w->written & (w->q.shape.buffers - 1));
 	if (api & WR_POST)
 		ibv_wr_start(qp);
 	for (unsigned run = 0; run < RUNS; run++) {
@@ -27,12 +27,12 @@ INLINE void post(struct writer *w, const uint64_t *runs, enum api api)
 			qp->wr_id = local, qp->wr_flags = 0;
 		else
 			w->wr[run * RUN + RUN - 1].wr_id = local;
-		for (unsigned k = 0; k < RUN; k++, local += STRIDE, remote += STRIDE) {
+		for (unsigned k = 0; k < RUN; k++, local += PAYLOAD, remote += PAYLOAD) {
 			if (api & WR_POST) {
 				if (k == RUN - 1)
 					qp->wr_flags = IBV_SEND_SIGNALED;
 				ibv_wr_rdma_write(qp, w->q.rkey, remote);
-				ibv_wr_set_sge(qp, w->q.lkey, local, STRIDE);
+				ibv_wr_set_sge(qp, w->q.lkey, local, PAYLOAD);
 			} else {
 				w->sge[run * RUN + k].addr = local;
 				w->wr[run * RUN + k].wr.rdma.remote_addr = remote;
@@ -84,7 +84,7 @@ struct program loop_write(const struct queues *q, enum api api)
 	struct writer *w = row_allocate(sizeof *w);
 	w->q = *q;
 	for (unsigned k = 0; k < BATCH; k++) {
-		w->sge[k] = (struct ibv_sge){ .length = STRIDE, .lkey = q->lkey };
+		w->sge[k] = (struct ibv_sge){ .length = PAYLOAD, .lkey = q->lkey };
 		w->wr[k] = (struct ibv_send_wr){
 			.next = k + 1 < BATCH ? &w->wr[k + 1] : NULL, .sg_list = &w->sge[k], .num_sge = 1,
 			.opcode = IBV_WR_RDMA_WRITE, .wr.rdma.rkey = q->rkey,
@@ -93,7 +93,7 @@ struct program loop_write(const struct queues *q, enum api api)
 	while (w->written < q->shape.buffers) {
 		uint64_t runs[RUNS];
 		for (unsigned run = 0; run < RUNS; run++)
-			runs[run] = q->local + STRIDE * (w->written + run * RUN);
+			runs[run] = q->local + PAYLOAD * (w->written + run * RUN);
 		post(w, runs, CLASSIC);
 	}
 	return (struct program){ .state = w, .round = rounds[api] };

@@ -63,7 +63,7 @@ struct queues *queues_create(const struct shape *shape)
 	struct ibv_pd *pd = ibv_alloc_pd(ctx);
 	struct ibv_td *td = ibv_alloc_td(ctx, &(struct ibv_td_init_attr){ 0 });
 	NEED(pd && td);
-	size_t bytes = (size_t)shape->buffers * STRIDE;
+	size_t bytes = (size_t)shape->buffers * PAYLOAD;
 	struct ibv_mr *mr = ibv_reg_mr(pd, row_allocate(bytes), bytes, IBV_ACCESS_LOCAL_WRITE);
 	NEED(mr);
 	*q = (struct queues){ .shape = *shape, .local = (uintptr_t)mr->addr, .lkey = mr->lkey,

@@ -15,6 +15,7 @@
 #define BETWEEN_STEPS() __asm__ volatile("" ::: "memory")
 
 enum { ROUND = 256, BATCH = 32, STRIDE = 64 };
+enum { PAYLOAD = 128 }; /* too many bytes to be inlined or to arrive in a CQE */
 
 /* The calls that a program makes: ibv_post_send and ibv_poll_cq, but for these. */
 enum api { CLASSIC = 0, WR_POST = 1 /* ibv_wr_* */, LAZY_POLL = 2 /* ibv_start_poll */, APIS = 4 };
@@ -25,7 +26,7 @@ struct shape {
 	enum transport transport;
 	uint32_t queue_pairs, send_depth, max_inline, completions;
 	uint32_t shared_receives; /* 0 for no shared queue */
-	uint32_t buffers;         /* of STRIDE bytes each */
+	uint32_t buffers;         /* of up to PAYLOAD bytes each */
 };
 
 /* Queue pairs on one CQ, in a thread domain and without locks. They are never destroyed. */

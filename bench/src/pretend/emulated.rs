@@ -9,7 +9,7 @@ use mlx5dv::prm_layouts::ifc::{Qpc, QueryCqIn, QueryCqOut, QueryRmpIn, QueryRmpO
 use mlx5dv::prm_layouts::values::{Opcode, ResponderScatter, RqType, WqType};
 use mlx5dv::prm_layouts::wqe::{BLOCK, UNIT};
 use mlx5dv::qp_type::Transport;
-use mlx5dv::{CompletionQueue, Device, Pd, SharedQueue};
+use mlx5dv::{CompletionQueue, Device, Pd, RcQp, SharedQueue};
 use zerocopy::IntoBytes;
 
 use super::{Pretend, QueuePair, Ring};
@@ -70,6 +70,7 @@ impl Emulated {
         let receives = (context.rq_type() == RqType::REGULAR).then(receives).transpose()?;
         let offset = receives.map_or(0, |ring| ring.slots as usize * ring.stride as usize);
         let sends = self.ring(record, offset, context.log_sq_size(), BLOCK)?;
+        ensure!(context.cs_res() != ResponderScatter::UP_TO_64B, "no message is put in a CQE of 128 bytes");
         let scatters = context.cs_res() != ResponderScatter::DISABLE;
         Ok(QueuePair::new(qp.number(), context.user_index(), sends, receives, scatters))
     }
@@ -92,4 +93,9 @@ impl Emulated {
         let (start, record) = unsafe { (memory.cast::<u8>().add(offset), memory.cast::<u8>().add(record)) };
         Ok(Ring { start, record, slots: 1 << log_slots, stride: stride as u32 })
     }
+}
+
+/// Connects a queue pair to itself.
+pub(crate) fn looped(mut qp: RcQp) -> mlx5dv::Result<RcQp> {
+    qp.connect(&qp.endpoint()).map(|()| qp)
 }

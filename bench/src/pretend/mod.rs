@@ -12,7 +12,7 @@ use mlx5dv::prm_layouts::values::{CompletionMode, CqeFormat, CqeOpcode};
 use mlx5dv::prm_layouts::wqe::DataSegment;
 use zerocopy::IntoBytes;
 
-pub(crate) use self::emulated::Emulated;
+pub(crate) use self::emulated::{Emulated, looped};
 pub(crate) use self::rings::{Completions, Receives, Ring, Sends, Wqe};
 
 /// The most bytes that arrive in a CQE of 64.
@@ -86,6 +86,13 @@ impl Pretend {
             // SAFETY: the program has lent this memory of the process to the adapter, and the message fits.
             unsafe { target.copy_from_nonoverlapping(message.as_ptr(), message.len()) };
         }
+        self.completions.write(cqe)
+    }
+
+    /// Completes a receive of a queue pair for a program that does not read it, so the memory is left alone.
+    pub(crate) fn announce(&mut self, nth: usize, len: usize) -> Result<()> {
+        ensure!(len > SCATTERED_BYTES, "a message of {len} bytes may arrive in its CQE");
+        let (cqe, _) = self.take_receive(nth, len)?;
         self.completions.write(cqe)
     }
 

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Row;
 use crate::baseline::Baseline;
 use crate::pretend::{Emulated, Pretend};
-use crate::program::Program;
+use crate::program::{Program, keep};
 use crate::verbs::{self, Api, Shape};
 use crate::work::{BATCH, ROUND, STRIDE, Variants, Work, die, need, through_memory};
 
@@ -63,12 +63,12 @@ fn start(baseline: &Baseline, size: Size) -> Result<Variants> {
         buffers: size.buffers() as u32,
         ..Shape::default()
     };
-    let play = |program, adapter| Clients::start(baseline, Box::leak(Box::new(program)), adapter, size);
+    let play = |program, adapter| Clients::start(baseline, program, adapter, size);
     let apis = [Api::Classic, Api::WrPost, Api::LazyPoll, Api::Extended];
     let mut variants = verbs::variants(baseline, ("loop_rpc", shape), &apis, play)?;
 
     let emulated = Emulated::new()?;
-    let server = Box::leak(Box::new(Server::new(&emulated, size)?));
+    let server = keep(Server::new(&emulated, size)?);
     server.queue_pairs.iter_mut().try_for_each(|qp| qp.connect(&qp.endpoint()))?;
     let adapter = emulated.pretend(&server.cq, Some(&server.shared), &server.queue_pairs)?;
     variants.push(("ours", Box::new(Clients::start(baseline, server, adapter, size)?)));

@@ -9,14 +9,13 @@ use zerocopy::FromBytes;
 
 use super::Row;
 use crate::baseline::Baseline;
-use crate::pretend::{Emulated, Pretend};
-use crate::program::Program;
+use crate::pretend::{Emulated, Pretend, looped};
+use crate::program::{Program, keep};
 use crate::verbs::{self, Api, Shape};
-use crate::work::{BATCH, ROUND, STRIDE, Variants, Work, die, in_steps, need};
+use crate::work::{BATCH, PAYLOAD, ROUND, Variants, Work, die, in_steps, need};
 
 /// One WRITE in this many is signalled.
 const RUN: u64 = 16;
-const LEN: usize = STRIDE as usize;
 
 pub(super) const ROWS: &[Row] = &[
     Row::without_floor("loop_write", |baseline| start(baseline, SMALL)),
@@ -51,12 +50,12 @@ fn start(baseline: &Baseline, size: Size) -> Result<Variants> {
         buffers: size.buffers as u32,
         ..Shape::default()
     };
-    let play = |program, adapter| Target::start(baseline, Box::leak(Box::new(program)), adapter, size);
+    let play = |program, adapter| Target::start(baseline, program, adapter, size);
     let mut variants =
         verbs::variants(baseline, ("loop_write", shape), &[Api::Classic, Api::Extended], play)?;
 
     let emulated = Emulated::new()?;
-    let writer = Box::leak(Box::new(Writer::new(&emulated, size)?));
+    let writer = keep(Writer::new(&emulated, size)?);
     let adapter = emulated.pretend(&writer.cq, None, &writer.queue_pairs)?;
     variants.push(("ours", Box::new(Target::start(baseline, writer, adapter, size)?)));
     Ok(variants)
@@ -82,7 +81,7 @@ struct Stream {
 impl Stream {
     #[inline(always)]
     fn push(&mut self, batch: &mut SendBatch<'_>, buffer: Buffer) {
-        let request = Request::write(buffer, self.remote.offset(STRIDE * (self.written & self.mask)));
+        let request = Request::write(buffer, self.remote.offset(PAYLOAD as u64 * (self.written & self.mask)));
         self.written += 1;
         need(batch.push(request.signalled(self.written.is_multiple_of(RUN))).is_ok());
     }
@@ -93,18 +92,15 @@ impl Writer {
     fn new(Emulated { device, pd, .. }: &Emulated, size: Size) -> Result<Self> {
         let mut cq = CompletionQueue::new(device, size.queue_pairs * size.send_depth())?;
         let builder = RcQp::builder(pd).send_depth(size.send_depth()).receive_depth(0);
-        let create = |_| {
-            let mut qp = builder.create(&mut cq)?;
-            qp.connect(&qp.endpoint()).map(|()| qp)
-        };
+        let create = |_| looped(builder.create(&mut cq)?);
         let mut queue_pairs: Vec<_> = (0..size.queue_pairs).map(create).collect::<Result<_, _>>()?;
-        let pool = Pool::new(pd, size.buffers, LEN)?;
-        let target = Region::new(pd, size.buffers * LEN, Access::REMOTE_WRITE)?;
+        let pool = Pool::new(pd, size.buffers, PAYLOAD)?;
+        let target = Region::new(pd, size.buffers * PAYLOAD, Access::REMOTE_WRITE)?;
         let mut stream = Stream { remote: target.remote().into(), mask: size.buffers as u64 - 1, written: 0 };
         for turn in 0..size.buffers / BATCH {
             queue_pairs[turn % size.queue_pairs].batch(|batch| {
                 (0..BATCH).try_for_each(|_| {
-                    let mut buffer = pool.take_len(LEN)?;
+                    let mut buffer = pool.take_len(PAYLOAD)?;
                     *buffer.first_chunk_mut().unwrap_or_else(|| die()) = (stream.written + 1).to_ne_bytes();
                     stream.push(batch, buffer);
                     anyhow::Ok(())
@@ -139,9 +135,9 @@ fn check_on_emulator() -> Result<()> {
     let emulated = Emulated::new()?;
     let mut writer = Writer::new(&emulated, CHECKED)?;
     for _ in 0..PASSES {
-        writer.target.write(0, &[0; CHECKED.buffers * LEN])?;
+        writer.target.write(0, &[0; CHECKED.buffers * PAYLOAD])?;
         emulated.adapter.settle();
-        let numbers = (0..CHECKED.buffers).map(|nth| writer.target.load(nth * LEN));
+        let numbers = (0..CHECKED.buffers).map(|nth| writer.target.load(nth * PAYLOAD));
         let mut numbers: Vec<u64> = numbers.collect::<Result<_, _>>()?;
         numbers.sort_unstable();
         ensure!(numbers.into_iter().eq(1..=CHECKED.buffers as u64), "a WRITE has not arrived");
@@ -185,7 +181,8 @@ impl Target {
             ensure!(
                 wqe.control.opcode() == WqeOpcode::RDMA_WRITE
                     && wqe.is_signalled() == (nth as u64 + 1).is_multiple_of(RUN)
-                    && (offset as usize, data.byte_count() as usize) == (nth % self.size.buffers * LEN, LEN),
+                    && (offset as usize, data.byte_count() as usize)
+                        == (nth % self.size.buffers * PAYLOAD, PAYLOAD),
                 "WRITE {nth} is amiss: {wqe:?}"
             );
         }

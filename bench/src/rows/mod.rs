@@ -21,8 +21,10 @@ type StartVariants = fn(&'static Baseline) -> Result<Variants>;
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
-    /// The row of `bench.c` that does the same work, and ours, which is given an unused queue of that row.
-    against: Option<(&'static str, StartOnQueue)>,
+    /// The row of `bench.c` that does the same work.
+    against: &'static str,
+    /// Ours, which is given an unused queue of that row. Without it, `bench.c` has no part in the row.
+    start: Option<StartOnQueue>,
     /// The variants that are not from `bench.c`. If there are any, only its floor is measured beside them.
     own: Option<StartVariants>,
 }
@@ -30,22 +32,26 @@ pub(crate) struct Row {
 impl Row {
     /// A row that `bench.c` has under the same name.
     const fn new(name: &'static str, start: StartOnQueue) -> Self {
-        Self { name, against: Some((name, start)), own: None }
+        Self { name, against: name, start: Some(start), own: None }
     }
 
     /// A row with no floor, whose libmlx5 side is a file in `libmlx5/rows`. `start` makes that and `ours`.
     const fn without_floor(name: &'static str, start: StartVariants) -> Self {
-        Self { name, against: None, own: Some(start) }
+        Self { name, against: name, start: None, own: Some(start) }
     }
 
     const fn against(self, against: &'static str) -> Self {
-        let Some((_, start)) = self.against else { panic!("the row has no floor") };
-        Self { against: Some((against, start)), ..self }
+        Self { against, ..self }
+    }
+
+    /// Takes libmlx5's side from a file in `libmlx5/rows`, and keeps the floor.
+    const fn beside(self, libmlx5: StartVariants) -> Self {
+        Self { own: Some(libmlx5), ..self }
     }
 
     pub(crate) fn variants(&self, baseline: &'static Baseline) -> Result<Variants> {
         let mut variants = self.own.map_or(Ok(Variants::new()), |start| start(baseline))?;
-        let Some((against, start)) = self.against else { return Ok(variants) };
+        let Self { against, start: Some(start), .. } = *self else { return Ok(variants) };
         let libmlx5 = [("classic", Variant::Classic), ("best", Variant::Best)];
         let libmlx5 = libmlx5.into_iter().filter(|_| self.own.is_none());
         for (name, variant) in libmlx5.chain([("floor", Variant::Floor)]) {

@@ -14,7 +14,9 @@ use crate::work::{BATCH, ROUND, Work, check_tags, in_steps, need};
 
 const QUEUES: usize = 8;
 
-pub(super) const ROWS: &[Row] = &[Row::new("poll_shared_x32", SharedCq::start).against("poll_x32")];
+pub(super) const ROWS: &[Row] = &[Row::new("poll_shared_x32", SharedCq::start)
+    .against("poll_x32")
+    .beside(|baseline| super::many_queues::libmlx5_writes(baseline, QUEUES))];
 
 struct SharedCq(Rings<Vec<SendRing>>);
 

@@ -1,0 +1,39 @@
+/* safe_dc_x32: signalled WRITEs of a DC initiator. Only ibv_wr_* can post to one. */
+#include "polls.h"
+
+enum { TARGET = 0x77, TARGET_KEY = 0x5eed };
+
+struct initiator {
+	struct queues q;
+	struct ibv_qp_ex *qp;
+	struct mlx5dv_qp_ex *dv;
+	struct ibv_ah *ah;
+};
+
+static void post_round(void *state)
+{
+	const struct initiator *dc = state;
+	for (uint64_t first = 0; first < ROUND; first += BATCH) {
+		BETWEEN_STEPS();
+		struct ibv_qp_ex *qp = dc->qp;
+		ibv_wr_start(qp);
+		for (uint64_t i = first; i < first + BATCH; i++) {
+			qp->wr_id = i; /* wr_flags is set once */
+			ibv_wr_rdma_write(qp, dc->q.rkey, dc->q.remote + PAYLOAD * i);
+			mlx5dv_wr_set_dc_addr(dc->dv, dc->ah, TARGET, TARGET_KEY);
+			ibv_wr_set_sge(qp, dc->q.lkey, dc->q.local + PAYLOAD * i, PAYLOAD);
+		}
+		NEED(!ibv_wr_complete(qp));
+	}
+}
+
+static void poll_all(void *state) { poll_round(&((struct initiator *)state)->q, CLASSIC); }
+
+struct program dc_writes(const struct queues *q, enum api api)
+{
+	struct initiator *dc = row_allocate(sizeof *dc);
+	*dc = (struct initiator){ *q, q->qps[0], mlx5dv_qp_ex_from_ibv_qp_ex(q->qps[0]) };
+	NEED(dc->ah = ibv_create_ah(q->pd, &(struct ibv_ah_attr){ .dlid = 5, .port_num = 1 }));
+	dc->qp->wr_flags = IBV_SEND_SIGNALED;
+	return (struct program){ .state = dc, .round = api == WR_POST ? post_round : NULL, .after = poll_all };
+}

@@ -17,6 +17,8 @@ pub(super) const ATOMIC_SIZE: usize = size_of::<u64>();
 pub(super) const MASKED_SIZES: [usize; 4] = [4, 8, 16, 32];
 /// The bytes under way on all queue pairs, unless the user names a depth. They fill any link of a data centre.
 pub(super) const WINDOW_BYTES: u64 = 2 << 20;
+/// One request is timed at a time, but the completion of the one before may still be on its way.
+pub(super) const LATENCY_DEPTH: u64 = 2;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A rate in bytes a second that even the emulator keeps up on a busy host.
 const SLOWEST: u64 = 4 << 20;
@@ -222,6 +224,15 @@ impl Plan {
         self.op == Operation::Write && (self.terms.verify || self.terms.immediate || would_go_unnoticed)
     }
 
+    /// Of so many batches, only the last asks for a CQE. It is a power of two.
+    pub(super) fn batches_per_cqe(&self) -> u64 {
+        if self.mode == Mode::PingPong && self.inline {
+            self.window.next_power_of_two().div_ceil(2)
+        } else {
+            1
+        }
+    }
+
     /// Whether each request takes a receive at its target.
     pub(super) fn takes_receives(&self) -> bool {
         self.op == Operation::Send || self.has_immediate()
@@ -248,6 +259,7 @@ impl Plan {
         match self.op {
             Operation::Atomic => 1,
             _ if self.watches_memory() => 1,
+            _ if self.mode == Mode::PingPong => 2 * self.window.min(LATENCY_DEPTH),
             _ if self.has_credits() && self.window * self.round_bytes() > WINDOW_BYTES => self.window,
             _ if self.takes_receives() => 2 * self.window,
             _ => self.window,

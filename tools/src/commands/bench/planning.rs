@@ -9,7 +9,7 @@ use rustix::process::{Resource, geteuid, getrlimit};
 use super::limits::{LARGEST_SIZE, MOST_ITERS};
 use super::memory::MemoryKind;
 use super::placement::Place;
-use super::plan::{ATOMIC_SIZE, MASKED_SIZES, Mode, Plan, Side, Span, Terms, WINDOW_BYTES};
+use super::plan::{ATOMIC_SIZE, LATENCY_DEPTH, MASKED_SIZES, Mode, Plan, Side, Span, Terms, WINDOW_BYTES};
 use super::queues::direct;
 use super::workload::{AtomicKind, Operation, Transport, Workload};
 use crate::failure::{Failure, Outcome};
@@ -22,8 +22,8 @@ const DEFAULT_DEPTH: u64 = 128;
 /// With one request under way, the link is idle while its acknowledgement comes back.
 const LEAST_DEPTH: u64 = 2;
 const DEFAULT_BATCH: u64 = 32;
-/// One request is timed at a time, but the completion of the one before may still be on its way.
-const LATENCY_DEPTH: u64 = 2;
+/// Nothing waits for the completion of an inline message in a ping-pong, so one CQE does for half of these.
+const PING_PONG_DEPTH: u64 = 256;
 const DEFAULT_ITERS: u64 = 100_000;
 const DEFAULT_LATENCY_ITERS: u64 = 10_000;
 /// What the default number of messages may move.
@@ -69,14 +69,16 @@ impl Workload {
         };
         refusal.map_or(Ok(()), |refusal| Err(Failure::usage(refusal)))?;
         let inline_size = self.inline_size.unwrap_or(match memory {
-            MemoryKind::Host | MemoryKind::Huge if self.ping_pong => perftest_inline_size(op, transport),
+            MemoryKind::Host | MemoryKind::Huge if !self.mode().streams() => {
+                perftest_inline_size(op, transport)
+            }
             _ => 0,
         });
         let terms = Terms { immediate: terms.immediate || self.immediate, ..terms };
         let mut each = Vec::new();
         for size in self.sizes(op) {
             let inline = self.inline || inline_size > 0 && size <= inline_size;
-            let plan = Plan { inline, ..self.plan((op, transport), terms, size) }.for_memory(memory);
+            let plan = self.plan((op, transport), terms, size, inline).for_memory(memory);
             each.push(plan);
             each.extend(self.verbs.then_some(Plan { verbs: true, ..plan }));
         }
@@ -106,11 +108,13 @@ impl Workload {
         }
     }
 
-    fn plan(&self, (op, transport): (Operation, Transport), terms: Terms, size: usize) -> Plan {
+    fn plan(&self, (op, transport): (Operation, Transport), terms: Terms, size: usize, inline: bool) -> Plan {
         let (mode, threads) = (self.mode(), self.threads.unwrap_or(1));
         let (qps, atomic) = (self.qps.unwrap_or(threads), self.atomic.unwrap_or(AtomicKind::Fadd));
         let (depth, batch, iters) = if mode.streams() {
             (self.depth.unwrap_or(DEFAULT_DEPTH), self.batch.unwrap_or(DEFAULT_BATCH), DEFAULT_ITERS)
+        } else if mode == Mode::PingPong && inline {
+            (PING_PONG_DEPTH, 1, DEFAULT_LATENCY_ITERS)
         } else {
             (LATENCY_DEPTH, 1, DEFAULT_LATENCY_ITERS)
         };
@@ -120,7 +124,7 @@ impl Workload {
             transport,
             mode,
             size,
-            inline: false,
+            inline,
             verbs: false,
             qps,
             threads,

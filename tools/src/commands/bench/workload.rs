@@ -54,7 +54,7 @@ pub(super) struct Workload {
     /// Copy the data of a write or send into its WQE
     #[arg(long)]
     pub(super) inline: bool,
-    /// Do so for messages of up to this size; by default for none, and in a ping-pong as perftest does
+    /// Do so for messages of up to this size; by default for none, and for latency alone as perftest does
     #[arg(short = 'I', long, value_name = "N", value_parser = within::<usize>(0..=MOST_INLINE as u64), conflicts_with = "inline")]
     pub(super) inline_size: Option<usize>,
     /// Give each write an immediate value, so that its target gets a completion

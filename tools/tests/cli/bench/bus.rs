@@ -10,7 +10,7 @@ const KEYS: [&str; 6] =
 
 /// The same in loopback, at a client and at its server.
 fn check(at_server: &str, arguments: &str, expected: [f64; 6]) {
-    for run in everywhere(at_server, &format!("{arguments} --iters 40")) {
+    for run in everywhere(at_server, &format!("{arguments} --iters 130")) {
         assert_eq!(
             run.json()["results"][0]["bus"],
             Value::from_iter(KEYS.into_iter().zip(expected)),
@@ -33,12 +33,21 @@ fn a_batch_shares_a_doorbell_and_a_completion() {
 #[test]
 fn a_lone_wqe_comes_by_blueflame_or_else_is_fetched() {
     check("", "write --size 512 --batch 1", [1.0, 64.0, 0.0, 1.0, 1.0, 64.0]);
-    check("", "write --size 100 --ping-pong", [1.0, 192.0, 0.0, 0.0, 1.0, 64.0]);
+    check("", "write --size 100 --ping-pong", [1.0, 192.0, 0.0, 0.0, 1.0, 0.5]);
     check("", "write --size 300 --inline --latency", [1.0, 0.0, 384.0, 0.0, 1.0, 64.0]);
     // Between processes, this register also takes the doorbells of signals and credits.
     let shared = "--doorbell shared";
     check(shared, "send --size 512 --batch 1 -b --doorbell shared", [1.0, 0.0, 80.0, 1.0, 1.0, 128.0]);
-    check(shared, "write --size 8 --ping-pong --qps 2 --doorbell shared", [1.0, 0.0, 64.0, 0.0, 1.0, 64.0]);
+    check(shared, "write --size 8 --ping-pong --qps 2 --doorbell shared", [1.0, 0.0, 64.0, 0.0, 1.0, 0.5]);
+}
+
+#[test]
+fn latency_is_measured_inline_and_a_ping_pong_asks_for_one_cqe_in_128() {
+    check("", "write --size 200 --latency", [1.0, 256.0, 0.0, 0.0, 1.0, 64.0]);
+    check("", "write --size 8 --ping-pong", [1.0, 64.0, 0.0, 0.0, 1.0, 0.5]);
+    check("", "send --size 40 --ping-pong", [1.0, 64.0, 16.0, 0.0, 1.0, 64.5]);
+    // A buffer comes back only with its completion.
+    check("", "write --size 512 --ping-pong", [1.0, 64.0, 0.0, 1.0, 1.0, 64.0]);
 }
 
 #[test]

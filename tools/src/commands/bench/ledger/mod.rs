@@ -293,11 +293,17 @@ impl Ledger {
         }
     }
 
-    /// Whether no request is under way, at either end.
+    /// Whether every CQE that has been asked for has come.
+    pub(super) fn has_all_cqes(&self) -> bool {
+        let period = self.plan.batches_per_cqe();
+        self.ends.iter().all(|End { counts, .. }| counts.completed >= counts.posted - counts.posted % period)
+    }
+
+    /// Whether no request is under way, at either end. Of one that asks for no CQE, only the other end can tell.
     pub(super) fn is_settled(&self) -> bool {
         let has_credits = self.plan.has_credits();
         self.ends.iter().all(|End { counts, .. }| {
-            counts.completed == counts.goal && (!has_credits || counts.credits >= counts.goal)
-        })
+            counts.posted == counts.goal && (!has_credits || counts.credits >= counts.goal)
+        }) && self.has_all_cqes()
     }
 }

@@ -46,8 +46,10 @@ pub(super) fn count(worker: &mut Worker, shared: &Shared, pd: &Pd) -> Outcome<Op
     worker.signal(Signal::Flush)?;
 
     let plan = worker.ledger.plan;
-    for end in 0..worker.ledger.len() {
-        if plan.initiates(worker.ledger.side(end)) {
+    let ends =
+        Vec::from_iter((0..worker.ledger.len()).filter(|&end| plan.initiates(worker.ledger.side(end))));
+    for _ in 0..plan.batches_per_cqe().min(plan.span.iters) {
+        for &end in &ends {
             // A credit that is still owed could overwrite the batch's doorbell.
             worker.advance()?;
             worker.ledger.update(end, |counts| counts.goal += plan.batch.min(plan.span.iters));

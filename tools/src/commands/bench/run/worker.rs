@@ -158,9 +158,10 @@ impl Worker {
     fn stalled(&self) -> Failure {
         let (ledger, plan) = (&self.ledger, &self.ledger.plan);
         let (sent, patience) = (ledger.total(|counts| counts.completed), plan.patience());
-        let is_all_sent = sent == ledger.total(|counts| counts.posted);
         Failure::device(match plan.mode {
-            _ if plan.transport.is_reliable() || !is_all_sent => format!("nothing completed in {patience:?}"),
+            _ if plan.transport.is_reliable() || !ledger.has_all_cqes() => {
+                format!("nothing completed in {patience:?}")
+            }
             Mode::PingPong => format!("the network has lost a message: no answer came in {patience:?}"),
             _ => format!(
                 "the network has lost messages: {} of {sent} are known to have arrived, and none for {patience:?}",

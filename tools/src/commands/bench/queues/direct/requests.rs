@@ -124,7 +124,10 @@ impl<B: Local> Requests<'_, B> {
         make: impl Fn(Inline<'_>, Remote) -> Request<O, Inline<'_>>,
     ) -> Posted {
         let slots = self.buffers.next(self.burst.count);
-        post(sink, self.burst, (slots, |slot| slot.as_ref()?.inline()), |data, _, to| make(data, to))
+        let last = self.plan.batches_per_cqe() - 1;
+        post(sink, self.burst, (slots, |slot| slot.as_ref()?.inline()), |data, number, to| {
+            make(data, to).signalled(number & last == last)
+        })
     }
 
     #[inline(always)]

@@ -74,7 +74,7 @@ impl DataPath {
         Self { objects, mr, entries: Vec::new(), receives: Vec::new(), polled: 0, completions }
     }
 
-    /// Posts a burst of one batch. Only the last has a completion.
+    /// Posts a burst of one batch. At most the last has a completion.
     #[inline]
     pub(super) fn post(&mut self, plan: &Plan, burst: &Burst, slots: Slots) -> Outcome {
         let QueuePair { qp, peer } = self.objects.queue_pairs[burst.end];
@@ -83,14 +83,16 @@ impl DataPath {
         let (base, key) = (all.address() - slots.start as u64, all.key().get());
         let (host, has_immediate) = (self.mr.host_pointer().filter(|_| plan.inline), plan.has_immediate());
         let (mut target, remote_key) = (burst.remote.address, burst.remote.key.get());
+        let period = plan.batches_per_cqe();
+        let last_flags = if beyond & (period - 1) == 0 { sys::IBV_SEND_SIGNALED } else { 0 };
         // SAFETY: the queue pair and its peer are live. Each entry is one of the slots, which lie in the memory. That
         // outlives the queue pair, and never hands out a reference to its bytes.
         unsafe {
             required((*qp).wr_start)?(qp);
-            (*qp).wr_id = (burst.count as u64) << COUNT_SHIFT | burst.end as u64;
+            (*qp).wr_id = (period * burst.count as u64) << COUNT_SHIFT | burst.end as u64;
             let written =
                 (burst.first..beyond).zip(slots.from(burst.first)).try_for_each(|(number, offset)| {
-                    (*qp).wr_flags = if number + 1 == beyond { sys::IBV_SEND_SIGNALED } else { 0 };
+                    (*qp).wr_flags = if number + 1 == beyond { last_flags } else { 0 };
                     match plan.op {
                         Operation::Send => required((*qp).wr_send)?(qp),
                         Operation::Write if has_immediate => {

@@ -57,6 +57,8 @@ struct Shared {
     named_by: Option<selector::Network>,
     eqn: OnceLock<Eqn>,
     shared_uar: Mutex<Option<Uar>>,
+    /// Each doorbell register has a clone, which counts it.
+    registers: Arc<()>,
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 

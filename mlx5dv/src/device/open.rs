@@ -128,7 +128,7 @@ impl Device {
         let caps =
             Capabilities::query_granted(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
                 .map_err(|error| unreadable_caps(error, &attributes.name))?;
-        let (eqn, shared_uar, extensions) = Default::default();
+        let (eqn, shared_uar, registers, extensions) = Default::default();
         Ok(Self(Arc::new(Shared {
             backend,
             attributes,
@@ -137,6 +137,7 @@ impl Device {
             named_by,
             eqn,
             shared_uar,
+            registers,
             extensions,
         })))
     }

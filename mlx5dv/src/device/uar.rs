@@ -17,11 +17,15 @@ use crate::values::UarKind;
 /// copy would land outside its register.
 const LOG_BLUEFLAME_SIZES: std::ops::RangeInclusive<u8> = 7..=10;
 
+/// As many registers as libmlx5 takes for a context. An adapter has few, and other programs need theirs.
+const DEFAULT_REGISTERS: usize = 16;
+
 /// A doorbell register in a user access region (UAR). Clones share it.
 #[doc(alias("mlx5dv_devx_uar", "doorbell"))]
 #[derive(Clone, Debug)]
 pub struct Uar {
-    _resource: Arc<Resource>,
+    /// With a share of its device's count of registers.
+    _resource: Arc<(Resource, Arc<()>)>,
     kind: UarKind,
     page: UarPage,
     register: NonNull<u8>,
@@ -32,6 +36,14 @@ pub struct Uar {
 unsafe impl Send for Uar {}
 // SAFETY: as above.
 unsafe impl Sync for Uar {}
+
+impl Device {
+    /// The kind of register for a queue pair whose builder names none.
+    pub(crate) fn default_doorbell(&self) -> UarKind {
+        let held = Arc::strong_count(&self.0.registers) - 1;
+        if held < DEFAULT_REGISTERS { UarKind::BlueFlame } else { UarKind::Shared }
+    }
+}
 
 impl Uar {
     /// A register of this kind or, where that is not offered or has run out, of the next.
@@ -91,7 +103,8 @@ impl Uar {
         }
         let (handle, page, register) = device.backend().alloc_uar(kind).map_err(explain)?;
         // SAFETY: the handle has just been made.
-        let resource = Arc::new(unsafe { Resource::new(device.backend(), Kind::Uar, handle) });
+        let resource = unsafe { Resource::new(device.backend(), Kind::Uar, handle) };
+        let resource = Arc::new((resource, Arc::clone(&device.0.registers)));
         let register_kind = match kind {
             UarKind::BlueFlame => RegisterKind::BlueFlame { half: (1 << log_size) / 2 },
             _ => RegisterKind::Uncached,

@@ -20,7 +20,7 @@ pub(crate) struct QueueOptions {
     pub(crate) send_depth: usize,
     pub(crate) receive_depth: usize,
     pub(crate) shared: Option<SrqHandle>,
-    pub(crate) doorbell: UarKind,
+    pub(crate) doorbell: Option<UarKind>,
     pub(crate) has_doorbell_record: bool,
     pub(crate) port: Option<u8>,
     pub(crate) gid: GidSelector,
@@ -37,7 +37,7 @@ impl Default for QueueOptions {
             send_depth: 256,
             receive_depth: 256,
             shared: None,
-            doorbell: UarKind::default(),
+            doorbell: None,
             has_doorbell_record: true,
             port: None,
             gid: GidSelector::default(),
@@ -81,7 +81,8 @@ impl Completions<'_> {
         let send_cq = self.send.cq.clone();
         let receive_cq = self.receive.as_ref().map_or(&send_cq, |queue| &queue.cq).clone();
         let mut builder = QpBuilder::new(pd, &send_cq).receive_cq(&receive_cq).service(service);
-        builder = builder.doorbell(options.doorbell).gid(options.gid).partition(options.partition);
+        builder = builder.doorbell(options.doorbell.unwrap_or_else(|| pd.device().default_doorbell()));
+        builder = builder.gid(options.gid).partition(options.partition);
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
         builder = options.counter_set.iter().fold(builder, QpBuilder::counter_set);

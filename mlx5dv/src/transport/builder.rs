@@ -101,9 +101,10 @@ impl<T: Transport> QueueBuilder<'_, T> {
         Self { max_inline, ..self }
     }
 
-    /// The kind of doorbell register to try first. [`QueuePair::doorbell`] tells which it got.
+    /// The kind of doorbell register to try first. [`QueuePair::doorbell`] tells which it got. The default is
+    /// BlueFlame while the device holds fewer than 16 registers, and then the shared one.
     pub fn doorbell(mut self, kind: UarKind) -> Self {
-        self.options.doorbell = kind;
+        self.options.doorbell = Some(kind);
         self
     }
 

@@ -3,7 +3,9 @@
 use devx_cmds::caps::{Capabilities, Mode, Page};
 use devx_cmds::{Channel, Errno, Layer};
 use mlx5dv::raw::{CqBuilder, Object, Uar, Umem};
-use mlx5dv::{Access, Device, ErrorKind, GidKind, GidSelector, LinkLayer, Pd, UarKind};
+use mlx5dv::{
+    Access, CompletionQueue, Device, ErrorKind, GidKind, GidSelector, LinkLayer, Pd, RcQp, UarKind,
+};
 use prm_layouts::ids::Cqn;
 use prm_layouts::ifc::{AllocTransportDomainIn, CreateCqIn, NopIn, QueryAdapterIn, QueryCqIn};
 use prm_layouts::values::{Opcode, Status};
@@ -19,6 +21,7 @@ tests![
     an_object_answers_only_for_its_own_number,
     a_umem_takes_no_atomic_access,
     the_shared_register_is_one_and_the_others_are_not,
+    default_queue_pairs_take_blueflame_until_the_device_holds_16_registers: IN_PROCESS,
     registers_fall_back_and_say_so: IN_PROCESS,
     a_gid_is_chosen_with_a_reason_or_by_the_user,
     capabilities_are_read_where_devx_is_refused: IN_PROCESS,
@@ -98,6 +101,20 @@ fn the_shared_register_is_one_and_the_others_are_not(target: &Target) {
         let [first, second] = two(kind);
         assert!(first.kind() >= kind);
         assert_eq!(first.register() == second.register(), first.kind() == UarKind::Shared);
+    }
+}
+
+fn default_queue_pairs_take_blueflame_until_the_device_holds_16_registers(_: &Target) {
+    for (options, own) in [("", UarKind::BlueFlame), ("blueflame=off", UarKind::Dedicated)] {
+        let device = Target::emulator(options).open();
+        let (pd, mut cq) = (Pd::new(&device).unwrap(), CompletionQueue::new(&device, 1 << 14).unwrap());
+        let mut queues = Vec::from_iter((0..17).map(|_| RcQp::new(&pd, &mut cq).unwrap()));
+        // The completion queue holds the shared one.
+        let expected = [&[own; 15][..], &[UarKind::Shared; 2]].concat();
+        assert_eq!(Vec::from_iter(queues.iter().map(RcQp::doorbell)), expected);
+        assert_eq!(RcQp::builder(&pd).doorbell(own).create(&mut cq).unwrap().doorbell(), own);
+        queues.swap_remove(0);
+        assert_eq!(RcQp::new(&pd, &mut cq).unwrap().doorbell(), own);
     }
 }
 

@@ -141,6 +141,8 @@ fn an_adapter_that_dies_at_any_step_can_be_let_go() {
 fn a_corrupt_reply_does_not_spoil_what_is_made_next() {
     sweep("corrupt:command@N", |mut rig, _, made, _| {
         drop(made);
+        // Like libmlx5, the front keeps a doorbell page, false number and all, and hands its registers out again.
+        let _set_aside = [(); 16].map(|()| Uar::new(&rig.device, UarKind::BlueFlame).unwrap());
         rig.assert_usable();
     });
 }

@@ -31,6 +31,7 @@ pub mod raw;
 mod receive;
 mod send;
 mod steering;
+mod unrolled;
 
 pub use self::port::Mac;
 pub use self::raw::arrival::Details;

@@ -200,12 +200,6 @@ impl Mr {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether it has no clone.
-    #[inline(always)]
-    pub(crate) fn is_unique(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_some()
-    }
-
     /// The handle of its `ibv_mr`. A key that was made through DevX has none.
     pub(crate) fn verbs_handle(&self) -> Option<Handle> {
         (self.0.resource.kind() == Kind::Mr).then(|| self.0.resource.handle())

@@ -41,6 +41,7 @@ fn main() -> std::process::ExitCode {
         commands::TESTS,
         ethernet::actions::TESTS,
         ethernet::bus::TESTS,
+        ethernet::forward::TESTS,
         ethernet::rate::TESTS,
         ethernet::receive::TESTS,
         ethernet::rss::TESTS,

@@ -29,20 +29,13 @@ pub struct Details {
 /// A frame that has arrived in a posted buffer. It lies within that buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival<'ring> {
-    pub(super) completion: Completion<'ring>,
+    /// Its whole CQE, or the title of its compressed one.
+    pub(super) cqe: &'ring Cqe,
+    /// That of a compressed completion, big-endian.
+    pub(super) mini_hash: Option<u32>,
     pub(super) tag: u64,
-    pub(in crate::ethernet) slot: usize,
     pub(super) offset: usize,
     pub(super) len: usize,
-}
-
-/// A whole CQE, or a compressed one with its title.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Completion<'ring> {
-    pub(super) cqe: &'ring Cqe,
-    pub(super) byte_cnt: u32,
-    pub(super) hash: u32,
-    pub(super) is_compressed: bool,
 }
 
 impl Arrival<'_> {
@@ -69,25 +62,25 @@ impl Arrival<'_> {
     /// and counters in it are not this frame's.
     #[inline(always)]
     pub fn cqe(&self) -> &Cqe {
-        self.completion.cqe
+        self.cqe
     }
 
     /// Whether its completion was compressed.
     #[inline(always)]
     pub fn is_compressed(&self) -> bool {
-        self.completion.is_compressed
+        self.mini_hash.is_some()
     }
 
     /// What the adapter found out about it.
     #[inline(always)]
     pub fn details(&self) -> Details {
-        let Completion { cqe, hash, is_compressed, .. } = self.completion;
+        let cqe = self.cqe;
         Details {
-            hash,
+            hash: self.mini_hash.map_or_else(|| cqe.rss_hash_result(), u32::from_be),
             ip_checksum_ok: (cqe.l3_hdr_type() == Cqe::L3_IPV4).then(|| cqe.l3_ok()),
             transport_checksum_ok: (cqe.l4_hdr_type() != 0 && !cqe.ip_frag()).then(|| cqe.l4_ok()),
             vlan: cqe.vlan_stripped().then(|| cqe.vlan_info()),
-            timestamp: (!is_compressed).then(|| cqe.timestamp()),
+            timestamp: (!self.is_compressed()).then(|| cqe.timestamp()),
             // Only frames of one tag are compressed together, so DPDK too reads the title's.
             flow_tag: FlowTag::of(cqe.flow_tag()),
         }

@@ -2,17 +2,17 @@
 //!
 //! In both layouts a completion uses up one slot, whether or not anything is written there.
 
-use std::cell::Cell;
 use std::ptr::NonNull;
 
 use prm_layouts::cqe::{Cqe, MiniCqe, OpOwn};
 use prm_layouts::doorbell::record;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
 
-use super::arrival::Completion;
+use super::run::{self, Run};
 use crate::error::{Error, Result};
+use crate::ethernet::unrolled::count_while;
 use crate::mmio::{RecordWord, barrier};
-use crate::raw::{CompletionRing, CompletionRingParts, rarely};
+use crate::raw::{CompletionRing, CompletionRingParts};
 
 /// Must be less than 256, at which the enhanced layout's 8-bit pass count wraps.
 const PASSES_BETWEEN_STAMPS: u32 = 128;
@@ -41,6 +41,13 @@ pub(super) struct Pending {
     pub(super) byte_cnt: Option<u32>,
     /// Whether the counters of `cqe` are this completion's own.
     pub(super) has_position: bool,
+}
+
+/// Each completion's `wqe_counter` is one more than the last, from `first` on, in the bits of `mask`.
+#[derive(Clone, Copy)]
+pub(super) struct Counting {
+    pub(super) first: u16,
+    pub(super) mask: u16,
 }
 
 #[derive(Debug)]
@@ -97,12 +104,29 @@ impl Decompressor {
         unsafe { self.ring.add((self.consumed.wrapping_add(ahead as u32) & self.mask) as usize).as_ptr() }
     }
 
+    /// How often the ring has been passed when that slot is reached, in eight bits.
+    #[inline(always)]
+    fn pass_at(&self, ahead: usize) -> u8 {
+        (self.consumed.wrapping_add(ahead as u32) >> self.log_slots) as u8
+    }
+
+    #[inline(always)]
+    fn slots_to_end(&self) -> usize {
+        (self.mask + 1 - (self.consumed & self.mask)) as usize
+    }
+
     /// The slot at `consumed`, if the adapter has written it. It is valid until it is given back.
     #[inline(always)]
     fn head<'ring>(&self, is_enhanced: bool) -> Option<&'ring Cqe> {
-        let (head, pass) = (self.slot(0), (self.consumed >> self.log_slots) as u8);
-        // SAFETY: the byte lies in a slot, and is the one that may be read while the adapter writes.
-        let byte = |offset: usize| unsafe { head.cast::<u8>().add(offset).read_volatile() };
+        self.written(0, is_enhanced)
+    }
+
+    /// Likewise, a later one.
+    #[inline(always)]
+    fn written<'ring>(&self, ahead: usize, is_enhanced: bool) -> Option<&'ring Cqe> {
+        let (head, pass) = (self.slot(ahead), self.pass_at(ahead));
+        // SAFETY: the byte lies in the slot, and is one of the two that may be read while the adapter writes.
+        let byte = |offset| unsafe { head.cast::<u8>().add(offset).read_volatile() };
         let is_ours = if is_enhanced {
             byte(Cqe::PASS_OFFSET) == pass
         } else {
@@ -137,141 +161,131 @@ impl Decompressor {
         unsafe { &*self.slot(ahead).cast() }
     }
 
-    /// The count of completions that have been taken, which wraps.
+    /// Whether a completion of any kind is waiting.
     #[inline(always)]
-    fn taken(&self) -> u32 {
-        self.consumed.wrapping_add(self.passed as u32)
+    pub(super) fn is_ready(&self) -> bool {
+        self.head(self.is_enhanced).is_some()
     }
 
-    /// Offers `take` up to `max` completions of frames and fillers, until it declines one. Returns how many it took,
-    /// and whether it stopped at one that was declined. [`peek`](Self::peek) shows that one.
+    /// Unpacks up to `max` completions of frames and fillers, without consuming them, and returns how many. If that is
+    /// none, [`peek`](Self::peek) shows what is in the way.
     ///
-    /// `is_next` is first asked about each CQE that has counters: a whole one, or the title of a basic block. If
-    /// `take` panics, the completion that it was offered is consumed with those before it.
+    /// Each CQE that has counters must follow `counting`, and then `is_next` is asked about it. Those are the whole
+    /// ones, and the title of a basic block.
     #[inline(always)]
-    pub(super) fn take_while(
-        &mut self,
+    pub(super) fn gather(
+        &self,
+        run: &mut Run,
         max: usize,
-        is_next: impl Fn(&Cqe) -> bool,
-        mut take: impl FnMut(Completion<'_>) -> bool,
-    ) -> (usize, bool) {
-        let (mut left, run) = (max, Unwinding { offered: Cell::new(self.taken()), ring: self });
-        let take = |completion: Completion<'_>| {
-            run.offered.set(run.offered.get().wrapping_add(1));
-            take(completion)
-        };
-        let is_declined = if run.ring.is_enhanced {
-            run.ring.take_enhanced(&mut left, is_next, take)
-        } else {
-            run.ring.take_basic(&mut left, is_next, take)
-        };
-        std::mem::forget(run);
-        if left != max {
-            self.publish();
+        counting: Counting,
+        mut is_next: impl FnMut(&Cqe) -> bool,
+    ) -> usize {
+        let Some(head) = self.head(self.is_enhanced) else { return 0 };
+        let (max, block_len) = (max.min(run::LONGEST), self.block_len(head, self.is_enhanced));
+        (run.start, run.whole, run.last_block) = (self.passed % MiniCqe::PER_SLOT, 0, 0);
+        match block_len {
+            Some(_) if self.is_enhanced => self.gather_enhanced(run, max),
+            Some(len)
+                if self.passed > 0
+                    || (head.wqe_counter() ^ counting.first) & counting.mask == 0 && is_next(head) =>
+            {
+                self.gather_basic(run, max.min(len.saturating_sub(self.passed)))
+            }
+            Some(_) => 0,
+            None => {
+                run.whole = self.gather_whole(run, head, max, counting, is_next);
+                if self.is_enhanced { self.gather_enhanced(run, max) } else { run.whole }
+            }
         }
-        (max - left, is_declined)
     }
 
+    /// Takes the CQEs that end as `head` does, as far as the ring's end. They then have one owner.
     #[inline(always)]
-    fn take_enhanced(
-        &mut self,
-        left: &mut usize,
-        is_next: impl Fn(&Cqe) -> bool,
-        mut take: impl FnMut(Completion<'_>) -> bool,
-    ) -> bool {
-        const FULL: usize = MiniCqe::PER_ENHANCED_SLOT;
-        const FULL_SLOT: OpOwn =
-            OpOwn::new().with_opcode(CqeOpcode(FULL as u8 - 1)).with_format(CqeFormat::COMPRESSED);
-        while *left > 0 {
-            let Some(head) = self.head(true) else { break };
-            if let Some(len) = self.block_len(head, true) {
-                let rest = minis_of(head).get(self.passed..len).unwrap_or_default();
-                let offered = &rest[..rest.len().min(*left)];
-                let declined = offer(&self.title, offered, &mut take);
-                let taken = declined.unwrap_or(offered.len());
-                *left -= taken;
-                if taken < rest.len() {
-                    self.passed += taken;
-                    return declined.is_some();
-                }
-                self.passed = 0;
-                self.pass_block(len, true);
-            } else if is_next(head) && offer_whole(head, &mut take) {
-                *left -= 1;
-                self.pass_whole(head, true);
-            } else {
-                return true;
+    fn gather_whole(
+        &self,
+        run: &mut Run,
+        head: &Cqe,
+        max: usize,
+        counting: Counting,
+        mut is_next: impl FnMut(&Cqe) -> bool,
+    ) -> usize {
+        let (first, max) =
+            (self.slot(0), if is_whole_frame(head) { max.min(self.slots_to_end()) } else { 0 });
+        // Only the enhanced layout has a pass count.
+        let pass_mask = if self.is_enhanced { u8::MAX } else { 0 };
+        let mask = last_word(counting.mask, pass_mask, u8::MAX);
+        let expected = last_word(counting.first, head.signature(), head.op_own().into_bits());
+        count_while(max, |nth| {
+            // SAFETY: the word lies in a slot before the ring's end, and is aligned. It is read in one access.
+            let found = u32::from_be(unsafe { first.add(nth + 1).cast::<u32>().sub(1).read_volatile() });
+            if (found ^ expected.wrapping_add(last_word(1, 0, 0) * nth as u32)) & mask != 0 {
+                return false;
             }
-            // Full slots mostly follow, and a loop of a known length can be unrolled.
-            while *left >= FULL {
-                let Some(head) = self.head(true) else { return false };
-                if head.op_own().with_owner(false).with_solicited(false) != FULL_SLOT {
-                    break;
-                }
-                if let Some(taken) = offer(&self.title, &minis_of(head)[..FULL], &mut take) {
-                    (self.passed, *left) = (taken, *left - taken);
-                    return true;
-                }
-                *left -= FULL;
-                self.pass_block(FULL, true);
-            }
-        }
-        false
+            barrier::from_device();
+            // SAFETY: the adapter has written the slot, and leaves it alone until the record moves. A run holds `max`.
+            let (cqe, byte_count) = unsafe { (&*first.add(nth), run.byte_counts.get_unchecked_mut(nth)) };
+            *byte_count = cqe.byte_cnt();
+            is_next(cqe)
+        })
     }
 
+    /// The block at `consumed` has `len` completions left, and that is no more than a run holds.
     #[inline(always)]
-    fn take_basic(
-        &mut self,
-        left: &mut usize,
-        is_next: impl Fn(&Cqe) -> bool,
-        mut take: impl FnMut(Completion<'_>) -> bool,
-    ) -> bool {
-        const FULL: usize = MiniCqe::PER_SLOT;
-        while *left > 0 {
-            let Some(head) = self.head(false) else { break };
-            if self.passed == 0 && !is_next(head) {
-                return true;
-            }
-            let Some(len) = self.block_len(head, false) else {
-                if !offer_whole(head, &mut take) {
-                    return true;
-                }
-                *left -= 1;
-                self.pass_whole(head, false);
-                continue;
-            };
-            let (start, mut passed) = (self.passed, self.passed);
-            let stop = start + (len - start).min(*left);
-            let declined = 'block: loop {
-                // A loop of a known length can be unrolled.
-                if passed % FULL == 0 {
-                    while passed + FULL <= stop {
-                        if let Some(taken) = offer(head, self.array(passed, false), &mut take) {
-                            break 'block Some(taken);
-                        }
-                        passed += FULL;
-                    }
-                }
-                if passed == stop {
-                    break None;
-                }
-                let rest = &self.array(passed, false)[passed % FULL..];
-                let offered = &rest[..rest.len().min(stop - passed)];
-                if let Some(taken) = offer(head, offered, &mut take) {
-                    break Some(taken);
-                }
-                passed += offered.len();
-            };
-            passed += declined.unwrap_or(0);
-            *left -= passed - start;
-            if passed < len {
-                self.passed = passed;
-                return declined.is_some();
-            }
-            self.passed = 0;
-            self.pass_block(len, false);
+    fn gather_basic(&self, run: &mut Run, len: usize) -> usize {
+        let (start, mut place) = (run.start, 0);
+        while place < start + len {
+            // SAFETY: `start` is less than a slot.
+            unsafe { run.unpack(place, self.array(self.passed - start + place, false)) };
+            place += MiniCqe::PER_SLOT;
         }
-        false
+        len
+    }
+
+    /// Adds the blocks that follow the run's whole CQEs, up to a length of `max`, which is no more than a run holds.
+    #[inline(always)]
+    fn gather_enhanced(&self, run: &mut Run, max: usize) -> usize {
+        let (start, mut place) = (run.start, run.whole);
+        while place < start + max
+            && let Some(slot) = self.written(place, true)
+            && let Some(len) = self.block_len(slot, true)
+        {
+            // SAFETY: `start` is less than a slot.
+            unsafe { run.unpack(place, zerocopy::transmute_ref!(slot)) };
+            (run.last_block, place) = (place, place + len);
+        }
+        max.min(place.saturating_sub(start))
+    }
+
+    /// The first CQE of a run; or its title, if it has no whole one. Otherwise the last whole one is the title.
+    #[inline(always)]
+    pub(super) fn first_of(&self, run: &Run) -> *const Cqe {
+        if self.is_enhanced && run.whole == 0 { &raw const self.title } else { self.slot(0) }
+    }
+
+    /// Consumes the start of the run that was gathered last: so many whole CQEs, and so many mini-CQEs.
+    #[inline(always)]
+    pub(super) fn consume(&mut self, run: &Run, whole: usize, minis: usize) {
+        if whole > 0 {
+            self.consumed = self.consumed.wrapping_add(whole as u32 - 1);
+            // SAFETY: the slot was gathered, so the adapter has written it.
+            self.pass_whole(unsafe { &*self.slot(0) }, self.is_enhanced);
+        }
+        self.passed += minis;
+        // The blocks before the last need not be read again.
+        let earlier = run.last_block.saturating_sub(whole);
+        if self.passed >= earlier {
+            (self.consumed, self.passed) =
+                (self.consumed.wrapping_add(earlier as u32), self.passed - earlier);
+        }
+        while self.passed > 0
+            // SAFETY: a completion of the slot was gathered, so the adapter has written it.
+            && let Some(len) = self.block_len(unsafe { &*self.slot(0) }, self.is_enhanced)
+            && len <= self.passed
+        {
+            self.passed -= len;
+            self.pass_block(len, self.is_enhanced);
+        }
+        self.publish();
     }
 
     #[inline(always)]
@@ -286,7 +300,7 @@ impl Decompressor {
     fn pass_block(&mut self, len: usize, is_enhanced: bool) {
         // The slots of a basic block end in a mini-CQE or in an old owner bit, which could pass for a new CQE.
         if !is_enhanced {
-            let before_end = len.min((self.mask + 1 - (self.consumed & self.mask)) as usize);
+            let before_end = len.min(self.slots_to_end());
             for (first, count) in [(self.slot(0), before_end), (self.ring.as_ptr(), len - before_end)] {
                 for index in 0..count {
                     // SAFETY: the slot lies in the ring and in the block, which is ours until the record moves.
@@ -342,11 +356,6 @@ impl Decompressor {
         })
     }
 
-    #[cold]
-    fn skip_to(&mut self, taken: u32) {
-        while self.taken() != taken && self.skip() {}
-    }
-
     /// Skips the next completion, and says whether there was one.
     pub(super) fn skip(&mut self) -> bool {
         let Some(head) = self.head(self.is_enhanced) else { return false };
@@ -363,51 +372,11 @@ impl Decompressor {
     }
 }
 
-/// Consumes the completions of a run that a panic has cut short, which the ring notes only at the end of a block.
-struct Unwinding<'ring> {
-    ring: &'ring mut Decompressor,
-    /// The value of [`Decompressor::taken`] once all that were offered are consumed.
-    offered: Cell<u32>,
-}
-
-impl Drop for Unwinding<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.ring.skip_to(self.offered.get());
-    }
-}
-
+/// The last four bytes of a CQE, in host order.
 #[inline(always)]
-fn minis_of(slot: &Cqe) -> &[MiniCqe; MiniCqe::PER_SLOT] {
-    zerocopy::transmute_ref!(slot)
-}
-
-/// The place of the first of `minis` that `take` declines.
-#[inline(always)]
-fn offer(title: &Cqe, minis: &[MiniCqe], take: &mut impl FnMut(Completion<'_>) -> bool) -> Option<usize> {
-    for (place, mini) in minis.iter().enumerate() {
-        if !take(Completion {
-            cqe: title,
-            byte_cnt: mini.byte_cnt(),
-            hash: mini.rx_hash_result(),
-            is_compressed: true,
-        }) {
-            rarely();
-            return Some(place);
-        }
-    }
-    None
-}
-
-#[inline(always)]
-fn offer_whole(cqe: &Cqe, take: &mut impl FnMut(Completion<'_>) -> bool) -> bool {
-    is_whole_frame(cqe)
-        && take(Completion {
-            cqe,
-            byte_cnt: cqe.byte_cnt(),
-            hash: cqe.rss_hash_result(),
-            is_compressed: false,
-        })
+fn last_word(wqe_counter: u16, pass: u8, op_own: u8) -> u32 {
+    let [high, low] = wqe_counter.to_be_bytes();
+    u32::from_be_bytes([high, low, pass, op_own])
 }
 
 #[inline(always)]

@@ -1,21 +1,20 @@
 //! A receive queue's ring together with its completions.
 
-use std::cell::Cell;
-
 use prm_layouts::cqe::Cqe;
 use prm_layouts::striding::StridingCount;
-use prm_layouts::wqe::UNIT;
+use prm_layouts::wqe::{DataSegment, UNIT};
 
 use super::arrival::Arrival;
-use super::decompress::{Compression, Decompressor, Pending};
+use super::decompress::{Compression, Counting, Decompressor, Pending};
 use super::progress::Progress;
+use super::run::{self, Run};
 use crate::backend::Owner;
 use crate::error::{CompletionError, Error, Result};
 use crate::ethernet::Strides;
 use crate::ethernet::mtu::HEADER_BYTES;
 use crate::memory::Sge;
 use crate::raw::receive_cursor::ReceiveCursor;
-use crate::raw::{CompletionRingParts, PollError, PostError, ReceiveRingParts, rarely};
+use crate::raw::{CompletionRingParts, PollError, PostError, ReceiveRingParts};
 
 /// Where an Ethernet receive queue and its completion queue lie in memory, and their formats.
 #[derive(Clone, Copy, Debug)]
@@ -31,31 +30,39 @@ pub struct FrameRingParts {
     pub compression: Compression,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Posted {
-    tag: u64,
-    len: usize,
+/// Consumes the frames of a run that have been handed out, at its end or on unwinding.
+struct Visited<'ring> {
+    ring: &'ring mut FrameRing,
+    frames: usize,
 }
 
-/// A copy of a count, less `base`, that a loop can keep in a register. It is written back at the end, and on
-/// unwinding.
-struct WriteBack<'field> {
-    value: Cell<usize>,
-    base: usize,
-    field: &'field mut usize,
-}
-
-impl<'field> WriteBack<'field> {
+impl Drop for Visited<'_> {
     #[inline(always)]
-    fn of(field: &'field mut usize, base: usize) -> Self {
-        Self { value: Cell::new(field.wrapping_sub(base)), base, field }
+    fn drop(&mut self) {
+        self.ring.consume(self.frames);
     }
 }
 
-impl Drop for WriteBack<'_> {
+/// Slots in a row that the adapter is done with. Each still has the WQE and the tag of its last buffer.
+pub(in crate::ethernet) struct FreeSlots<'ring> {
+    pub(in crate::ethernet) tags: &'ring mut [u64],
+    /// The data segment of the first, and the distance in bytes to the next.
+    segment: *mut DataSegment,
+    stride: usize,
+}
+
+impl FreeSlots<'_> {
+    /// Gives a slot a buffer of the same length and key, and returns the tag of its last.
+    ///
+    /// # Safety
+    /// There is such a slot.
     #[inline(always)]
-    fn drop(&mut self) {
-        *self.field = self.value.get().wrapping_add(self.base);
+    pub(in crate::ethernet) unsafe fn replace(&mut self, nth: usize, tag: u64, address: u64) -> u64 {
+        // SAFETY: the slot lies in the ring, and the adapter is done with it.
+        unsafe {
+            (*self.segment.byte_add(nth * self.stride)).set_addr(address);
+            std::mem::replace(self.tags.get_unchecked_mut(nth), tag)
+        }
     }
 }
 
@@ -69,8 +76,18 @@ impl Drop for WriteBack<'_> {
 pub struct FrameRing {
     cursor: ReceiveCursor,
     completions: Decompressor,
-    buffers: Box<[Posted]>,
+    /// The tag and the length of each slot's buffer.
+    tags: Box<[u64]>,
+    lengths: Box<[u16]>,
+    /// No buffer has been shorter.
+    shortest: u16,
     progress: Progress,
+    run: Run,
+    /// How many frames have been handed out, and how many of those were compressed.
+    pub(in crate::ethernet) frames: u64,
+    pub(in crate::ethernet) compressed: u64,
+    /// The form of [`check_run`](Self::check_run) for this processor.
+    check_run: unsafe fn(&mut Self, usize) -> usize,
     _owner: Option<Owner>,
 }
 
@@ -96,8 +113,19 @@ impl FrameRing {
             (ReceiveCursor::new(&parts.receive)?, Decompressor::new(parts.completions, parts.compression)?)
         };
         let slots = cursor.slots.into();
-        let (buffers, progress) = (vec![Posted::default(); slots].into(), Progress::new(slots, strides));
-        Ok(Self { cursor, completions, buffers, progress, _owner: None })
+        Ok(Self {
+            cursor,
+            completions,
+            tags: vec![0; slots].into(),
+            lengths: vec![0; slots].into(),
+            shortest: u16::MAX,
+            progress: Progress::new(slots, strides),
+            run: Run::new(),
+            frames: 0,
+            compressed: 0,
+            check_run: Self::best_check_run(),
+            _owner: None,
+        })
     }
 
     pub(in crate::ethernet) fn owned_by(self, owner: Owner) -> Self {
@@ -130,7 +158,9 @@ impl FrameRing {
             [whole] => self.cursor.write(whole, || tail)?,
             _ => self.cursor.write_list(buffer, tail)?,
         };
-        self.buffers[slot] = Posted { tag, len: buffer.iter().map(|sge| sge.len()).sum() };
+        // No frame is longer.
+        let len = buffer.iter().map(Sge::len).sum::<usize>().try_into().unwrap_or(u16::MAX);
+        (self.tags[slot], self.lengths[slot], self.shortest) = (tag, len, self.shortest.min(len));
         Ok(())
     }
 
@@ -146,10 +176,23 @@ impl FrameRing {
         self.cursor.room(self.progress.tail())
     }
 
-    /// The slot that the next buffer will take.
+    /// The free slots after the first `skipped`, as far as the ring's end.
     #[inline(always)]
-    pub(in crate::ethernet) fn next_slot(&self) -> usize {
-        self.slot_of(self.cursor.head())
+    pub(in crate::ethernet) fn free_slots(&mut self, skipped: usize) -> FreeSlots<'_> {
+        let index = self.cursor.head().wrapping_add(skipped as u16);
+        let (slot, room) = (self.slot_of(index), self.room().saturating_sub(skipped));
+        let segment = self.cursor.wqe(index).wrapping_add(self.is_striding().into());
+        let end = self.tags.len().min(slot + room);
+        FreeSlots { tags: &mut self.tags[slot..end], segment, stride: self.cursor.stride }
+    }
+
+    /// Pushes the WQEs that the next `count` slots have.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push). The slots are free, and have had buffers of the same lengths.
+    #[inline(always)]
+    pub(in crate::ethernet) unsafe fn push_again(&mut self, count: usize) {
+        self.cursor.skip_to(self.cursor.head().wrapping_add(count as u16));
     }
 
     #[inline(always)]
@@ -176,93 +219,147 @@ impl FrameRing {
     ///   no more harm; after any other failure the queue needs a reset.
     #[inline(always)]
     pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Arrival<'_>)) -> Result<usize, PollError> {
-        if self.progress.is_out_of_sync() {
-            match self.resynchronize() {
-                Some(true) => {}
-                Some(false) => return Err(self.take_failure()),
-                None => return Ok(0),
-            }
-        }
         let mut count = 0;
-        loop {
-            let (taken, is_declined) = if self.is_striding() {
-                self.take_strides(max - count, &mut visit)
-            } else {
-                self.take_buffers(max - count, &mut visit)
+        while count < max && self.completions.is_ready() {
+            // SAFETY: the function was chosen for this processor.
+            let mut len = unsafe { (self.check_run)(self, max - count) };
+            if len == 0 {
+                match self.check_after_gap(max - count) {
+                    Some(0) if count == 0 => return Err(self.take_failure()),
+                    Some(0) | None => break,
+                    Some(found) => len = found,
+                }
+            }
+            self.visit_run(len, &mut visit);
+            count += len;
+        }
+        Ok(count)
+    }
+
+    /// One loop serves all formats, so that the caller's closure has one call, which the compiler then inlines.
+    #[inline(always)]
+    fn visit_run(&mut self, len: usize, visit: &mut impl FnMut(Arrival<'_>)) {
+        let mut visited = Visited { ring: self, frames: 0 };
+        let ring = &*visited.ring;
+        let (run, first) = (&ring.run, ring.completions.first_of(&ring.run));
+        let (start, whole) = (run.start, run.whole);
+        let own_tags = ring.tags.as_ptr().wrapping_add(ring.slot_of(ring.progress.begun));
+        let tags = if ring.is_striding() { run.tags.as_ptr() } else { own_tags };
+        for nth in 0..len {
+            // SAFETY: `check_run` has filled in this many, and each has a posted buffer before the ring's end. Their
+            // CQEs are not given back until they have been visited.
+            let arrival = unsafe {
+                Arrival {
+                    cqe: &*first.add(nth.min(whole.saturating_sub(1))),
+                    mini_hash: (nth >= whole).then_some(*run.hashes.get_unchecked(start + nth)),
+                    tag: *tags.add(nth),
+                    offset: *run.offsets.get_unchecked(nth),
+                    len: StridingCount::from_bits(*run.byte_counts.get_unchecked(start + nth)).bytes().into(),
+                }
             };
-            count += taken;
-            if !is_declined {
-                return Ok(count);
-            }
-            match (self.skip_gap(), count) {
-                (true, _) => {}
-                (false, 0) => return Err(self.take_failure()),
-                (false, _) => return Ok(count),
-            }
+            visited.frames = nth + 1;
+            visit(arrival);
         }
     }
 
-    /// Takes the frames that lie in the buffer that has been begun.
-    #[inline(always)]
-    fn take_strides(&mut self, max: usize, visit: &mut impl FnMut(Arrival<'_>)) -> (usize, bool) {
-        if !self.progress.is_in_buffer() {
-            rarely();
-            self.progress.begin_buffer(self.cursor.head());
+    /// Consumes the first `frames` of the run.
+    #[inline(never)]
+    fn consume(&mut self, frames: usize) {
+        if self.is_striding() {
+            self.progress.used = self.run.offsets[frames];
+        } else {
+            self.progress.begun = self.progress.begun.wrapping_add(frames as u16);
         }
-        let Progress { stride_bytes, buffer_bytes, begun, .. } = self.progress;
-        let (slot, slot_mask) = (self.slot_of(begun.wrapping_sub(1)), self.cursor.slots - 1);
-        let tag = self.buffers[slot].tag;
-        // Counted from just past the buffer's end, so that its sign says whether a frame fits.
-        let past_end = buffer_bytes + 1;
-        let place = WriteBack::of(&mut self.progress.used, past_end);
-        let offset = || place.value.get().wrapping_add(past_end);
-        // DPDK asserts the same of `wqe_id`.
-        let is_next = |cqe: &Cqe| {
-            usize::from(cqe.wqe_counter()) * stride_bytes == offset()
-                && usize::from(cqe.wqe_id() & slot_mask) == slot
-        };
-        self.completions.take_while(max, is_next, |completion| {
-            let mut len: usize = StridingCount::from_bits(completion.byte_cnt).bytes().into();
-            // Forces the length to be computed here, so that the shift below needs no copy of the count.
-            // SAFETY: there is no instruction.
-            unsafe { std::arch::asm!("/* {} */", inout(reg) len, options(nomem, nostack, preserves_flags)) };
-            // With the bit above the strides, a filler counts more than any frame takes, and needs no test.
-            let extent = (completion.byte_cnt >> u16::BITS) as usize * stride_bytes;
-            // A frame takes the strides that it needs and no more, as DPDK relies on. A length of 0 needs too many.
-            if extent != ((len as u32).wrapping_sub(1) as usize | (stride_bytes - 1)) + 1 {
-                rarely();
-                return false;
-            }
-            // Keeps the two tests apart: merged, they take more instructions.
-            // SAFETY: there is no instruction.
-            unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
-            let (offset, next) = (offset(), place.value.get().wrapping_add(extent));
-            if next as isize >= 0 {
-                rarely();
-                return false;
-            }
-            place.value.set(next);
-            visit(Arrival { completion, tag, slot, offset, len });
-            true
-        })
+        let minis = frames.saturating_sub(self.run.whole);
+        self.frames += frames as u64;
+        self.compressed += minis as u64;
+        self.completions.consume(&self.run, frames - minis, minis);
     }
 
-    /// Takes frames that have a buffer each.
+    /// NEON is part of aarch64, so only x86-64 has a choice.
+    fn best_check_run() -> unsafe fn(&mut Self, usize) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+            #[target_feature(enable = "avx2,bmi2")]
+            fn with_avx2(ring: &mut FrameRing, max: usize) -> usize {
+                ring.check_run(max)
+            }
+            return with_avx2;
+        }
+        Self::check_run
+    }
+
+    /// Gathers a run of up to `max` frames that fit the next places in the posted buffers, and returns its length.
     #[inline(always)]
-    fn take_buffers(&mut self, max: usize, visit: &mut impl FnMut(Arrival<'_>)) -> (usize, bool) {
-        let (head, buffers) = (self.cursor.head(), &*self.buffers);
-        let (begun, slot_mask) = (Cell::from_mut(&mut self.progress.begun), buffers.len().wrapping_sub(1));
+    fn check_run(&mut self, max: usize) -> usize {
+        match (self.progress.is_out_of_sync(), self.is_striding()) {
+            (true, _) => 0,
+            (false, true) => self.check_strides(max),
+            (false, false) => self.check_buffers(max),
+        }
+    }
+
+    /// The frames that lie in one buffer.
+    #[inline(always)]
+    fn check_strides(&mut self, max: usize) -> usize {
+        if !self.progress.is_in_buffer() && !self.progress.begin_buffer(self.cursor.head()) {
+            return 0;
+        }
+        let Progress { stride_bytes, buffer_bytes, begun, used, .. } = self.progress;
+        let (log_stride, slot_mask) = (stride_bytes.trailing_zeros(), self.cursor.slots - 1);
+        let (mut stride, buffer) = ((used >> log_stride) as u32, begun.wrapping_sub(1));
+        let len = self.completions.gather(
+            &mut self.run,
+            max,
+            Counting { first: 0, mask: 0 },
+            #[inline(always)]
+            move |cqe| {
+                // DPDK asserts the same of `wqe_id`.
+                let is_next =
+                    u32::from(cqe.wqe_counter()) == stride && (cqe.wqe_id() ^ buffer) & slot_mask == 0;
+                stride += cqe.byte_cnt() >> u16::BITS;
+                is_next
+            },
+        );
+        let tag = self.tags[self.slot_of(buffer)];
+        if self.run.tags[0] != tag {
+            self.run.tags = [tag; run::LONGEST];
+        }
+        self.run.place(len, used as u32, log_stride, buffer_bytes)
+    }
+
+    /// Frames that have a buffer each, as far as the ring's end.
+    #[inline(always)]
+    fn check_buffers(&mut self, max: usize) -> usize {
         // Linux, too, goes only by the bits that name a slot.
-        let is_next = |cqe: &Cqe| usize::from(cqe.wqe_counter() ^ begun.get()) & slot_mask == 0;
-        self.completions.take_while(max, is_next, |completion| {
-            let (count, len) = (begun.get(), completion.byte_cnt as usize);
-            let slot = usize::from(count) & slot_mask;
-            let holds = |buffer: &&Posted| count != head && (HEADER_BYTES..=buffer.len).contains(&len);
-            let Some(&Posted { tag, .. }) = buffers.get(slot).filter(holds) else { return false };
-            begun.set(count.wrapping_add(1));
-            visit(Arrival { completion, tag, slot, offset: 0, len });
-            true
-        })
+        let counting = Counting { first: self.progress.begun, mask: self.cursor.slots - 1 };
+        let lengths = &self.lengths[self.slot_of(counting.first)..];
+        let max = max.min(lengths.len()).min(self.cursor.head().wrapping_sub(counting.first).into());
+        let len = self.completions.gather(&mut self.run, max, counting, |_| true);
+        let counts = self.run.byte_counts(len);
+        if run::all_within(counts, HEADER_BYTES as u16..=self.shortest) {
+            return len;
+        }
+        let fits = |&(count, &longest): &(&u32, &u16)| (HEADER_BYTES as u32..=longest.into()).contains(count);
+        counts.iter().zip(lengths).take_while(fits).count()
+    }
+
+    /// Like [`check_run`](Self::check_run) once that has found nothing, past fillers and what has been dropped; `None`
+    /// if no completion follows those yet.
+    #[cold]
+    fn check_after_gap(&mut self, max: usize) -> Option<usize> {
+        if self.progress.is_out_of_sync() && !self.resynchronize()? {
+            return Some(0);
+        }
+        // This is asked first, or a completion that came after the check would pass for one that it has declined.
+        while self.completions.is_ready() {
+            // SAFETY: the function was chosen for this processor.
+            let len = unsafe { (self.check_run)(self, max) };
+            if len > 0 || !self.skip_filler() {
+                return Some(len);
+            }
+        }
+        None
     }
 
     /// The count of a striding queue's filler, if that is what `pending` is.
@@ -270,20 +367,11 @@ impl FrameRing {
         pending.byte_cnt.map(StridingCount::from_bits).filter(|count| self.is_striding() && count.filler())
     }
 
-    /// With striding, moves to the next buffer or skips a filler CQE. Returns `false` if polling stopped for another
-    /// reason.
-    #[inline(never)]
-    fn skip_gap(&mut self) -> bool {
-        let pending = self.completions.peek();
-        let Some(pending) = pending.filter(|it| self.is_striding() && it.byte_cnt.is_some()) else {
-            return false;
-        };
-        if !self.progress.is_in_buffer() {
-            return self.progress.begin_buffer(self.cursor.head());
-        }
-        let Some(filler) = self.filler_of(&pending) else { return false };
+    /// Skips the next completion if it is a filler that fits the buffer, and says whether it was.
+    fn skip_filler(&mut self) -> bool {
+        let Some(filler) = self.completions.peek().and_then(|it| self.filler_of(&it)) else { return false };
         let end = self.progress.used + usize::from(filler.strides()) * self.progress.stride_bytes;
-        let fits = end <= self.progress.buffer_bytes;
+        let fits = self.progress.is_in_buffer() && end <= self.progress.buffer_bytes;
         if fits {
             self.progress.used = end;
         }
@@ -319,7 +407,7 @@ impl FrameRing {
             return PollError::Unexpected(cqe);
         };
         self.progress.pass_failure(&cqe, posted);
-        let Posted { tag, .. } = self.buffers[self.slot_of(self.progress.begun.wrapping_sub(1))];
+        let tag = self.tags[self.slot_of(self.progress.begun.wrapping_sub(1))];
         CompletionError { cqe: error, tag }.into()
     }
 

@@ -10,9 +10,10 @@
 
 pub(super) mod arrival;
 pub(super) mod decompress;
-mod frame_ring;
+pub(super) mod frame_ring;
 pub(super) mod multi_packet;
 mod progress;
+mod run;
 
 pub use self::arrival::Arrival;
 pub use self::frame_ring::{FrameRing, FrameRingParts};

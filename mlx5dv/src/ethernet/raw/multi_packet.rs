@@ -12,7 +12,7 @@ use crate::request::Request;
 use crate::request::writer::Segments;
 
 /// DPDK writes none larger.
-const MAX_UNITS: usize = 60;
+pub(in crate::ethernet) const MAX_UNITS: usize = 60;
 /// The control and Ethernet segments.
 const HEAD_UNITS: usize = 2;
 /// The frames of one turn of a loop.
@@ -202,6 +202,21 @@ impl MultiPacket<'_, '_> {
             // SAFETY: the WQE is open, and is just its control segment.
             unsafe { self.batch.close_wqe(WqeOpcode::NOP, 1, self.tag) };
         }
+    }
+
+    /// The start and end of the open WQE's free part; both null if none is open.
+    #[inline(always)]
+    pub(in crate::ethernet) fn free_units(&self) -> (*mut DataSegment, *mut DataSegment) {
+        (self.next.cast(), self.end.cast())
+    }
+
+    /// Adds the frames that have been written to the [free units](Self::free_units), up to `next`.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push). None is shorter than an Ethernet header.
+    #[inline(always)]
+    pub(in crate::ethernet) unsafe fn fill_to(&mut self, next: *mut DataSegment) {
+        self.next = next.cast();
     }
 
     /// Adds a WQE of another kind.

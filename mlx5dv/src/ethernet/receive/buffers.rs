@@ -1,212 +1,172 @@
-//! The buffers of a safe receive queue, and the frames that are lent or given out of them.
+//! Keeps the buffers of a safe receive queue posted.
 
-use std::collections::VecDeque;
-use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use prm_layouts::cqe::Cqe;
-
+use super::Frame;
+use super::arena::{Arena, Chunk};
 use crate::error::{Error, Result};
-use crate::ethernet::Details;
+use crate::ethernet::raw::frame_ring::FreeSlots;
 use crate::ethernet::raw::{Arrival, FrameRing};
-use crate::memory::{Held, Mr, Pages, Pd, Pool, Sge};
-use crate::values::Access;
+use crate::ethernet::unrolled::count_while;
+use crate::memory::{Mr, Pd, Pool};
 
-/// Buffers start on cache lines of any host, so that end padding stays within them.
-const ALIGNMENT: usize = 128;
-
-/// Each buffer is a part of one registration. Its count of references tells whether packets still lie in it.
+/// A buffer's tag is the address of its [`Chunk`]. Each is in one slot of the ring, or is a spare.
 #[derive(Debug)]
 pub(super) struct Buffers {
-    /// The buffer of each slot of the ring.
-    posted: Box<[Mr]>,
-    /// The buffers that are not posted, oldest first.
-    spare: VecDeque<Mr>,
-    mr: Mr,
+    arena: Arena,
+    bytes: usize,
+    /// The tags of the spares, in a circle that starts with the oldest.
+    spares: Box<[u64]>,
+    oldest: usize,
+    /// No slot holds a packet for as long as the arena has made just this many.
+    settled: Option<u64>,
+}
+
+fn tag_of(chunk: &Chunk) -> u64 {
+    std::ptr::from_ref(chunk).expose_provenance() as u64
+}
+
+/// # Safety
+/// The tag is that of a chunk which lives so long.
+#[inline(always)]
+unsafe fn chunk_of<'arena>(tag: u64) -> &'arena Chunk {
+    // SAFETY: the caller makes the same promise.
+    unsafe { &*std::ptr::with_exposed_provenance(tag as usize) }
 }
 
 impl Buffers {
-    pub(super) fn new(pd: &Pd, slots: usize, spares: usize, bytes: usize) -> Result<Self> {
+    pub(super) fn new(pd: &Pd, slots: usize, spares: usize, bytes: usize, is_striding: bool) -> Result<Self> {
         if spares > Pool::MAX_BUFFERS {
             return Err(Error::invalid(format!(
                 "a queue has up to {} spare buffers, not {spares}",
                 Pool::MAX_BUFFERS
             )));
         }
-        let stride = bytes.next_multiple_of(ALIGNMENT);
-        let mr = Mr::on(pd, Pages::new((slots + spares) * stride)?, Access::LOCAL_WRITE)?;
-        let chunk = |index| mr.part(index * stride, bytes, Access::LOCAL_WRITE);
-        let posted = (0..slots).map(chunk).collect::<Result<_>>()?;
-        let spare = (slots..slots + spares).map(chunk).collect::<Result<_>>()?;
-        Ok(Self { posted, spare, mr })
+        let arena = Arena::new(pd, slots + spares, bytes, is_striding)?;
+        let spares = arena.chunks()[slots..].iter().map(tag_of).collect();
+        Ok(Self { arena, bytes, spares, oldest: 0, settled: None })
     }
 
     pub(super) fn memory(&self) -> Mr {
-        self.mr.clone()
+        self.arena.memory()
     }
 
-    /// Posts a buffer in each free slot, as far as there are any that hold no packet.
-    #[inline]
-    pub(super) fn refill(&mut self, ring: &mut FrameRing) {
-        if ring.room() == 0 {
-            return;
-        }
-        while ring.room() > 0 {
-            let slot = ring.next_slot();
-            if !self.posted[slot].is_unique() && !self.replace(slot, ring.room()) {
-                break;
-            }
-            let chunk = &self.posted[slot];
+    /// Fills an unused ring that has the slots which these buffers were made for.
+    pub(super) fn fill(&self, ring: &mut FrameRing) {
+        for chunk in &self.arena.chunks()[..ring.room()] {
+            let whole = chunk.sge(NonNull::slice_from_raw_parts(chunk.bytes, self.bytes));
             // SAFETY: no packet lies in the buffer, and the queue keeps its memory. There is room.
-            let _ =
-                unsafe { ring.push(0, &[Sge::of(chunk.address(), chunk.len() as u32, chunk.local_key())]) };
+            let _ = unsafe { ring.push(tag_of(chunk), &[whole]) };
         }
         ring.publish();
     }
 
-    /// Exchanges the buffer of `slot` for one that holds no packet, if there is any. The adapter is done with
-    /// `room` slots from there on.
-    fn replace(&mut self, slot: usize, room: usize) -> bool {
-        if let Some(free) = self.spare.iter_mut().position(Mr::is_unique) {
-            self.spare.rotate_left(free);
-            std::mem::swap(&mut self.posted[slot], &mut self.spare[0]);
-            self.spare.rotate_left(1);
+    /// Posts a buffer in each free slot, as far as there are any that hold no packet.
+    ///
+    /// # Safety
+    /// The ring is the one that was [filled](Self::fill).
+    #[inline(always)]
+    pub(super) unsafe fn refill(&mut self, ring: &mut FrameRing) {
+        let mut count = ring.room();
+        if count == 0 {
+            return;
+        }
+        if self.settled != Some(self.arena.kept()) {
+            // SAFETY: the caller makes the same promise.
+            count = unsafe { self.vacate(ring) };
+        }
+        // SAFETY: no packet lies in the buffers of those slots, and all buffers have one length.
+        unsafe { ring.push_again(count) };
+        ring.publish();
+    }
+
+    /// Gives the free slots buffers that hold no packet, as far as there are any, and returns for how many.
+    ///
+    /// # Safety
+    /// As for [`refill`](Self::refill).
+    #[inline(never)]
+    unsafe fn vacate(&mut self, ring: &mut FrameRing) -> usize {
+        let (room, is_striding, mut count) = (ring.room(), self.arena.is_striding(), 0);
+        while count < room {
+            // SAFETY: the ring has the tags of these buffers.
+            count += unsafe {
+                match if is_striding { 0 } else { self.exchange_run(ring.free_slots(count)) } {
+                    0 if self.vacate_one(ring, count) => 1,
+                    0 => break,
+                    exchanged => exchanged,
+                }
+            };
+        }
+        // With striding, packets can lie in the buffer that the adapter is still filling.
+        self.settled = (count == room && !is_striding).then_some(self.arena.kept());
+        count
+    }
+
+    /// Without striding: gives the first slots the oldest spares, while those are free, and returns how many. Where
+    /// one frame was kept most were, so the slots' own buffers are not looked at.
+    ///
+    /// # Safety
+    /// The slots have the tags of these buffers.
+    #[inline(always)]
+    unsafe fn exchange_run(&mut self, mut slots: FreeSlots<'_>) -> usize {
+        let spares = &mut self.spares[self.oldest..];
+        // SAFETY: the index is below both lengths, and the arena keeps the chunks.
+        let count = count_while(spares.len().min(slots.tags.len()), |nth| unsafe {
+            let spare = spares.get_unchecked_mut(nth);
+            let tag = *spare;
+            let is_free = chunk_of(tag).is_free(false);
+            if is_free {
+                *spare = slots.replace(nth, tag, chunk_of(tag).bytes.addr().get() as u64);
+            }
+            is_free
+        });
+        self.pass_spares(count);
+        count
+    }
+
+    /// Sees that the free slot after the first `skipped` has a buffer that holds no packet, and says whether there is
+    /// any: its own, a spare, or that of a later free slot.
+    ///
+    /// # Safety
+    /// As for [`refill`](Self::refill). There is such a slot.
+    #[inline(never)]
+    unsafe fn vacate_one(&mut self, ring: &mut FrameRing, skipped: usize) -> bool {
+        // SAFETY: the arena keeps the chunks of all tags.
+        let chunk = |tag| unsafe { chunk_of(tag) };
+        let (is_striding, own) = (self.arena.is_striding(), ring.free_slots(skipped).tags[0]);
+        let is_free = |tag| chunk(tag).is_free(is_striding);
+        let replace = |ring: &mut FrameRing, skipped, tag| {
+            // SAFETY: the callers name a free slot.
+            unsafe { ring.free_slots(skipped).replace(0, tag, chunk(tag).bytes.addr().get() as u64) }
+        };
+        if is_free(own) {
+            // A spare that is held for long must not stop every run.
+            self.pass_spares(1);
             return true;
         }
-        let slots = self.posted.len();
-        let later =
-            (slot..slot + room).map(|later| later % slots).find(|&later| self.posted[later].is_unique());
-        later.inspect(|&later| self.posted.swap(slot, later)).is_some()
+        for _ in 0..self.spares.len() {
+            let oldest = self.oldest;
+            self.pass_spares(1);
+            if is_free(self.spares[oldest]) {
+                self.spares[oldest] = replace(ring, skipped, self.spares[oldest]);
+                return true;
+            }
+        }
+        let later = (skipped..ring.room()).find(|&later| is_free(ring.free_slots(later).tags[0]));
+        later.map(|later| replace(ring, later, own)).map(|free| replace(ring, skipped, free)).is_some()
+    }
+
+    /// That is no further than the end of their list.
+    #[inline(always)]
+    fn pass_spares(&mut self, count: usize) {
+        self.oldest = if self.oldest + count < self.spares.len() { self.oldest + count } else { 0 };
     }
 
     /// # Safety
-    /// The arrival is of the ring that these buffers were posted to, and is lent only once.
+    /// The arrival is of the ring that was [filled](Self::fill), and is lent only once.
     #[inline(always)]
-    pub(super) unsafe fn lend<'a>(&'a self, arrival: Arrival<'a>) -> Frame<'a> {
-        let chunk = &self.posted[arrival.slot];
-        // SAFETY: the buffer is host memory. The ring has checked that the bytes lie in it, and the adapter is done
-        // with them until it is posted again.
-        let bytes = unsafe {
-            NonNull::slice_from_raw_parts(
-                chunk.host_pointer().unwrap_unchecked().add(arrival.offset()),
-                arrival.len(),
-            )
-            .as_mut()
-        };
-        Frame { bytes, chunk, arrival }
-    }
-}
-
-/// A received frame, lent where the adapter put it. It dereferences to its bytes.
-pub struct Frame<'queue> {
-    bytes: &'queue mut [u8],
-    chunk: &'queue Mr,
-    arrival: Arrival<'queue>,
-}
-
-impl Frame<'_> {
-    /// What the adapter found out about it.
-    #[inline(always)]
-    pub fn details(&self) -> Details {
-        self.arrival.details()
-    }
-
-    /// Its [CQE](Arrival::cqe).
-    #[inline(always)]
-    pub fn cqe(&self) -> &Cqe {
-        self.arrival.cqe()
-    }
-
-    /// Keeps it, with no copy or allocation.
-    #[inline]
-    pub fn keep(self) -> Packet {
-        Packet { bytes: self.bytes.into(), chunk: self.chunk.clone() }
-    }
-}
-
-/// A received frame that has been [kept](Frame::keep), as for another thread or a send queue. It dereferences to
-/// its bytes.
-///
-/// Its buffer cannot be posted again until it is dropped; with striding, that is the buffer of many frames.
-pub struct Packet {
-    bytes: NonNull<[u8]>,
-    chunk: Mr,
-}
-
-// SAFETY: a packet owns its bytes, as a `Box` does.
-unsafe impl Send for Packet {}
-// SAFETY: as above.
-unsafe impl Sync for Packet {}
-
-impl Packet {
-    #[inline(always)]
-    pub(in crate::ethernet) fn sge(&self) -> Sge {
-        Sge::of(self.bytes.addr().get() as u64, self.bytes.len() as u32, self.chunk.local_key())
-    }
-
-    #[inline(always)]
-    pub(in crate::ethernet) fn into_held(self) -> Held {
-        self.chunk.into()
-    }
-}
-
-impl Deref for Packet {
-    type Target = [u8];
-
-    #[inline(always)]
-    fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are this packet's alone, and it keeps their buffer from being posted or freed.
-        unsafe { self.bytes.as_ref() }
-    }
-}
-
-impl DerefMut for Packet {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`.
-        unsafe { self.bytes.as_mut() }
-    }
-}
-
-impl Deref for Frame<'_> {
-    type Target = [u8];
-
-    #[inline(always)]
-    fn deref(&self) -> &[u8] {
-        self.bytes
-    }
-}
-
-impl DerefMut for Frame<'_> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [u8] {
-        self.bytes
-    }
-}
-
-impl AsRef<[u8]> for Packet {
-    #[inline(always)]
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl AsRef<[u8]> for Frame<'_> {
-    #[inline(always)]
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl fmt::Debug for Frame<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Frame").field("len", &self.len()).field("details", &self.details()).finish()
-    }
-}
-
-impl fmt::Debug for Packet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Packet").field("len", &self.len()).finish()
+    pub(super) unsafe fn lend<'a>(&'a mut self, arrival: Arrival<'a>) -> Frame<'a> {
+        // SAFETY: its tag names its buffer.
+        unsafe { Frame::new(&mut self.arena, chunk_of(arrival.tag()), arrival) }
     }
 }

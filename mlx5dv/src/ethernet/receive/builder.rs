@@ -186,7 +186,8 @@ impl<'a> ReceiveBuilder<'a> {
                 )));
             }
         };
-        let buffers = Buffers::new(self.pd, slots, self.spare_buffers.unwrap_or(slots), bytes)?;
+        let buffers =
+            Buffers::new(self.pd, slots, self.spare_buffers.unwrap_or(slots), bytes, self.strides.is_some())?;
         let (queue, ring) = self.create_over(buffers.memory())?;
         Ok(ReceiveQueue::start(queue, ring, buffers))
     }

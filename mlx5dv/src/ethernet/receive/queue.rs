@@ -30,7 +30,7 @@ pub struct ReceiveQueue {
     ring: FrameRing,
     buffers: Buffers,
     queue: WorkQueue,
-    counts: ReceiveCounts,
+    too_long: u64,
     /// The queue has failed, and has not been recovered.
     is_broken: bool,
 }
@@ -50,9 +50,9 @@ impl ReceiveQueue {
         ReceiveBuilder::new(pd)
     }
 
-    pub(super) fn start(queue: WorkQueue, mut ring: FrameRing, mut buffers: Buffers) -> Self {
-        buffers.refill(&mut ring);
-        Self { ring, buffers, queue, counts: ReceiveCounts::default(), is_broken: false }
+    pub(super) fn start(queue: WorkQueue, mut ring: FrameRing, buffers: Buffers) -> Self {
+        buffers.fill(&mut ring);
+        Self { ring, buffers, queue, too_long: 0, is_broken: false }
     }
 
     /// Lends `visit` up to `max` frames in the order of their arrival, and returns how many there were. It also
@@ -63,23 +63,19 @@ impl ReceiveQueue {
     /// # Errors
     /// `Completion` if a frame is dropped because its CQE is wrong or follows a lost one; the queue goes on. The same
     /// kind after a [failure of the queue](Error::completion), until it is [recovered](Self::recover).
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, max: usize, mut visit: impl FnMut(Frame<'_>)) -> Result<usize> {
         if self.is_broken {
             return Err(broken());
         }
         let received = loop {
-            let polled = self.ring.poll(max, |arrival| {
-                self.counts.frames += 1;
-                self.counts.compressed += u64::from(arrival.is_compressed());
-                // SAFETY: the ring reports each frame once.
-                visit(unsafe { self.buffers.lend(arrival) });
-            });
+            // SAFETY: the ring reports each frame once.
+            let polled = self.ring.poll(max, |arrival| visit(unsafe { self.buffers.lend(arrival) }));
             match polled {
                 Ok(frames) => break Ok(frames),
                 Err(PollError::Unexpected(cqe)) => break Err(dropped(&cqe)),
                 Err(PollError::Failed(error)) if error.syndrome() == CqeSyndrome::LOCAL_LENGTH_ERR => {
-                    self.counts.too_long += 1;
+                    self.too_long += 1;
                 }
                 Err(error) => {
                     self.is_broken = true;
@@ -87,8 +83,14 @@ impl ReceiveQueue {
                 }
             }
         };
-        self.buffers.refill(&mut self.ring);
+        self.refill();
         received
+    }
+
+    #[inline(always)]
+    fn refill(&mut self) {
+        // SAFETY: the buffers have filled this ring.
+        unsafe { self.buffers.refill(&mut self.ring) };
     }
 
     /// Resets the queue and makes it ready again. Frames that were waiting are lost; tables, flows and packets
@@ -104,14 +106,14 @@ impl ReceiveQueue {
             self.ring.reset();
             self.queue.set_state(WqState::RDY)?;
         }
-        self.buffers.refill(&mut self.ring);
+        self.refill();
         self.is_broken = false;
         Ok(())
     }
 
     /// What it has received so far.
     pub fn counts(&self) -> ReceiveCounts {
-        self.counts
+        ReceiveCounts { frames: self.ring.frames, compressed: self.ring.compressed, too_long: self.too_long }
     }
 
     /// The firmware's side of it, to query, change or stop it.

@@ -9,8 +9,8 @@ use prm_layouts::values::{InlineDemand, InlineMode, WqState};
 use prm_layouts::wqe::BLOCK;
 
 use super::SendQueue;
+use super::batch::Options;
 use super::limit::FrameLimit;
-use super::queue::Options;
 use crate::backend::Owner;
 use crate::device::{Object, Uar, timestamp_format};
 use crate::error::{Error, Result};

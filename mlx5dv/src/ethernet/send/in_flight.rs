@@ -6,7 +6,7 @@ use prm_layouts::cqe::Cqe;
 use prm_layouts::ids::Qpn;
 use prm_layouts::values::CqeOpcode;
 
-use crate::memory::Held;
+use super::holds::{Holds, Mark};
 use crate::raw::{Entry, PollError, SendRing};
 use crate::request::writer::UNITS_PER_BLOCK;
 
@@ -14,8 +14,8 @@ use crate::request::writer::UNITS_PER_BLOCK;
 struct Batch {
     /// Its last WQE, which alone is signalled.
     counter: u16,
-    /// How many pieces of memory it holds.
-    pieces: usize,
+    /// Where its memory ends.
+    end: Mark,
 }
 
 /// Batches complete in order and once each, so a CQE must name the oldest.
@@ -23,9 +23,8 @@ struct Batch {
 pub(super) struct InFlight {
     sqn: Qpn,
     batches: VecDeque<Batch>,
-    held: VecDeque<Held>,
-    /// The pieces of the batch that is being written.
-    pending: usize,
+    /// What is left in it when this is dropped is leaked.
+    pub(super) holds: Holds,
     /// The counter of the last CQE, if that named another batch than the oldest.
     suspect_counter: Option<u16>,
 }
@@ -33,23 +32,14 @@ pub(super) struct InFlight {
 impl InFlight {
     pub(super) fn new(sqn: Qpn, blocks: usize) -> Self {
         // A batch takes a block of the ring at least, and a piece a unit.
-        let (batches, held) =
-            (VecDeque::with_capacity(blocks), VecDeque::with_capacity(blocks * UNITS_PER_BLOCK));
-        Self { sqn, batches, held, pending: 0, suspect_counter: None }
-    }
-
-    #[inline(always)]
-    pub(super) fn hold(&mut self, pieces: impl Iterator<Item = Held>) {
-        for piece in pieces {
-            self.held.push_back(piece);
-            self.pending += 1;
-        }
+        let (batches, holds) = (VecDeque::with_capacity(blocks), Holds::new(blocks * UNITS_PER_BLOCK));
+        Self { sqn, batches, holds, suspect_counter: None }
     }
 
     /// Ends the batch whose last WQE has this counter.
     #[inline(always)]
     pub(super) fn end_batch(&mut self, counter: u16) {
-        self.batches.push_back(Batch { counter, pieces: std::mem::take(&mut self.pending) });
+        self.batches.push_back(Batch { counter, end: self.holds.mark() });
     }
 
     /// Takes a CQE of the queue, and frees what has surely completed.
@@ -102,24 +92,16 @@ impl InFlight {
 
     #[inline]
     fn release_oldest(&mut self, ring: &mut SendRing) {
-        if let Some(Batch { counter, pieces }) = self.batches.pop_front() {
+        if let Some(Batch { counter, end }) = self.batches.pop_front() {
             ring.retire(counter);
-            self.held.drain(..pieces);
+            self.holds.release(end);
         }
-    }
-
-    pub(super) fn holds_memory(&self) -> bool {
-        !self.held.is_empty()
     }
 
     /// Drops all memory, which the adapter must be done with.
     pub(super) fn clear(&mut self) {
         self.batches.clear();
-        self.held.clear();
+        self.holds.release(self.holds.mark());
         self.suspect_counter = None;
-    }
-
-    pub(super) fn leak(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.held));
     }
 }

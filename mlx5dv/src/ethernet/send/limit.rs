@@ -32,6 +32,12 @@ impl FrameLimit {
         if len > self.longest { self.check_longer(len) } else { Ok(()) }
     }
 
+    /// No frame up to this length needs a [`check`](Self::check).
+    #[inline(always)]
+    pub(super) fn longest(&self) -> usize {
+        self.longest
+    }
+
     #[cold]
     fn check_longer(&mut self, len: usize) -> Result<(), PostError> {
         if len > self.limit {

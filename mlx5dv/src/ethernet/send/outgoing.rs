@@ -1,13 +1,19 @@
 //! What a safe send queue takes as a frame.
 
+use prm_layouts::wqe::DataSegment;
+
+use super::holds::Appender;
 use crate::ethernet::Packet;
-use crate::memory::{Buffer, Held, Sge};
+use crate::memory::{Buffer, Sge};
 use crate::request::Inline;
 
 /// Only this crate can name these traits, so only this crate implements them.
 pub trait Owned {
     fn view(&self) -> (&[u8], Sge);
-    fn hold(self) -> Held;
+    fn segment(&self) -> DataSegment;
+    /// # Safety
+    /// The appender has room.
+    unsafe fn hold(self, appender: &mut Appender);
 }
 
 pub trait Pieces {
@@ -15,7 +21,14 @@ pub trait Pieces {
     const IS_COPIED: bool = false;
     /// The bytes of each piece, and where the adapter finds them.
     fn pieces(&self) -> impl ExactSizeIterator<Item = (&[u8], Sge)> + Clone;
-    fn hold(self) -> impl Iterator<Item = Held>;
+    /// Where the adapter finds it, if it is a [`Piece`].
+    #[inline(always)]
+    fn segment(&self) -> Option<DataSegment> {
+        None
+    }
+    /// # Safety
+    /// The appender has room for all.
+    unsafe fn hold(self, appender: &mut Appender);
 }
 
 /// Registered bytes that can be part of a frame: a [`Buffer`] or a [`Packet`], of the queue's protection domain.
@@ -36,8 +49,14 @@ impl Owned for Buffer {
     }
 
     #[inline(always)]
-    fn hold(self) -> Held {
-        self.into()
+    fn segment(&self) -> DataSegment {
+        self.pooled().used_segment()
+    }
+
+    #[inline(always)]
+    unsafe fn hold(self, appender: &mut Appender) {
+        // SAFETY: the caller makes the same promise.
+        unsafe { appender.buffer(self.into()) };
     }
 }
 
@@ -48,8 +67,14 @@ impl Owned for Packet {
     }
 
     #[inline(always)]
-    fn hold(self) -> Held {
-        self.into_held()
+    fn segment(&self) -> DataSegment {
+        self.sge().segment()
+    }
+
+    #[inline(always)]
+    unsafe fn hold(self, appender: &mut Appender) {
+        // SAFETY: the caller makes the same promise.
+        unsafe { appender.packet(self.into_chunk()) };
     }
 }
 
@@ -60,8 +85,14 @@ impl<P: Piece> Pieces for P {
     }
 
     #[inline(always)]
-    fn hold(self) -> impl Iterator<Item = Held> {
-        std::iter::once(Owned::hold(self))
+    fn segment(&self) -> Option<DataSegment> {
+        Some(Owned::segment(self))
+    }
+
+    #[inline(always)]
+    unsafe fn hold(self, appender: &mut Appender) {
+        // SAFETY: the caller makes the same promise.
+        unsafe { Owned::hold(self, appender) };
     }
 }
 
@@ -73,8 +104,9 @@ impl<P: Piece, const N: usize> Pieces for [P; N] {
     }
 
     #[inline(always)]
-    fn hold(self) -> impl Iterator<Item = Held> {
-        self.into_iter().map(Owned::hold)
+    unsafe fn hold(self, appender: &mut Appender) {
+        // SAFETY: the caller makes the same promise.
+        self.into_iter().for_each(|piece| unsafe { Owned::hold(piece, appender) });
     }
 }
 
@@ -87,9 +119,7 @@ impl Pieces for Inline<'_> {
     }
 
     #[inline(always)]
-    fn hold(self) -> impl Iterator<Item = Held> {
-        std::iter::empty()
-    }
+    unsafe fn hold(self, _: &mut Appender) {}
 }
 
 impl Piece for Buffer {}

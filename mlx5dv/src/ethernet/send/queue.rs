@@ -4,31 +4,16 @@ use std::time::{Duration, Instant};
 
 use prm_layouts::values::WqState;
 
+use super::batch::{Options, Writer};
 use super::in_flight::InFlight;
 use super::limit::FrameLimit;
-use super::outgoing::{MAX_PIECES, Outgoing};
-use super::{SendBuilder, Sq, tso};
+use super::{Outgoing, SendBatch, SendBuilder, Sq};
 use crate::device::watchdog::Watchdog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ethernet::Checksums;
-use crate::ethernet::port::LONGEST_HEADER;
-use crate::ethernet::raw::MultiPacket;
-use crate::ethernet::raw::multi_packet::check_length;
-use crate::memory::{Pd, Sge};
+use crate::memory::Pd;
 use crate::queue::Refused;
-use crate::raw::{CompletionRing, PostError, SendRing};
-use crate::request::{Inline, Request};
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Options {
-    pub(super) checksums: Checksums,
-    pub(super) multi_packet: bool,
-    pub(super) inline_up_to: usize,
-    /// The bytes that the adapter demands inline.
-    pub(super) header: usize,
-    /// The longest packet that it segments, if it has TSO.
-    pub(super) max_tso: Option<usize>,
-}
+use crate::raw::{CompletionRing, SendRing};
+use crate::request::Request;
 
 /// Sends frames. It keeps their memory until [`reclaim`](Self::reclaim) finds that they have left.
 ///
@@ -92,12 +77,12 @@ impl SendQueue {
     }
 
     /// Sends all that `fill` pushes, with one doorbell and one completion; even if `fill` then panics.
-    #[inline]
+    #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_, '_, '_>) -> R) -> R {
         let Self { ring, in_flight, limit, options, .. } = self;
         ring.batch(|batch| {
             batch.multi_packet(0, options.checksums, |frames| {
-                fill(&mut SendBatch { frames, in_flight, limit, options: *options })
+                fill(&mut SendBatch::new(&mut Writer { frames, in_flight, limit, options }))
             })
         })
     }
@@ -202,131 +187,8 @@ impl Drop for SendQueue {
         }
         // A clone of the `Sq` would keep it running, and sending memory that has gone back to its pool.
         // SAFETY: nothing safe makes it ready again.
-        if self.in_flight.holds_memory() && unsafe { self.sq.set_state(WqState::RST) }.is_err() {
-            self.in_flight.leak();
+        if !self.in_flight.holds.is_empty() && unsafe { self.sq.set_state(WqState::RST) }.is_ok() {
+            self.in_flight.clear();
         }
-    }
-}
-
-/// Frames that will share one doorbell. See [`SendQueue::batch`].
-#[derive(Debug)]
-pub struct SendBatch<'queue, 'batch, 'ring> {
-    frames: &'queue mut MultiPacket<'batch, 'ring>,
-    in_flight: &'queue mut InFlight,
-    limit: &'queue mut FrameLimit,
-    options: Options,
-}
-
-impl Drop for SendBatch<'_, '_, '_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(counter) = self.frames.finish() {
-            self.in_flight.end_batch(counter);
-        }
-    }
-}
-
-impl SendBatch<'_, '_, '_> {
-    /// Writes a frame to the ring and takes its memory; or hands it back.
-    ///
-    /// # Errors
-    /// The frame comes back, with [`Full`](crate::PostError::Full), [`Runt`](crate::PostError::Runt),
-    /// [`FrameTooLong`](crate::PostError::FrameTooLong) or, if it is to be copied and does not fit a WQE,
-    /// [`WqeTooLarge`](crate::PostError::WqeTooLarge).
-    #[inline(always)]
-    pub fn push<F: Outgoing>(&mut self, frame: F) -> Result<(), Refused<F>> {
-        match self.write(&frame) {
-            Ok(false) => {}
-            Ok(true) => self.in_flight.hold(frame.hold()),
-            Err(error) => return Err(Refused::new(error, frame)),
-        }
-        Ok(())
-    }
-
-    /// Has the adapter cut a TCP packet, whose headers lie in its first piece, into frames with `mss` bytes of payload.
-    /// It adjusts each frame's lengths, IPv4 identification, sequence number and flags, and fills in its checksums.
-    ///
-    /// # Errors
-    /// As for [`push`](Self::push), where the MTU limits the headers and `mss` together; also
-    /// [`NoTso`](crate::PostError::NoTso), [`NotTcp`](crate::PostError::NotTcp), [`ZeroMss`](crate::PostError::ZeroMss)
-    /// and [`TsoTooLong`](crate::PostError::TsoTooLong).
-    #[doc(alias("IBV_WR_TSO", "LSO", "GSO"))]
-    #[inline]
-    pub fn push_tso<F: Outgoing>(&mut self, packet: F, mss: u16) -> Result<(), Refused<F>> {
-        match self.write_tso(&packet, mss) {
-            Ok(()) => self.in_flight.hold(packet.hold()),
-            Err(error) => return Err(Refused::new(error, packet)),
-        }
-        Ok(())
-    }
-
-    fn write_tso<F: Outgoing>(&mut self, packet: &F, mss: u16) -> Result<(), PostError> {
-        let first = packet.pieces().next().map_or(&[][..], |(bytes, _)| bytes);
-        let len = packet.pieces().map(|(bytes, _)| bytes.len()).sum();
-        let (header, rest) = first.split_at(tso::check(first, len, mss, self.options.max_tso)?);
-        self.limit.check(len.min(header.len() + usize::from(mss)))?;
-        let mut sges = [Sge::of(0, 0, Default::default()); MAX_PIECES];
-        // SAFETY: this is an Ethernet queue, and `push_tso` keeps the memory until the WQE has completed.
-        unsafe {
-            if F::IS_COPIED {
-                return self.frames.push_request(Request::tso(header, mss, Inline(rest)));
-            }
-            packet.pieces().zip(&mut sges).for_each(|((_, sge), place)| *place = sge);
-            sges[0] = sges[0].skip(header.len());
-            self.frames.push_request(Request::tso(header, mss, &sges[..packet.pieces().len()]))
-        }
-    }
-
-    /// Says whether the adapter will read the frame's memory.
-    #[inline(always)]
-    fn write<F: Outgoing>(&mut self, frame: &F) -> Result<bool, PostError> {
-        let (Options { multi_packet, inline_up_to, header, .. }, mut pieces) = (self.options, frame.pieces());
-        let len = pieces.clone().map(|(bytes, _)| bytes.len()).sum();
-        check_length(len)?;
-        self.limit.check(len)?;
-        let is_whole = pieces.len() == 1;
-        let is_copied = F::IS_COPIED || len <= inline_up_to;
-        // SAFETY: this is an Ethernet queue, and `push` keeps the memory until the WQE has completed.
-        unsafe {
-            match pieces.next().filter(|_| is_whole && len >= header) {
-                Some((bytes, _)) if is_copied && multi_packet => {
-                    self.frames.push_inline(bytes).map(|()| false)
-                }
-                Some((bytes, _)) if is_copied => self.write_alone(bytes, &[]).map(|()| false),
-                Some((_, sge)) if multi_packet => self.frames.push(sge).map(|()| true),
-                Some((bytes, sge)) => self.write_alone(&bytes[..header], &[sge.skip(header)]).map(|()| true),
-                None => self.write_gathered(frame),
-            }
-        }
-    }
-
-    /// A frame of several pieces, or one that is shorter than the header which the adapter demands.
-    ///
-    /// # Safety
-    /// The frame's memory is kept until the WQE has completed.
-    unsafe fn write_gathered<F: Outgoing>(&mut self, frame: &F) -> Result<bool, PostError> {
-        let (mut header, mut filled) = ([0; LONGEST_HEADER], 0);
-        let header = &mut header[..self.options.header];
-        let mut sges = [Sge::of(0, 0, Default::default()); MAX_PIECES];
-        for ((bytes, sge), rest) in frame.pieces().zip(&mut sges) {
-            let copied = bytes.len().min(header.len() - filled);
-            header[filled..][..copied].copy_from_slice(&bytes[..copied]);
-            filled += copied;
-            *rest = sge.skip(copied);
-        }
-        let count = frame.pieces().len();
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.write_alone(header, &sges[..count]) }.map(|()| true)
-    }
-
-    /// Writes a WQE for one frame.
-    ///
-    /// # Safety
-    /// The memory of `rest` is kept until the WQE has completed.
-    #[inline(always)]
-    unsafe fn write_alone(&mut self, header: &[u8], rest: &[Sge]) -> Result<(), PostError> {
-        let request = Request::frame(rest).with_header(header).with_checksums(self.options.checksums);
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.frames.push_request(request) }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod actions;
 pub(crate) mod bus;
+pub(crate) mod forward;
 pub(crate) mod rate;
 pub(crate) mod receive;
 pub(crate) mod rss;

@@ -128,8 +128,13 @@ fn spread(
     let rss = Rss::new(&queues, &config)?;
     let _flow = rss.steer(&filter(), Priority::FIRST)?;
     let frames = (0..FRAMES).map(|number| frame(mac, number)).collect::<Result<Vec<_>>>()?;
-    let mut arrivals =
-        send_and_receive(fixture, &far, sender(SendQueue::builder(&far)), &frames, &mut queues)?;
+    let mut arrivals = send_and_receive(
+        fixture,
+        &far,
+        sender(SendQueue::builder(&far).multi_packet(false)),
+        &frames,
+        &mut queues,
+    )?;
     arrivals.sort_by_key(|arrival| arrival.bytes.len());
     for ((arrival, frame), number) in arrivals.iter().zip(&frames).zip(0..) {
         expect_bytes("a frame", &arrival.bytes, frame)?;

@@ -75,6 +75,7 @@ pub struct SendBuilder<'a> {
     pd: &'a Pd,
     blocks: usize,
     doorbell: UarKind,
+    multi_packet: Option<bool>,
     options: Options,
 }
 
@@ -84,13 +85,19 @@ impl<'a> SendBuilder<'a> {
     /// A ring then holds two of the largest WQEs.
     const LEAST_BLOCKS: usize = 32;
 
-    /// A queue of 512 blocks that sends frames as they are, one WQE each.
+    /// A queue of 512 blocks that sends frames as they are, and lets them share WQEs where the adapter can.
     pub fn new(pd: &'a Pd) -> Self {
-        Self { pd, blocks: 512, doorbell: UarKind::default(), options: Options::default() }
+        Self {
+            pd,
+            blocks: 512,
+            doorbell: UarKind::default(),
+            multi_packet: None,
+            options: Options::default(),
+        }
     }
 
     /// The 64-byte blocks of the ring, which are rounded up to a power of two and to 32. A frame that is not
-    /// inlined takes one, or a quarter in a multi-packet send.
+    /// inlined takes a quarter of one in a multi-packet send, and else a whole one.
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks, ..self }
     }
@@ -106,11 +113,11 @@ impl<'a> SendBuilder<'a> {
         self
     }
 
-    /// Lets the frames of a batch share WQEs (enhanced multi-packet send).
+    /// Lets the frames of a batch share WQEs (enhanced multi-packet send). As in DPDK, that is the default
+    /// wherever the adapter can do it.
     #[doc(alias("eMPW", "MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW"))]
-    pub fn multi_packet(mut self, multi_packet: bool) -> Self {
-        self.options.multi_packet = multi_packet;
-        self
+    pub fn multi_packet(self, multi_packet: bool) -> Self {
+        Self { multi_packet: Some(multi_packet), ..self }
     }
 
     /// Has a safe queue copy frames of up to this many bytes into their WQEs, [`MAX_INLINE`](Self::MAX_INLINE) at
@@ -130,7 +137,7 @@ impl<'a> SendBuilder<'a> {
     #[doc(alias("CREATE_SQ", "CREATE_TIS"))]
     pub fn create(&self) -> Result<SendQueue> {
         let (header, max_tso) = (self.pd.device().min_inline()?, self.pd.device().max_tso_len().ok());
-        let options = Options { header, max_tso, ..self.options };
+        let options = Options { header, max_tso, multi_packet: self.is_multi_packet()?, ..self.options };
         let (sq, ring, completions) = self.create_raw()?;
         Ok(SendQueue::of(sq, ring, completions, options, FrameLimit::new(self.pd.device())?))
     }
@@ -153,7 +160,7 @@ impl<'a> SendBuilder<'a> {
         let mut command = CreateSqIn::default();
         let context = command.ctx_mut();
         context.set_cqn(cq.number()).set_tis_lst_sz(1).set_tis_num_0(tisn)?.set_flush_in_error_en(true);
-        context.set_allow_multi_pkt_send_wqe(self.options.multi_packet);
+        context.set_allow_multi_pkt_send_wqe(self.is_multi_packet()?);
         // Linux and DPDK leave the field alone on any other adapter.
         if device.offloads()?.wqe_inline_mode() == InlineDemand::VPORT_CONTEXT {
             context.set_min_wqe_inline_mode(mode)?;
@@ -181,11 +188,17 @@ impl<'a> SendBuilder<'a> {
         }
     }
 
+    fn is_multi_packet(&self) -> Result<bool> {
+        let device = self.pd.device();
+        let is_offered =
+            device.offloads()?.enhanced_multi_pkt_send_wqe() && device.inline_mode()? == InlineMode::NONE;
+        Ok(self.multi_packet.unwrap_or(is_offered))
+    }
+
     /// Checks the options against the capabilities, and returns what the adapter demands inline.
     fn check(&self) -> Result<InlineMode> {
-        let (device, Options { checksums, multi_packet, inline_up_to, .. }) =
-            (self.pd.device(), self.options);
-        let mode = device.inline_mode()?;
+        let (device, Options { checksums, inline_up_to, .. }) = (self.pd.device(), self.options);
+        let (mode, multi_packet) = (device.inline_mode()?, self.is_multi_packet()?);
         device.check_frames_leave()?;
         device.check_feature_if(!checksums.is_empty(), Feature::Checksums)?;
         device.check_feature_if(multi_packet, Feature::MultiPacketSend)?;

@@ -6,7 +6,11 @@ use mlx5dv::ethernet::{Compression, ReceiveQueue, SendQueue, Strides};
 use super::{ETHERNET, Rig, at_least, attach, plain};
 use crate::harness::{IN_PROCESS, Target};
 
-tests![frames_count_by_their_wqes_and_buffers: ETHERNET, compressed_completions_count_by_their_slots: IN_PROCESS];
+tests![
+    frames_count_by_their_wqes_and_buffers: ETHERNET,
+    compressed_completions_count_by_their_slots: IN_PROCESS,
+    a_forwarded_burst_takes_one_doorbell_and_one_wqe: IN_PROCESS,
+];
 
 const FRAMES: usize = 16;
 
@@ -43,5 +47,20 @@ fn compressed_completions_count_by_their_slots(_: &Target) {
         rig.push_all(&vec![plain(0, 60); FRAMES]);
         target.adapter().settle();
         assert_eq!(counts(&rig.pd).last(), Some(&(slots * 64)));
+    }
+}
+
+fn a_forwarded_burst_takes_one_doorbell_and_one_wqe(_: &Target) {
+    const BURST: usize = 32;
+    for (compression, slots) in [(Compression::default(), 32), (Compression::Basic, 5)] {
+        let target = Target::stepped("");
+        let mut rig = Rig::new(&target);
+        let mut queue = ReceiveQueue::builder(&rig.pd).compression(compression).create().unwrap();
+        let (_flow, mut sender) = (attach(&queue), SendQueue::new(&rig.pd).unwrap());
+        rig.push_all(&vec![plain(0, 64); BURST]);
+        target.adapter().settle();
+        sender.batch(|batch| queue.receive(BURST, |frame| batch.push(frame.keep()).unwrap())).unwrap();
+        target.adapter().settle();
+        assert_eq!(counts(&rig.pd), [1, 0, 32 * 16 + 9 * 64, 32, 32, (slots + 1) * 64]);
     }
 }

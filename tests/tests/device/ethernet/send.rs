@@ -17,6 +17,8 @@ const KERNEL: Need = Need("the kernel's driver", |device| device.name() != "emu"
 tests![
     frames_of_every_form_arrive_in_order: ETHERNET,
     the_demanded_header_is_inlined: IN_PROCESS,
+    frames_share_wqes_where_the_adapter_can: IN_PROCESS,
+    an_open_wqe_spares_no_frame_its_checks: IN_PROCESS,
     checksums_are_filled_in: ETHERNET,
     a_refused_frame_comes_back: ETHERNET,
     a_frame_above_the_mtu_comes_back: IN_PROCESS,
@@ -83,6 +85,33 @@ fn the_demanded_header_is_inlined(_: &Target) {
     rig.sender.send(Inline(&plain(0, 15))).unwrap();
     let padded = [plain(0, 15), vec![0; 3]].concat();
     assert_eq!([next(&mut queue).0, next(&mut queue).0], [padded.clone(), padded]);
+}
+
+fn frames_share_wqes_where_the_adapter_can(_: &Target) {
+    for (options, blocks) in [("", 9), ("min-inline=l2", 32)] {
+        let Rig { pool, mut sender, .. } = Rig::new(&Target::emulator(options));
+        sender
+            .batch(|batch| (0..32).for_each(|_| batch.push(pool.take_copy(&plain(0, 60)).unwrap()).unwrap()));
+        assert_eq!(512 - sender.room(), blocks, "{options}");
+        // This is too long to share one.
+        sender.send(Inline(&plain(0, 950))).unwrap();
+        sender.flush(PATIENCE).unwrap();
+    }
+}
+
+fn an_open_wqe_spares_no_frame_its_checks(_: &Target) {
+    let rig = Rig::new(&Target::emulator(""));
+    let frame = |len| rig.pool.take_len(len).unwrap();
+    for inline_up_to in [0, 100] {
+        let mut sender = SendQueue::builder(&rig.far_pd).inline_up_to(inline_up_to).create().unwrap();
+        sender.batch(|batch| {
+            batch.push(frame(1518)).unwrap();
+            assert_refused(batch.push(frame(1519)), InvalidInput, "the port's MTU allows");
+            assert_refused(batch.push(frame(13)), InvalidInput, "shorter than an Ethernet header");
+            [14, 100, 101, 1518].into_iter().for_each(|len| batch.push(frame(len)).unwrap());
+        });
+        assert_eq!(rig.pool.count() - rig.pool.available(), if inline_up_to == 0 { 5 } else { 3 });
+    }
 }
 
 fn checksums_are_filled_in(target: &Target) {
@@ -246,7 +275,7 @@ fn a_false_completion_frees_no_frame_early(_: &Target) {
         ("corrupt:cqe@1:qpn=0x999", true),
         ("drop:cqe@1", false),
     ] {
-        let mut sender = SendQueue::builder(&rig.far_pd).blocks(64).create().unwrap();
+        let mut sender = SendQueue::builder(&rig.far_pd).blocks(64).multi_packet(false).create().unwrap();
         let send = |sender: &mut SendQueue, count| {
             let frames = (0..count).map(|_| rig.pool.take_copy(&plain(0, 60)).unwrap());
             sender.batch(|batch| frames.for_each(|frame| batch.push(frame).unwrap()));

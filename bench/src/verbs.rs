@@ -26,7 +26,7 @@ pub(crate) enum Api {
 }
 
 impl Api {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Classic => "classic",
             Self::WrPost => "wr_post",

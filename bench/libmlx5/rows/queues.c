@@ -5,11 +5,6 @@
 
 #include "queues.h"
 
-struct ring {
-	void *start, *record;
-	uint32_t slots, stride;
-};
-
 struct qp_view {
 	struct ring sends;
 	uint32_t qpn, user_index;

@@ -46,6 +46,14 @@ struct program {
 	void (*before)(void *), (*round)(void *), (*after)(void *);
 };
 
+struct ring {
+	void *start, *record;
+	uint32_t slots, stride;
+};
+
+struct queues *queues_create(const struct shape *shape);
+struct ring queues_completion_ring(const struct queues *q);
+
 __attribute__((noreturn, cold)) void row_failed(const char *what, const char *file, int line);
 
 /* Zeroed, and on a cache line. */

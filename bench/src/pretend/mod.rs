@@ -3,6 +3,7 @@
 //! The emulator would do the same with far more code and data, and so cool the cache for one side only.
 
 mod emulated;
+mod port;
 mod rings;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +14,7 @@ use mlx5dv::prm_layouts::wqe::DataSegment;
 use zerocopy::IntoBytes;
 
 pub(crate) use self::emulated::{Emulated, looped};
+pub(crate) use self::port::{Port, PortView};
 pub(crate) use self::rings::{Completions, Receives, Ring, Sends, Wqe};
 
 /// The most bytes that arrive in a CQE of 64.

@@ -3,8 +3,9 @@
 use std::ptr::NonNull;
 
 use anyhow::{Result, ensure};
-use mlx5dv::prm_layouts::cqe::Cqe;
+use mlx5dv::prm_layouts::cqe::{Cqe, MiniCqe};
 use mlx5dv::prm_layouts::doorbell::record;
+use mlx5dv::prm_layouts::values::CqeFormat;
 use mlx5dv::prm_layouts::wqe::{BLOCK, ControlSegment, DataSegment, NextSegment, UNIT};
 use zerocopy::FromBytes;
 
@@ -59,6 +60,22 @@ impl Completions {
         self.produced = self.produced.wrapping_add(1);
         Ok(())
     }
+
+    /// Writes two or more alike CQEs as a block of the basic layout.
+    pub(crate) fn write_compressed(&mut self, cqes: &[Cqe]) -> Result<()> {
+        let first = self.produced;
+        self.write(*{ cqes[0] }.set_cqe_format(CqeFormat::COMPRESSED)?.set_byte_cnt(cqes.len() as u32))?;
+        self.produced = first.wrapping_add(cqes.len() as u32);
+        let waiting = self.produced.wrapping_sub(self.ring.record_word(record::CQ_CONSUMED));
+        ensure!(waiting & record::CQ_INDEX_MASK <= self.ring.slots, "the completion queue would overrun");
+        for (nth, cqe) in cqes.iter().enumerate() {
+            let place = nth % MiniCqe::PER_SLOT;
+            let array = self.ring.slot(first.wrapping_add((nth - place).max(1) as u32));
+            // SAFETY: the slot is one of the block's, which the program has given back.
+            unsafe { array.cast().add(place).write(*MiniCqe::default().set_byte_cnt(cqe.byte_cnt())) };
+        }
+        Ok(())
+    }
 }
 
 /// The first block of a send WQE.
@@ -89,6 +106,12 @@ impl Sends {
         ensure!(wqe.control.wqe_index() == self.taken, "a request has been overwritten");
         self.taken = self.taken.wrapping_add(blocks);
         Ok(wqe)
+    }
+
+    /// A unit of the WQE that was taken last.
+    pub(crate) fn segment(&self, wqe: &Wqe, unit: u8) -> DataSegment {
+        let offset = usize::from(unit) * UNIT;
+        self.ring.read(u32::from(wqe.control.wqe_index()) + (offset / BLOCK) as u32, offset % BLOCK)
     }
 }
 

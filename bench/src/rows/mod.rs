@@ -2,6 +2,7 @@
 
 mod datagrams;
 mod ethernet;
+mod frames;
 mod loop_rpc;
 mod loop_write;
 mod many_queues;
@@ -73,4 +74,5 @@ pub(crate) const ROWS: &[&[Row]] = &[
     many_queues::ROWS,
     loop_write::ROWS,
     loop_rpc::ROWS,
+    frames::ROWS,
 ];

@@ -16,7 +16,7 @@ pub(super) struct Programs {
 impl Programs {
     pub(super) fn new() -> Result<Self> {
         let folder = TempDir::new()?;
-        let suite = ["bin/.", "checks", "rdma-core-outcomes.tsv"]
+        let suite = ["bin/.", "checks", "rdma-core-outcomes.tsv", "../../bench/instructions.json"]
             .map(|part| crate::workspace().join("xtask/guest").join(part));
         output_of(Command::new("cp").arg("-R").args(suite).arg(folder.path()))?;
         output_of(Command::new("chmod").args(["-R", "a+rX"]).arg(folder.path()))?;

@@ -24,6 +24,13 @@ impl RecordWord {
         unsafe { self.0.as_ref().write(value.to_be()) }
     }
 
+    /// For a word that counts WQEs, whose upper half stays 0.
+    #[inline(always)]
+    pub(crate) fn publish_count(self, count: u16) {
+        // SAFETY: as for `publish`; the lower half of a big-endian word is its second.
+        unsafe { self.0.cast::<WO<u16>>().add(1).as_ref().write(count.to_be()) }
+    }
+
     pub(crate) fn address(self) -> NonNull<u32> {
         self.0.cast()
     }

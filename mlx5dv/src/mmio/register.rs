@@ -1,8 +1,10 @@
 //! A send doorbell register.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m128i;
 use std::ptr::NonNull;
 
-use prm_layouts::wqe::{BLOCK, UNIT};
+use prm_layouts::wqe::BLOCK;
 use volatile_register::WO;
 
 use super::barrier;
@@ -30,7 +32,7 @@ pub(crate) struct Register {
     /// The half to write next.
     next: *mut WO<u64>,
     half: usize,
-    /// The largest WQE to copy, in units; 0 without BlueFlame.
+    /// The largest WQE to copy, in blocks; 0 without BlueFlame.
     copy_limit: usize,
     is_combining: bool,
 }
@@ -42,7 +44,7 @@ impl Register {
         let (half, copy_limit) = match kind {
             RegisterKind::Uncached => (0, 0),
             RegisterKind::WriteCombining { half } => (half, 0),
-            RegisterKind::BlueFlame { half } => (half, half / UNIT),
+            RegisterKind::BlueFlame { half } => (half, half / BLOCK),
         };
         Self { next: address.as_ptr().cast(), half, copy_limit, is_combining: kind != RegisterKind::Uncached }
     }
@@ -59,10 +61,10 @@ impl Register {
         }
     }
 
-    /// Whether a lone WQE of this size goes by BlueFlame. One that is just a control segment gains nothing.
+    /// Whether a lone WQE of this size can go by BlueFlame.
     #[inline(always)]
-    pub(crate) fn takes_copy(&self, units: usize) -> bool {
-        1 < units && units <= self.copy_limit
+    pub(crate) fn takes_copy(&self, blocks: usize) -> bool {
+        blocks <= self.copy_limit
     }
 
     /// Rings with the first eight bytes of the last WQE, as they lie in the ring.
@@ -113,9 +115,15 @@ impl Register {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn copy_block(register: *mut WO<u64>, block: *const u64) {
-    for word in 0..BLOCK / size_of::<u64>() {
-        // SAFETY: the word lies within both blocks.
-        unsafe { (*register.add(word)).write(block.add(word).read()) };
+    // Stores of 16 bytes, as UCX makes. The WQE has just been written in words, and a wider load would wait for those.
+    // As floats, they are loaded straight into the halves of a vector.
+    for unit in 0..BLOCK / size_of::<__m128i>() {
+        // SAFETY: the unit lies within both blocks, and any two words are a vector.
+        unsafe {
+            let words = [0, 1].map(|word| block.add(2 * unit + word).cast::<f64>().read_volatile());
+            (*register.cast::<WO<__m128i>>().add(unit))
+                .write(std::mem::transmute::<[f64; 2], __m128i>(words));
+        }
     }
 }
 

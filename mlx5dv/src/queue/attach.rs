@@ -155,11 +155,11 @@ impl Completions<'_> {
             }
         }
         let mut pair = Pair { send, receive, srq_user, qp, drop_state, drain_nop_end: None };
-        pair.send.offloads = Offloads {
+        pair.send.set_offloads(Offloads {
             memcpy: pair.qp.memcpy(),
             waits_on: options.waits_on.iter().map(Cq::number).collect(),
             dumps: matches!(service, Service::Connected),
-        };
+        });
         pair.open_if_connectionless();
         Ok(pair)
     }

@@ -15,6 +15,7 @@ struct Count(AtomicU16);
 /// others the poster's.
 #[derive(Debug, Default)]
 pub(super) struct InOrder {
+    /// Big-endian, as the poster has it for the doorbell record.
     head: Count,
     tail: Count,
 }
@@ -30,12 +31,12 @@ impl InOrder {
     /// be seen without its slot.
     #[inline(always)]
     pub(super) fn publish(&self, head: u16) {
-        self.head.0.store(head, Release);
+        self.head.0.store(head.to_be(), Release);
     }
 
     /// For the poster: whether the poller has taken everything.
     pub(super) fn is_empty(&self) -> bool {
-        self.tail() == self.head.0.load(Relaxed)
+        self.tail() == u16::from_be(self.head.0.load(Relaxed))
     }
 
     /// For the poster, when it is empty: counts from 0 again.
@@ -47,7 +48,7 @@ impl InOrder {
     /// For the poller: the counts between which the slots are its own.
     #[inline(always)]
     pub(super) fn outstanding(&self) -> (u16, u16) {
-        (self.tail.0.load(Relaxed), self.head.0.load(Acquire))
+        (self.tail.0.load(Relaxed), u16::from_be(self.head.0.load(Acquire)))
     }
 
     /// For the poller: hands back the slots before `tail`.

@@ -10,7 +10,7 @@ use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Admitted, Change, Held, Mapping, UmrKey, UmrKeyBuilder};
 use crate::raw::PostError;
-use crate::raw::send_cursor::{Written, blocks_of};
+use crate::raw::send_cursor::blocks_of;
 use crate::request::umr::{Remap, Umr};
 use crate::request::writer::Segments;
 use crate::request::{Bytes, CompletionKind, Request};
@@ -40,8 +40,8 @@ impl Chosen {
 }
 
 impl SendBatch<'_> {
-    /// Writes all the WQEs of a change, or none. Returns the last.
-    pub(super) fn push_remap(&mut self, remap: &Remap, chosen: Chosen) -> Result<Written, PostError> {
+    /// Writes all the WQEs of a change, or none.
+    pub(super) fn push_remap(&mut self, remap: &Remap, chosen: Chosen) -> Result<(), PostError> {
         let Remap { key, change } = remap;
         self.check_open_for(key.pd().id())?;
         let admitted = Admitted::new(key, change, self.queue_id()).map_err(PostError::Key)?;
@@ -61,7 +61,7 @@ impl SendBatch<'_> {
         (key, mapping): (&UmrKey, &Mapping),
         mut admitted: Admitted<'_>,
         chosen: Chosen,
-    ) -> Result<Written, PostError> {
+    ) -> Result<(), PostError> {
         umr = umr.access(mapping.access());
         if key.psvs().is_some() {
             // With every mapping, as the last one that carried the count may have failed.
@@ -91,8 +91,7 @@ impl SendBatch<'_> {
 
     /// Writes a WQE that is not its request's last.
     fn push_leading(&mut self, wqe: Request<impl Segments, impl Segments>) -> Result<(), PostError> {
-        self.push_wqe(&wqe.unsignalled(), (CompletionKind::KeyChange, Signal::Leading), || Held::NOTHING)
-            .map(drop)
+        self.push_wqe(wqe.unsignalled(), (CompletionKind::KeyChange, Signal::Leading), || Held::NOTHING)
     }
 
     fn push_last(
@@ -100,10 +99,10 @@ impl SendBatch<'_> {
         wqe: Request<impl Segments, impl Segments>,
         admitted: Admitted<'_>,
         Chosen { tag, options }: Chosen,
-    ) -> Result<Written, PostError> {
+    ) -> Result<(), PostError> {
         let signal = Signal::of(options);
         let wqe = wqe.tag(tag).signalled(signal == Signal::Yes);
-        self.push_wqe(&wqe, (CompletionKind::KeyChange, signal), || admitted.posted().into())
+        self.push_wqe(wqe, (CompletionKind::KeyChange, signal), || admitted.posted().into())
     }
 }
 

@@ -13,7 +13,7 @@ use super::slot::{Posted, Signal};
 use crate::device::Atomics;
 use crate::error::Result;
 use crate::memory::{Held, PdId, QueueId};
-use crate::raw::send_cursor::{SendCursor, Written, blocks_of};
+use crate::raw::send_cursor::{CursorOwner, Last, SendCursor, Written};
 use crate::raw::send_doorbell::Doorbells;
 use crate::raw::{PostError, SendRingParts, rarely};
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
@@ -23,16 +23,23 @@ use crate::request::{CompletionKind, Offloads, Operation, OwnedPayload, Request}
 #[repr(align(64))] // Queues of different threads share no cache line.
 pub(crate) struct SendQueue {
     cursor: SendCursor,
+    state: SendState,
+}
+
+/// All of a queue but its cursor, which borrows this while it writes.
+#[derive(Debug)]
+struct SendState {
     doorbells: Doorbells,
     in_flight: Arc<InFlight>,
-    /// The head when a request was last made to ask for a CQE.
-    last_forced: u16,
+    slots: Slots,
+    /// The blocks that can be posted before a request is next made to ask for a CQE.
+    until_forced: u16,
     half_ring: u16,
     atomics: Atomics,
     pd: PdId,
     id: QueueId,
     is_open: bool,
-    pub(crate) offloads: Offloads,
+    offloads: Offloads,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread, as a `SendRing` may.
@@ -58,27 +65,32 @@ impl SendQueue {
         let parts = SendRingParts { max_wqe_bytes: parts.max_wqe_bytes.min(half_ring), ..*parts };
         // SAFETY: the caller makes the same promises.
         let (doorbells, cursor) = unsafe { Doorbells::with_cursor(&parts)? };
-        Ok(Self {
-            cursor,
+        let state = SendState {
             doorbells,
+            slots: in_flight.slots(),
             in_flight,
-            last_forced: 0,
+            until_forced: (cursor.blocks() / 2).saturating_sub(1),
             half_ring: cursor.blocks() / 2,
             atomics,
             pd,
             id,
             is_open: false,
             offloads: Offloads::default(),
-        })
+        };
+        Ok(Self { cursor, state })
     }
 
     /// Lets requests in, now that the queue can send.
     pub(crate) fn open(&mut self) {
-        self.is_open = true;
+        self.state.is_open = true;
     }
 
     pub(super) fn in_flight(&self) -> &InFlight {
-        &self.in_flight
+        &self.state.in_flight
+    }
+
+    pub(super) fn set_offloads(&mut self, offloads: Offloads) {
+        self.state.offloads = offloads;
     }
 
     /// Makes it as new, and closed.
@@ -86,73 +98,117 @@ impl SendQueue {
     /// # Safety
     /// Nothing is in flight, and the adapter is not using the ring.
     pub(super) unsafe fn reset(&mut self) {
-        (self.last_forced, self.is_open, self.id) = (0, false, self.id.after_reset());
-        self.cursor.reset();
-        self.in_flight.reset();
-        self.doorbells.record.publish(0);
-    }
-
-    /// The blocks that have completed. A queue that is not open reports that it is full.
-    #[inline(always)]
-    fn tail(&self) -> u16 {
-        if self.is_open {
-            self.in_flight.counts.tail()
-        } else {
-            self.cursor.head().wrapping_sub(self.cursor.blocks())
-        }
+        let Self { cursor, state } = self;
+        (state.is_open, state.id) = (false, state.id.after_reset());
+        state.until_forced = state.half_ring.saturating_sub(1);
+        cursor.reset();
+        state.in_flight.reset();
+        state.doorbells.record.publish(0);
     }
 
     #[inline]
     pub(crate) fn room(&self) -> usize {
-        self.cursor.room(self.tail())
-    }
-
-    #[inline(always)]
-    fn start_batch(&mut self) -> SendBatch<'_> {
-        SendBatch { cursor: self.cursor, slots: self.in_flight.slots(), last: None, queue: self }
+        self.cursor.room(self.state.tail(&self.cursor))
     }
 
     /// Posts one request, with the segments that its transport needs as `address`.
     #[inline(always)]
     pub(crate) fn post<Op: Operation, D: OwnedPayload>(
         &mut self,
-        request: Request<Op, D>,
+        mut request: Request<Op, D>,
         address: impl Segments,
     ) -> Result<(), Refused<Request<Op, D>>> {
         // It can be several WQEs, and BlueFlame takes one.
         if request.op.as_remap().is_some() {
             return self.batch(|batch| batch.push(request));
         }
-        let mut batch = self.start_batch();
-        let written = batch.push_to(request, address)?;
-        let cursor = batch.cursor;
-        self.commit(&cursor, written.doorbell);
-        self.doorbells.ring_lone(&cursor, written);
-        Ok(())
+        let Self { cursor, state } = self;
+        if let Err(error) = state.check(&mut request) {
+            return Err(Refused::new(error, request));
+        }
+        cursor.write(request.with_address(address), Lone(state)).map_err(|refused| state.refuse(refused))
     }
 
     /// Posts a NOP whose completion is not reported, if there is room, and says whether there was.
     pub(super) fn post_drain_nop(&mut self) -> bool {
         self.batch(|batch| {
-            let Ok(written) = batch.push_to(Request::nop(), ()) else { return false };
-            // SAFETY: the slot has not been published, so it is ours alone.
-            unsafe { (*batch.slots.at_word(written.word)).posted.signal = Signal::DrainNop };
-            true
+            batch.push_wqe(Request::nop(), (CompletionKind::Nop, Signal::DrainNop), || Held::NOTHING).is_ok()
         })
     }
 
     #[inline(always)]
     pub(crate) fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
-        fill(&mut OpenBatch(self.start_batch()).0)
+        let Self { cursor, state } = self;
+        let batch = SendBatch {
+            cursor: *cursor,
+            pushed: Pushed { slots: state.slots, last: Last::default(), state },
+        };
+        let mut open = PostOnPanic { batch, cursor };
+        let result = fill(&mut open.batch);
+        let (written, last) = (open.batch.cursor, open.batch.cursor.doorbell_of(open.batch.pushed.last));
+        std::mem::forget(open);
+        self.state.post_batch(&mut self.cursor, written, last);
+        result
+    }
+}
+
+impl SendState {
+    /// The blocks that have completed. A queue that is not open reports that it is full.
+    #[inline(always)]
+    fn tail(&self, cursor: &SendCursor) -> u16 {
+        if self.is_open { self.in_flight.counts.tail() } else { cursor.head().wrapping_sub(cursor.blocks()) }
     }
 
-    /// `last` is the doorbell of the last WQE.
+    /// Refuses what would fail the queue pair, or touch a peer's memory beyond its bounds. For most types of request
+    /// all of this folds away.
     #[inline(always)]
-    fn commit(&mut self, cursor: &SendCursor, last: u64) {
-        self.cursor.progress = cursor.progress;
-        if cursor.head().wrapping_sub(self.last_forced) >= self.half_ring {
+    fn check<Op: Operation, D: OwnedPayload>(&self, request: &mut Request<Op, D>) -> Result<(), PostError> {
+        let Request { opcode, ref mut op, ref data, .. } = *request;
+        let atomic_bytes = Op::ATOMIC_BYTES;
+        if atomic_bytes != 0 && !self.atomics.supports(opcode, atomic_bytes.into()) {
+            return Err(PostError::Unsupported { opcode, bytes: atomic_bytes });
+        }
+        if data.byte_len() < atomic_bytes.into() {
+            return Err(PostError::ReplyTooShort { bytes: atomic_bytes });
+        }
+        if !data.is_of(self.pd) {
+            return Err(PostError::OtherDomain);
+        }
+        data.check_keys(self.id).map_err(PostError::Key)?;
+        if Op::FILLS_DATA && !data.is_writable() {
+            return Err(PostError::NotWritable);
+        }
+        if data.byte_len() as u64 > op.remote_len() {
+            return Err(PostError::beyond_remote_region(data.byte_len(), op.remote_len()));
+        }
+        op.admit(data.byte_len(), &self.offloads).map_err(PostError::Operation)
+    }
+
+    /// Hands back a request that the cursor has refused.
+    #[inline(always)]
+    fn refuse<Op, D, A>(&self, (error, request): (PostError, Request<Op, D, A>)) -> Refused<Request<Op, D>> {
+        Refused::new(if self.is_open { error } else { PostError::NotConnected }, request.without_address())
+    }
+
+    /// Moves the queue's cursor to where a batch has `written`, and rings with `last` if that is further.
+    #[inline(always)]
+    fn post_batch(&mut self, cursor: &mut SendCursor, written: SendCursor, last: u64) {
+        let blocks = written.head().wrapping_sub(cursor.head());
+        if blocks != 0 {
+            cursor.progress = written.progress;
+            self.commit(&written, blocks, last);
+            self.doorbells.ring(written.head(), last);
+        }
+    }
+
+    /// Hands the poller `blocks` new ones. `last` is the doorbell of the last WQE.
+    #[inline(always)]
+    fn commit(&mut self, cursor: &SendCursor, blocks: u16, last: u64) {
+        let is_due;
+        (self.until_forced, is_due) = self.until_forced.overflowing_sub(blocks);
+        if is_due {
             rarely();
-            self.force_signal(last);
+            self.force_signal(cursor, last);
         }
         self.in_flight.counts.publish(cursor.head());
     }
@@ -160,13 +216,13 @@ impl SendQueue {
     /// Makes the WQE with this doorbell, which the adapter does not know yet, ask for a CQE. Done at least every
     /// half ring, this leaves less than half of it to unsignalled requests that nothing would ever retire.
     #[inline(always)]
-    fn force_signal(&mut self, doorbell: u64) {
-        self.last_forced = self.cursor.head();
+    fn force_signal(&mut self, cursor: &SendCursor, doorbell: u64) {
+        self.until_forced = self.half_ring.saturating_sub(1);
         let last = SendDoorbell::from_bits(u64::from_be(doorbell)).wqe_index();
         // SAFETY: neither the WQE nor its slot has been published, so both are ours alone.
         unsafe {
-            let control = &mut *self.cursor.unit(last, 0).cast::<ControlSegment>();
-            let posted = &mut (*self.in_flight.slots().at(last)).posted;
+            let control = &mut *cursor.unit(last, 0).cast::<ControlSegment>();
+            let posted = &mut (*self.slots.at(last)).posted;
             if posted.signal == Signal::No && control.set_completion_mode(CompletionMode::ALWAYS).is_ok() {
                 posted.signal = Signal::Yes;
             }
@@ -174,16 +230,51 @@ impl SendQueue {
     }
 }
 
-/// Posts a batch when it is dropped, and so also when a panic unwinds.
-struct OpenBatch<'queue>(SendBatch<'queue>);
+/// Moves a request to the slot of the WQE that has just been written for it.
+#[inline(always)]
+fn fill_slot<Op: Operation, D: OwnedPayload>(slots: Slots, written: Written, request: Request<Op, D>) {
+    let posted = Posted::new(Op::KIND, Signal::of(request.options), written.blocks as u8);
+    // SAFETY: the cursor has found the slot free, so it is the poster's.
+    unsafe { (*slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted) };
+}
 
-impl Drop for OpenBatch<'_> {
+/// Posts a request with a doorbell of its own.
+struct Lone<'queue>(&'queue mut SendState);
+
+impl<Op: Operation, D: OwnedPayload> CursorOwner<Op, D> for Lone<'_> {
+    #[inline(always)]
+    fn tail(&mut self, cursor: &SendCursor) -> u16 {
+        self.0.tail(cursor)
+    }
+
+    #[inline(always)]
+    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
+        let cursor = *cursor;
+        fill_slot(self.0.slots, written, request);
+        self.0.commit(&cursor, written.blocks as u16, written.doorbell);
+        self.0.doorbells.ring_lone(&cursor, written);
+    }
+}
+
+/// Posts the requests of a batch that a panic has cut short.
+struct PostOnPanic<'queue> {
+    batch: SendBatch<'queue>,
+    cursor: &'queue mut SendCursor,
+}
+
+impl Drop for PostOnPanic<'_> {
+    /// Just one call with plain values. More would not be inlined, and the batch could then not stay in registers.
     #[inline(always)]
     fn drop(&mut self) {
-        if let SendBatch { cursor, last: Some(last), ref mut queue, .. } = self.0 {
-            queue.commit(&cursor, last);
-            queue.doorbells.ring(cursor.head(), last);
+        #[cold]
+        #[inline(never)]
+        fn post(state: &mut SendState, cursor: &mut SendCursor, head: u16, last: u64) {
+            let mut written = *cursor;
+            written.skip_past(head, last);
+            state.post_batch(cursor, written, last);
         }
+        let SendBatch { cursor, pushed } = &mut self.batch;
+        post(pushed.state, self.cursor, cursor.head(), cursor.doorbell_of(pushed.last));
     }
 }
 
@@ -191,10 +282,50 @@ impl Drop for OpenBatch<'_> {
 #[derive(Debug)]
 pub struct SendBatch<'queue> {
     cursor: SendCursor,
+    pushed: Pushed<'queue>,
+}
+
+/// What a batch has besides its cursor.
+#[derive(Debug)]
+struct Pushed<'queue> {
     slots: Slots,
-    /// The doorbell of the last WQE.
-    last: Option<u64>,
-    queue: &'queue mut SendQueue,
+    /// Of no meaning until there is a WQE.
+    last: Last,
+    state: &'queue mut SendState,
+}
+
+impl<Op: Operation, D: OwnedPayload> CursorOwner<Op, D> for &mut Pushed<'_> {
+    #[inline(always)]
+    fn tail(&mut self, cursor: &SendCursor) -> u16 {
+        self.state.tail(cursor)
+    }
+
+    #[inline(always)]
+    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
+        fill_slot(self.slots, written, request);
+        self.last = cursor.as_last(written);
+    }
+}
+
+/// Takes a WQE that is the queue's own work, and no request as the user gave it.
+struct OwnWqe<'batch, 'queue, H> {
+    pushed: &'batch mut Pushed<'queue>,
+    kind: CompletionKind,
+    signal: Signal,
+    hold: H,
+}
+
+impl<Op, D, H: FnOnce() -> Held> CursorOwner<Op, D> for OwnWqe<'_, '_, H> {
+    fn tail(&mut self, cursor: &SendCursor) -> u16 {
+        self.pushed.state.tail(cursor)
+    }
+
+    fn take(self, cursor: &SendCursor, written: Written, wqe: Request<Op, D>) {
+        let posted = Posted::new(self.kind, self.signal, written.blocks as u8);
+        // SAFETY: the cursor has found the slot free, so it is the poster's.
+        unsafe { (*self.pushed.slots.at_word(written.word)).put_request(wqe.tag, (self.hold)(), posted) };
+        self.pushed.last = cursor.as_last(written);
+    }
 }
 
 impl SendBatch<'_> {
@@ -208,7 +339,7 @@ impl SendBatch<'_> {
         &mut self,
         request: Request<Op, D>,
     ) -> Result<(), Refused<Request<Op, D>>> {
-        self.push_to(request, ()).map(drop)
+        self.push_to(request, ())
     }
 
     /// Like [`push`](Self::push), with the segments that the transport needs.
@@ -217,84 +348,43 @@ impl SendBatch<'_> {
         &mut self,
         mut request: Request<Op, D>,
         address: impl Segments,
-    ) -> Result<Written, Refused<Request<Op, D>>> {
+    ) -> Result<(), Refused<Request<Op, D>>> {
         if let Some(remap) = request.op.as_remap() {
             let chosen = Chosen { tag: request.tag, options: request.options };
             return self.push_remap(remap, chosen).map_err(|error| Refused::new(error, request));
         }
-        if let Err(error) = self.check(&mut request) {
+        let Self { cursor, pushed } = self;
+        if let Err(error) = pushed.state.check(&mut request) {
             return Err(Refused::new(error, request));
         }
-        let request = request.with_address(address);
-        match self.cursor.write(&request, |_| self.queue.tail()) {
-            Ok(written) => {
-                let posted =
-                    Posted::new(Op::KIND, Signal::of(request.options), blocks_of(written.units) as u8);
-                // SAFETY: the cursor has found the slot free, so it is the poster's.
-                unsafe {
-                    (*self.slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted)
-                };
-                self.last = Some(written.doorbell);
-                Ok(written)
-            }
-            Err(error) => {
-                let error = if self.queue.is_open { error } else { PostError::NotConnected };
-                Err(Refused::new(error, request.without_address()))
-            }
-        }
-    }
-
-    /// Refuses what would fail the queue pair, or touch a peer's memory beyond its bounds. For most types of request
-    /// all of this folds away.
-    #[inline(always)]
-    fn check<Op: Operation, D: OwnedPayload>(&self, request: &mut Request<Op, D>) -> Result<(), PostError> {
-        let Request { opcode, ref mut op, ref data, .. } = *request;
-        let atomic_bytes = Op::ATOMIC_BYTES;
-        if atomic_bytes != 0 && !self.queue.atomics.supports(opcode, atomic_bytes.into()) {
-            return Err(PostError::Unsupported { opcode, bytes: atomic_bytes });
-        }
-        if data.byte_len() < atomic_bytes.into() {
-            return Err(PostError::ReplyTooShort { bytes: atomic_bytes });
-        }
-        if !data.is_of(self.queue.pd) {
-            return Err(PostError::OtherDomain);
-        }
-        data.check_keys(self.queue_id()).map_err(PostError::Key)?;
-        if Op::FILLS_DATA && !data.is_writable() {
-            return Err(PostError::NotWritable);
-        }
-        if data.byte_len() as u64 > op.remote_len() {
-            return Err(PostError::beyond_remote_region(data.byte_len(), op.remote_len()));
-        }
-        op.admit(data.byte_len(), &self.queue.offloads).map_err(PostError::Operation)
+        cursor
+            .write(request.with_address(address), &mut *pushed)
+            .map_err(|refused| pushed.state.refuse(refused))
     }
 
     /// Writes one WQE of a request that has been checked, and only then asks what its slot is to hold.
     pub(super) fn push_wqe(
         &mut self,
-        wqe: &Request<impl Segments, impl Segments>,
+        wqe: Request<impl Segments, impl Segments>,
         (kind, signal): (CompletionKind, Signal),
         hold: impl FnOnce() -> Held,
-    ) -> Result<Written, PostError> {
-        let written = self.cursor.write(wqe, |_| self.queue.tail())?;
-        let posted = Posted::new(kind, signal, blocks_of(written.units) as u8);
-        // SAFETY: the cursor has found the slot free, so it is the poster's.
-        unsafe { (*self.slots.at_word(written.word)).put_request(wqe.tag, hold(), posted) };
-        self.last = Some(written.doorbell);
-        Ok(written)
+    ) -> Result<(), PostError> {
+        self.cursor
+            .write(wqe, OwnWqe { pushed: &mut self.pushed, kind, signal, hold })
+            .map_err(|(error, _)| error)
     }
 
     /// Checks that the queue takes requests, and memory of `pd`.
     pub(super) fn check_open_for(&self, pd: PdId) -> Result<(), PostError> {
-        if pd != self.queue.pd {
+        if pd != self.pushed.state.pd {
             return Err(PostError::OtherDomain);
         }
-        if self.queue.is_open { Ok(()) } else { Err(PostError::NotConnected) }
+        if self.pushed.state.is_open { Ok(()) } else { Err(PostError::NotConnected) }
     }
 
     /// Checks that WQEs of this many blocks fit together. Like a single one, they may take half of the ring.
     pub(super) fn check_room(&self, blocks: usize) -> Result<(), PostError> {
-        if blocks > self.queue.half_ring.into() {
+        if blocks > self.pushed.state.half_ring.into() {
             return Err(PostError::RingTooShort { blocks: blocks as u32 });
         }
         if blocks > self.room() { Err(PostError::Full) } else { Ok(()) }
@@ -307,12 +397,12 @@ impl SendBatch<'_> {
 
     #[inline(always)]
     pub(super) fn queue_id(&self) -> QueueId {
-        self.queue.id
+        self.pushed.state.id
     }
 
     /// The free 64-byte blocks. Most requests take one.
     #[inline(always)]
     pub fn room(&self) -> usize {
-        self.cursor.room(self.queue.tail())
+        self.cursor.room(self.pushed.state.tail(&self.cursor))
     }
 }

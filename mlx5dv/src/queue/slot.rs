@@ -68,6 +68,7 @@ pub(super) struct Finished {
 
 /// A request, at the place where its WQE starts. Its table knows whether it is in use, and drops what it then holds.
 #[derive(Debug)]
+#[repr(align(32))] // It lies in one cache line, and one index finds both it and its WQE.
 pub(super) struct Slot {
     tag: u64,
     held: ManuallyDrop<Held>,

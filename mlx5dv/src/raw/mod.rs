@@ -77,3 +77,12 @@ pub use crate::request::{Bytes, DmaMemcpy, MemcpySges};
 #[cold]
 #[inline(always)]
 pub(crate) fn rarely() {}
+
+/// Hides a value from the compiler at no cost. At both ends of a rare path, it keeps that from sharing code with the
+/// common one, which would cost that one registers.
+#[inline(always)]
+fn opaque(mut value: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) value, options(nostack, preserves_flags)) };
+    value
+}

@@ -5,12 +5,14 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
 use prm_layouts::wqe::{ControlOptions, ControlSegment, MAX_READ_UNITS, UNIT};
 
-use super::{PostError, rarely};
+use super::{PostError, opaque, rarely};
 use crate::request::Request;
 use crate::request::writer::{Segments, UNITS_PER_BLOCK, WORDS_PER_BLOCK, Writer};
 
 /// What one block adds to a doorbell.
 const NEXT_INDEX: u64 = SendDoorbell::new().with_wqe_index(1).into_bits();
+/// The bits of an index that such an addition changes with no carry into another byte.
+const LOW_INDEX: u16 = u8::MAX as u16;
 
 /// Set in [`Progress::word`] while the next WQE must wait for a UMR or SET_PSV. It puts `word` past any `stop`, so
 /// only the slow path has to look for it.
@@ -35,15 +37,30 @@ pub(crate) fn blocks_of(units: usize) -> usize {
 pub(crate) struct Written {
     /// Where it starts in the ring, in words.
     pub(crate) word: usize,
-    pub(crate) units: usize,
+    pub(crate) blocks: usize,
+    /// Whether it is more than a control segment.
+    pub(crate) has_body: bool,
     /// Its first eight bytes, as they lie in the ring.
     pub(crate) doorbell: u64,
 }
 
+/// The doorbell of a batch's last WQE, less that of the cursor after it. For most requests this is a constant, so
+/// keeping it costs a loop nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Last(u64);
+
+/// What a queue does around [`SendCursor::write`].
+pub(crate) trait CursorOwner<Op, D> {
+    /// The count of blocks that have completed. It is asked only when the room that is known has run out.
+    fn tail(&mut self, cursor: &SendCursor) -> u16;
+    /// Takes a request whose WQE the cursor has just moved past.
+    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>);
+}
+
 /// How far a ring has been written. This is all of a cursor that changes.
 ///
-/// One comparison with `stop` guards both the ring's end and its oldest WQE, so the common request needs no
-/// masking and no look at what has completed.
+/// One comparison with `stop` guards the ring's end, its oldest WQE and a carry in the doorbell. So the common request
+/// needs no masking, no look at what has completed, and no swap of its control segment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
     /// Where the next WQE goes. Words of 8 bytes let this one register address both the ring and a table of tags.
@@ -51,9 +68,15 @@ pub(crate) struct Progress {
     word: usize,
     /// The words before this are known to be free.
     stop: usize,
-    /// The queue number and index of the next doorbell, in host order. The index overflows into `opmod` only at the
-    /// ring's end, where `find_room` clears it.
+    /// The queue number and index of the next doorbell, big-endian.
     doorbell: u64,
+}
+
+impl Progress {
+    #[inline(always)]
+    fn next(self) -> SendDoorbell {
+        SendDoorbell::from_bits(u64::from_be(self.doorbell))
+    }
 }
 
 /// `Copy`, so that a batch can keep it in registers. Counts are of blocks, and wrap.
@@ -71,7 +94,11 @@ impl SendCursor {
     /// `ring` is `blocks` aligned blocks that outlive the result, and `blocks` is a power of two below 2^16.
     pub(crate) unsafe fn new(ring: *mut u8, blocks: u32, qpn: Qpn, max_units: usize) -> Self {
         Self {
-            progress: Progress { word: 0, stop: 0, doorbell: SendDoorbell::new().with_qpn(qpn).into_bits() },
+            progress: Progress {
+                word: 0,
+                stop: 0,
+                doorbell: SendDoorbell::new().with_qpn(qpn).into_bits().to_be(),
+            },
             ring: ring.cast(),
             mask: blocks as usize * WORDS_PER_BLOCK - 1,
             max_units: max_units.min(blocks as usize * UNITS_PER_BLOCK),
@@ -84,16 +111,19 @@ impl SendCursor {
     }
 
     /// Makes `head` the count of blocks written, and forgets what room there is.
-    pub(crate) fn skip_to(&mut self, head: u16) {
-        let doorbell = SendDoorbell::new().with_qpn(self.qpn()).with_wqe_index(head).into_bits();
+    fn skip_to(&mut self, head: u16) {
+        let doorbell = self.progress.next().with_wqe_index(head).into_bits().to_be();
         self.progress =
             Progress { word: (usize::from(head) * WORDS_PER_BLOCK) & self.mask, stop: 0, doorbell };
     }
 
-    /// Has the next WQE wait for the one before it.
-    #[inline(always)]
-    pub(crate) fn fence_next(&mut self) {
-        self.progress.word |= FENCE_NEXT;
+    /// Like [`skip_to`](Self::skip_to), for a `head` that follows the WQE with the doorbell `last`.
+    pub(crate) fn skip_past(&mut self, head: u16, last: u64) {
+        self.skip_to(head);
+        if matches!(SendDoorbell::from_bits(u64::from_be(last)).opcode(), WqeOpcode::UMR | WqeOpcode::SET_PSV)
+        {
+            self.progress.word |= FENCE_NEXT;
+        }
     }
 
     /// Makes the next write ask for the tail again.
@@ -103,13 +133,26 @@ impl SendCursor {
     }
 
     pub(crate) fn qpn(&self) -> Qpn {
-        SendDoorbell::from_bits(self.progress.doorbell).qpn()
+        self.progress.next().qpn()
+    }
+
+    /// Remembers the WQE that it has just moved past.
+    #[inline(always)]
+    pub(crate) fn as_last(&self, wqe: Written) -> Last {
+        Last(wqe.doorbell.wrapping_sub(self.progress.doorbell))
+    }
+
+    /// The doorbell of that WQE, as it lies in the ring.
+    #[inline(always)]
+    pub(crate) fn doorbell_of(&self, last: Last) -> u64 {
+        self.progress.doorbell.wrapping_add(last.0)
     }
 
     /// The blocks written.
     #[inline(always)]
     pub(crate) fn head(&self) -> u16 {
-        SendDoorbell::from_bits(self.progress.doorbell).wqe_index()
+        // Taken as it lies, so that the swap cancels with that for the doorbell record.
+        ((u64::from_le(self.progress.doorbell) >> u8::BITS) as u16).swap_bytes()
     }
 
     #[inline(always)]
@@ -161,96 +204,142 @@ impl SendCursor {
             rarely();
             return Err(PostError::too_large(units, self.max_units.max(UNITS_PER_BLOCK)));
         }
-        Ok(self.progress.word + (blocks_of(units) - 1) * WORDS_PER_BLOCK < self.progress.stop)
+        Ok(self.fits(units))
     }
 
-    /// Finds room for a WQE of this size, if `tail` blocks have completed. It clears [`FENCE_NEXT`].
     #[inline(always)]
-    fn find_room(&mut self, units: usize, tail: u16) -> Result<(), PostError> {
+    fn fits(&self, units: usize) -> bool {
+        self.progress.word + (blocks_of(units) - 1) * WORDS_PER_BLOCK < self.progress.stop
+    }
+
+    /// Finds room for a WQE of this size, if `tail` blocks have completed, and returns the free blocks before the ring's
+    /// end. It clears [`FENCE_NEXT`].
+    #[inline(always)]
+    fn find_room(&mut self, units: usize, tail: u16) -> Result<usize, PostError> {
         let (room, word) = (self.room(tail), self.progress.word & self.mask);
         if room < blocks_of(units) {
             return Err(PostError::Full);
         }
-        let doorbell = SendDoorbell::from_bits(self.progress.doorbell).with_opmod(0).into_bits();
-        self.progress = Progress { word, stop: (word + room * WORDS_PER_BLOCK).min(self.mask + 1), doorbell };
-        Ok(())
+        let room = room.min((self.mask + 1 - word) / WORDS_PER_BLOCK);
+        let before_carry = usize::from(!self.head() & LOW_INDEX);
+        (self.progress.word, self.progress.stop) = (word, word + room.min(before_carry) * WORDS_PER_BLOCK);
+        Ok(room)
     }
 
-    /// Checks that a WQE of this size, which takes no fence, can be written now.
+    /// Puts the first word of the WQE that starts at `from`, and moves past that. A store to the ring might change
+    /// `self`, for all that the compiler knows, so the callers work on a copy.
+    ///
+    /// # Safety
+    /// The WQE's first block is free. Without `MAY_CARRY`, all of its blocks lie before `stop`.
     #[inline(always)]
-    fn reserve(&mut self, units: usize, tail: u16) -> Result<(), PostError> {
-        if self.has_room(units)? {
-            return Ok(());
-        }
-        rarely();
-        self.find_room(units, tail)
+    unsafe fn finish<const MAY_CARRY: bool>(
+        &mut self,
+        from: Self,
+        fixed: SendDoorbell,
+        units: usize,
+        fences_next: bool,
+    ) -> Written {
+        let (Progress { word, doorbell, .. }, blocks) = (from.progress, blocks_of(units));
+        let (next, fixed) = (from.progress.next(), fixed.into_bits() + units as u64);
+        let written;
+        (written, self.progress.doorbell) = if MAY_CARRY {
+            let after = next.with_wqe_index(next.wqe_index().wrapping_add(blocks as u16));
+            ((next.into_bits() | fixed).to_be(), after.into_bits().to_be())
+        } else {
+            // The fields do not overlap, and an addition takes one instruction where `|` takes two.
+            (doorbell + fixed.to_be(), doorbell + blocks as u64 * NEXT_INDEX.to_be())
+        };
+        self.progress.word = (word + blocks * WORDS_PER_BLOCK) | if fences_next { FENCE_NEXT } else { 0 };
+        // SAFETY: the block is free and aligned.
+        unsafe { from.ring.add(word).write(written) };
+        Written { word, blocks, has_body: units > 1, doorbell: written }
     }
 
-    /// Moves past a WQE that was written at `from`. A store to the ring might change `self`, for all that the
-    /// compiler knows, so the callers work on a copy.
+    /// Puts all of a request's WQE that lies between its first word and its data.
+    ///
+    /// # Safety
+    /// There is room for all that the request can put.
     #[inline(always)]
-    fn advance(&mut self, from: Progress, units: usize) {
-        self.progress.word = from.word + blocks_of(units) * WORDS_PER_BLOCK;
-        self.progress.doorbell = from.doorbell + blocks_of(units) as u64 * NEXT_INDEX;
+    unsafe fn start<Op: Segments, D, A: Segments>(
+        &self,
+        request: &Request<Op, D, A>,
+        is_fenced: bool,
+    ) -> Writer {
+        let options = if is_fenced { fenced(request.options) } else { request.options };
+        // SAFETY: the caller vouches for the room, and the ring is aligned.
+        let mut writer = unsafe {
+            self.ring.add(self.progress.word + 1).write(options.into_bits().to_be());
+            Writer::new(self.ring, self.mask, self.progress.word)
+        };
+        request.address.write(&mut writer);
+        request.op.write(&mut writer);
+        writer
     }
 
-    /// Writes a request's WQE, if there is room. `tail` gives the count of blocks that have completed, and is asked
-    /// only when the room that is known has run out.
+    /// Writes a request's WQE if there is room, and then gives it to `owner`.
     #[inline(always)]
     pub(crate) fn write<Op: Segments, D: Segments, A: Segments>(
         &mut self,
-        request: &Request<Op, D, A>,
-        tail: impl FnOnce(&Self) -> u16,
-    ) -> Result<Written, PostError> {
-        if Op::IS_READ && request.max_units() > MAX_READ_UNITS {
+        request: Request<Op, D, A>,
+        mut owner: impl CursorOwner<Op, D>,
+    ) -> Result<(), (PostError, Request<Op, D, A>)> {
+        let (units, is_fenced) = (request.max_units(), self.progress.word >= FENCE_NEXT);
+        if Op::IS_READ && units > MAX_READ_UNITS {
             rarely();
             let (entries, before_data) = (request.data.max_units(), request.units_before_data());
-            return Err(PostError::too_many_entries(entries, MAX_READ_UNITS - before_data));
+            return Err((PostError::too_many_entries(entries, MAX_READ_UNITS - before_data), request));
         }
-        let (units, before) = (request.max_units(), self.progress.word);
-        // A closure, as the compiler would not move a value down into the slow path.
-        let options = || if before >= FENCE_NEXT { fenced(request.options) } else { request.options };
+        let fixed = SendDoorbell::new().with_opcode(request.opcode).with_opmod(request.opmod);
         // UMRs come in runs, so the fence of the one before must not send each down the slow path.
         let mut cursor = *self;
         cursor.progress.word &= if Op::FENCES_NEXT { !FENCE_NEXT } else { !0 };
-        // SAFETY: in both branches, the WQE's first block is free and aligned.
-        unsafe {
-            if cursor.has_room(units)? {
-                let options = if Op::FENCES_NEXT { options() } else { request.options };
-                cursor.ring.add(cursor.progress.word + 1).write(options.into_bits().to_be());
-            } else {
-                rarely();
-                cursor.find_room(units, tail(self))?;
-                self.progress.stop = cursor.progress.stop;
-                // Volatile, or the compiler merges the two stores, and every request pays for the choice.
-                cursor.ring.add(cursor.progress.word + 1).write_volatile(options().into_bits().to_be());
+        let has_room = match cursor.has_room(units) {
+            Ok(has_room) => has_room,
+            Err(error) => return Err((error, request)),
+        };
+        // The two paths share no code, so that on the first the size of most WQEs is a constant throughout.
+        if has_room && !request.may_be_short() {
+            let entry = request.data.lone_entry();
+            // SAFETY: the WQE lies before `stop`.
+            let written = unsafe {
+                let mut writer = cursor.start(&request, Op::FENCES_NEXT && is_fenced);
+                match entry {
+                    Some(entry) => writer.put(entry),
+                    None => request.data.write(&mut writer),
+                }
+                self.finish::<false>(cursor, fixed, writer.units(), Op::FENCES_NEXT)
+            };
+            owner.take(self, written, request.without_address());
+            return Ok(());
+        }
+        rarely();
+        let word = opaque(cursor.progress.word);
+        let mut cursor = Self { progress: Progress { word, ..self.progress }, ..*self };
+        if !cursor.fits(units) {
+            if let Err(error) = cursor.find_room(units, owner.tail(self)) {
+                return Err((error, request));
             }
+            self.progress.stop = cursor.progress.stop;
         }
-        let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = cursor;
-        // SAFETY: there is room for all that the request can put.
-        let mut writer = unsafe { Writer::new(ring, mask, word) };
-        request.write_segments(&mut writer);
-
-        let units = writer.units();
-        // The fields do not overlap, and an addition takes one instruction where `|` takes two.
-        let fixed = SendDoorbell::new().with_opcode(request.opcode).with_opmod(request.opmod).into_bits();
-        let doorbell = (progress.doorbell + (fixed + units as u64)).to_be();
-        // SAFETY: as above.
-        unsafe { ring.add(word).write(doorbell) };
-        self.advance(progress, units);
-        if Op::FENCES_NEXT {
-            self.fence_next();
-        }
-        Ok(Written { word, units, doorbell })
+        // SAFETY: there is room.
+        let written = unsafe {
+            let mut writer = cursor.start(&request, is_fenced);
+            match request.inline_data() {
+                Some(inline) => inline.write(&mut writer),
+                None => request.data.write(&mut writer),
+            }
+            self.finish::<true>(cursor, fixed, writer.units(), Op::FENCES_NEXT)
+        };
+        owner.take(self, written, request.without_address());
+        opaque(0);
+        Ok(())
     }
 
     /// Where the next WQE starts, and how many free units follow without wrapping: a block's at least.
     #[inline(always)]
     pub(crate) fn open(&mut self, tail: u16) -> Result<(*mut u8, usize), PostError> {
-        self.forget_room();
-        self.reserve(1, tail)?;
-        let Progress { word, stop, .. } = self.progress;
-        Ok((self.ring.wrapping_add(word).cast(), (stop - word) / (WORDS_PER_BLOCK / UNITS_PER_BLOCK)))
+        let blocks = self.find_room(1, tail)?;
+        Ok((self.ring.wrapping_add(self.progress.word).cast(), blocks * UNITS_PER_BLOCK))
     }
 
     /// Puts an unsignalled control segment before what has been written since [`open`](Self::open).
@@ -259,14 +348,12 @@ impl SendCursor {
     /// The last call was a successful `open`, which found that many units.
     #[inline(always)]
     pub(crate) unsafe fn close(&mut self, opcode: WqeOpcode, units: usize) -> Written {
-        let fixed = SendDoorbell::new().with_opcode(opcode).into_bits();
-        let (word, doorbell) =
-            (self.progress.word, (self.progress.doorbell + (fixed + units as u64)).to_be());
-        let options = ControlOptions::new().with_completion_mode(CompletionMode::ON_ERROR);
+        let (from, options) = (*self, ControlOptions::new().with_completion_mode(CompletionMode::ON_ERROR));
         // SAFETY: the WQE's first block is free and aligned.
-        unsafe { self.ring.add(word).cast::<[u64; 2]>().write([doorbell, options.into_bits().to_be()]) };
-        self.advance(self.progress, units);
-        Written { word, units, doorbell }
+        unsafe {
+            from.ring.add(from.progress.word + 1).write(options.into_bits().to_be());
+            self.finish::<true>(from, SendDoorbell::new().with_opcode(opcode), units, false)
+        }
     }
 
     /// Writes a WQE exactly as given, padded to whole units, if there is room.
@@ -277,15 +364,16 @@ impl SendCursor {
         tail: u16,
     ) -> Result<Written, PostError> {
         let units = 1 + rest.len().div_ceil(UNIT);
-        self.reserve(units, tail)?;
-        let Self { progress: progress @ Progress { word, .. }, ring, mask, .. } = *self;
+        if !self.has_room(units)? {
+            self.find_room(units, tail)?;
+        }
+        let from @ Self { progress: Progress { word, .. }, ring, mask, .. } = *self;
         // SAFETY: there is room for the control segment and the rest.
-        let doorbell = unsafe {
-            ring.add(word).cast::<ControlSegment>().write(*control);
+        unsafe {
             Writer::new(ring, mask, word).put_bytes(rest);
-            ring.add(word).read()
-        };
-        self.advance(progress, units);
-        Ok(Written { word, units, doorbell })
+            let written = self.finish::<true>(from, SendDoorbell::new(), units, false);
+            ring.add(word).cast::<ControlSegment>().write(*control);
+            Ok(Written { doorbell: ring.add(word).read(), ..written })
+        }
     }
 }

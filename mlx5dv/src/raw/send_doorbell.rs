@@ -5,7 +5,7 @@ use prm_layouts::wqe::MAX_UNITS;
 
 use super::SendRingParts;
 use super::ring_memory::check_ring;
-use super::send_cursor::{SendCursor, Written, blocks_of};
+use super::send_cursor::{SendCursor, Written};
 use crate::error::Result;
 use crate::mmio::{RecordWord, Register, barrier};
 
@@ -38,7 +38,7 @@ impl Doorbells {
     fn publish(&self, head: u16) {
         // The adapter may fetch as soon as the record moves, so the WQEs must be there first.
         barrier::to_device();
-        self.record.publish(head.into());
+        self.record.publish_count(head);
     }
 
     /// Rings for everything before `head`. `doorbell` is that of the last WQE.
@@ -52,10 +52,11 @@ impl Doorbells {
     #[inline(always)]
     pub(crate) fn ring_lone(&mut self, cursor: &SendCursor, wqe: Written) {
         self.publish(cursor.head());
-        if self.register.takes_copy(wqe.units) {
+        // One that is just a control segment gains nothing.
+        if wqe.has_body && self.register.takes_copy(wqe.blocks) {
             let block = |nth| cursor.block_of(&wqe, nth).cast_const();
             // SAFETY: the register takes the copy, and every block lies in the ring and is aligned.
-            unsafe { self.register.copy(blocks_of(wqe.units), block) };
+            unsafe { self.register.copy(wqe.blocks, block) };
         } else {
             self.register.ring(wqe.doorbell);
         }

@@ -8,7 +8,7 @@ use prm_layouts::values::{CompletionMode, CqeOpcode, WqeOpcode};
 use prm_layouts::wqe::{ControlOptions, ControlSegment, DataSegment};
 
 use super::completion_ring::Entry;
-use super::send_cursor::{SendCursor, Written, blocks_of};
+use super::send_cursor::{CursorOwner, Last, SendCursor, Written, blocks_of};
 use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
 use super::{PollError, PostError, RegisteredWqes, scatter};
@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::memory::Pd;
 use crate::mmio::RegisterKind;
 use crate::request::Request;
-use crate::request::writer::{Segments, UNITS_PER_BLOCK};
+use crate::request::writer::Segments;
 
 /// A READ or atomic has a control and a remote segment before its data, at least.
 const FIRST_DATA_UNIT: usize = 2;
@@ -124,37 +124,10 @@ impl SendRing {
         D: Segments,
         A: Segments,
     {
-        // Where an empty entry saves a whole block, it takes a path of its own. The usual size is then a constant.
-        if request.max_units() % UNITS_PER_BLOCK == 1 && request.data.is_short() {
-            rarely();
-            return self.post_any(request);
-        }
-        self.post_any(request)
-    }
-
-    #[inline(always)]
-    fn post_any<Op: Segments, D: Segments, A: Segments>(
-        &mut self,
-        request: Request<Op, D, A>,
-    ) -> Result<(), PostError> {
         const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
         const { assert!(!D::NEEDS_SAFE_QUEUE, "a raw ring copies with `Request::memcpy_sges`") };
         let Self { cursor, doorbells, tags, tail, staged, .. } = self;
-        let written = cursor.write(
-            &request,
-            #[inline(always)]
-            |cursor| {
-                // A BlueFlame copy must be the only WQE since the last doorbell.
-                if let Some(last) = staged.take() {
-                    doorbells.ring(cursor.head(), last);
-                }
-                *tail
-            },
-        )?;
-        // SAFETY: the WQE starts there.
-        unsafe { tags.table().set_at_word(written.word, request.tag) };
-        doorbells.ring_lone(cursor, written);
-        Ok(())
+        cursor.write(request, Lone { doorbells, tags, tail, staged }).map_err(|(error, _)| error)
     }
 
     /// Posts all that `fill` pushes under one doorbell. This is the fastest way to post.
@@ -185,10 +158,11 @@ impl SendRing {
     #[inline(always)]
     fn fill<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> (R, Option<u64>) {
         let Self { cursor, tags, tail, staged, .. } = self;
-        let batch = SendBatch { cursor: *cursor, tags: tags.table(), tail, last: 0 };
+        let batch =
+            SendBatch { cursor: *cursor, pushed: Pushed { tags: tags.table(), tail, last: Last::default() } };
         let mut open = StageOnPanic { batch, cursor, staged };
         let result = fill(&mut open.batch);
-        let (progress, last) = (open.batch.cursor.progress, open.batch.last);
+        let (progress, last) = (open.batch.cursor.progress, open.batch.last_doorbell());
         std::mem::forget(open);
         let head = self.cursor.head();
         self.cursor.progress = progress;
@@ -334,10 +308,6 @@ impl SendRing {
     }
 }
 
-/// Marks a path that is seldom taken.
-#[cold]
-fn rarely() {}
-
 /// Keeps the WQEs of a batch that a panic has cut short.
 struct StageOnPanic<'ring> {
     batch: SendBatch<'ring>,
@@ -356,15 +326,9 @@ impl Drop for StageOnPanic<'_> {
                 return cursor.forget_room();
             }
             *staged = Some(last);
-            cursor.skip_to(head);
-            if matches!(
-                SendDoorbell::from_bits(u64::from_be(last)).opcode(),
-                WqeOpcode::UMR | WqeOpcode::SET_PSV
-            ) {
-                cursor.fence_next();
-            }
+            cursor.skip_past(head, last);
         }
-        stage(self.cursor, self.staged, self.batch.cursor.head(), self.batch.last);
+        stage(self.cursor, self.staged, self.batch.cursor.head(), self.batch.last_doorbell());
     }
 }
 
@@ -382,10 +346,64 @@ impl Drop for RingOnPanic<'_> {
 #[derive(Debug)]
 pub struct SendBatch<'ring> {
     cursor: SendCursor,
+    pushed: Pushed<'ring>,
+}
+
+/// What a batch has besides its cursor.
+#[derive(Debug)]
+struct Pushed<'ring> {
     tags: TagTable<'ring>,
     tail: &'ring u16,
-    /// The doorbell of the last WQE, once there is one. An `Option` would have the caller's loop peeled.
-    last: u64,
+    /// Of no meaning until there is a WQE. An `Option` would have the caller's loop peeled.
+    last: Last,
+}
+
+impl Pushed<'_> {
+    #[inline(always)]
+    fn note(&mut self, cursor: &SendCursor, written: Written, tag: u64) {
+        // SAFETY: the WQE starts there.
+        unsafe { self.tags.set_at_word(written.word, tag) };
+        self.last = cursor.as_last(written);
+    }
+}
+
+impl<Op, D> CursorOwner<Op, D> for &mut Pushed<'_> {
+    #[inline(always)]
+    fn tail(&mut self, _: &SendCursor) -> u16 {
+        *self.tail
+    }
+
+    #[inline(always)]
+    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
+        self.note(cursor, written, request.tag);
+    }
+}
+
+/// What a ring has besides its cursor, for a request with a doorbell of its own.
+struct Lone<'ring> {
+    doorbells: &'ring mut Doorbells,
+    tags: &'ring mut Tags,
+    tail: &'ring u16,
+    staged: &'ring mut Option<u64>,
+}
+
+impl<Op, D> CursorOwner<Op, D> for Lone<'_> {
+    #[inline(always)]
+    fn tail(&mut self, cursor: &SendCursor) -> u16 {
+        // A BlueFlame copy must be the only WQE since the last doorbell.
+        if let Some(last) = self.staged.take() {
+            self.doorbells.ring(cursor.head(), last);
+        }
+        *self.tail
+    }
+
+    #[inline(always)]
+    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
+        let cursor = *cursor;
+        // SAFETY: the WQE starts there.
+        unsafe { self.tags.table().set_at_word(written.word, request.tag) };
+        self.doorbells.ring_lone(&cursor, written);
+    }
 }
 
 impl SendBatch<'_> {
@@ -406,9 +424,7 @@ impl SendBatch<'_> {
     {
         const { assert!(!Op::NEEDS_SAFE_QUEUE, "a raw ring changes keys with `Request::umr`") };
         const { assert!(!D::NEEDS_SAFE_QUEUE, "a raw ring copies with `Request::memcpy_sges`") };
-        let written = self.cursor.write(&request, |_| *self.tail)?;
-        self.note(written, request.tag);
-        Ok(())
+        self.cursor.write(request, &mut self.pushed).map_err(|(error, _)| error)
     }
 
     /// Writes a WQE exactly as given. Its index, queue number and size are the caller's to get right, or wrong.
@@ -427,15 +443,15 @@ impl SendBatch<'_> {
         control: &ControlSegment,
         rest: &[u8],
     ) -> Result<(), PostError> {
-        let written = self.cursor.write_bytes(control, rest, *self.tail)?;
-        self.note(written, tag);
+        let written = self.cursor.write_bytes(control, rest, *self.pushed.tail)?;
+        self.pushed.note(&self.cursor, written, tag);
         Ok(())
     }
 
     /// Where a WQE of a size that is not known yet can be written in place, and the most units that it can have.
     #[inline(always)]
     pub(crate) fn open_wqe(&mut self) -> Result<(*mut u8, usize), PostError> {
-        self.cursor.open(*self.tail)
+        self.cursor.open(*self.pushed.tail)
     }
 
     /// Ends such a WQE, unsignalled.
@@ -447,7 +463,7 @@ impl SendBatch<'_> {
     pub(crate) unsafe fn close_wqe(&mut self, opcode: WqeOpcode, units: usize, tag: u64) {
         // SAFETY: the caller makes the same promise.
         let written = unsafe { self.cursor.close(opcode, units) };
-        self.note(written, tag);
+        self.pushed.note(&self.cursor, written, tag);
     }
 
     /// Makes the last WQE of the batch ask for a CQE.
@@ -456,7 +472,8 @@ impl SendBatch<'_> {
     /// The batch has one.
     #[inline(always)]
     pub(crate) unsafe fn signal_last(&mut self) {
-        let wqe = self.cursor.unit(SendDoorbell::from_bits(u64::from_be(self.last)).wqe_index(), 0);
+        let wqe =
+            self.cursor.unit(SendDoorbell::from_bits(u64::from_be(self.last_doorbell())).wqe_index(), 0);
         let signalled =
             ControlOptions::new().with_completion_mode(CompletionMode::ALWAYS).into_bits().to_be();
         // SAFETY: the options are the WQE's second word, and the adapter does not know of it yet.
@@ -464,21 +481,19 @@ impl SendBatch<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn max_units(&self) -> usize {
-        self.cursor.max_units
+    fn last_doorbell(&self) -> u64 {
+        self.cursor.doorbell_of(self.pushed.last)
     }
 
     #[inline(always)]
-    fn note(&mut self, written: Written, tag: u64) {
-        // SAFETY: the WQE starts there.
-        unsafe { self.tags.set_at_word(written.word, tag) };
-        self.last = written.doorbell;
+    pub(crate) fn max_units(&self) -> usize {
+        self.cursor.max_units
     }
 
     /// The free blocks. Most requests take one.
     #[inline(always)]
     pub fn room(&self) -> usize {
-        self.cursor.room(*self.tail)
+        self.cursor.room(*self.pushed.tail)
     }
 
     /// The `wqe_index` of the next WQE.

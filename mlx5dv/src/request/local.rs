@@ -1,7 +1,6 @@
 //! The local side of a request: where its bytes come from or go to.
 
-use prm_layouts::wqe::{InlineHeader, UNIT};
-use zerocopy::IntoBytes;
+use prm_layouts::wqe::{DataSegment, InlineHeader, UNIT};
 
 use super::writer::{Segments, Writer};
 use crate::memory::{Buffer, DeviceBuffer, RegionRange, Sge};
@@ -16,6 +15,9 @@ use crate::memory::{Buffer, DeviceBuffer, RegionRange, Sge};
 /// | [`RegionRange`], and an array, `Vec` or slice of them | bytes of a region, which stays registered meanwhile | safe |
 /// | [`Gather`](crate::Gather) | any mix of those, which the completion returns | safe |
 /// | [`Sge`], `&[Sge]` | any registered memory | raw, and [`post_sges`](crate::QueuePair::post_sges) |
+///
+/// A lone `Buffer` is inlined too if that needs no more blocks: up to 44 bytes of a SEND and 28 of a WRITE on RC and
+/// UC, and 16 more on UD and DC. It comes back with the completion all the same.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the data of a request",
     note = "bytes are copied by `Inline(bytes)`, or into a `Buffer` by `Pool::take_copy`; a `Buffer` is moved in"
@@ -64,13 +66,15 @@ impl Segments for Sge {
     }
 
     #[inline(always)]
-    fn is_short(&self) -> bool {
-        self.is_empty()
+    fn lone_entry(&self) -> Option<DataSegment> {
+        Some(self.segment())
     }
 
     #[inline(always)]
     fn write(&self, writer: &mut Writer) {
-        writer.put_if(!self.is_empty(), self.segment());
+        if !self.is_empty() {
+            writer.put(self.segment());
+        }
     }
 }
 
@@ -136,7 +140,7 @@ impl Segments for Inline<'_> {
     fn write(&self, writer: &mut Writer) {
         if !self.0.is_empty() {
             // The ring has refused anything longer than a WQE, so the length fits.
-            writer.put_after(InlineHeader::new(self.0.len() as u16).as_bytes(), self.0);
+            writer.put_inline(InlineHeader::new(self.0.len() as u16), self.0);
         }
     }
 }

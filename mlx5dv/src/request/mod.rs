@@ -2,8 +2,10 @@
 
 /// Implements `Segments` for types that put none.
 macro_rules! without_segments {
-    ($($Type:ty),*) => {$(
+    ($($Type:ty $({ $constant:item })?),*) => {$(
         impl $crate::request::writer::Segments for $Type {
+            $($constant)?
+
             #[inline(always)]
             fn max_units(&self) -> usize {
                 0
@@ -41,10 +43,12 @@ pub use owned::OwnedPayload;
 pub(crate) use owned::Unowned;
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
-use prm_layouts::wqe::{AddressVector, AtomicSegment, ControlOptions, ControlSegment, RemoteSegment, UNIT};
+use prm_layouts::wqe::{
+    AddressVector, AtomicSegment, ControlOptions, ControlSegment, InlineHeader, RemoteSegment, UNIT,
+};
 pub use receive::ReceiveBuffer;
 use target::Target;
-use writer::{Segments, Writer};
+use writer::{Segments, UNITS_PER_BLOCK, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::memory::Remote;
@@ -282,11 +286,26 @@ impl<Op: Segments, D: Segments, A: Segments> Request<Op, D, A> {
         CONTROL_UNITS + self.address.max_units() + self.op.max_units()
     }
 
+    /// Its data, if that can be inlined with no more blocks than its entry takes.
     #[inline(always)]
-    pub(crate) fn write_segments(&self, writer: &mut Writer) {
-        self.address.write(writer);
-        self.op.write(writer);
-        self.data.write(writer);
+    pub(crate) fn inline_data(&self) -> Option<Inline<'_>> {
+        self.data.own_bytes().filter(|bytes| bytes.len() <= self.inline_limit()).map(Inline)
+    }
+
+    #[inline(always)]
+    fn inline_limit(&self) -> usize {
+        let before = self.units_before_data();
+        let room =
+            ((before + 1).next_multiple_of(UNITS_PER_BLOCK) - before) * UNIT - size_of::<InlineHeader>();
+        if Op::TAKES_INLINE && self.data.own_bytes().is_some() { room } else { 0 }
+    }
+
+    /// Whether its data is one entry that may be empty, or short enough to inline.
+    #[inline(always)]
+    pub(crate) fn may_be_short(&self) -> bool {
+        // With a power of two as the bound, the count is tested as it lies in the entry, with no swap.
+        let high_bits = !((self.inline_limit() as u32 + 1).next_power_of_two() - 1);
+        self.data.lone_entry().is_some_and(|entry| entry.byte_count().to_be() & high_bits.to_be() == 0)
     }
 }
 
@@ -294,12 +313,13 @@ impl<Op: Segments, D: Segments, A: Segments> Request<Op, D, A> {
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes<'a>(pub(crate) &'a [u8]);
 
-without_segments!((), op::Send, op::Nop, op::Custom);
+without_segments!((), op::Send { const TAKES_INLINE: bool = true; }, op::Nop, op::Custom);
 
 macro_rules! with_remote_segment {
     ($($Type:ty: $is_read:literal),*) => {$(
         impl Segments for $Type {
             const IS_READ: bool = $is_read;
+            const TAKES_INLINE: bool = !$is_read;
 
             #[inline(always)]
             fn max_units(&self) -> usize {

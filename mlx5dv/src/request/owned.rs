@@ -37,6 +37,12 @@ pub trait Owned: Sized {
         Ok(())
     }
 
+    /// Its bytes, if it is one host buffer. Those of a range could still be filled by an earlier request.
+    #[inline(always)]
+    fn bytes(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// What must be kept until the request is complete.
     #[inline(always)]
     fn hold(self) -> Held {
@@ -51,6 +57,9 @@ impl OwnedPayload for Inline<'_> {}
 
 /// The data segments of local memory, from which all else about a payload follows. Only this crate can name the trait.
 pub trait Entries: Owned {
+    /// Whether there is always exactly one.
+    const IS_LONE: bool;
+
     fn entries(&self) -> impl ExactSizeIterator<Item = DataSegment>;
 }
 
@@ -61,13 +70,19 @@ impl<E: Entries> Segments for E {
     }
 
     #[inline(always)]
+    fn lone_entry(&self) -> Option<DataSegment> {
+        self.entries().next().filter(|_| E::IS_LONE)
+    }
+
+    #[inline(always)]
+    fn own_bytes(&self) -> Option<&[u8]> {
+        self.bytes()
+    }
+
+    #[inline(always)]
     fn write(&self, writer: &mut Writer) {
-        // An empty entry is left out, as a count of 0 means 2 GiB. A lone one can be left out with no branch.
-        if self.max_units() == 1 {
-            self.entries().for_each(|entry| writer.put_if(entry.byte_count() != 0, entry));
-        } else {
-            self.entries().filter(|entry| entry.byte_count() != 0).for_each(|entry| writer.put(entry));
-        }
+        // An empty entry is left out, as a count of 0 means 2 GiB.
+        self.entries().filter(|entry| entry.byte_count() != 0).for_each(|entry| writer.put(entry));
     }
 }
 
@@ -80,8 +95,10 @@ impl<E: Entries> Data for E {
 
 /// Implements the public traits one by one, so that the reference lists each type.
 macro_rules! payloads {
-    ($([$($generics:tt)*] $Type:ty: |$it:ident| $entries:expr;)*) => {$(
+    (lone: $is_lone:literal; $([$($generics:tt)*] $Type:ty: |$it:ident| $entries:expr;)*) => {$(
         impl<$($generics)*> Entries for $Type {
+            const IS_LONE: bool = $is_lone;
+
             #[inline(always)]
             fn entries(&self) -> impl ExactSizeIterator<Item = DataSegment> {
                 let $it = self;
@@ -96,9 +113,14 @@ macro_rules! payloads {
 }
 
 payloads! {
+    lone: true;
     [] Buffer: |buffer| std::iter::once(buffer.pooled().used_segment());
     [] DeviceBuffer: |buffer| std::iter::once(buffer.pooled().used_segment());
     [] RegionRange: |range| std::iter::once(range.sge.segment());
+}
+
+payloads! {
+    lone: false;
     [const N: usize] [Buffer; N]: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
     [] Vec<Buffer>: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
     [const N: usize] [RegionRange; N]: |list| list.iter().map(|range| range.sge.segment());
@@ -108,6 +130,11 @@ payloads! {
 }
 
 impl Owned for Buffer {
+    #[inline(always)]
+    fn bytes(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
     #[inline(always)]
     fn hold(self) -> Held {
         self.into()
@@ -282,6 +309,11 @@ impl<D: Payload> Segments for Unowned<D> {
     #[inline(always)]
     fn max_units(&self) -> usize {
         self.0.max_units()
+    }
+
+    #[inline(always)]
+    fn lone_entry(&self) -> Option<DataSegment> {
+        self.0.lone_entry()
     }
 
     #[inline(always)]

@@ -1,6 +1,11 @@
 //! Lays the segments of one WQE into a send ring.
 
-use prm_layouts::wqe::{BLOCK, UNIT};
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::uint8x16_t as Vector;
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m128i as Vector;
+
+use prm_layouts::wqe::{BLOCK, DataSegment, InlineHeader, UNIT};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::Bytes;
@@ -15,6 +20,8 @@ const WORDS_PER_UNIT: usize = UNIT / size_of::<u64>();
 pub trait Segments {
     /// Whether this is the operation of a READ, whose WQE has a limit of its own.
     const IS_READ: bool = false;
+    /// Whether this operation can carry its data in the WQE.
+    const TAKES_INLINE: bool = false;
     /// Whether this operation changes a key, so that the next WQE must wait for it.
     const FENCES_NEXT: bool = false;
     /// Whether only a safe queue can write this operation, or a request with this data.
@@ -22,10 +29,15 @@ pub trait Segments {
 
     /// The most units that `write` puts. The ring reserves this many, so soundness rests on it.
     fn max_units(&self) -> usize;
-    /// Whether `write` will leave out its last unit.
+    /// Its entry, if it is data that always has one. That may be empty.
     #[inline(always)]
-    fn is_short(&self) -> bool {
-        false
+    fn lone_entry(&self) -> Option<DataSegment> {
+        None
+    }
+    /// The bytes of that entry, if nothing can change them before the adapter would read them.
+    #[inline(always)]
+    fn own_bytes(&self) -> Option<&[u8]> {
+        None
     }
     /// Puts the segments, in order.
     fn write(&self, writer: &mut Writer);
@@ -59,41 +71,39 @@ impl Writer {
         self.units
     }
 
-    /// Puts a segment of one unit.
+    /// Counts the next unit, and says where it is.
     #[inline(always)]
-    pub(crate) fn put<S: IntoBytes + Immutable>(&mut self, segment: S) {
-        self.put_if(true, segment);
-    }
-
-    /// Writes the segment in any case, but counts it only if `is_kept`, which spares a branch. A segment that
-    /// is not kept must be the WQE's last.
-    #[inline(always)]
-    pub(crate) fn put_if<S: IntoBytes + Immutable>(&mut self, is_kept: bool, segment: S) {
-        const { assert!(size_of::<S>() == UNIT) };
+    fn next_unit(&mut self) -> *mut u64 {
         let within = self.units % UNITS_PER_BLOCK;
         if within == 0 {
             self.block = (self.block + WORDS_PER_BLOCK) & self.mask;
         }
+        self.units += 1;
+        self.ring.wrapping_add(self.block + within * WORDS_PER_UNIT)
+    }
+
+    /// Puts a segment of one unit.
+    #[inline(always)]
+    pub(crate) fn put<S: IntoBytes + Immutable>(&mut self, segment: S) {
+        const { assert!(size_of::<S>() == UNIT) };
         // Whole words, because BlueFlame reads them back, and a load that spans two stores stalls.
         // SAFETY: the segment is one unit of initialised bytes.
         let [first, second] = unsafe { segment.as_bytes().as_ptr().cast::<[u64; 2]>().read_unaligned() };
+        let unit = self.next_unit();
         // SAFETY: the unit lies in a block that `new` was promised, and is aligned as that is.
         unsafe {
-            let unit = self.ring.add(self.block + within * WORDS_PER_UNIT);
             unit.write(first);
             unit.add(1).write(second);
         }
-        self.units += usize::from(is_kept);
     }
 
-    /// Puts `head` and then `bytes`, padded with zeros to whole units. `head` is shorter than a unit.
+    /// Puts `header` and then `bytes`, padded with zeros to whole units.
     #[inline(always)]
-    pub(crate) fn put_after(&mut self, head: &[u8], bytes: &[u8]) {
-        let (first, rest) = bytes.split_at(bytes.len().min(UNIT - head.len()));
-        let mut unit = [0; UNIT];
-        unit[..head.len()].copy_from_slice(head);
-        unit[head.len()..][..first.len()].copy_from_slice(first);
-        self.put(unit);
+    pub(crate) fn put_inline(&mut self, header: InlineHeader, bytes: &[u8]) {
+        const HEADER: usize = size_of::<InlineHeader>();
+        let (first, rest) = bytes.split_at(bytes.len().min(UNIT - HEADER));
+        let header = padded(header.as_bytes());
+        self.put((header | padded(first) << (HEADER as u32 * u8::BITS)).to_le());
         self.put_bytes(rest);
     }
 
@@ -102,12 +112,41 @@ impl Writer {
     pub(crate) fn put_bytes(&mut self, bytes: &[u8]) {
         let (whole, tail) = bytes.as_chunks::<UNIT>();
         for unit in whole {
-            self.put(*unit);
+            // SAFETY: as in `put`, and any 16 bytes are a vector.
+            unsafe {
+                self.next_unit().cast::<Vector>().write(unit.as_ptr().cast::<Vector>().read_unaligned())
+            };
         }
         if !tail.is_empty() {
-            let mut unit = [0; UNIT];
-            unit[..tail.len()].copy_from_slice(tail);
-            self.put(unit);
+            self.put(padded(tail).to_le());
+        }
+    }
+}
+
+/// Less than a unit of bytes as a little-endian number. Two loads that overlap cover any length, where a copy would
+/// call `memcpy` and stall the load that follows.
+#[inline(always)]
+fn padded(bytes: &[u8]) -> u128 {
+    // The bytes that `N` from each end cover, with those of the second load moved to their place.
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<(u64, u64)> {
+        let word = |end: &[u8; N]| {
+            let mut word = [0; size_of::<u64>()];
+            word[..N].copy_from_slice(end);
+            u64::from_le_bytes(word)
+        };
+        let (first, last) = (word(bytes.first_chunk()?), word(bytes.last_chunk()?));
+        let overlap = (2 * N - bytes.len()) as u32 * u8::BITS;
+        Some((first, last.unbounded_shr(overlap)))
+    }
+    #[inline(always)]
+    fn word<const N: usize>(bytes: &[u8]) -> Option<u64> {
+        ends::<N>(bytes).map(|(first, rest)| first | rest << (N as u32 * u8::BITS))
+    }
+    match ends::<8>(bytes) {
+        Some((first, rest)) => u128::from(first) | u128::from(rest) << u64::BITS,
+        None => {
+            word::<4>(bytes).or_else(|| word::<2>(bytes)).or_else(|| word::<1>(bytes)).unwrap_or(0).into()
         }
     }
 }

@@ -119,7 +119,7 @@ impl DcBatch<'_, '_> {
         peer: &Peer<DcKey>,
         request: Request<Op, D>,
     ) -> Result<(), Refused<Request<Op, D>>> {
-        self.0.push_to(request, peer).map(drop)
+        self.0.push_to(request, peer)
     }
 
     /// The free blocks. Most requests take two.

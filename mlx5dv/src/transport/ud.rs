@@ -201,7 +201,7 @@ impl UdBatch<'_, '_> {
         QKey: Carries<Op>,
     {
         match sealed::Transport::check(&self.transport, &request) {
-            Ok(()) => self.batch.push_to(request, peer).map(drop),
+            Ok(()) => self.batch.push_to(request, peer),
             Err(error) => Err(Refused::new(error, request)),
         }
     }

@@ -154,6 +154,11 @@ impl Cqe {
     /// The most payload that scatter-to-CQE puts in the entry itself.
     pub const INLINE_BYTES: usize = 32;
 
+    /// The place in bytes of the big-endian word that holds `srqn_uidx`.
+    pub const USER_INDEX_OFFSET: usize = 32;
+    /// The bits of that word which are `srqn_uidx`.
+    pub const USER_INDEX_MASK: u32 = 0xff_ffff;
+
     /// The place in bytes of `signature`, by which the enhanced compression layout shows ownership.
     pub const PASS_OFFSET: usize = 62;
 

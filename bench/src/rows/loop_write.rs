@@ -115,7 +115,11 @@ extern "C" fn write_round(writer: &mut Writer) {
     in_steps::<BATCH, _>(writer, |Writer { queue_pairs, turn, cq, stream, .. }, _| {
         let mut next = *stream;
         let count = queue_pairs[*turn].batch(|batch| {
-            cq.poll(BATCH, |done| next.push(batch, done.into_buffer().unwrap_or_else(|| die())))
+            cq.poll(
+                BATCH,
+                #[inline(always)]
+                |done| next.push(batch, done.into_buffer().unwrap_or_else(|| die())),
+            )
         });
         need(count.is_ok_and(|count| count == BATCH));
         *stream = next;

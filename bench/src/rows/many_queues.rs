@@ -80,14 +80,15 @@ fn check_on_emulator(baseline: &Baseline) -> Result<()> {
         Ok(())
     };
     Played { program: &mut many, turn: Turn::First, adapter }.check(baseline)?;
-    ensure!(many.idle.iter().all(|buffer| **buffer == MESSAGE), "a message has not arrived");
+    ensure!(many.idle.iter().flatten().all(|buffer| **buffer == MESSAGE), "a message has not arrived");
     Ok(())
 }
 
 struct Many {
     shared: SharedQueue,
     cq: CompletionQueue,
-    idle: Vec<Buffer>,
+    /// The buffer for each tag, while it is not posted.
+    idle: [Option<Buffer>; ROUND],
     tag_sum: u64,
 }
 
@@ -105,7 +106,7 @@ impl Many {
         let builder = RcQp::builder(pd).send_depth(SEND_DEPTH).shared_receives(&shared);
         let create = |_| looped(builder.create_split(&mut sends, &mut cq)?);
         let queue_pairs = (0..count).map(create).collect::<Result<_, _>>()?;
-        let idle = (0..ROUND).map(|_| pool.take()).collect::<Result<_, _>>()?;
+        let idle = std::array::from_fn(|_| pool.take().ok());
         Ok((Self { shared, cq, idle, tag_sum: 0 }, Senders { queue_pairs, cq: sends }))
     }
 }
@@ -113,7 +114,7 @@ impl Many {
 impl Program for Many {
     fn before(&mut self) -> Result<()> {
         self.tag_sum = 0;
-        let mut buffers = self.idle.drain(..).zip(0..);
+        let mut buffers = self.idle.iter_mut().filter_map(Option::take).zip(0..);
         Ok(self.shared.batch(|batch| buffers.try_for_each(|(buffer, tag)| batch.push(tag, buffer)))?)
     }
 
@@ -122,17 +123,21 @@ impl Program for Many {
     }
 
     fn after(&mut self) -> Result<()> {
-        ensure!(self.idle.len() == ROUND, "a buffer has not come back");
+        ensure!(self.idle.iter().all(Option::is_some), "a buffer has not come back");
         check_tags(self.tag_sum)
     }
 }
 
 extern "C" fn poll_batches(many: &mut Many) {
     in_steps::<BATCH, _>(many, |many, _| {
+        let mut sum = 0;
         let count = many.cq.poll(BATCH, |completion| {
-            many.tag_sum += completion.tag();
-            many.idle.extend(completion.into_buffer());
+            let place = &mut many.idle[completion.tag() as usize % ROUND];
+            sum += completion.tag();
+            // The place is empty, as the buffer was taken from it.
+            std::mem::forget(std::mem::replace(place, completion.into_buffer()));
         });
         need(count.is_ok_and(|count| count == BATCH));
+        many.tag_sum += sum;
     });
 }

@@ -49,6 +49,7 @@ pub(crate) fn limit_of(log: u8) -> usize {
 }
 
 struct Shared {
+    id: u64,
     backend: Arc<dyn Backend>,
     attributes: Attributes,
     caps: Capabilities,
@@ -147,10 +148,9 @@ impl Device {
         })
     }
 
-    /// Tells this opening from all others, for as long as it lives.
-    #[inline(always)]
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+    /// Tells this opening from all others.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
     }
 
     /// Refuses something that was made on another device. `what` names it.

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use devx_cmds::caps::{Capabilities, Feature, Page};
 use devx_cmds::{CommandError, Errno};
@@ -129,7 +130,9 @@ impl Device {
             Capabilities::query_granted(&Queries { backend: &*backend, attributes: &attributes }, PAGES)
                 .map_err(|error| unreadable_caps(error, &attributes.name))?;
         let (eqn, shared_uar, registers, extensions) = Default::default();
+        static OPENED: AtomicU64 = AtomicU64::new(0);
         Ok(Self(Arc::new(Shared {
+            id: OPENED.fetch_add(1, Ordering::Relaxed),
             backend,
             attributes,
             caps,

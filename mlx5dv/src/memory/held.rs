@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -102,7 +103,7 @@ impl Held {
                     NonNull::new_unchecked(held.pointer()),
                 ))),
                 REGISTRATION => {
-                    drop(Mr(Arc::from_raw(held.pointer())));
+                    drop(Arc::<Registration>::from_raw(held.pointer()));
                     Unpacked::Nothing
                 }
                 REGISTRATIONS => {
@@ -163,26 +164,57 @@ impl Held {
         self.host_buffer().map_or(&[], |buffer| unsafe { &*buffer.skipped_bytes() })
     }
 
-    /// Makes a receive's buffer show the message from `start` to `end`, and says whether it can hold that. A range
-    /// has `range_len` bytes.
+    /// Makes a receive's memory show the `message`, and says whether it can hold that. It is given the bytes that came
+    /// in the CQE, if any. Of a range, the offset and length come last.
     ///
     /// # Safety
-    /// It holds something.
+    /// It holds memory that may be written, with which the adapter is done. `scattered` ends before `message` does.
     #[inline(always)]
-    pub(crate) unsafe fn accept_message(&mut self, start: u32, end: u32, range_len: &u32) -> bool {
-        if self.kind() == BUFFER {
-            // SAFETY: the pointer is not null, so it is of a buffer, which `self` owns.
-            return unsafe { &mut *self.0.cast::<Descriptor>() }.try_use(start, end);
+    pub(crate) unsafe fn accept_message(
+        &mut self,
+        message: Range<u32>,
+        scattered: &[u8],
+        (offset, len): (usize, u32),
+    ) -> bool {
+        // SAFETY: the pointer is not null, and the kind says what it is of. The bytes fit, as the message does.
+        unsafe {
+            match self.kind() {
+                BUFFER => {
+                    let buffer = &mut *self.0.cast::<Descriptor>();
+                    let fits = buffer.try_use(message.start, message.end);
+                    if fits {
+                        buffer.copy_in(scattered);
+                    }
+                    fits
+                }
+                DEVICE_BUFFER => {
+                    scattered.is_empty()
+                        && (*self.pointer::<Descriptor>()).try_use(message.start, message.end)
+                }
+                _ => {
+                    message.start <= message.end
+                        && message.end <= len
+                        && (scattered.is_empty()
+                            || (*self.pointer::<Registration>()).write(offset, scattered))
+                }
+            }
         }
-        self.accept_without_host_buffer(start, end, *range_len)
     }
 
-    #[cold]
-    fn accept_without_host_buffer(&mut self, start: u32, end: u32, range_len: u32) -> bool {
-        match self.kind() {
-            // SAFETY: the pointer is of a buffer, which `self` owns.
-            DEVICE_BUFFER => unsafe { &mut *self.pointer::<Descriptor>() }.try_use(start, end),
-            _ => start <= end && end <= range_len,
+    /// Like [`accept_message`](Self::accept_message), for one of `len` bytes with no header. It declines all but a
+    /// buffer that is in use from its start.
+    ///
+    /// # Safety
+    /// As for `accept_message`.
+    #[inline(always)]
+    pub(crate) unsafe fn accept_in_buffer(&mut self, len: u32, scattered: &[u8]) -> bool {
+        // SAFETY: a pointer of this kind is of a buffer, which `self` owns. The bytes fit, as the message does.
+        unsafe {
+            let fits = self.kind() == BUFFER && (*self.0.cast::<Descriptor>()).try_resize(len);
+            if fits {
+                (*self.0.cast::<Descriptor>()).copy_in(scattered);
+            }
+            fits
         }
     }
 }
@@ -204,7 +236,7 @@ impl From<DeviceBuffer> for Held {
 impl From<Mr> for Held {
     #[inline(always)]
     fn from(mr: Mr) -> Self {
-        Self::of(Arc::into_raw(mr.0), REGISTRATION)
+        Self::of(Arc::as_ptr(ManuallyDrop::new(mr).registration()), REGISTRATION)
     }
 }
 

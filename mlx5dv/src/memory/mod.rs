@@ -17,6 +17,7 @@ mod pooled;
 mod range;
 mod region;
 mod remote;
+mod scatter_policy;
 mod sge;
 mod source;
 mod udmabuf;

@@ -1,5 +1,6 @@
 //! Memory regions: the one description of all registered memory.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use devx_cmds::Errno;
 use prm_layouts::ids::MemoryKey;
 
 use super::key::{KeyError, KeyState, QueueId};
+use super::words::Words;
 use super::{Pd, RemoteRegion, Sge, check_range};
 use crate::backend::{Handle, Keys, Kind, Refusal, Resource};
 use crate::error::{Error, ErrorKind, Result};
@@ -64,12 +66,36 @@ pub(super) struct Registration {
     key_state: Option<Arc<KeyState>>,
 }
 
+impl Registration {
+    /// Writes bytes in the adapter's place, and says whether the memory has a host pointer.
+    ///
+    /// # Safety
+    /// It is that of a region that the adapter may write, and the bytes lie in it.
+    #[inline(never)]
+    pub(super) unsafe fn write(&self, offset: usize, bytes: &[u8]) -> bool {
+        // SAFETY: the registration keeps the memory, which a region accesses by the same rule.
+        let words = self.extent.host.map(|first| unsafe { Words::new(first, self.extent.len) });
+        words.map(|words| words.write(offset, bytes)).is_some()
+    }
+}
+
 /// A memory region (MR): the registration of memory under a key. Clones share it.
 ///
 /// [`Region`](crate::Region) and [`Pool`](crate::Pool) make their own, safely.
 #[doc(alias("ibv_mr", "mkey"))]
 #[derive(Clone, Debug)]
-pub struct Mr(pub(super) Arc<Registration>);
+pub struct Mr(ManuallyDrop<Arc<Registration>>);
+
+impl Drop for Mr {
+    /// Dropping an `Arc` takes its address, which would keep each request with a range out of registers.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Arc<Registration>) {}
+        // SAFETY: the field is not used again.
+        release(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
 
 impl Mr {
     /// Registers memory that the caller holds.
@@ -96,7 +122,27 @@ impl Mr {
 
     pub(crate) fn of(pd: &Pd, resource: Resource, keys: Keys, access: Access, extent: Extent) -> Self {
         let (resource, access) = (resource.using(pd.clone()), access.completed());
-        Self(Arc::new(Registration { extent, keys, access, resource, pd: pd.clone(), key_state: None }))
+        if extent.host.is_none() {
+            pd.disable_scatter_to_cqe();
+        }
+        Self::sharing(Arc::new(Registration {
+            extent,
+            keys,
+            access,
+            resource,
+            pd: pd.clone(),
+            key_state: None,
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn sharing(registration: Arc<Registration>) -> Self {
+        Self(ManuallyDrop::new(registration))
+    }
+
+    #[inline(always)]
+    pub(super) fn registration(&self) -> &Arc<Registration> {
+        &self.0
     }
 
     /// Marks a new registration as that of a key which requests change.
@@ -120,7 +166,7 @@ impl Mr {
     /// A sub-range of `len` bytes at `offset`, with the same keys and its own reference count.
     pub(crate) fn part(&self, offset: usize, len: usize, access: Access) -> Result<Self> {
         check_range("the memory region", offset, len, self.len())?;
-        let Registration { extent, keys, resource, pd, .. } = &*self.0;
+        let Registration { extent, keys, resource, pd, .. } = &**self.0;
         // SAFETY: the offset lies within the memory, and the part keeps the handle alive.
         let (host, resource) = unsafe {
             let handle = Resource::borrowed(pd.device().backend(), resource.kind(), resource.handle());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use prm_layouts::ids::Pdn;
 
+use super::scatter_policy::ScatterPolicy;
 use crate::backend::{Handle, Kind, Resource};
 use crate::device::Device;
 use crate::error::Result;
@@ -17,11 +18,13 @@ pub struct Pd {
     resource: Arc<Resource>,
     device: Device,
     number: Pdn,
+    id: PdId,
+    scatter: Arc<ScatterPolicy>,
 }
 
 /// Tells a domain from all others in the process. Numbers alone repeat between adapters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PdId(usize, Pdn);
+pub struct PdId(u64);
 
 impl Pd {
     /// Allocates a domain.
@@ -37,7 +40,28 @@ impl Pd {
     }
 
     pub(crate) fn of(device: &Device, resource: Resource, number: Pdn) -> Self {
-        Self { resource: Arc::new(resource), device: device.clone(), number }
+        let id = PdId(device.id() << u32::BITS | u64::from(number.get()));
+        Self { resource: Arc::new(resource), device: device.clone(), number, id, scatter: Arc::default() }
+    }
+
+    /// Has the adapter write every message to its receive, in the queues that are created from now on.
+    ///
+    /// Otherwise a message of up to 32 bytes on RC or UC arrives in its CQE, as with libmlx5. That saves the adapter a
+    /// write, and polling copies it. It cannot copy to device memory, a dma-buf or a [`UmrKey`](crate::UmrKey), nor to
+    /// a range in time for a [WAIT](crate::Request::wait). Making any of those in the domain calls this, and earlier
+    /// queues [refuse](crate::PostError::ScatterToCqe) such receives.
+    #[doc(alias("MLX5_SCATTER_TO_CQE", "MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE"))]
+    pub fn disable_scatter_to_cqe(&self) {
+        self.scatter.disable();
+    }
+
+    pub(crate) fn scatters_to_cqe(&self) -> bool {
+        self.scatter.is_enabled() && self.device.caps().general().sctr_data_cqe()
+    }
+
+    #[inline]
+    pub(crate) fn scatter_policy(&self) -> &ScatterPolicy {
+        &self.scatter
     }
 
     /// The number by which contexts name it.
@@ -54,7 +78,7 @@ impl Pd {
     /// Unique for as long as the domain lives.
     #[inline(always)]
     pub(crate) fn id(&self) -> PdId {
-        PdId(self.device.id(), self.number)
+        self.id
     }
 
     pub(crate) fn handle(&self) -> Handle {

@@ -27,7 +27,9 @@ pub(super) struct Descriptor {
     /// The first of all the bytes; dangling if the memory has no host pointer.
     host: NonNull<u8>,
     /// The bytes before those in use.
-    skipped: usize,
+    skipped: u32,
+    /// The lengths below this can be used with no other change: none if bytes are skipped.
+    resize_limit: u32,
     /// The next buffer of a gathered request.
     next: Option<Pooled>,
     /// Absent while it is on the free list, which would otherwise keep itself alive.
@@ -47,7 +49,15 @@ impl Descriptor {
         let segment = |len| Sge::of(mr.address() + offset as u64, len, mr.local_key()).segment();
         // SAFETY: the offset lies in the memory.
         let host = mr.host_pointer().map_or(NonNull::dangling(), |first| unsafe { first.add(offset) });
-        Self { used: segment(0), whole: segment(capacity), host, skipped: 0, next: None, free_list: None }
+        Self {
+            used: segment(0),
+            whole: segment(capacity),
+            host,
+            skipped: 0,
+            resize_limit: capacity + 1,
+            next: None,
+            free_list: None,
+        }
     }
 }
 
@@ -98,7 +108,7 @@ impl Pooled {
 
     #[inline(always)]
     pub(super) fn capacity(&self) -> usize {
-        self.0.whole.byte_count() as usize - self.0.skipped
+        (self.0.whole.byte_count() - self.0.skipped) as usize
     }
 
     #[inline]
@@ -153,23 +163,64 @@ impl Descriptor {
         let fits = start <= end && end <= self.whole.byte_count();
         if fits {
             self.used.set_addr(self.whole.addr() + u64::from(start)).set_byte_count(end - start);
-            self.skipped = start as usize;
+            (self.skipped, self.resize_limit) =
+                (start, if start == 0 { self.whole.byte_count() + 1 } else { 0 });
         }
         fits
+    }
+
+    /// Like [`try_use`](Self::try_use) from 0, but it also declines if it is not in use from there now.
+    #[inline(always)]
+    pub(super) fn try_resize(&mut self, len: u32) -> bool {
+        let fits = len < self.resize_limit;
+        if fits {
+            self.used.set_byte_count(len);
+        }
+        fits
+    }
+
+    /// Writes 32 bytes at most to its start, with no call. Two moves that overlap cover any length.
+    ///
+    /// # Safety
+    /// It has a host pointer and room for them, and the adapter is not using it.
+    #[inline(always)]
+    pub(super) unsafe fn copy_in(&mut self, bytes: &[u8]) {
+        #[inline(always)]
+        unsafe fn ends<const N: usize>(to: NonNull<u8>, bytes: &[u8]) -> bool {
+            let Some((first, last)) = bytes.first_chunk::<N>().zip(bytes.last_chunk::<N>()) else {
+                return false;
+            };
+            // SAFETY: both lie within the length of `bytes`.
+            unsafe {
+                to.cast().write(*first);
+                to.add(bytes.len() - N).cast().write(*last);
+            }
+            true
+        }
+        let to = self.host;
+        // SAFETY: the caller vouches for the room.
+        let _ = bytes.is_empty()
+            || unsafe {
+                ends::<16>(to, bytes)
+                    || ends::<8>(to, bytes)
+                    || ends::<4>(to, bytes)
+                    || ends::<2>(to, bytes)
+                    || ends::<1>(to, bytes)
+            };
     }
 
     /// The bytes in use. The pointer means nothing if the memory has no host pointer.
     #[inline(always)]
     pub(super) fn used_bytes(&self) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(
-            self.host.as_ptr().wrapping_add(self.skipped),
+            self.host.as_ptr().wrapping_add(self.skipped as usize),
             self.used.byte_count() as usize,
         )
     }
 
     /// The bytes before those, likewise.
     pub(super) fn skipped_bytes(&self) -> *const [u8] {
-        std::ptr::slice_from_raw_parts(self.host.as_ptr(), self.skipped)
+        std::ptr::slice_from_raw_parts(self.host.as_ptr(), self.skipped as usize)
     }
 }
 

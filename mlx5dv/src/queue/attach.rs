@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::in_flight::InFlight;
 use super::members::{DestroyNotice, DropState, Member, Members};
+use super::receive::Demands;
 use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, SrqHandle, SrqUser};
 use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
 use crate::device::{CounterSet, GidSelector};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::{Pd, QueueId};
 use crate::raw::qp::{Geometry, QpParts, Service};
 use crate::raw::{Cq, Dct, DctBuilder, QpBuilder};
@@ -98,6 +99,19 @@ impl Completions<'_> {
             builder = builder.cross_channel().keep_alive(cq.clone());
         }
 
+        if !options.waits_on.is_empty() && !pd.scatter_policy().admits_waits() {
+            let message =
+                "a WAIT could read a range of this domain before polling has copied its message from the CQE";
+            return Err(Error::invalid(message)
+                .with_advice("call `Pd::disable_scatter_to_cqe` before creating any queue"));
+        }
+        let is_connected = service.has_receives() && !matches!(service, Service::Datagram(_));
+        let scatters = is_connected
+            && options.shared.as_ref().map_or(pd.scatters_to_cqe(), |handle| handle.demands.scatters);
+        if scatters {
+            builder = builder.scatter_messages_to_cqe();
+        }
+
         let (blocks, slots) = options.ring_sizes(pd, &service)?;
         let (sends, receives) = (blocks as usize, slots as usize);
         let shared = options.shared.as_ref().map(|handle| handle.in_flight.clone());
@@ -119,11 +133,12 @@ impl Completions<'_> {
         qp.start()?;
         let send_id = QueueId::sends(&sends_in_flight, &self.send.signed_keys);
         let receive_id = QueueId::receives(&self.receive.as_deref().unwrap_or(self.send).signed_keys);
+        let demands = Demands { pd: pd.id(), queue: receive_id, scatters };
         // SAFETY: the queue pair is new, keeps its memory and its work queues, and is dropped together with the queues.
         let (send, receive) = unsafe {
             let receive = receive
                 .zip(receives_in_flight.clone())
-                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight, pd.id(), receive_id));
+                .map(|(parts, in_flight)| ReceiveQueue::new(&parts, in_flight, demands));
             (
                 SendQueue::new(&send, sends_in_flight.clone(), qp.atomics(), pd.id(), send_id)?,
                 receive.transpose()?,
@@ -145,9 +160,11 @@ impl Completions<'_> {
         match self.receive {
             Some(other) => {
                 self.send.members.insert(index, member(Some(sends_in_flight), None, None, sends));
+                let shared = shared.map(|in_flight| other.members.poller_of(&in_flight));
                 other.members.insert(index, member(None, receives_in_flight, shared, receives));
             }
             None => {
+                let shared = shared.map(|in_flight| self.send.members.poller_of(&in_flight));
                 self.send.members.insert(
                     index,
                     member(Some(sends_in_flight), receives_in_flight, shared, sends + receives),
@@ -183,7 +200,7 @@ impl CompletionQueue {
         let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(notice)?;
         let qpn = dct.number();
         let target = SrqUser::new(dct, qpn);
-        let (shared, srq_user) = (Some(handle.in_flight.clone()), Some(target.handle()));
+        let (shared, srq_user) = (Some(self.members.poller_of(&handle.in_flight)), Some(target.handle()));
         let member = Member {
             qpn,
             send: None,

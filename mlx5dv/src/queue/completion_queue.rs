@@ -195,8 +195,7 @@ impl CompletionQueue {
             return CqError::Lost(error);
         }
         let mut unsignalled = 0;
-        let mut outstanding: usize =
-            self.members.shared_queues().map(|in_flight| in_flight.slots.posted()).sum();
+        let mut outstanding: usize = self.members.shared_queues().map(|in_flight| in_flight.posted()).sum();
         for member in self.members.iter() {
             let _locks =
                 [&member.send, &member.receive].map(|in_flight| in_flight.as_deref().map(InFlight::lock));
@@ -244,14 +243,14 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        for (in_flight, srq_user) in
+        for (poller, srq_user) in
             self.members.iter().filter_map(|it| it.shared.as_ref().zip(it.srq_user.as_ref()))
         {
-            in_flight.stop_before_next_receive(srq_user);
+            poller.in_flight.stop_before_next_receive(srq_user);
         }
         for cqe in self.ring.waiting().filter(|cqe| uses_receive(cqe.opcode())) {
-            if let Some(in_flight) = self.members.of(&cqe).and_then(|member| member.shared.as_ref()) {
-                in_flight.take_if(cqe.wqe_counter(), |_| true);
+            if let Some(poller) = self.members.of(&cqe).and_then(|member| member.shared.as_ref()) {
+                poller.taker().take_if(cqe.wqe_counter(), |_| true);
             }
         }
     }

@@ -9,7 +9,32 @@ use super::atomic::{AtomicBool, AtomicU16, AtomicU32};
 /// A count on a cache line of its own, as each has one writer.
 #[derive(Debug, Default)]
 #[repr(align(64))]
-struct Count(AtomicU16);
+struct Count<T = AtomicU16>(T);
+
+/// The size of a slot.
+pub(super) const SLOT_BYTES: usize = 32;
+
+/// A count of slots, in their bytes. A poller's loop needs no other counter: this finds the slot and the CQE, and is
+/// handed back as it is. It goes on past the count's wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Position(pub(super) usize);
+
+impl Position {
+    #[inline(always)]
+    pub(super) fn of(count: u16) -> Self {
+        Self(usize::from(count) * SLOT_BYTES)
+    }
+
+    #[inline(always)]
+    pub(super) fn after(self, slots: impl Into<usize>) -> Self {
+        Self(self.0 + slots.into() * SLOT_BYTES)
+    }
+
+    #[inline(always)]
+    fn count(stored: u32) -> u16 {
+        (stored as usize / SLOT_BYTES) as u16
+    }
+}
 
 /// The slots of a ring, which one poller returns in order. Those from `tail` to `head` are the poller's, and all
 /// others the poster's.
@@ -17,14 +42,14 @@ struct Count(AtomicU16);
 pub(super) struct InOrder {
     /// Big-endian, as the poster has it for the doorbell record.
     head: Count,
-    tail: Count,
+    tail: Count<AtomicU32>,
 }
 
 impl InOrder {
     /// For the poster: the count before which the slots are its own again.
     #[inline(always)]
     pub(super) fn tail(&self) -> u16 {
-        self.tail.0.load(Acquire)
+        Position::count(self.tail.0.load(Acquire))
     }
 
     /// For the poster: hands over the slots before `head`. This comes before the doorbell, so that no CQE can
@@ -48,116 +73,100 @@ impl InOrder {
     /// For the poller: the counts between which the slots are its own.
     #[inline(always)]
     pub(super) fn outstanding(&self) -> (u16, u16) {
-        (self.tail.0.load(Relaxed), u16::from_be(self.head.0.load(Acquire)))
+        (Position::count(self.tail.0.load(Relaxed)), u16::from_be(self.head.0.load(Acquire)))
     }
 
     /// For the poller: hands back the slots before `tail`.
     #[inline(always)]
-    pub(super) fn release(&self, tail: u16) {
-        self.tail.0.store(tail, Release);
+    pub(super) fn release(&self, tail: Position) {
+        self.tail.0.store(tail.0 as u32, Release);
     }
 }
 
+/// Whether a slot that any number of pollers may take is posted. The slot has one owner at a time: it passes to the
+/// one poller that clears this, and back through that poller's [`Freed`].
 #[derive(Debug, Default)]
-struct Entry<T> {
-    is_posted: AtomicBool,
-    /// While the slot is on the [`FreedStack`]: the rest of that.
-    below: AtomicU32,
-    slot: T,
-}
+pub(super) struct PostedFlag(AtomicBool);
 
-/// A stack of slots in one word: its height, and the index of its top. Pollers only push and the poster takes it
-/// whole, so no exchange depends on what lies below the top.
-#[derive(Clone, Copy, Default)]
-struct FreedStack(u32);
-
-impl FreedStack {
+impl PostedFlag {
+    /// For the poster, or a poller that has claimed the slot and leaves it after all: hands it over.
     #[inline(always)]
-    fn height(self) -> usize {
-        (self.0 >> u16::BITS) as usize
+    pub(super) fn set(&self) {
+        self.0.store(true, Release);
     }
 
+    /// For a poller: makes the slot its own, if it is posted.
     #[inline(always)]
-    fn top(self) -> Option<u16> {
-        (self.height() > 0).then_some(self.0 as u16)
+    pub(super) fn claim(&self) -> bool {
+        self.0.swap(false, Acquire)
     }
 
-    #[inline(always)]
-    fn push(self, top: u16) -> Self {
-        Self((self.height() as u32 + 1) << u16::BITS | u32::from(top))
+    /// At some recent moment.
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
     }
 }
 
-/// Slots that any number of pollers return in any order. A slot has one owner at a time: it passes to the one poller
-/// that clears its flag, and back through the stack of those that are freed.
+/// The indices of the slots that one poller has freed, on their way to the poster. It has a place for every slot, so it
+/// is never full.
 #[derive(Debug)]
-pub(super) struct AnyOrder<T> {
-    entries: Box<[Entry<T>]>,
-    freed: AtomicU32,
+pub(super) struct Freed {
+    indices: Box<[AtomicU16]>,
+    pushed: Count,
+    reclaimed: Count,
 }
 
-impl<T: Default> AnyOrder<T> {
-    /// All slots are the poster's.
+impl Freed {
+    /// `slots` is a power of two below 2^16.
     pub(super) fn new(slots: usize) -> Self {
-        Self { entries: (0..slots).map(|_| Entry::default()).collect(), freed: AtomicU32::default() }
+        let indices = (0..slots.max(1)).map(|_| AtomicU16::default()).collect();
+        Self { indices, pushed: Count::default(), reclaimed: Count::default() }
     }
-}
 
-impl<T> AnyOrder<T> {
+    /// For its poller.
+    #[inline(always)]
+    pub(super) fn pusher(&self) -> Pusher<'_> {
+        Pusher { freed: self, indices: &self.indices, pushed: self.pushed.0.load(Relaxed).into() }
+    }
+
+    /// For the poster: the slots that wait to be [reclaimed](Self::reclaim).
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    /// The slots that are posted, at some recent moment.
-    pub(super) fn posted(&self) -> usize {
-        self.entries.iter().filter(|entry| entry.is_posted.load(Relaxed)).count()
-    }
-
-    /// For the poster: lets `fill` use a slot of its own, and hands that over.
-    #[inline(always)]
-    pub(super) fn post(&self, index: u16, fill: impl FnOnce(&T)) {
-        let entry = &self.entries[usize::from(index)];
-        fill(&entry.slot);
-        entry.is_posted.store(true, Release);
-    }
-
-    /// For a poller: if a slot is posted and `accept` agrees, lets `take` empty it, and frees it.
-    #[inline(always)]
-    pub(super) fn take<R>(
-        &self,
-        index: u16,
-        accept: impl FnOnce(&T) -> bool,
-        take: impl FnOnce(&T) -> R,
-    ) -> Option<R> {
-        let entry =
-            self.entries.get(usize::from(index)).filter(|entry| entry.is_posted.swap(false, Acquire))?;
-        if !accept(&entry.slot) {
-            entry.is_posted.store(true, Release);
-            return None;
-        }
-        let taken = take(&entry.slot);
-        let push = |stack| {
-            entry.below.store(stack, Relaxed);
-            Some(FreedStack(stack).push(index).0)
-        };
-        let _always_ok = self.freed.fetch_update(Release, Relaxed, push);
-        Some(taken)
-    }
-
-    /// The slots that wait to be [reclaimed](Self::reclaim).
-    #[inline(always)]
-    pub(super) fn freed(&self) -> usize {
-        FreedStack(self.freed.load(Relaxed)).height()
+        self.pushed.0.load(Relaxed).wrapping_sub(self.reclaimed.0.load(Relaxed)).into()
     }
 
     /// For the poster: makes the slots that have been freed its own again.
     #[inline(always)]
     pub(super) fn reclaim(&self, mut visit: impl FnMut(u16)) {
-        // Looking first spares a locked instruction.
-        let mut stack = FreedStack(if self.freed() == 0 { 0 } else { self.freed.swap(0, Acquire) });
-        while let Some(index) = stack.top() {
-            stack = FreedStack(self.entries[usize::from(index)].below.load(Relaxed));
-            visit(index);
+        let (first, pushed) = (self.reclaimed.0.load(Relaxed), self.pushed.0.load(Acquire));
+        let indices = &*self.indices;
+        for count in (usize::from(first)..).take(pushed.wrapping_sub(first).into()) {
+            visit(place(indices, count).load(Relaxed));
         }
+        self.reclaimed.0.store(pushed, Relaxed);
+    }
+}
+
+#[inline(always)]
+fn place(indices: &[AtomicU16], count: usize) -> &AtomicU16 {
+    // SAFETY: a `Freed` has a place at least, so the mask is below their number.
+    unsafe { indices.get_unchecked(count & (indices.len() - 1)) }
+}
+
+/// The poller's end of a [`Freed`], in registers.
+#[derive(Debug)]
+pub(super) struct Pusher<'freed> {
+    freed: &'freed Freed,
+    indices: &'freed [AtomicU16],
+    pushed: usize,
+}
+
+impl Pusher<'_> {
+    /// Hands back a slot that it has claimed.
+    #[inline(always)]
+    pub(super) fn push(&mut self, index: u16) {
+        place(self.indices, self.pushed).store(index, Relaxed);
+        self.pushed += 1;
+        self.freed.pushed.0.store(self.pushed as u16, Release);
     }
 }

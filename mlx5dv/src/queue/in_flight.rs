@@ -1,13 +1,14 @@
 //! The outstanding requests of one work queue, passed from the posting thread to the polling thread.
 
 use std::cell::UnsafeCell;
-use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prm_layouts::cqe::ErrorCqe;
 
-use super::handover::InOrder;
+use super::handover::{InOrder, Position, SLOT_BYTES};
 use super::slot::{Finished, Posted, Slot};
+use crate::raw::receive_cursor::Place;
+use crate::raw::{Identity, opaque, opaque_pointer};
 use crate::request::writer::WORDS_PER_BLOCK;
 
 /// The CQEs of a work queue that have been discarded in a row. See [`gaps`](super::gaps).
@@ -48,20 +49,13 @@ impl Slots {
     /// The slot of the WQE with this count.
     #[inline(always)]
     pub(super) fn at(self, count: u16) -> *mut Slot {
-        self.nth(usize::from(count) & self.mask)
+        self.first.wrapping_add(usize::from(count) & self.mask)
     }
 
-    /// The slots from the count `tail` to `head`, or to the ring's end if that comes first.
+    /// The slot of the receive at this place in the ring.
     #[inline(always)]
-    pub(super) fn until_wrap(self, tail: u16, head: u16) -> Range<*mut Slot> {
-        let first = usize::from(tail) & self.mask;
-        self.nth(first)..self.nth((first + usize::from(head.wrapping_sub(tail))).min(self.mask + 1))
-    }
-
-    /// The slot at this place in the ring.
-    #[inline(always)]
-    pub(super) fn nth(self, index: usize) -> *mut Slot {
-        self.first.wrapping_add(index)
+    pub(super) fn at_place(self, place: Place) -> *mut Slot {
+        place.in_table(self.first)
     }
 
     /// The slot of the send block that starts at this word of the ring.
@@ -69,6 +63,67 @@ impl Slots {
     pub(super) fn at_word(self, word: usize) -> *mut Slot {
         const { assert!(size_of::<Slot>().is_multiple_of(WORDS_PER_BLOCK)) };
         self.first.wrapping_byte_add(word * (size_of::<Slot>() / WORDS_PER_BLOCK))
+    }
+}
+
+/// Slots that follow each other in memory, which a poller takes one by one.
+pub(super) struct Run<'table> {
+    counts: &'table InOrder,
+    /// Where the slot at position 0 would be, if the ring had no end.
+    slots: *const Slot,
+    first: Position,
+    next: Position,
+    end: Position,
+}
+
+impl<'table> Run<'table> {
+    /// Up to `most` from the count `tail`. It ends with the ring, and before a carry in a CQE's [`Identity`].
+    #[inline(always)]
+    pub(super) fn new(in_flight: &'table InFlight, tail: u16, most: usize) -> Self {
+        let (slots, first) = (in_flight.slots(), Position::of(tail));
+        let until_wrap = (!usize::from(tail) & slots.mask & (Identity::COUNTERS - 1)) + 1;
+        let slots = opaque_pointer(slots.at(tail).wrapping_byte_sub(first.0));
+        Self { counts: &in_flight.counts, slots, first, next: first, end: first.after(most.min(until_wrap)) }
+    }
+
+    /// The next slot.
+    ///
+    /// # Safety
+    /// It is not over, and the slot is outstanding, and so the poller's.
+    #[inline(always)]
+    pub(super) unsafe fn slot(&mut self) -> &mut Slot {
+        // SAFETY: the caller makes these promises.
+        unsafe { &mut *self.in_table(self.slots).cast_mut() }
+    }
+
+    /// Hands back the slot that has been taken.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) {
+        self.next = Position(opaque(self.next.after(1u8).0));
+        self.counts.release(self.next);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_over(&self) -> bool {
+        self.next == self.end
+    }
+
+    #[inline(always)]
+    pub(super) fn taken(&self) -> usize {
+        (self.next.0 - self.first.0) / SLOT_BYTES
+    }
+
+    /// For a table whose entries go with the slots, of which `entry` goes with the next: what `in_table` needs.
+    #[inline(always)]
+    pub(super) fn base_of<T>(&self, entry: *const T) -> *const T {
+        opaque_pointer(entry.wrapping_byte_sub(self.next.0 * (size_of::<T>() / SLOT_BYTES)))
+    }
+
+    /// The entry that goes with the next slot.
+    #[inline(always)]
+    pub(super) fn in_table<T>(&self, base: *const T) -> *const T {
+        const { assert!(size_of::<T>().is_multiple_of(SLOT_BYTES)) };
+        base.wrapping_byte_add(self.next.0 * (size_of::<T>() / SLOT_BYTES))
     }
 }
 
@@ -129,7 +184,7 @@ impl InFlight {
         let (oldest, posted) = self.requests().next()?;
         // SAFETY: the slot is outstanding, and the caller vouches for the rest.
         let request = unsafe { (*self.slots().at(oldest)).take() };
-        self.counts.release(oldest.wrapping_add(posted.step.into()));
+        self.counts.release(Position::of(oldest).after(posted.step));
         Some((oldest, request))
     }
 }

@@ -1,5 +1,6 @@
 //! The queues that complete on one completion queue, by their `user_index`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
@@ -8,10 +9,10 @@ use prm_layouts::ids::Qpn;
 use prm_layouts::values::CqeOpcode;
 
 use super::in_flight::InFlight;
-use super::shared_in_flight::SharedInFlight;
+use super::shared_in_flight::{SharedInFlight, SharedPoller};
 use super::srq_user::StopHandle;
 use crate::raw::polled::is_send;
-use crate::raw::uses_receive;
+use crate::raw::{Identity, uses_receive};
 
 /// One of the two work queues of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +58,7 @@ pub(super) struct Member {
     pub(super) qpn: Qpn,
     pub(super) send: Option<Arc<InFlight>>,
     pub(super) receive: Option<Arc<InFlight>>,
-    pub(super) shared: Option<Arc<SharedInFlight>>,
+    pub(super) shared: Option<Arc<SharedPoller>>,
     /// Present if `shared` is.
     pub(super) srq_user: Option<Arc<dyn StopHandle>>,
     /// The bytes before each message in its receives.
@@ -97,10 +98,13 @@ pub(super) struct Members {
     /// is high if either has many members.
     base: u32,
     table: Vec<Option<Member>>,
+    /// For each entry of the table that takes shared receives with no header: its number, with the mark of its poller.
+    /// A run of those reads only this, so thousands of queue pairs fit the first cache.
+    sharers: Vec<Identity>,
     /// Indices within the table that are not in use.
     vacant: Vec<u32>,
-    /// The shared queues that members use, and how many use each.
-    shared: Vec<(Arc<SharedInFlight>, usize)>,
+    /// One for each shared queue that members use.
+    pollers: Vec<Arc<SharedPoller>>,
     pub(super) reserved: usize,
     pub(super) has_destroyed: Arc<AtomicBool>,
 }
@@ -127,7 +131,7 @@ impl Members {
     }
 
     pub(super) fn shared_queues(&self) -> impl Iterator<Item = &Arc<SharedInFlight>> {
-        self.shared.iter().map(|(in_flight, _)| in_flight)
+        self.pollers.iter().map(|poller| &poller.in_flight)
     }
 
     /// Whether the requests of `in_flight` complete here.
@@ -141,18 +145,24 @@ impl Members {
         self.iter().flat_map(|member| &member.srq_user).any(|own| Arc::ptr_eq(own, srq_user))
     }
 
-    /// Counts a user of a shared queue in or out. CQEs are kept free for it once, while it has any.
-    fn count_user(&mut self, in_flight: &Arc<SharedInFlight>, change: isize) {
-        let place =
-            self.shared.iter().position(|(own, _)| Arc::ptr_eq(own, in_flight)).unwrap_or_else(|| {
-                self.reserved += in_flight.capacity();
-                self.shared.push((in_flight.clone(), 0));
-                self.shared.len() - 1
-            });
-        self.shared[place].1 = self.shared[place].1.saturating_add_signed(change);
-        if self.shared[place].1 == 0 {
-            self.reserved -= self.shared.swap_remove(place).0.capacity();
+    /// For a new member that uses a shared queue. CQEs are kept free for that once, while it has any.
+    pub(super) fn poller_of(&mut self, in_flight: &Arc<SharedInFlight>) -> Arc<SharedPoller> {
+        if let Some(known) = self.pollers.iter().find(|poller| Arc::ptr_eq(&poller.in_flight, in_flight)) {
+            return known.clone();
         }
+        let mut marks: BTreeSet<u8> = (1..=u8::MAX).collect();
+        self.pollers.iter().for_each(|poller| _ = marks.remove(&poller.mark));
+        let poller = Arc::new(SharedPoller::new(in_flight, marks.pop_first().unwrap_or(0)));
+        self.reserved += in_flight.capacity();
+        self.pollers.push(poller.clone());
+        poller
+    }
+
+    /// Finds the marked number for a user index.
+    #[inline(always)]
+    pub(super) fn sharers(&self) -> impl Fn(u32) -> Option<Identity> {
+        let (sharers, base) = (self.sharers.as_slice(), self.base);
+        move |index| sharers.get(index.wrapping_sub(base) as usize).copied()
     }
 
     fn end(&self) -> u32 {
@@ -181,7 +191,9 @@ impl Members {
         self.vacant.extend(end..index);
         self.table.resize_with(self.table.len().max(place + 1), || None);
         self.reserved += member.reserved;
-        member.shared.iter().for_each(|in_flight| self.count_user(in_flight, 1));
+        self.sharers.resize(self.table.len(), Identity::default());
+        let poller = member.shared.as_ref().filter(|_| member.header_bytes == 0);
+        self.sharers[place] = poller.map_or(Identity::default(), |it| Identity::marked(member.qpn, it.mark));
         self.table[place] = Some(member);
     }
 
@@ -192,18 +204,21 @@ impl Members {
             return;
         }
         let is_destroyed = |index: &u32| self.get(*index).is_some_and(|it| it.drop_state.is_destroyed());
-        let mut leaving: std::collections::BTreeSet<u32> =
-            (self.base..self.end()).filter(is_destroyed).collect();
+        let mut leaving: BTreeSet<u32> = (self.base..self.end()).filter(is_destroyed).collect();
         for index in waiting() {
             if leaving.remove(&index) {
                 self.has_destroyed.store(true, Ordering::Relaxed);
             }
         }
         for index in leaving {
-            let Some(member) = self.table[(index - self.base) as usize].take() else { continue };
+            let place = (index - self.base) as usize;
+            let Some(member) = self.table[place].take() else { continue };
+            self.sharers[place] = Identity::default();
             self.reserved -= member.reserved;
-            member.shared.iter().for_each(|in_flight| self.count_user(in_flight, -1));
             self.vacant.push(index);
+        }
+        for unused in self.pollers.extract_if(.., |poller| Arc::strong_count(poller) == 1) {
+            self.reserved -= unused.in_flight.capacity();
         }
     }
 }

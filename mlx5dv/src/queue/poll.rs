@@ -2,22 +2,18 @@
 
 use std::sync::atomic::Ordering;
 
-use prm_layouts::cqe::Cqe;
+use prm_layouts::cqe::{Cqe, OpOwn};
 use prm_layouts::values::{CqeFormat, CqeOpcode};
-use prm_layouts::wqe::{BLOCK, MAX_UNITS, UNIT};
 
 use super::completion_queue::RUN;
-use super::in_flight::InFlight;
+use super::handover::Position;
+use super::in_flight::{InFlight, Run};
 use super::members::{Member, Members};
-use super::slot::{MessageShape, Posted, Signal, Slot};
+use super::shared_in_flight::SharedPoller;
+use super::slot::{Finished, Posted, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::device::Atomics;
-use crate::raw::{CompletionRing, Taken, is_receive, rarely};
-
-// Each loop is built twice. In the first, which stops at a request that holds anything but a buffer, the compiler
-// knows what each completion holds, so that taking its buffer needs no call and all stays in registers.
-const BUFFERS_ONLY: bool = false;
-const ANY_MEMORY: bool = true;
+use crate::raw::{CompletionReader, Identity, SendRing, is_receive};
 
 impl CompletionQueue {
     /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that
@@ -27,199 +23,292 @@ impl CompletionQueue {
     /// A failure is returned by itself, after the completions before it. If `visit` panics, the next poll goes on
     /// after the completion that it was given.
     ///
+    /// `visit` is called from several loops, and the compiler copies only a short one into them. Write
+    /// `#[inline(always)]` before one that posts: that halves the cost of a completion.
+    ///
     /// # Errors
     /// [`Failed`](CqError::Failed) for a request that has failed, and [`Unexpected`](CqError::Unexpected) or
     /// [`Unreported`](CqError::Unreported) after a wrong or lost CQE. Polling can go on after each.
     #[doc(alias("ibv_poll_cq", "ibv_start_poll", "ibv_next_poll", "ibv_end_poll"))]
     #[inline(always)]
     pub fn poll(&mut self, max: usize, mut visit: impl FnMut(Completion)) -> Result<usize, CqError> {
-        let mut count = 0;
-        while count < max {
-            let Some(mut taken) = self.take_run::<BUFFERS_ONLY>(max - count, &mut visit) else { break };
-            if taken == 0 {
-                rarely();
-                taken = self.take_run::<ANY_MEMORY>(max - count, &mut visit).unwrap_or(0);
-            }
-            count += taken;
-            if taken == 0 {
-                if count > 0 {
+        let mut left = max;
+        while left > 0 && !self.is_empty() {
+            let has_moved = {
+                // SAFETY: `create` asks for no large slots, and the first CQE has just been seen.
+                let (first, reader) = unsafe {
+                    let reader = CompletionReader::new(&mut self.ring, RUN);
+                    (reader.written(), reader)
+                };
+                let mut poll = Poll { reader, left, atomics: self.atomics, visit: &mut visit };
+                let has_moved = poll.take_runs(first, &self.members);
+                left = poll.left;
+                poll.reader.finish();
+                has_moved
+            };
+            if !has_moved {
+                if left < max {
                     break;
                 }
                 if let Some(completion) = self.poll_slow_path()? {
                     visit(completion);
-                    count += 1;
+                    left -= 1;
                 }
             }
         }
-        if count == 0 && self.members.has_destroyed.load(Ordering::Relaxed) {
+        if left == max && self.members.has_destroyed.load(Ordering::Relaxed) {
             self.remove_destroyed();
         }
-        Ok(count)
+        Ok(max - left)
     }
+}
 
-    /// Completes up to `max` requests for a run of like CQEs, and returns how many; `None` if there is no CQE. It
-    /// leaves errors and all else that is unusual to the slow path.
+/// Whether a CQE reports a message, which is in its receive's memory or in the CQE itself.
+#[inline(always)]
+pub(super) fn is_message(op_own: OpOwn) -> bool {
+    is_receive(op_own.opcode()) && matches!(op_own.format(), CqeFormat::PLAIN | CqeFormat::SCATTER_32)
+}
+
+/// A call of `poll`, in registers. Each of its loops takes a run of like completions, and leaves errors and all else
+/// that is unusual to the slow path.
+struct Poll<'call, V> {
+    reader: CompletionReader<'call>,
+    /// The completions that may still be visited. No loop is entered with none.
+    left: usize,
+    atomics: Atomics,
+    visit: &'call mut V,
+}
+
+impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     #[inline(always)]
-    fn take_run<const ANY: bool>(&mut self, max: usize, visit: &mut impl FnMut(Completion)) -> Option<usize> {
-        let entry = self.ring.peek()?;
-        let op_own = entry.op_own();
-        Some(match self.members.of(&entry) {
-            _ if op_own.format() != CqeFormat::PLAIN => 0,
-            // These receives outlive the member that took them.
-            Some(Member { shared: Some(_), .. }) if is_receive(op_own.opcode()) => {
-                take_shared::<ANY>(&mut self.ring, &self.members, op_own.opcode(), max, self.atomics, visit)
+    fn visit(&mut self, request: Finished, cqe: &Cqe, header_bytes: u8) {
+        (self.visit)(Completion::new(request, cqe, header_bytes, self.atomics));
+    }
+
+    /// Returns false if it has stopped at a CQE that needs the slow path.
+    #[inline(always)]
+    fn take_runs(&mut self, mut cqe: &'call Cqe, members: &Members) -> bool {
+        loop {
+            let (before, op_own) = (self.left, cqe.op_own());
+            match members.of(cqe) {
+                Some(Member { send: Some(in_flight), drop_state, .. })
+                    if SendRing::is_plain(op_own) && !drop_state.is_dropped() =>
+                {
+                    self.take_sends(cqe, in_flight)
+                }
+                _ if !is_message(op_own) => {}
+                // These receives outlive the member that took them.
+                Some(Member { shared: Some(poller), qpn, header_bytes, .. }) => {
+                    if *header_bytes == 0 && poller.mark != 0 && op_own.opcode() != CqeOpcode::RESP_WR_IMM {
+                        self.take_simple_shared(cqe, Identity::marked(*qpn, poller.mark), poller, members);
+                    }
+                    if self.left == before {
+                        self.take_shared(cqe, poller, members);
+                    }
+                }
+                Some(Member { receive: Some(in_flight), drop_state, header_bytes, .. })
+                    if !drop_state.is_dropped() =>
+                {
+                    self.take_receives(cqe, in_flight, *header_bytes)
+                }
+                _ => {}
             }
-            Some(member) if member.drop_state.is_dropped() => 0,
-            Some(Member { send: Some(in_flight), .. }) if op_own.opcode() == CqeOpcode::REQ => {
-                match outstanding_from(in_flight, entry.wqe_counter()) {
-                    // SAFETY: the next CQE has been seen, and is for the first of these.
-                    Some(counts) => unsafe {
-                        take_sends::<ANY>(&mut self.ring, in_flight, counts, max, self.atomics, visit)
-                    },
-                    None => take_unsignalled::<ANY>(&entry, in_flight, max, self.atomics, visit),
+            if self.left == 0 || self.left == before {
+                return self.left == 0;
+            }
+            let Some(next) = self.reader.peek() else { return true };
+            cqe = next;
+        }
+    }
+
+    /// The next CQE, if it is for the same work queue as `last`, and has the same last byte.
+    #[inline(always)]
+    fn next_like(&self, last: Identity) -> Option<&'call Cqe> {
+        // SAFETY: a slot is left, and it is read further only if its last byte is that of a CQE.
+        unsafe {
+            let is_like = self.reader.left() > 0
+                && self.reader.identity(Identity::ALL.without_counter()) == last.without_counter();
+            is_like.then(|| self.reader.written())
+        }
+    }
+
+    /// Completes the requests of a send queue that `cqe` and those like it cover. A CQE stays in the ring while the
+    /// unsignalled requests before its own have their turns.
+    #[inline(always)]
+    fn take_sends(&mut self, mut cqe: &'call Cqe, in_flight: &InFlight) {
+        let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
+        loop {
+            let (ahead, outstanding) = (cqe.wqe_counter().wrapping_sub(tail), head.wrapping_sub(tail));
+            if ahead >= outstanding {
+                return;
+            }
+            // SAFETY: the slot is outstanding, so it is the poller's.
+            let Posted { is_simple, signal, step, .. } = unsafe { (*slots.at(tail)).posted };
+            if ahead != 0 && (signal != Signal::No || u16::from(step) > ahead) {
+                return;
+            }
+            // SAFETY: the runs keep to the slots that are outstanding, the CQE covers the first, and that is as tested.
+            let (taken, blocks) = unsafe {
+                if !is_simple {
+                    let mut request = (*slots.at(tail)).take();
+                    request.held.succeed();
+                    in_flight.counts.release(Position::of(tail).after(step));
+                    if ahead == 0 {
+                        self.reader.advance();
+                    }
+                    self.visit(request, cqe, 0);
+                    (1, step.into())
+                } else if ahead == 0 {
+                    let mut run =
+                        Run::new(in_flight, tail, self.left.min(outstanding.into()).min(self.reader.left()));
+                    self.take_signalled(&mut run, cqe);
+                    (run.taken(), run.taken() as u16)
+                } else {
+                    let mut run = Run::new(in_flight, tail, self.left.min(ahead.into()));
+                    self.take_unsignalled(&mut run, cqe);
+                    (run.taken(), run.taken() as u16)
+                }
+            };
+            (tail, self.left) = (tail.wrapping_add(blocks), self.left - taken);
+            if self.left == 0 {
+                return;
+            }
+            if ahead == 0 {
+                let Some(next) = self.next_like(Identity::of(cqe)) else { return };
+                cqe = next;
+            }
+        }
+    }
+
+    /// Completes simple requests for as long as each has the next CQE.
+    ///
+    /// # Safety
+    /// The reader has a slot left for each of the run's, and there is no carry in their counters. The first is simple,
+    /// and `cqe` is next and for that.
+    #[inline(always)]
+    unsafe fn take_signalled(&mut self, run: &mut Run<'_>, mut cqe: &'call Cqe) {
+        let (cqes, mut expected) = (run.base_of(self.reader.place()), Identity::of(cqe));
+        let (fields, step) = (Identity::ALL.in_register(), Identity::STEP.in_register());
+        // SAFETY: each slot is simple and has its CQE, which has been shown. The identity includes the last byte.
+        unsafe {
+            loop {
+                let request = run.slot().take_simple();
+                run.advance();
+                self.reader.move_to(run.in_table(cqes));
+                self.visit(request, cqe, 0);
+                expected = expected.plus(step);
+                if run.is_over() || self.reader.identity(fields) != expected || !run.slot().posted.is_simple {
+                    return;
+                }
+                cqe = self.reader.written();
+            }
+        }
+    }
+
+    /// Completes simple requests for as long as they are unsignalled.
+    ///
+    /// # Safety
+    /// The first is of that kind, and `cqe` is for one after the run.
+    #[inline(always)]
+    unsafe fn take_unsignalled(&mut self, run: &mut Run<'_>, cqe: &Cqe) {
+        // SAFETY: each slot is simple, and the CQE covers it.
+        unsafe {
+            loop {
+                let request = run.slot().take_simple();
+                run.advance();
+                self.visit(request, cqe, 0);
+                if run.is_over() || !run.slot().posted.is_simple_and_unsignalled() {
+                    return;
                 }
             }
-            Some(Member { receive: Some(in_flight), header_bytes, .. }) if is_receive(op_own.opcode()) => {
-                let Some(counts) = outstanding_from(in_flight, entry.wqe_counter()) else { return Some(0) };
-                let shape = MessageShape::new(op_own.opcode(), *header_bytes);
-                // SAFETY: the next CQE has been seen, and is for the first of these.
-                unsafe {
-                    take_receives::<ANY>(&mut self.ring, in_flight, counts, shape, max, self.atomics, visit)
+        }
+    }
+
+    /// Completes the receives of a queue that `cqe` and those like it are for.
+    #[inline(always)]
+    fn take_receives(&mut self, mut cqe: &'call Cqe, in_flight: &InFlight, header_bytes: u8) {
+        let (tail, head) = in_flight.counts.outstanding();
+        if cqe.wqe_counter() != tail || tail == head {
+            return;
+        }
+        let most = self.left.min(self.reader.left()).min(head.wrapping_sub(tail).into());
+        let (mut run, mut expected) = (Run::new(in_flight, tail, most), Identity::of(cqe));
+        // SAFETY: each slot is outstanding and has its CQE. The reader has as many left, and the identity includes the
+        // last byte.
+        unsafe {
+            while run.slot().accept(cqe, header_bytes) {
+                let Finished { tag, held, .. } = run.slot().take();
+                run.advance();
+                self.reader.advance();
+                self.visit(Finished { tag, held, posted: Posted::RECEIVE }, cqe, header_bytes);
+                expected = expected.plus(Identity::STEP);
+                if run.is_over() || self.reader.identity(Identity::ALL) != expected {
+                    break;
                 }
+                cqe = self.reader.written();
             }
-            _ => 0,
-        })
-    }
-}
-
-/// The counts between which requests are outstanding, if the oldest starts at `counter`.
-#[inline(always)]
-fn outstanding_from(in_flight: &InFlight, counter: u16) -> Option<(u16, u16)> {
-    Some(in_flight.counts.outstanding()).filter(|&(tail, head)| counter == tail && tail != head)
-}
-
-/// Completes up to `max` of the unsignalled requests before the one that `cqe` is for. The CQE stays until that has
-/// its turn.
-#[inline(always)]
-fn take_unsignalled<const ANY: bool>(
-    cqe: &Cqe,
-    in_flight: &InFlight,
-    max: usize,
-    atomics: Atomics,
-    visit: &mut impl FnMut(Completion),
-) -> usize {
-    let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
-    // The blocks before the CQE's request.
-    let mut left = usize::from(cqe.wqe_counter().wrapping_sub(tail));
-    if left >= head.wrapping_sub(tail).into() {
-        return 0;
-    }
-    let most = max.min(left);
-    for count in 0..most {
-        // SAFETY: the slot is outstanding, as it is not past the counter.
-        let slot = unsafe { &mut *slots.at(tail) };
-        let Posted { step, signal, .. } = slot.posted;
-        let Some(rest) = left.checked_sub(step.into()) else { return count };
-        if signal != Signal::No || !(ANY || slot.holds_at_most_a_buffer()) {
-            return count;
         }
-        // SAFETY: the CQE covers it.
-        let request = unsafe { slot.take_succeeded::<ANY>() };
-        (tail, left) = (tail.wrapping_add(step.into()), rest);
-        in_flight.counts.release(tail);
-        visit(Completion::new(request, cqe, 0, atomics));
+        self.left -= run.taken();
     }
-    most
-}
 
-/// Completes up to `max` requests of a send queue.
-///
-/// # Safety
-/// The counts are from [`outstanding_from`], for the CQE that `ring` has just shown.
-#[inline(always)]
-unsafe fn take_sends<const ANY: bool>(
-    ring: &mut CompletionRing,
-    in_flight: &InFlight,
-    (first, head): (u16, u16),
-    max: usize,
-    atomics: Atomics,
-    visit: &mut impl FnMut(Completion),
-) -> usize {
-    let (mut tail, mut slots) = (first, in_flight.slots().until_wrap(first, head));
-    let take = |cqe: &Cqe| {
-        // SAFETY: the slot is outstanding, so it is the poller's.
-        let slot = unsafe { &mut *slots.start };
-        if !(ANY || slot.holds_at_most_a_buffer()) {
-            return Taken::No;
-        }
-        let blocks = slot.posted.step.into();
-        // SAFETY: the CQE covers it.
-        let request = unsafe { slot.take_succeeded::<ANY>() };
-        tail = tail.wrapping_add(blocks);
-        in_flight.counts.release(tail);
-        visit(Completion::new(request, cqe, 0, atomics));
-        slots.start = slots.start.wrapping_add(blocks.into());
-        if slots.is_empty() { Taken::Last } else { Taken::Before(blocks) }
-    };
-    // SAFETY: the caller has seen the CQE, which is for the oldest request.
-    unsafe { ring.take_in_order(first, max.min(RUN), (MAX_UNITS * UNIT).div_ceil(BLOCK), take) }
-}
-
-/// Completes up to `max` receives of a queue.
-///
-/// # Safety
-/// The counts are from [`outstanding_from`], for the CQE that `ring` has just shown.
-#[inline(always)]
-unsafe fn take_receives<const ANY: bool>(
-    ring: &mut CompletionRing,
-    in_flight: &InFlight,
-    (first, head): (u16, u16),
-    shape: MessageShape,
-    max: usize,
-    atomics: Atomics,
-    visit: &mut impl FnMut(Completion),
-) -> usize {
-    let (mut tail, mut slots) = (first, in_flight.slots().until_wrap(first, head));
-    let take = |cqe: &Cqe| {
-        // SAFETY: the slot is outstanding, so it is the poller's, and the CQE covers it.
-        let receive = unsafe {
-            let slot = &mut *slots.start;
-            if !((ANY || slot.holds_at_most_a_buffer()) && slot.accept(cqe, shape)) {
-                return Taken::No;
+    /// Completes SENDs into buffers of one shared queue, whichever members took them. `cqe` is the first, and `sharer`
+    /// is its member's marked number.
+    #[inline(always)]
+    fn take_simple_shared(
+        &mut self,
+        mut cqe: &'call Cqe,
+        sharer: Identity,
+        poller: &SharedPoller,
+        members: &Members,
+    ) {
+        // The numbers cancel, which leaves the last byte and the mark.
+        let expected = Identity::of(cqe).without_counter().difference(sharer);
+        let (mut taker, sharers) = (poller.taker(), members.sharers());
+        let (most, is_scattered) = (self.left.min(self.reader.left()), cqe.cqe_format() != CqeFormat::PLAIN);
+        let (first, fields) = (self.reader.place(), Identity::ALL.without_counter().in_register());
+        let stop = first.wrapping_add(most);
+        // SAFETY: only a slot that is posted is offered, and the CQE is for it.
+        while let Some(receive) =
+            taker.take_if(cqe.wqe_counter(), |slot| unsafe { slot.accept_simple(cqe, is_scattered) })
+        {
+            self.reader.advance();
+            // SAFETY: nothing but a buffer has been accepted.
+            unsafe { std::hint::assert_unchecked(receive.held.is_at_most_a_buffer()) };
+            self.visit(receive, cqe, 0);
+            if self.reader.place() == stop {
+                break;
             }
-            slot.take()
-        };
-        tail = tail.wrapping_add(1);
-        in_flight.counts.release(tail);
-        visit(Completion::new(receive, cqe, shape.header_bytes, atomics));
-        slots.start = slots.start.wrapping_add(1);
-        if slots.is_empty() { Taken::Last } else { Taken::Before(1) }
-    };
-    // SAFETY: the caller has seen the CQE, which is for the oldest request.
-    unsafe { ring.take_in_order(first, max.min(RUN), 1, take) }
-}
+            // SAFETY: the bound leaves the reader a slot, and what is expected includes the last byte.
+            unsafe {
+                let identity = self.reader.identity(fields);
+                if sharers(self.reader.user_index())
+                    .is_none_or(|sharer| identity.difference(sharer) != expected)
+                {
+                    break;
+                }
+                cqe = self.reader.written();
+            }
+        }
+        self.left -= (self.reader.place().addr() - first.addr()) / size_of::<Cqe>();
+    }
 
-/// Completes up to `max` receives of shared queues, whichever members took them. The next CQE has this opcode.
-#[inline(always)]
-fn take_shared<const ANY: bool>(
-    ring: &mut CompletionRing,
-    members: &Members,
-    opcode: CqeOpcode,
-    max: usize,
-    atomics: Atomics,
-    visit: &mut impl FnMut(Completion),
-) -> usize {
-    ring.take_while(max.min(RUN), |cqe| {
-        let Some(&Member { shared: Some(ref in_flight), header_bytes, .. }) = members.of(cqe) else {
-            return false;
-        };
-        let fits = |slot: &mut Slot| {
-            (ANY || slot.holds_at_most_a_buffer())
-                // SAFETY: only a slot that is posted is offered.
-                && unsafe { slot.accept(cqe, MessageShape::new(opcode, header_bytes)) }
-        };
-        let Some(receive) = in_flight.take_if(cqe.wqe_counter(), fits) else { return false };
-        visit(Completion::new(receive, cqe, header_bytes, atomics));
-        true
-    })
+    /// Completes any receives of one shared queue, from `cqe` on.
+    #[inline(always)]
+    fn take_shared(&mut self, cqe: &'call Cqe, poller: &SharedPoller, members: &Members) {
+        let (mut taker, op_own) = (poller.taker(), cqe.op_own());
+        while let Some(cqe) = self.reader.peek().filter(|cqe| cqe.op_own() == op_own && self.left > 0) {
+            let is_sharer =
+                |member: &&Member| member.shared.as_deref().is_some_and(|own| std::ptr::eq(own, poller));
+            let Some(&Member { header_bytes, .. }) = members.of(cqe).filter(is_sharer) else { return };
+            // SAFETY: only a slot that is posted is offered, and the CQE is for it.
+            let Some(receive) =
+                taker.take_if(cqe.wqe_counter(), |slot| unsafe { slot.accept(cqe, header_bytes) })
+            else {
+                return;
+            };
+            self.left -= 1;
+            self.reader.advance();
+            self.visit(receive, cqe, header_bytes);
+        }
+    }
 }

@@ -17,8 +17,7 @@ use crate::request::ReceiveBuffer;
 pub(crate) struct ReceiveQueue {
     cursor: ReceiveCursor,
     in_flight: Arc<InFlight>,
-    pd: PdId,
-    id: QueueId,
+    demands: Demands,
 }
 
 // SAFETY: the queue alone writes to its ring, and may do so from any thread.
@@ -33,14 +32,13 @@ impl ReceiveQueue {
     pub(super) unsafe fn new(
         parts: &ReceiveRingParts,
         in_flight: Arc<InFlight>,
-        pd: PdId,
-        id: QueueId,
+        demands: Demands,
     ) -> Result<Self> {
         if parts.stride != UNIT {
             return Err(Error::invalid("a receive of a safe queue has one entry"));
         }
         // SAFETY: the caller makes the same promises.
-        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight, pd, id })
+        Ok(Self { cursor: unsafe { ReceiveCursor::new(parts)? }, in_flight, demands })
     }
 
     pub(super) fn in_flight(&self) -> &InFlight {
@@ -85,14 +83,27 @@ impl ReceiveQueue {
     }
 }
 
-/// Refuses memory that a queue of `pd` must not fill.
-#[inline(always)]
-pub(super) fn check_receive(buffer: &impl ReceiveBuffer, pd: PdId, queue: QueueId) -> Result<(), PostError> {
-    if !buffer.is_of(pd) {
-        return Err(PostError::OtherDomain);
+/// What the memory of a queue's receives must be.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Demands {
+    pub(super) pd: PdId,
+    pub(super) queue: QueueId,
+    /// Whether polling copies small messages to it.
+    pub(super) scatters: bool,
+}
+
+impl Demands {
+    #[inline(always)]
+    pub(super) fn check(&self, buffer: &impl ReceiveBuffer) -> Result<(), PostError> {
+        if !buffer.is_of(self.pd) {
+            return Err(PostError::OtherDomain);
+        }
+        buffer.check_keys(self.queue).map_err(PostError::Key)?;
+        if !buffer.is_writable() {
+            return Err(PostError::NotWritable);
+        }
+        if self.scatters && !buffer.takes_copies() { Err(PostError::ScatterToCqe) } else { Ok(()) }
     }
-    buffer.check_keys(queue).map_err(PostError::Key)?;
-    if buffer.is_writable() { Ok(()) } else { Err(PostError::NotWritable) }
 }
 
 /// Posts the receives of a batch that a panic has cut short.
@@ -127,20 +138,21 @@ impl ReceiveBatch<'_> {
     ///
     /// # Errors
     /// The buffer comes back, with [`Full`](PostError::Full), [`NoReceiveQueue`](PostError::NoReceiveQueue) or
-    /// [`NotWritable`](PostError::NotWritable); or [`OtherDomain`](PostError::OtherDomain).
+    /// [`NotWritable`](PostError::NotWritable); or [`OtherDomain`](PostError::OtherDomain) or
+    /// [`ScatterToCqe`](PostError::ScatterToCqe).
     #[inline(always)]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
         let queue = self.queue.as_deref();
-        if let Some(Err(error)) = queue.map(|queue| check_receive(&buffer, queue.pd, queue.id)) {
+        if let Some(Err(error)) = queue.map(|queue| queue.demands.check(&buffer)) {
             return Err(Refused::new(error, buffer));
         }
         match self
             .cursor
             .write_segment(buffer.whole_segment(), || queue.map_or(0, |queue| queue.in_flight.counts.tail()))
         {
-            Ok(index) => {
+            Ok(place) => {
                 // SAFETY: the cursor has found the slot free, so it is the poster's.
-                unsafe { (*self.slots.nth(index)).put_receive(tag, buffer) };
+                unsafe { (*self.slots.at_place(place)).put_receive(tag, buffer) };
                 Ok(())
             }
             Err(_) if queue.is_some() => Err(Refused::new(PostError::Full, buffer)),

@@ -234,6 +234,7 @@ impl SendState {
 #[inline(always)]
 fn fill_slot<Op: Operation, D: OwnedPayload>(slots: Slots, written: Written, request: Request<Op, D>) {
     let posted = Posted::new(Op::KIND, Signal::of(request.options), written.blocks as u8);
+    let posted = Posted { is_simple: D::HOLDS_AT_MOST_A_BUFFER && written.blocks == 1, ..posted };
     // SAFETY: the cursor has found the slot free, so it is the poster's.
     unsafe { (*slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted) };
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use prm_layouts::ids::Srqn;
 
 use super::Refused;
-use super::receive::check_receive;
+use super::handover::Freed;
+use super::receive::Demands;
 use super::shared_in_flight::SharedInFlight;
 use crate::error::Result;
-use crate::memory::{Pd, PdId, QueueId};
-#[cfg(doc)]
-use crate::raw::PostError;
+use crate::memory::{Pd, QueueId};
 use crate::raw::shared_cursor::SharedCursor;
-use crate::raw::{Srq, SrqBuilder};
+use crate::raw::{Srq, SrqBuilder, rarely};
 use crate::request::ReceiveBuffer;
 
 /// What a queue pair or DC target keeps of the shared queue that it uses.
@@ -20,6 +19,7 @@ use crate::request::ReceiveBuffer;
 pub(crate) struct SrqHandle {
     pub(crate) srq: Srq,
     pub(super) in_flight: Arc<SharedInFlight>,
+    pub(super) demands: Demands,
 }
 
 /// A shared receive queue (SRQ): receives that any number of RC and UD queue pairs and DC targets take from, as their
@@ -39,7 +39,6 @@ pub(crate) struct SrqHandle {
 pub struct SharedQueue {
     cursor: SharedCursor,
     handle: SrqHandle,
-    pd: PdId,
     has_posted: bool,
 }
 
@@ -59,7 +58,8 @@ impl SharedQueue {
         let (slots, _) = builder.geometry()?;
         let in_flight = SharedInFlight::new(slots);
         let (srq, cursor) = builder.create_parts(in_flight.clone())?;
-        Ok(Self { cursor, handle: SrqHandle { srq, in_flight }, pd: pd.id(), has_posted: false })
+        let demands = Demands { pd: pd.id(), queue: QueueId::SHARED, scatters: pd.scatters_to_cqe() };
+        Ok(Self { cursor, handle: SrqHandle { srq, in_flight, demands }, has_posted: false })
     }
 
     /// Posts a receive into the whole of `buffer`.
@@ -73,10 +73,16 @@ impl SharedQueue {
     }
 
     /// Posts all the receives that `fill` pushes at once, even if it returns an error or panics.
-    #[inline]
+    #[inline(always)]
     pub fn batch<R>(&mut self, fill: impl FnOnce(&mut SharedBatch<'_>) -> R) -> R {
-        self.handle.in_flight.slots.reclaim(|index| self.cursor.give_back(index));
         fill(&mut SharedBatch(self))
+    }
+
+    /// Takes back the slots that polling has freed.
+    #[inline(never)]
+    fn reclaim(&mut self) {
+        let Self { cursor, handle, .. } = self;
+        handle.in_flight.freed().for_each(|freed| freed.reclaim(|index| cursor.give_back(index)));
     }
 
     #[cold]
@@ -91,7 +97,7 @@ impl SharedQueue {
     /// The receives that can still be posted.
     #[inline]
     pub fn room(&self) -> usize {
-        self.cursor.room() + self.handle.in_flight.slots.freed()
+        self.cursor.room() + self.handle.in_flight.freed().map(Freed::len).sum::<usize>()
     }
 
     /// The receives that can be outstanding: a power of two, less one.
@@ -150,20 +156,20 @@ impl SharedBatch<'_> {
     /// Writes a receive into the whole of `buffer` and takes it; or hands it back.
     ///
     /// # Errors
-    /// The buffer comes back, with [`Full`](PostError::Full) or [`NotWritable`](PostError::NotWritable).
-    #[inline]
+    /// The buffer comes back, with an error as from [`ReceiveBatch::push`](super::ReceiveBatch::push).
+    #[inline(always)]
     pub fn push<B: ReceiveBuffer>(&mut self, tag: u64, buffer: B) -> Result<(), Refused<B>> {
-        if let Err(error) = check_receive(&buffer, self.0.pd, QueueId::SHARED) {
+        if let Err(error) = self.0.handle.demands.check(&buffer) {
             return Err(Refused::new(error, buffer));
         }
-        match self.0.cursor.write([buffer.whole_segment()].into_iter()) {
+        if self.0.cursor.room() == 0 {
+            rarely();
+            self.0.reclaim();
+        }
+        match self.0.cursor.write_only_entry(buffer.whole_segment()) {
             Ok(index) => {
                 // SAFETY: the slot was on the cursor's free list, so it is the poster's.
-                self.0
-                    .handle
-                    .in_flight
-                    .slots
-                    .post(index, |slot| unsafe { (*slot.get()).put_receive(tag, buffer) });
+                unsafe { self.0.handle.in_flight.post(index, tag, buffer) };
                 Ok(())
             }
             Err(error) => Err(Refused::new(error, buffer)),
@@ -173,6 +179,6 @@ impl SharedBatch<'_> {
     /// The receives that can still be pushed.
     #[inline]
     pub fn room(&self) -> usize {
-        self.0.cursor.room()
+        self.0.room()
     }
 }

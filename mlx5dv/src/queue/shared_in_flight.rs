@@ -1,27 +1,119 @@
 //! The outstanding receives of a shared queue.
 
 use std::cell::UnsafeCell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use super::handover::AnyOrder;
+use super::handover::{Freed, PostedFlag, Pusher};
 use super::slot::{Finished, Posted, Slot};
 use super::srq_user::StopHandle;
+use crate::request::ReceiveBuffer;
 
 /// Unlike those of an [`InFlight`](super::in_flight::InFlight), its slots are taken in any order and by any number of
-/// completion queues. That costs two locked instructions for each.
+/// completion queues.
 #[derive(Debug)]
 pub(super) struct SharedInFlight {
-    pub(super) slots: AnyOrder<UnsafeCell<Slot>>,
+    slots: Box<[UnsafeCell<Slot>]>,
+    flags: Box<[PostedFlag]>,
+    /// The first of a list that only grows, so that the poster walks it with no lock.
+    freed: Arc<FreedByCq>,
     /// Until the first receive is posted: the users to stop before that, as they have lost their completion queue.
     without_cq: Mutex<Option<Vec<Weak<dyn StopHandle>>>>,
 }
 
-// SAFETY: `AnyOrder` gives each slot one owner at a time.
+// SAFETY: the flags and the lists of freed slots give each slot one owner at a time.
 unsafe impl Sync for SharedInFlight {}
+
+/// The slots that one completion queue has freed. When that leaves, a later one takes its place.
+#[derive(Debug)]
+struct FreedByCq {
+    freed: Freed,
+    has_cq: AtomicBool,
+    next: OnceLock<Arc<Self>>,
+}
+
+impl FreedByCq {
+    fn new(slots: usize) -> Arc<Self> {
+        Arc::new(Self { freed: Freed::new(slots), has_cq: AtomicBool::new(false), next: OnceLock::new() })
+    }
+}
+
+impl Drop for FreedByCq {
+    fn drop(&mut self) {
+        // A loop, because the list can be long enough to overflow the stack.
+        let mut next = self.next.take();
+        while let Some(mut node) = next.and_then(Arc::into_inner) {
+            next = node.next.take();
+        }
+    }
+}
+
+/// One completion queue's way to take the receives of a shared queue.
+#[derive(Debug)]
+pub(super) struct SharedPoller {
+    pub(super) in_flight: Arc<SharedInFlight>,
+    own: Arc<FreedByCq>,
+    /// Tells it from the others of its completion queue, if it is not 0.
+    pub(super) mark: u8,
+}
+
+impl SharedPoller {
+    pub(super) fn new(in_flight: &Arc<SharedInFlight>, mark: u8) -> Self {
+        let mut own = &in_flight.freed;
+        while own.has_cq.swap(true, Ordering::Acquire) {
+            own = own.next.get_or_init(|| FreedByCq::new(in_flight.slots.len()));
+        }
+        Self { in_flight: in_flight.clone(), own: own.clone(), mark }
+    }
+
+    /// Only its completion queue calls this, and has one result at a time.
+    #[inline(always)]
+    pub(super) fn taker(&self) -> SharedTaker<'_> {
+        let SharedInFlight { slots, flags, .. } = &*self.in_flight;
+        SharedTaker { slots: UnsafeCell::raw_get(slots.as_ptr()), flags, freed: self.own.freed.pusher() }
+    }
+}
+
+impl Drop for SharedPoller {
+    fn drop(&mut self) {
+        self.own.has_cq.store(false, Ordering::Release);
+    }
+}
+
+/// A [`SharedPoller`] in registers.
+pub(super) struct SharedTaker<'poller> {
+    slots: *mut Slot,
+    flags: &'poller [PostedFlag],
+    freed: Pusher<'poller>,
+}
+
+impl SharedTaker<'_> {
+    /// Takes the receive that a CQE reports, if that is outstanding and `accept` agrees.
+    #[inline(always)]
+    pub(super) fn take_if(&mut self, index: u16, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Finished> {
+        let flag = self.flags.get(usize::from(index)).filter(|flag| flag.claim())?;
+        // SAFETY: there is a slot for each flag, and this one has been claimed.
+        let slot = unsafe { &mut *self.slots.add(index.into()) };
+        if !accept(slot) {
+            flag.set();
+            return None;
+        }
+        // SAFETY: it was posted, and a CQE covers it.
+        let Finished { tag, held, .. } = unsafe { slot.take() };
+        self.freed.push(index);
+        // As a constant, this is not read or tested.
+        Some(Finished { tag, held, posted: Posted::RECEIVE })
+    }
+}
 
 impl SharedInFlight {
     pub(super) fn new(slots: usize) -> Arc<Self> {
-        Arc::new(Self { slots: AnyOrder::new(slots), without_cq: Mutex::new(Some(Vec::new())) })
+        Arc::new(Self {
+            slots: (0..slots).map(|_| UnsafeCell::default()).collect(),
+            flags: (0..slots).map(|_| PostedFlag::default()).collect(),
+            freed: FreedByCq::new(slots),
+            without_cq: Mutex::new(Some(Vec::new())),
+        })
     }
 
     /// The receives that can be outstanding.
@@ -29,18 +121,29 @@ impl SharedInFlight {
         self.slots.len() - 1
     }
 
-    /// Takes the receive that a CQE reports, if that is outstanding and `accept` agrees.
+    /// The receives that are outstanding, at some recent moment.
+    pub(super) fn posted(&self) -> usize {
+        self.flags.iter().filter(|flag| flag.is_set()).count()
+    }
+
+    /// Fills a slot and hands it over.
+    ///
+    /// # Safety
+    /// There is such a slot, and it is the poster's.
     #[inline(always)]
-    pub(super) fn take_if(&self, index: u16, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Finished> {
-        let take = |slot: &UnsafeCell<Slot>| {
-            // SAFETY: the slot is posted and is this call's alone, and a CQE covers it.
-            let Finished { tag, held, .. } = unsafe { (*slot.get()).take() };
-            (tag, held)
-        };
-        // SAFETY: the slot is this call's alone.
-        let (tag, held) = self.slots.take(index, |slot| accept(unsafe { &mut *slot.get() }), take)?;
-        // As a constant, this is not read or tested.
-        Some(Finished { tag, held, posted: Posted::RECEIVE })
+    pub(super) unsafe fn post(&self, index: u16, tag: u64, buffer: impl ReceiveBuffer) {
+        // SAFETY: the caller makes these promises.
+        unsafe {
+            let flag = self.flags.get_unchecked(usize::from(index));
+            (*self.slots.get_unchecked(usize::from(index)).get()).put_receive(tag, buffer);
+            flag.set();
+        }
+    }
+
+    /// For the poster: what each completion queue has freed.
+    #[inline(always)]
+    pub(super) fn freed(&self) -> impl Iterator<Item = &Freed> {
+        std::iter::successors(Some(&self.freed), |node| node.next.get()).map(|node| &node.freed)
     }
 
     fn without_cq(&self) -> MutexGuard<'_, Option<Vec<Weak<dyn StopHandle>>>> {
@@ -68,7 +171,9 @@ impl SharedInFlight {
 
 impl Drop for SharedInFlight {
     fn drop(&mut self) {
-        // The shared queue keeps this until firmware has destroyed it, so the adapter is done with all.
-        (0..=u16::MAX).take(self.slots.len()).for_each(|index| drop(self.take_if(index, |_| true)));
+        for (slot, _) in self.slots.iter_mut().zip(&self.flags).filter(|(_, flag)| flag.is_set()) {
+            // SAFETY: the shared queue keeps this until firmware has destroyed it, so the adapter is done with all.
+            drop(unsafe { slot.get_mut().take() });
+        }
     }
 }

@@ -3,10 +3,13 @@
 use std::mem::ManuallyDrop;
 
 use prm_layouts::cqe::Cqe;
-use prm_layouts::values::{CompletionMode, CqeOpcode};
+use prm_layouts::values::{CompletionMode, CqeFormat, CqeOpcode};
 use prm_layouts::wqe::ControlOptions;
+use zerocopy::IntoBytes;
 
+use super::handover::SLOT_BYTES;
 use crate::memory::Held;
+use crate::raw::opaque;
 use crate::request::{CompletionKind, ReceiveBuffer};
 
 /// Whether a CQE must come for a request.
@@ -40,12 +43,12 @@ impl Signal {
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(4))] // Written with one store.
 pub(super) struct Posted {
-    pub(super) kind: CompletionKind,
     pub(super) signal: Signal,
+    /// Whether it is a send of one block that holds at most a buffer. Polling has faster loops for those.
+    pub(super) is_simple: bool,
+    pub(super) kind: CompletionKind,
     /// How far it moves its queue's counter: the blocks of a send, and 1 for a receive.
     pub(super) step: u8,
-    /// Named, so that the store can cover it.
-    _padding: u8,
 }
 
 impl Posted {
@@ -54,7 +57,13 @@ impl Posted {
 
     #[inline(always)]
     pub(super) const fn new(kind: CompletionKind, signal: Signal, step: u8) -> Self {
-        Self { kind, signal, step, _padding: 0 }
+        Self { kind, signal, step, is_simple: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_simple_and_unsignalled(self) -> bool {
+        // One comparison for both.
+        [self.signal as u8, self.is_simple.into()] == [Signal::No as u8, true.into()]
     }
 }
 
@@ -73,13 +82,17 @@ pub(super) struct Slot {
     tag: u64,
     held: ManuallyDrop<Held>,
     pub(super) posted: Posted,
-    /// Of a receive into a range of a region: the length of that.
+    /// Of a receive into a range of a region: where that is.
     range_len: u32,
+    range_offset: usize,
 }
+
+const _: () = assert!(size_of::<Slot>() == SLOT_BYTES);
 
 impl Default for Slot {
     fn default() -> Self {
-        Self { tag: 0, held: ManuallyDrop::new(Held::NOTHING), posted: Posted::RECEIVE, range_len: 0 }
+        let held = ManuallyDrop::new(Held::NOTHING);
+        Self { tag: 0, held, posted: Posted::RECEIVE, range_len: 0, range_offset: 0 }
     }
 }
 
@@ -91,31 +104,42 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn put_receive(&mut self, tag: u64, buffer: impl ReceiveBuffer) {
-        if let Some(len) = buffer.range_len() {
-            self.range_len = len;
+        if let Some(range) = buffer.as_range() {
+            (self.range_offset, self.range_len) = (range.offset(), range.len() as u32);
         }
         (self.tag, self.held) = (tag, ManuallyDrop::new(buffer.hold()));
     }
 
-    /// For a slot that is in use.
-    #[inline(always)]
-    pub(super) fn holds_at_most_a_buffer(&self) -> bool {
-        self.held.is_at_most_a_buffer()
-    }
-
-    /// Makes a receive's buffer show the message of `cqe`, and says whether it can hold one of that length.
+    /// Makes a receive's memory show the message of `cqe`, and says whether it can hold that. If the message is in the
+    /// CQE, it is copied. `header_bytes` come before it.
     ///
     /// # Safety
-    /// The slot has a receive that has not been taken.
+    /// The slot has a receive that has not been taken, and the CQE ends that.
     #[inline(always)]
-    pub(super) unsafe fn accept(&mut self, cqe: &Cqe, shape: MessageShape) -> bool {
-        // SAFETY: a receive always holds its memory.
+    pub(super) unsafe fn accept(&mut self, cqe: &Cqe, header_bytes: u8) -> bool {
+        // A peer's WRITE uses up a receive, and leaves its buffer alone.
+        let len = if cqe.opcode() == CqeOpcode::RESP_WR_IMM { 0 } else { cqe.byte_cnt() };
+        let Some(scattered) = scattered(cqe, len, cqe.cqe_format() != CqeFormat::PLAIN) else { return false };
+        // SAFETY: a receive always holds its memory, and the adapter is done with that.
         unsafe {
-            self.held.accept_message(
-                shape.header_bytes.into(),
-                cqe.byte_cnt() & shape.len_mask,
-                &self.range_len,
-            )
+            self.held.accept_message(header_bytes.into()..len, scattered, (self.range_offset, self.range_len))
+        }
+    }
+
+    /// Like [`accept`](Self::accept) for a SEND with no header, but it declines all that is not the common case.
+    ///
+    /// # Safety
+    /// As for `accept`.
+    #[inline(always)]
+    pub(super) unsafe fn accept_simple(&mut self, cqe: &Cqe, is_scattered: bool) -> bool {
+        let len = cqe.byte_cnt();
+        // SAFETY: as in `accept`.
+        unsafe {
+            if !is_scattered {
+                return self.held.accept_in_buffer(len, &[]);
+            }
+            scattered(cqe, opaque(len as usize) as u32, true)
+                .is_some_and(|bytes| self.held.accept_in_buffer(len, bytes))
         }
     }
 
@@ -127,33 +151,23 @@ impl Slot {
         Finished { tag: self.tag, held: unsafe { ManuallyDrop::take(&mut self.held) }, posted: self.posted }
     }
 
-    /// Like [`take`](Self::take), for a send that has succeeded. Without `ANY`, it holds at most a buffer.
+    /// Like [`take`](Self::take), and tells the compiler what it holds, so that taking its buffer needs no test.
     ///
     /// # Safety
-    /// As for `take`.
+    /// As for `take`, and it holds at most a buffer.
     #[inline(always)]
-    pub(super) unsafe fn take_succeeded<const ANY: bool>(&mut self) -> Finished {
-        // SAFETY: the caller makes the same promises.
-        let mut request = unsafe { self.take() };
-        if ANY {
-            request.held.succeed();
+    pub(super) unsafe fn take_simple(&mut self) -> Finished {
+        // SAFETY: the caller makes these promises.
+        unsafe {
+            let request = self.take();
+            std::hint::assert_unchecked(request.held.is_at_most_a_buffer());
+            request
         }
-        request
     }
 }
 
-/// How the length in a CQE relates to the bytes in its receive.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct MessageShape {
-    /// The bytes before the message.
-    pub(super) header_bytes: u8,
-    len_mask: u32,
-}
-
-impl MessageShape {
-    #[inline(always)]
-    pub(super) fn new(opcode: CqeOpcode, header_bytes: u8) -> Self {
-        // A peer's WRITE uses up a receive, and leaves its buffer alone.
-        Self { header_bytes, len_mask: if opcode == CqeOpcode::RESP_WR_IMM { 0 } else { u32::MAX } }
-    }
+/// What must be copied from a CQE for a message of `len` bytes; `None` if it claims more than it can hold.
+#[inline(always)]
+fn scattered(cqe: &Cqe, len: u32, is_scattered: bool) -> Option<&[u8]> {
+    if is_scattered { cqe.as_bytes()[..Cqe::INLINE_BYTES].get(..len as usize) } else { Some(&[]) }
 }

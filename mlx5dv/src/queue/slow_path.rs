@@ -6,6 +6,7 @@ use prm_layouts::values::{CqeFormat, CqeOpcode, CqeSyndrome};
 
 use super::gaps::{self, Preceding};
 use super::members::Side;
+use super::poll::is_message;
 use super::slot::{Finished, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::error::CompletionError;
@@ -22,9 +23,10 @@ impl CompletionQueue {
             return Ok(None);
         }
         let Some(member) = self.members.of(&cqe) else { return Err(self.discard(cqe)) };
-        let is_plain = cqe.cqe_format() == CqeFormat::PLAIN || cqe.as_error().is_some();
-        if let Some(in_flight) = member.shared.as_ref().filter(|_| uses_receive(cqe.opcode())) {
-            let receive = in_flight.take_if(cqe.wqe_counter(), |_| true);
+        let is_plain =
+            cqe.cqe_format() == CqeFormat::PLAIN || is_message(cqe.op_own()) || cqe.as_error().is_some();
+        if let Some(poller) = member.shared.as_ref().filter(|_| uses_receive(cqe.opcode())) {
+            let receive = poller.taker().take_if(cqe.wqe_counter(), |_| true);
             self.ring.consume_one();
             return Err(receive.map_or(CqError::Unexpected(cqe), |receive| failure(cqe, None, receive)));
         }

@@ -7,9 +7,10 @@ use std::ptr::NonNull;
 
 use prm_layouts::cqe::{Cqe, OpOwn, Trailer};
 use prm_layouts::doorbell::record;
-use prm_layouts::values::{CqeFormat, CqeOpcode, WqeOpcode};
+use prm_layouts::values::{CqeFormat, CqeOpcode};
 use zerocopy::IntoBytes;
 
+use super::hints::opaque_pointer;
 use super::polled::Polled;
 use super::{PollError, rarely};
 use crate::backend::Owner;
@@ -54,15 +55,15 @@ impl CompletionRingParts {
 #[repr(align(64))] // Rings of different threads share no cache line.
 pub struct CompletionRing {
     /// The CQE to read next. Like `first` and `end`, it points at the last 64 bytes of a slot.
-    next: *const Cqe,
+    pub(super) next: *const Cqe,
     first: *const Cqe,
-    end: *const Cqe,
+    pub(super) end: *const Cqe,
     stride: usize,
     log_stride: u32,
     record: RecordWord,
     consumed: u32,
     /// The owner bit of the current pass.
-    owner: bool,
+    pub(super) owner: bool,
     _owner: Option<Owner>,
 }
 
@@ -183,7 +184,7 @@ impl CompletionRing {
             barrier::from_device();
             // SAFETY: the adapter has written this CQE, and leaves it alone until the record moves.
             visit(unsafe { &*next });
-            next = next.wrapping_byte_add(stride);
+            next = opaque_pointer(next.wrapping_byte_add(stride));
             if next.addr() >= stop || !is_wanted(next) {
                 return next;
             }
@@ -197,66 +198,6 @@ impl CompletionRing {
         let last = unsafe { next.byte_sub(self.stride).read() };
         self.consume_to(next);
         PollError::Unexpected(last)
-    }
-
-    /// Hands `visit` the next CQE, and up to `max - 1` more that follow on from it: with the same
-    /// last byte, of the same queue, and each for the WQE after the last. Returns how many it took.
-    ///
-    /// No WQE moves the counter by more than `longest_step`. If `visit` panics, the CQEs that it was given are
-    /// consumed all the same.
-    ///
-    /// # Safety
-    /// [`peek`](Self::peek) has shown the next CQE, and its WQE counter is `counter`.
-    #[inline(always)]
-    pub(crate) unsafe fn take_in_order(
-        &mut self,
-        counter: u16,
-        max: usize,
-        longest_step: usize,
-        mut visit: impl FnMut(&Cqe) -> Taken,
-    ) -> usize {
-        const IGNORED: u64 = Trailer::new().with_wqe_opcode(WqeOpcode(!0)).with_signature(!0).into_bits();
-        const NEXT_COUNTER: u64 = Trailer::new().with_wqe_counter(1).into_bits();
-        // The run must end before the counter wraps. That would carry into the queue's number, and match the CQE of
-        // the next queue.
-        let max = max.min(1 + usize::from(u16::MAX - counter) / longest_step);
-        // SAFETY: it is only given CQEs of the ring.
-        let identity = |cqe| unsafe { trailer_of(cqe) }.into_bits() & !IGNORED;
-        let expected = Cell::new(Some(identity(self.next)));
-        let (is_taken, run) = (Cell::new(true), Unwinding { last: Cell::new(self.next), ring: self });
-        let visit = |cqe: &Cqe| {
-            run.last.set(cqe);
-            let taken = visit(cqe);
-            is_taken.set(!matches!(taken, Taken::No));
-            expected.set(match taken {
-                Taken::Before(step) => expected.get().map(|last| last + u64::from(step) * NEXT_COUNTER),
-                Taken::Last | Taken::No => None,
-            });
-        };
-        // SAFETY: the identity includes the owner bit, which shows each CQE to be written.
-        let next = unsafe {
-            run.ring.walk(max, visit, |next| expected.get().is_some_and(|it| it == identity(next)))
-        };
-        let last = run.last.get();
-        std::mem::forget(run);
-        self.consume_to(if is_taken.get() { next } else { self.first.with_addr(last.addr()) })
-    }
-
-    /// Offers `take` up to `max` CQEs with the same last byte as the next, until it declines one, which stays.
-    /// Returns how many it took. A panic is as for [`take_in_order`](Self::take_in_order).
-    #[inline(always)]
-    pub(crate) fn take_while(&mut self, max: usize, mut take: impl FnMut(&Cqe) -> bool) -> usize {
-        let Some(op_own) = self.peek().map(|entry| entry.op_own()) else { return 0 };
-        let (is_taken, run) = (Cell::new(true), Unwinding { last: Cell::new(self.next), ring: self });
-        let visit = |cqe: &Cqe| {
-            run.last.set(cqe);
-            is_taken.set(take(cqe));
-        };
-        // SAFETY: the last byte includes the owner bit, which shows each CQE to be written.
-        let next = unsafe { run.ring.walk(max, visit, |next| is_taken.get() && op_own_of(next) == op_own) };
-        let last = run.last.get();
-        std::mem::forget(run);
-        self.consume_to(if is_taken.get() { next } else { self.first.with_addr(last.addr()) })
     }
 
     #[cold]
@@ -339,7 +280,7 @@ impl CompletionRing {
 
     /// Gives back the CQEs before `next`, and returns how many they are.
     #[inline(always)]
-    fn consume_to(&mut self, next: *const Cqe) -> usize {
+    pub(super) fn consume_to(&mut self, next: *const Cqe) -> usize {
         let count = (next.addr() - self.next.addr()) >> self.log_stride;
         (self.consumed, self.next) = (self.consumed.wrapping_add(count as u32), next);
         if next == self.end {
@@ -367,17 +308,6 @@ impl CompletionRing {
             record: self.record.address().cast(),
         }
     }
-}
-
-/// What became of a CQE of a [run](CompletionRing::take_in_order).
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Taken {
-    /// It was taken, and the next WQE's counter is this much higher.
-    Before(u16),
-    /// It was taken, and the run ends with it.
-    Last,
-    /// It stays in the ring.
-    No,
 }
 
 /// Consumes a run that a panic has cut short. Left in the ring, its CQEs would complete other requests once their

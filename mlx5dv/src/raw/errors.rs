@@ -109,6 +109,12 @@ pub enum PostError {
     /// A range or a device buffer is not of the queue's protection domain.
     #[error("the request's memory is registered in another protection domain, or on another adapter")]
     OtherDomain,
+    /// The queue's small messages are copied from their CQEs, and the memory of this receive rules that out.
+    #[error(
+        "this queue takes small messages in their CQEs, but the receive's memory has no host pointer, or a WAIT could \
+         read it before they are copied: call `Pd::disable_scatter_to_cqe` before creating the queue"
+    )]
+    ScatterToCqe,
     /// The buffer or range for an atomic's reply is shorter than the value.
     #[error("the reply of the atomic needs a range of {bytes} bytes, or a buffer that large")]
     ReplyTooShort {

@@ -26,12 +26,14 @@
 //! # Ok::<(), mlx5dv::Error>(())
 //! ```
 
+mod completion_reader;
 mod completion_ring;
 mod cq;
 mod dct;
 mod description;
 pub(crate) mod errors;
 pub(crate) mod event_channel;
+mod hints;
 mod last_wqe;
 pub(crate) mod notifier;
 mod placement;
@@ -50,13 +52,14 @@ mod shared_ring;
 mod srq;
 mod tags;
 
-pub(crate) use completion_ring::Taken;
+pub(crate) use completion_reader::{CompletionReader, Identity};
 pub use completion_ring::{CompletionRing, CompletionRingParts, Entry};
 pub use cq::{CollapsedSlot, Cq, CqBuilder, OverrunRing};
 pub use dct::{Dct, DctBuilder};
 pub use description::{C_HEADER, CqDescription, CqMode, QpDescription};
 pub use errors::PollError;
 pub(crate) use errors::PostError;
+pub(crate) use hints::{opaque, opaque_pointer, rarely};
 pub use notifier::Notifier;
 pub(crate) use notifier::Wake;
 pub use qp::{LagPort, Qp, QpBuilder, QpRings};
@@ -72,17 +75,3 @@ pub use crate::memory::Umem;
 pub use crate::mmio::{RegisterKind, barrier};
 pub use crate::request::umr::{KeyList, KeyPattern};
 pub use crate::request::{Bytes, DmaMemcpy, MemcpySges};
-
-/// Marks the branch that calls it as unlikely, so that the compiler lays it out of the way.
-#[cold]
-#[inline(always)]
-pub(crate) fn rarely() {}
-
-/// Hides a value from the compiler at no cost. At both ends of a rare path, it keeps that from sharing code with the
-/// common one, which would cost that one registers.
-#[inline(always)]
-fn opaque(mut value: usize) -> usize {
-    // SAFETY: there is no instruction.
-    unsafe { std::arch::asm!("/* {} */", inout(reg) value, options(nostack, preserves_flags)) };
-    value
-}

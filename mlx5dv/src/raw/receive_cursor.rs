@@ -5,23 +5,47 @@ use prm_layouts::ids::MemoryKey;
 use prm_layouts::wqe::{DataSegment, UNIT};
 
 use super::ring_memory::check_ring;
-use super::{PostError, ReceiveRingParts, rarely};
+use super::{PostError, ReceiveRingParts, opaque, rarely};
 use crate::error::{Error, Result};
 use crate::memory::Sge;
 use crate::mmio::{RecordWord, barrier};
 
+/// A slot of the ring, times eight. One register then addresses both its WQE and its entry in any table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place(usize);
+
+impl Place {
+    const SCALE: usize = size_of::<u64>();
+
+    #[inline(always)]
+    fn of(slot: usize) -> Self {
+        Self(slot * Self::SCALE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0 / Self::SCALE
+    }
+
+    /// Its entry in a table of one for each slot.
+    #[inline(always)]
+    pub(crate) fn in_table<T>(self, first: *mut T) -> *mut T {
+        const { assert!(size_of::<T>().is_multiple_of(Self::SCALE)) };
+        first.wrapping_byte_add(self.0 * (size_of::<T>() / Self::SCALE))
+    }
+}
+
 /// How far a ring has been written. This is all of a cursor that changes.
 ///
 /// As on a send ring, one comparison with `stop` guards both the ring's end and its oldest WQE.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
-    /// Where the next WQE goes, and its place in the ring. They go back to the start only once at `stop`.
-    wqe: *mut DataSegment,
-    slot: usize,
+    /// The next slot, which goes back to the start only once at `stop`.
+    slot: Place,
     /// The slots before this are known to be free.
-    stop: usize,
+    stop: Place,
     /// The count of WQEs before the ring's first slot.
-    base: usize,
+    base: u16,
 }
 
 /// `Copy`, so that a batch can keep it in registers. All counts are of WQEs, and wrap.
@@ -48,14 +72,14 @@ impl ReceiveCursor {
         }
         // SAFETY: the caller vouches for the record, and its alignment has been checked.
         let (ring, record) = (ring.as_ptr().cast(), unsafe { RecordWord::new(record, record::RECEIVE) });
-        let progress = Progress { wqe: ring, slot: 0, stop: 0, base: 0 };
+        let progress = Progress::default();
         Ok(Self { progress, ring, record: Some(record), stride, slots: slots as u16 })
     }
 
     /// A ring without slots, which is always full.
     #[inline(always)]
     pub(crate) fn without_ring() -> Self {
-        let progress = Progress { wqe: std::ptr::null_mut(), slot: 0, stop: 0, base: 0 };
+        let progress = Progress::default();
         Self { progress, ring: std::ptr::null_mut(), record: None, stride: UNIT, slots: 0 }
     }
 
@@ -66,14 +90,14 @@ impl ReceiveCursor {
 
     /// Makes `head` the count of WQEs written, and forgets what room there is.
     pub(crate) fn skip_to(&mut self, head: u16) {
-        let slot = usize::from(head & (self.slots - 1));
-        self.progress = Progress { wqe: self.wqe(head), slot, stop: 0, base: usize::from(head) - slot };
+        let slot = head & (self.slots - 1);
+        self.progress = Progress { slot: Place::of(slot.into()), stop: Place::default(), base: head - slot };
     }
 
     /// The WQEs written.
     #[inline(always)]
     pub(crate) fn head(&self) -> u16 {
-        (self.progress.base + self.progress.slot) as u16
+        self.progress.base.wrapping_add(self.progress.slot.index() as u16)
     }
 
     /// The free slots, if `tail` have completed.
@@ -91,7 +115,7 @@ impl ReceiveCursor {
     /// Writes a WQE of one entry, if there is room, and returns its slot. `tail` gives the count of WQEs that
     /// have completed, and is asked only when the room that is known has run out.
     #[inline(always)]
-    pub(crate) fn write(&mut self, sge: Sge, tail: impl FnOnce() -> u16) -> Result<usize, PostError> {
+    pub(crate) fn write(&mut self, sge: Sge, tail: impl FnOnce() -> u16) -> Result<Place, PostError> {
         let sge = if sge.is_empty() { Sge::of(sge.address(), 0, MemoryKey::END_OF_LIST) } else { sge };
         self.write_segment(sge.segment(), tail)
     }
@@ -102,16 +126,19 @@ impl ReceiveCursor {
         &mut self,
         segment: DataSegment,
         tail: impl FnOnce() -> u16,
-    ) -> Result<usize, PostError> {
+    ) -> Result<Place, PostError> {
         // As words, the segment stays in registers.
         let [first, second]: [u64; 2] = zerocopy::transmute!(segment);
-        let (slot, wqe) = self.claim(tail)?;
+        let slot = self.claim(tail)?;
         // SAFETY: the slot is free, and has a second segment if its stride says so.
         unsafe {
-            wqe.cast::<[u64; 2]>().write([first, second]);
             if self.stride > UNIT {
                 rarely();
+                let wqe = self.wqe(opaque(slot.index()) as u16);
                 wqe.add(1).write(end_of_list());
+                wqe.cast::<[u64; 2]>().write_volatile([first, second]);
+            } else {
+                slot.in_table(self.ring).cast::<[u64; 2]>().write([first, second]);
             }
         }
         Ok(slot)
@@ -119,13 +146,14 @@ impl ReceiveCursor {
 
     /// Writes a WQE of any number of entries, if there is room, and returns its slot.
     #[inline]
-    pub(crate) fn write_list(&mut self, sges: &[Sge], tail: u16) -> Result<usize, PostError> {
+    pub(crate) fn write_list(&mut self, sges: &[Sge], tail: u16) -> Result<Place, PostError> {
         let used = sges.iter().filter(|sge| !sge.is_empty());
         let (count, capacity) = (used.clone().count(), self.stride / UNIT);
         if count > capacity {
             return Err(PostError::too_large(count, capacity));
         }
-        let (slot, wqe) = self.claim(|| tail)?;
+        let slot = self.claim(|| tail)?;
+        let wqe = self.wqe(slot.index() as u16);
         for (index, segment) in used.map(Sge::segment).chain([end_of_list()]).take(capacity).enumerate() {
             // SAFETY: the slot is free, and has `capacity` segments.
             unsafe { wqe.add(index).write(segment) };
@@ -134,21 +162,21 @@ impl ReceiveCursor {
     }
 
     #[inline(always)]
-    fn claim(&mut self, tail: impl FnOnce() -> u16) -> Result<(usize, *mut DataSegment), PostError> {
+    fn claim(&mut self, tail: impl FnOnce() -> u16) -> Result<Place, PostError> {
         if self.progress.slot >= self.progress.stop {
             rarely();
             let (room, slots) = (self.room(tail()), usize::from(self.slots));
             if room == 0 {
                 return Err(PostError::Full);
             }
-            if self.progress.slot == slots {
-                self.progress = Progress { wqe: self.ring, slot: 0, stop: 0, base: self.head().into() };
+            if self.progress.slot == Place::of(slots) {
+                self.progress = Progress { base: self.head(), ..Progress::default() };
             }
-            self.progress.stop = slots.min(self.progress.slot + room);
+            self.progress.stop = Place::of(slots.min(self.progress.slot.index() + room));
         }
-        let Progress { wqe, slot, .. } = self.progress;
-        (self.progress.wqe, self.progress.slot) = (wqe.wrapping_byte_add(self.stride), slot + 1);
-        Ok((slot, wqe))
+        let slot = self.progress.slot;
+        self.progress.slot = Place(slot.0 + Place::SCALE);
+        Ok(slot)
     }
 
     /// Hands the adapter all that has been written. Receives need no doorbell but the record.
@@ -156,7 +184,7 @@ impl ReceiveCursor {
     pub(crate) fn publish(&self) {
         // The adapter may fetch as soon as the record moves, so the WQEs must be there first.
         barrier::to_device();
-        self.record.inspect(|record| record.publish(self.head().into()));
+        self.record.inspect(|record| record.publish_count(self.head()));
     }
 }
 

@@ -8,15 +8,27 @@ use prm_layouts::wqe::DataSegment;
 use super::PollError;
 use super::completion_ring::Entry;
 
+/// What may arrive in a CQE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scatter {
+    Messages,
+    MessagesAndReplies,
+}
+
 /// Turns it on as far as the adapter, the transport and the slots of the send and receive CQs allow.
-pub(super) fn enable(context: &mut Qpc, caps: &CmdHcaCap, [is_send_large, is_receive_large]: [bool; 2]) {
+pub(super) fn enable(
+    scatter: Scatter,
+    context: &mut Qpc,
+    caps: &CmdHcaCap,
+    [is_send_large, is_receive_large]: [bool; 2],
+) {
     // A datagram in the CQE would lie over the sender's address.
     if !caps.sctr_data_cqe() || context.st() == QpType::UD {
         return;
     }
     let is_initiator = context.st() == QpType::DCI;
-    if context.st() == QpType::UC {
-        // No request of it has a reply.
+    if scatter == Scatter::Messages || context.st() == QpType::UC {
+        // No request of UC has a reply.
     } else if is_send_large {
         context.set_cs_req(RequesterScatter::UP_TO_64B);
     } else if !is_initiator || caps.dc_req_scat_data_cqe() {
@@ -70,7 +82,7 @@ mod tests {
             (QpType::DCI, general, [true; 2], 0x22, 0),
         ] {
             let mut context = *Qpc::default().set_st(transport);
-            enable(&mut context, &caps, has_large_slots);
+            enable(Scatter::MessagesAndReplies, &mut context, &caps, has_large_slots);
             assert_eq!((context.cs_req().0, context.cs_res().0), (requester, responder), "{transport}");
         }
     }

@@ -196,20 +196,41 @@ impl SendCursor {
         unsafe { self.unit(index, 0).cast::<ControlSegment>().read() }
     }
 
-    /// Whether a WQE of this size fits the room that is known, and need not be fenced.
+    /// False if the WQE in this block of the ring has no other.
+    ///
+    /// # Safety
+    /// The ring has such a block.
     #[inline(always)]
-    fn has_room(&self, units: usize) -> Result<bool, PostError> {
+    pub(crate) unsafe fn may_be_long(&self, block: usize) -> bool {
+        // SAFETY: the block lies in the ring, which the adapter only reads.
+        let doorbell =
+            unsafe { self.ring.add(block * WORDS_PER_BLOCK).cast::<[u8; size_of::<u64>()]>().read() };
+        // The size ends a doorbell.
+        let [.., units] = doorbell;
+        usize::from(units) > UNITS_PER_BLOCK
+    }
+
+    /// Refuses a WQE that can never fit.
+    #[inline(always)]
+    fn check_size(&self, units: usize) -> Result<(), PostError> {
         // One block always fits, which spares the common requests this test.
         if units > UNITS_PER_BLOCK && units > self.max_units {
             rarely();
             return Err(PostError::too_large(units, self.max_units.max(UNITS_PER_BLOCK)));
         }
-        Ok(self.fits(units))
+        Ok(())
     }
 
+    /// Whether a WQE of this size at `word` fits the room that is known, and need not be fenced.
     #[inline(always)]
-    fn fits(&self, units: usize) -> bool {
-        self.progress.word + (blocks_of(units) - 1) * WORDS_PER_BLOCK < self.progress.stop
+    fn fits(&self, word: usize, units: usize) -> bool {
+        word + (blocks_of(units) - 1) * WORDS_PER_BLOCK < self.progress.stop
+    }
+
+    /// A copy that writes at `word`.
+    #[inline(always)]
+    fn at(&self, word: usize) -> Self {
+        Self { progress: Progress { word, ..self.progress }, ..*self }
     }
 
     /// Finds room for a WQE of this size, if `tail` blocks have completed, and returns the free blocks before the ring's
@@ -290,16 +311,15 @@ impl SendCursor {
             return Err((PostError::too_many_entries(entries, MAX_READ_UNITS - before_data), request));
         }
         let fixed = SendDoorbell::new().with_opcode(request.opcode).with_opmod(request.opmod);
+        if let Err(error) = self.check_size(units) {
+            return Err((error, request));
+        }
         // UMRs come in runs, so the fence of the one before must not send each down the slow path.
-        let mut cursor = *self;
-        cursor.progress.word &= if Op::FENCES_NEXT { !FENCE_NEXT } else { !0 };
-        let has_room = match cursor.has_room(units) {
-            Ok(has_room) => has_room,
-            Err(error) => return Err((error, request)),
-        };
+        let word = self.progress.word & if Op::FENCES_NEXT { !FENCE_NEXT } else { !0 };
+        let fits = self.fits(word, units);
         // The two paths share no code, so that on the first the size of most WQEs is a constant throughout.
-        if has_room && !request.may_be_short() {
-            let entry = request.data.lone_entry();
+        if fits && !request.may_be_short() {
+            let (cursor, entry) = (self.at(word), request.data.lone_entry());
             // SAFETY: the WQE lies before `stop`.
             let written = unsafe {
                 let mut writer = cursor.start(&request, Op::FENCES_NEXT && is_fenced);
@@ -313,9 +333,8 @@ impl SendCursor {
             return Ok(());
         }
         rarely();
-        let word = opaque(cursor.progress.word);
-        let mut cursor = Self { progress: Progress { word, ..self.progress }, ..*self };
-        if !cursor.fits(units) {
+        let mut cursor = self.at(opaque(word));
+        if !cursor.fits(cursor.progress.word, units) {
             if let Err(error) = cursor.find_room(units, owner.tail(self)) {
                 return Err((error, request));
             }
@@ -364,7 +383,8 @@ impl SendCursor {
         tail: u16,
     ) -> Result<Written, PostError> {
         let units = 1 + rest.len().div_ceil(UNIT);
-        if !self.has_room(units)? {
+        self.check_size(units)?;
+        if !self.fits(self.progress.word, units) {
             self.find_room(units, tail)?;
         }
         let from @ Self { progress: Progress { word, .. }, ring, mask, .. } = *self;

@@ -11,7 +11,7 @@ use super::completion_ring::Entry;
 use super::send_cursor::{CursorOwner, Last, SendCursor, Written, blocks_of};
 use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
-use super::{PollError, PostError, RegisteredWqes, scatter};
+use super::{PollError, PostError, RegisteredWqes, opaque, scatter};
 use crate::backend::Owner;
 use crate::device::Atomics;
 use crate::error::Result;
@@ -193,7 +193,7 @@ impl SendRing {
     }
 
     #[inline(always)]
-    pub(super) fn is_plain(op_own: prm_layouts::cqe::OpOwn) -> bool {
+    pub(crate) fn is_plain(op_own: prm_layouts::cqe::OpOwn) -> bool {
         op_own.with_owner(false).with_solicited(false)
             == prm_layouts::cqe::OpOwn::new().with_opcode(CqeOpcode::REQ)
     }
@@ -234,14 +234,21 @@ impl SendRing {
     /// Frees the WQE that starts at `counter` and all before it, if it is outstanding.
     #[inline(always)]
     pub(crate) fn retire(&mut self, counter: u16) -> bool {
+        let (before, outstanding) =
+            (counter.wrapping_sub(self.tail), self.cursor.head().wrapping_sub(self.tail));
         // The WQE still lies in the ring, so its size needs no table.
-        let blocks = blocks_of(self.cursor.control(counter).ds().into());
-        let done = usize::from(counter.wrapping_sub(self.tail)) + blocks;
-        let is_outstanding = done.wrapping_sub(1) < self.cursor.head().wrapping_sub(self.tail).into();
-        if is_outstanding {
-            self.tail = counter.wrapping_add(blocks as u16);
+        let mut blocks = 1;
+        // SAFETY: the table has a slot for each block.
+        if unsafe { self.cursor.may_be_long(self.tags.slot_of(counter)) } {
+            blocks = opaque(blocks_of(self.cursor.control(counter).ds().into()).max(1)) as u16;
+            if blocks > outstanding.saturating_sub(before) {
+                return false;
+            }
+        } else if before >= outstanding {
+            return false;
         }
-        is_outstanding
+        self.tail = counter.wrapping_add(blocks);
+        true
     }
 
     #[inline(always)]

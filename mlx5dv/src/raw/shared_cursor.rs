@@ -9,19 +9,16 @@ use super::{PostError, ReceiveRingParts};
 use crate::error::{Error, Result};
 use crate::mmio::{RecordWord, barrier};
 
-/// The free WQEs are a list from `head` to `tail`. The adapter reads a WQE's link when it takes that WQE, so the
-/// last one, whose link is not known yet, is never posted.
+/// The free WQEs are written in the order in which they were freed, each with a link to the next. The adapter reads that
+/// when it takes the WQE, so the last one, whose link is not known yet, is never posted.
 #[derive(Debug)]
 pub(crate) struct SharedCursor {
     parts: ReceiveRingParts,
     record: RecordWord,
-    /// A copy of the links.
-    next: Box<[u16]>,
-    head: u16,
-    tail: u16,
-    /// The count of WQEs written, which wraps.
+    /// A ring of indices, in which those of the free WQEs are from `written` to `last`. Both counts wrap.
+    free: Box<[u16]>,
     written: u16,
-    room: u16,
+    last: u16,
 }
 
 impl SharedCursor {
@@ -37,9 +34,9 @@ impl SharedCursor {
         }
         // SAFETY: the caller vouches for the record, and its alignment has been checked.
         let record = unsafe { RecordWord::new(record, record::RECEIVE) };
-        let (tail, next) = ((slots - 1) as u16, vec![0; slots as usize].into());
-        let mut cursor = Self { parts, record, next, head: 0, tail, written: 0, room: tail };
-        (0..=tail).for_each(|index| cursor.link(index, (index + 1) & tail));
+        let last = (slots - 1) as u16;
+        let mut cursor = Self { parts, record, free: (0..=last).collect(), written: 0, last };
+        (0..=last).for_each(|index| cursor.link(index, (index + 1) & last));
         Ok(cursor)
     }
 
@@ -49,7 +46,7 @@ impl SharedCursor {
 
     #[inline(always)]
     pub(crate) fn room(&self) -> usize {
-        self.room.into()
+        self.last.wrapping_sub(self.written).into()
     }
 
     /// The data segments of a WQE, which follow its link.
@@ -73,9 +70,31 @@ impl SharedCursor {
 
     #[inline(always)]
     fn link(&mut self, index: u16, next: u16) {
-        self.next[usize::from(index)] = next;
-        // SAFETY: the WQE lies in the ring, and is not posted.
-        unsafe { self.wqe(index).write(*NextSegment::default().set_next_wqe_index(next)) };
+        // As words, it takes two stores.
+        let [first, second]: [u64; 2] =
+            zerocopy::transmute!(*NextSegment::default().set_next_wqe_index(next));
+        // SAFETY: the WQE lies in the ring, is aligned, and is not posted.
+        unsafe { self.wqe(index).cast::<[u64; 2]>().write([first, second]) };
+    }
+
+    #[inline(always)]
+    fn free_at(&mut self, count: u16) -> &mut u16 {
+        let place = usize::from(count) & (self.free.len() - 1);
+        // SAFETY: a ring has a slot at least, so the mask is below their number.
+        unsafe { self.free.get_unchecked_mut(place) }
+    }
+
+    /// Takes the next free WQE, if there is room, and returns its index and its first segment.
+    #[inline(always)]
+    fn claim(&mut self) -> Result<(u16, *mut DataSegment), PostError> {
+        if self.written == self.last {
+            return Err(PostError::Full);
+        }
+        let index = *self.free_at(self.written);
+        self.written = self.written.wrapping_add(1);
+        let (next, wqe) = (*self.free_at(self.written), self.wqe(index));
+        self.link(index, next);
+        Ok((index, wqe.wrapping_add(1).cast()))
     }
 
     /// Writes a WQE of segments that are not empty, if there is room, and returns its index.
@@ -84,26 +103,34 @@ impl SharedCursor {
         &mut self,
         segments: impl Iterator<Item = DataSegment> + Clone,
     ) -> Result<u16, PostError> {
-        let (count, index) = (segments.clone().count(), self.head);
+        let count = segments.clone().count();
         if count > self.entries() {
             return Err(PostError::too_large(1 + count, 1 + self.entries()));
         }
-        self.room = self.room.checked_sub(1).ok_or(PostError::Full)?;
-        let first = self.wqe(index).wrapping_add(1).cast::<DataSegment>();
+        let (index, first) = self.claim()?;
         let end = *DataSegment::default().set_lkey(MemoryKey::END_OF_LIST);
         for (entry, segment) in segments.chain([end]).take(self.entries()).enumerate() {
             // SAFETY: the slot is free, and has this many segments.
             unsafe { first.add(entry).write(segment) };
         }
-        (self.head, self.written) = (self.next[usize::from(index)], self.written.wrapping_add(1));
         Ok(index)
     }
 
-    /// Frees a WQE that [`write`](Self::write) has returned, once for each time.
+    /// Like [`write`](Self::write), for a ring whose WQEs have one entry.
+    #[inline(always)]
+    pub(crate) fn write_only_entry(&mut self, segment: DataSegment) -> Result<u16, PostError> {
+        let [first, second]: [u64; 2] = zerocopy::transmute!(segment);
+        let (index, entry) = self.claim()?;
+        // SAFETY: the slot is free and aligned, and has a segment.
+        unsafe { entry.cast::<[u64; 2]>().write([first, second]) };
+        Ok(index)
+    }
+
+    /// Frees a WQE that has been written, once for each time.
     #[inline(always)]
     pub(crate) fn give_back(&mut self, index: u16) {
-        self.link(self.tail, index);
-        (self.tail, self.room) = (index, self.room + 1);
+        self.last = self.last.wrapping_add(1);
+        *self.free_at(self.last) = index;
     }
 
     /// Hands the adapter all that has been written.

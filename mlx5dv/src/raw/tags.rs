@@ -1,5 +1,6 @@
 //! The user's tag for each slot of a ring.
 
+use super::receive_cursor::Place;
 use crate::request::writer::WORDS_PER_BLOCK;
 
 /// Tags, a cache line at a time, so that the tables of two threads never share one.
@@ -27,6 +28,12 @@ impl Tags {
         TagTable { first: self.lines.as_mut_ptr().cast(), mask: self.mask, _tags: std::marker::PhantomData }
     }
 
+    /// The slot of the WQE with this count.
+    #[inline(always)]
+    pub(super) fn slot_of(&self, counter: u16) -> usize {
+        usize::from(counter) & usize::from(self.mask)
+    }
+
     #[inline(always)]
     pub(super) fn get(&mut self, counter: u16) -> u64 {
         self.table().get(counter)
@@ -52,9 +59,9 @@ impl TagTable<'_> {
     /// # Safety
     /// `slot` is one of the ring's.
     #[inline(always)]
-    pub(super) unsafe fn set(self, slot: usize, tag: u64) {
+    pub(super) unsafe fn set(self, slot: Place, tag: u64) {
         // SAFETY: the table has an entry for each slot.
-        unsafe { self.first.add(slot).write(tag) }
+        unsafe { slot.in_table(self.first).write(tag) }
     }
 
     /// # Safety

@@ -18,6 +18,9 @@ pub trait OwnedPayload: Payload + Owned {}
 
 /// Only this crate can name the trait, so only this crate implements it.
 pub trait Owned: Sized {
+    /// Whether [`hold`](Self::hold) gives nothing or a host buffer. Soundness rests on it.
+    const HOLDS_AT_MOST_A_BUFFER: bool = false;
+
     /// False if some of it is known to be of another domain. Where addresses count from 0, its key could name other
     /// memory on another adapter. A host buffer's could not, so that is left to the adapter.
     #[inline(always)]
@@ -50,9 +53,16 @@ pub trait Owned: Sized {
     }
 }
 
-impl Owned for () {}
+impl Owned for () {
+    const HOLDS_AT_MOST_A_BUFFER: bool = true;
+}
+
 impl OwnedPayload for () {}
-impl Owned for Inline<'_> {}
+
+impl Owned for Inline<'_> {
+    const HOLDS_AT_MOST_A_BUFFER: bool = true;
+}
+
 impl OwnedPayload for Inline<'_> {}
 
 /// The data segments of local memory, from which all else about a payload follows. Only this crate can name the trait.
@@ -130,6 +140,8 @@ payloads! {
 }
 
 impl Owned for Buffer {
+    const HOLDS_AT_MOST_A_BUFFER: bool = true;
+
     #[inline(always)]
     fn bytes(&self) -> Option<&[u8]> {
         Some(self)
@@ -176,6 +188,8 @@ impl Owned for RegionRange {
 }
 
 impl<const N: usize> Owned for [Buffer; N] {
+    const HOLDS_AT_MOST_A_BUFFER: bool = true;
+
     #[inline(always)]
     fn hold(self) -> Held {
         Buffer::chain(self.into_iter()).map_or(Held::NOTHING, Held::from)
@@ -183,6 +197,8 @@ impl<const N: usize> Owned for [Buffer; N] {
 }
 
 impl Owned for Vec<Buffer> {
+    const HOLDS_AT_MOST_A_BUFFER: bool = true;
+
     #[inline(always)]
     fn hold(self) -> Held {
         Buffer::chain(self.into_iter()).map_or(Held::NOTHING, Held::from)

@@ -18,9 +18,12 @@ pub trait Receive: Owned {
     /// All the bytes that a message may fill.
     fn whole_segment(&self) -> DataSegment;
 
-    /// Their number, where what is held does not know it.
+    /// Whether polling may copy a message to them.
+    fn takes_copies(&self) -> bool;
+
+    /// Itself, where what is held does not know which bytes those are.
     #[inline(always)]
-    fn range_len(&self) -> Option<u32> {
+    fn as_range(&self) -> Option<&RegionRange> {
         None
     }
 }
@@ -31,12 +34,22 @@ impl ReceiveBuffer for RegionRange {}
 
 impl Receive for Buffer {
     #[inline(always)]
+    fn takes_copies(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
     fn whole_segment(&self) -> DataSegment {
         self.pooled().whole_segment()
     }
 }
 
 impl Receive for DeviceBuffer {
+    #[inline(always)]
+    fn takes_copies(&self) -> bool {
+        false
+    }
+
     #[inline(always)]
     fn whole_segment(&self) -> DataSegment {
         self.pooled().whole_segment()
@@ -45,13 +58,18 @@ impl Receive for DeviceBuffer {
 
 impl Receive for RegionRange {
     #[inline(always)]
+    fn takes_copies(&self) -> bool {
+        self.mr.host_pointer().is_some() && self.mr.pd().scatter_policy().admits_range()
+    }
+
+    #[inline(always)]
     fn whole_segment(&self) -> DataSegment {
         // A count of 0 would mean 2 GiB.
         if self.is_empty() { Sge::of(0, 0, MemoryKey::END_OF_LIST) } else { self.sge }.segment()
     }
 
     #[inline(always)]
-    fn range_len(&self) -> Option<u32> {
-        Some(self.len() as u32)
+    fn as_range(&self) -> Option<&RegionRange> {
+        Some(self)
     }
 }

@@ -48,16 +48,6 @@ macro_rules! atomics {
                 let (ordering, change) = (effective(ordering), |old| (old != value).then_some(value));
                 self.0.fetch_update(ordering, Ordering::Relaxed, change).unwrap_or_else(|old| old)
             }
-
-            #[track_caller]
-            pub(crate) fn fetch_update(
-                &self,
-                set: Ordering,
-                fetch: Ordering,
-                update: impl FnMut($T) -> Option<$T>,
-            ) -> Result<$T, $T> {
-                self.0.fetch_update(effective(set), effective(fetch), update)
-            }
         }
     )*};
 }

@@ -18,7 +18,7 @@ use loom::sync::atomic::{AtomicBool, Ordering};
 use loom::thread;
 
 use self::atomic::{ORDERED, WEAKENED};
-use self::handover::{AnyOrder, InOrder};
+use self::handover::{Freed, InOrder, Position, PostedFlag};
 
 const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
 const MODELS: [fn(First); 4] =
@@ -71,7 +71,7 @@ impl Ring {
         let (tail, head) = self.counts.outstanding();
         (tail != head).then(|| {
             let tag = self.slot(tail).take().expect("a slot was empty");
-            self.counts.release(tail + 1);
+            self.counts.release(Position::of(tail + 1));
             tag
         })
     }
@@ -113,50 +113,81 @@ fn a_ring_is_reset(first: First) {
     poller.join().unwrap();
 }
 
-type Shared = AnyOrder<Cell<Option<u16>>>;
-
-fn post(shared: &Shared, index: u16) {
-    shared.post(index, |slot| assert_eq!(slot.replace(Some(index)), None, "a slot was overwritten"));
+/// A shared queue of two slots, with two pollers.
+struct Shared {
+    slots: [(PostedFlag, Cell<Option<u16>>); 2],
+    freed: [Freed; 2],
 }
 
-fn spawn_poller(shared: &Arc<Shared>, index: u16, accepts: bool) -> thread::JoinHandle<Option<u16>> {
-    let shared = shared.clone();
-    // Even a poller that declines a CQE has touched the slot.
-    let accept = move |slot: &Cell<Option<u16>>| {
+impl Shared {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { slots: Default::default(), freed: [Freed::new(2), Freed::new(2)] })
+    }
+
+    fn post(&self, index: u16) {
+        let (flag, slot) = &self.slots[usize::from(index)];
+        assert_eq!(slot.replace(Some(index)), None, "a slot was overwritten");
+        flag.set();
+    }
+
+    fn take(&self, poller: usize, index: u16, accepts: bool) -> Option<u16> {
+        let (flag, slot) = Some(&self.slots[usize::from(index)]).filter(|(flag, _)| flag.claim())?;
+        // Even a poller that declines a CQE has touched the slot.
         slot.set(slot.get());
-        accepts
-    };
-    thread::spawn(move || shared.take(index, accept, |slot| slot.take().expect("a slot was empty")))
+        if !accepts {
+            flag.set();
+            return None;
+        }
+        let taken = slot.take().expect("a slot was empty");
+        self.freed[poller].pusher().push(index);
+        Some(taken)
+    }
+
+    fn spawn_poller(
+        self: &Arc<Self>,
+        poller: usize,
+        index: u16,
+        accepts: bool,
+    ) -> thread::JoinHandle<Option<u16>> {
+        let shared = self.clone();
+        thread::spawn(move || shared.take(poller, index, accepts))
+    }
+
+    /// The slots that are posted, and those that wait to be reclaimed.
+    fn counts(&self) -> (usize, usize) {
+        (self.slots.iter().filter(|(flag, _)| flag.is_set()).count(), self.freed.iter().map(Freed::len).sum())
+    }
 }
 
 /// Each takes a receive of its own, while the poster reclaims slots and writes to them again.
 fn two_pollers_free_slots(first: First) {
-    let shared = Arc::new(Shared::new(2));
-    post(&shared, 0);
-    let pollers = [0, 1].map(|index| spawn_poller(&shared, index, true));
-    post(&shared, 1);
+    let shared = Shared::new();
+    shared.post(0);
+    let pollers = [0, 1].map(|index| shared.spawn_poller(index.into(), index, true));
+    shared.post(1);
     first.start();
     let mut reclaimed = Vec::new();
     let mut reclaim = |index| {
-        post(&shared, index);
+        shared.post(index);
         reclaimed.push(index);
     };
-    shared.reclaim(&mut reclaim);
+    shared.freed.iter().for_each(|freed| freed.reclaim(&mut reclaim));
     let taken = Vec::from_iter(pollers.into_iter().filter_map(|poller| poller.join().unwrap()));
-    shared.reclaim(&mut reclaim);
+    shared.freed.iter().for_each(|freed| freed.reclaim(&mut reclaim));
     reclaimed.sort_unstable();
-    assert_eq!((reclaimed, shared.posted(), shared.freed()), (taken, 2, 0));
+    assert_eq!((reclaimed, shared.counts()), (taken, (2, 0)));
 }
 
 /// A false CQE names the receive of another completion queue, and is declined or not. At most one poller gets it.
 fn two_pollers_claim_one_slot(first: First) {
     for accepts in [false, true] {
-        let shared = Arc::new(Shared::new(1));
-        let pollers = [accepts, true].map(|accepts| spawn_poller(&shared, 0, accepts));
+        let shared = Shared::new();
+        let pollers =
+            [(0, accepts), (1, true)].map(|(poller, accepts)| shared.spawn_poller(poller, 0, accepts));
         first.start();
-        post(&shared, 0);
+        shared.post(0);
         let taken = pollers.into_iter().filter_map(|poller| poller.join().unwrap()).count();
-        assert_eq!((shared.freed(), shared.posted()), (taken, 1 - taken));
+        assert_eq!(shared.counts(), (1 - taken, taken));
     }
 }
 

@@ -121,8 +121,9 @@ impl KeyState {
     pub(super) fn registration(&self, make: impl FnOnce(&Mapping) -> Mr) -> Result<(Mr, Option<Signatures>)> {
         let mut known = self.lock();
         let mapping = known.mapping.as_ref().ok_or(KeyError::NotMapped)?;
-        let (mr, signatures) = (known.ranges.upgrade().map_or_else(|| make(mapping), Mr), mapping.signatures);
-        known.ranges = Arc::downgrade(&mr.0);
+        let (mr, signatures) =
+            (known.ranges.upgrade().map_or_else(|| make(mapping), Mr::sharing), mapping.signatures);
+        known.ranges = Arc::downgrade(mr.registration());
         Ok((mr, signatures))
     }
 

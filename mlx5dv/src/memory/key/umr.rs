@@ -147,6 +147,7 @@ impl UmrKeyBuilder<'_> {
         if self.has_signatures {
             SignedKeys::insert(pd.device(), key, &state)?;
         }
+        pd.disable_scatter_to_cqe();
         let (pd, entries) = (pd.clone(), room);
         Ok(UmrKey(Arc::new(Shared { object, key, pd, entries, piece_bytes, psvs: numbers, list, state })))
     }

@@ -19,7 +19,8 @@ use crate::error::Result;
 use crate::memory::{DmaBuf, Pd};
 use crate::raw::placement::{Placement, UserMemory};
 use crate::raw::ring_memory::RingMemory;
-use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder, scatter};
+use crate::raw::scatter::{self, Scatter};
+use crate::raw::{Cq, ReceiveRing, ReceiveRingParts, SendRing, SendRingParts, Srq, SrqBuilder};
 use crate::values::{Access, UarKind};
 
 const DEFAULT_SLOTS: usize = 256;
@@ -54,7 +55,7 @@ pub struct QpBuilder<'a> {
     partition: u16,
     counter_set: Option<CounterSet>,
     pub(super) user_index: u32,
-    scatter_to_cqe: bool,
+    scatter: Option<Scatter>,
     pub(super) cross_channel: CrossChannel,
     pub(super) has_memcpy: bool,
     pub(super) memory: Option<UserMemory>,
@@ -81,7 +82,7 @@ impl<'a> QpBuilder<'a> {
             partition: 0,
             counter_set: None,
             user_index: 0,
-            scatter_to_cqe: false,
+            scatter: None,
             cross_channel: CrossChannel::default(),
             has_memcpy: false,
             memory: None,
@@ -150,7 +151,12 @@ impl<'a> QpBuilder<'a> {
     /// adapter does not offer it.
     #[doc(alias = "MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE")]
     pub fn scatter_to_cqe(self) -> Self {
-        Self { scatter_to_cqe: true, ..self }
+        Self { scatter: Some(Scatter::MessagesAndReplies), ..self }
+    }
+
+    /// Like [`scatter_to_cqe`](Self::scatter_to_cqe), for messages alone, which asks nothing of requests.
+    pub(crate) fn scatter_messages_to_cqe(self) -> Self {
+        Self { scatter: Some(Scatter::Messages), ..self }
     }
 
     /// Puts the rings and their record in the caller's memory, which fits [`memory_layout`](Self::memory_layout).
@@ -380,7 +386,7 @@ impl<'a> QpBuilder<'a> {
         for cq in [self.send_cq, self.receive_cq] {
             self.pd.device().check_same(cq.object().device(), "the completion queue")?;
         }
-        if self.scatter_to_cqe {
+        if self.scatter == Some(Scatter::MessagesAndReplies) {
             self.send_cq.check_not_collapsed("replies that are scattered to their CQEs")?;
         }
         if geometry.receive.is_some() || self.shared_receives.is_some() && self.service.has_receives() {
@@ -403,9 +409,9 @@ impl<'a> QpBuilder<'a> {
             (None, None) => context.set_rq_type(RqType::NONE)?,
         };
         self.cross_channel.describe(self.pd.device(), context)?;
-        if self.scatter_to_cqe {
+        if let Some(scatter) = self.scatter {
             let has_large_slots = [self.send_cq, self.receive_cq].map(Cq::has_large_slots);
-            scatter::enable(context, self.pd.device().caps().general(), has_large_slots);
+            scatter::enable(scatter, context, self.pd.device().caps().general(), has_large_slots);
         }
         Ok(())
     }

@@ -28,7 +28,18 @@ impl Link {
 
     /// Rings of 16, unless `choose` says otherwise.
     pub(crate) fn with(device: &Device, choose: impl Fn(RcBuilder<'_>) -> RcBuilder<'_>) -> Self {
+        Self::on(Pd::new(device).unwrap(), choose)
+    }
+
+    /// For receives into memory with no host pointer.
+    pub(crate) fn without_scatter(device: &Device) -> Self {
         let pd = Pd::new(device).unwrap();
+        pd.disable_scatter_to_cqe();
+        Self::on(pd, |builder| builder)
+    }
+
+    pub(crate) fn on(pd: Pd, choose: impl Fn(RcBuilder<'_>) -> RcBuilder<'_>) -> Self {
+        let device = &pd.device().clone();
         let end = || {
             let mut cq = CompletionQueue::new(device, 900).unwrap();
             (choose(RcQp::builder(&pd).send_depth(16).receive_depth(16)).create(&mut cq).unwrap(), cq)

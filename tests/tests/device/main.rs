@@ -30,6 +30,7 @@ mod routes;
 mod shared_memic;
 mod shared_queues;
 mod sizing;
+mod small_messages;
 mod uc;
 mod ud;
 mod unwinding;
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
         reuse::TESTS,
         routes::TESTS,
         sizing::TESTS,
+        small_messages::TESTS,
         uc::TESTS,
         ud::TESTS,
         multicast::TESTS,

@@ -20,6 +20,9 @@ tests![
     receives_complete_in_any_order_on_several_threads,
     a_thousand_queue_pairs_share_one_queue_and_one_cq,
     one_poll_takes_the_receives_of_many_queue_pairs: IN_PROCESS,
+    hundreds_of_shared_queues_on_one_cq_keep_their_receives_apart: IN_PROCESS,
+    slots_that_were_freed_by_a_dropped_cq_are_posted_again,
+    a_buffer_that_held_a_datagram_takes_a_message_from_its_start,
     a_cqe_for_a_receive_that_is_taken_already_ends_the_run: IN_PROCESS,
     a_panic_loses_only_the_receive_that_was_being_visited: IN_PROCESS,
     what_was_pushed_before_a_panic_is_posted,
@@ -318,5 +321,59 @@ fn a_raw_ring_scatters_and_copies_from_cqes(target: &Target) {
             assert!(started.elapsed() < PATIENCE);
         }
         assert_eq!([region.to_vec(0, 10).unwrap(), region.to_vec(100, len - 10).unwrap()].concat(), message);
+    }
+}
+
+/// A completion queue has marks for 255 of them. Each has a receive at the same index.
+fn hundreds_of_shared_queues_on_one_cq_keep_their_receives_apart(_: &Target) {
+    const QUEUES: u64 = 260;
+    let target = Target::stepped("");
+    let mut rig = Rig::new(&target, 256, 4096);
+    let mut users = Vec::new();
+    for tag in 0..QUEUES {
+        rig.queue = SharedQueue::new(&rig.pd, 1).unwrap();
+        rig.queue.post(tag, rig.pool.take().unwrap()).unwrap();
+        users.push(rig.connect(None));
+    }
+    for (tag, (sender, _)) in (0_u64..).zip(&mut users) {
+        sender.post(Request::send(Inline(&tag.to_ne_bytes()))).unwrap();
+        target.adapter().settle();
+    }
+    let mut found = Vec::new();
+    while rig.cq.poll(100, |message| found.push((message.tag(), message.data().to_vec()))).unwrap() > 0 {}
+    assert_eq!(found, Vec::from_iter((0..QUEUES).map(|tag| (tag, tag.to_ne_bytes().to_vec()))));
+}
+
+fn slots_that_were_freed_by_a_dropped_cq_are_posted_again(target: &Target) {
+    let mut rig = Rig::new(target, 7, 64);
+    let _first = rig.connect(None);
+    for round in 0..4_u8 {
+        let mut cq = CompletionQueue::new(rig.pd.device(), 64).unwrap();
+        let (mut sender, _taker) = rig.connect(Some(&mut cq));
+        // In every other round, the next completion queue finds the last one's slots still waiting.
+        if round % 2 == 0 {
+            rig.fill();
+        }
+        for nth in 0..3 {
+            sender.post(Request::send(Inline(&[round, nth]))).unwrap();
+            assert_eq!(next(&mut cq).data(), [round, nth]);
+        }
+        assert_eq!(rig.queue.room(), [3, 6][usize::from(round % 2)]);
+    }
+}
+
+fn a_buffer_that_held_a_datagram_takes_a_message_from_its_start(target: &Target) {
+    let mut rig = Rig::new(target, 4, 1024);
+    let mut datagrams = UdQp::builder(&rig.pd).shared_receives(&rig.queue).create(&mut rig.cq).unwrap();
+    let (own, (mut sender, _taker)) = (datagrams.peer(&datagrams.endpoint()).unwrap(), rig.connect(None));
+    let mut buffer = rig.pool.take().unwrap();
+    for message in [&b""[..], b"short", &[7; 100]] {
+        rig.queue.post(0, buffer).unwrap();
+        datagrams.post(&own, Request::send(Inline(b"datagram")).unsignalled()).unwrap();
+        rig.queue.post(0, next(&mut rig.cq).into_buffer().unwrap()).unwrap();
+        sender.post(Request::send(Inline(message))).unwrap();
+        buffer = next(&mut rig.cq).into_buffer().unwrap();
+        assert_eq!((&*buffer, buffer.capacity()), (message, 256));
+        next(&mut rig.far_cq);
     }
 }

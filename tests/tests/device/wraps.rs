@@ -3,10 +3,12 @@
 use mlx5dv::{CompletionQueue, Inline, Pd, Pool, Qpn, RcQp, Request};
 
 use crate::harness::{IN_PROCESS, Target};
+use crate::link::pattern;
 
 tests![
     a_send_past_the_wrap_is_not_completed_by_the_neighbours: IN_PROCESS,
     a_receive_past_the_wrap_is_not_completed_by_the_neighbours: IN_PROCESS,
+    mixed_requests_complete_in_order_across_every_carry: IN_PROCESS,
 ];
 
 const DEPTH: usize = 256;
@@ -96,4 +98,43 @@ fn a_receive_past_the_wrap_is_not_completed_by_the_neighbours(_: &Target) {
         it.target.adapter().settle();
     }
     assert_eq!(take_all(&mut it.receives), [(first, 1), (second, 3)]);
+}
+
+/// The fast loops of posting and polling count in one byte of the index, and stop before its carry.
+fn mixed_requests_complete_in_order_across_every_carry(_: &Target) {
+    let mut it = Neighbours::new();
+    let (mut posted, mut polled, mut random) = (0, Vec::new(), 1_u64);
+    let mut pick = |below: u64| {
+        random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        (random >> 40) % below
+    };
+    it.advance(0xf000);
+    while posted < 0x2000 {
+        let (count, signal_one_in, long_one_in) =
+            (1 + pick(60), 1 + 4 * pick(3), [2, 20, 1000][pick(3) as usize]);
+        for nth in 0..count {
+            it.qps[0].post_receive(posted, it.pool.take().unwrap()).unwrap();
+            let (bytes, is_signalled) = (pattern(posted, 100), nth + 1 == count || pick(signal_one_in) == 0);
+            if pick(long_one_in) == 0 {
+                it.qps[0].post(Request::send(Inline(&bytes)).tag(posted).signalled(is_signalled)).unwrap();
+            } else {
+                let buffer = it.pool.take_copy(&bytes).unwrap();
+                it.qps[0].post(Request::send(buffer).tag(posted).signalled(is_signalled)).unwrap();
+            }
+            posted += 1;
+        }
+        it.target.adapter().settle();
+        let max = 1 + pick(70) as usize;
+        while let count @ 1.. = it.sends.poll(max, |sent| polled.push(sent.tag())).unwrap() {
+            assert!(count <= max);
+        }
+        let mut received = 0;
+        let mut check = |message: mlx5dv::Completion| {
+            assert_eq!(message.data(), pattern(posted - count + received, 100));
+            received += 1;
+        };
+        while it.receives.poll(max, &mut check).unwrap() > 0 {}
+        assert_eq!(received, count);
+    }
+    assert_eq!(polled, Vec::from_iter(0..posted));
 }

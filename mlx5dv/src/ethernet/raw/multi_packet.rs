@@ -204,6 +204,12 @@ impl MultiPacket<'_, '_> {
         }
     }
 
+    /// Starts a WQE, if there is room. One that gets no frame is not posted.
+    #[inline(always)]
+    pub(in crate::ethernet) fn open(&mut self) {
+        let _ = self.reopen(1);
+    }
+
     /// The start and end of the open WQE's free part; both null if none is open.
     #[inline(always)]
     pub(in crate::ethernet) fn free_units(&self) -> (*mut DataSegment, *mut DataSegment) {

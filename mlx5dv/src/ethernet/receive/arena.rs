@@ -1,12 +1,12 @@
 //! The memory of a safe receive queue, and which of its buffers hold packets.
 //!
-//! Only the queue makes packets, so it counts them without atomic operations. Any thread can let go of them, and
-//! many at once cost it one such operation.
+//! Only the queue makes packets, so it counts them without locked instructions. Any thread can let go of them, and
+//! many at once cost it one such instruction.
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU16, AtomicU64};
 
 use prm_layouts::ids::MemoryKey;
 
@@ -25,7 +25,7 @@ const ALL_REFERENCES: u64 = u64::MAX;
 struct Shared {
     references: AtomicU64,
     is_striding: bool,
-    chunks: Box<[Chunk]>,
+    counts: Box<[Counts]>,
     mr: Mr,
 }
 
@@ -43,145 +43,160 @@ impl Shared {
     }
 }
 
-/// One buffer. It holds no packet if both counts are equal.
-#[derive(Debug)]
-#[repr(align(32))]
-pub(super) struct Chunk {
-    pub(super) bytes: NonNull<u8>,
-    shared: NonNull<Shared>,
+/// All that is noted of a buffer, so that many share a cache line. It holds no packet if both are equal. They wrap, and
+/// no buffer has that many strides.
+#[derive(Debug, Default)]
+struct Counts {
     /// The packets that were made in it. Without striding there is one at most, which sets this back to 0.
-    kept: AtomicU32,
+    kept: AtomicU16,
     /// With striding, the packets that have gone.
-    released: AtomicU32,
+    released: AtomicU16,
+}
+
+/// Finds an arena's buffers by their numbers. `Copy`, so that a loop can keep it in registers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    shared: NonNull<Shared>,
+    counts: NonNull<Counts>,
+    first: NonNull<u8>,
+    stride: usize,
     key: MemoryKey,
 }
 
-// SAFETY: only its atomic counts change, and it lends no bytes.
-unsafe impl Sync for Chunk {}
+// SAFETY: all that it leads to is atomic or never changes, and it lends no bytes.
+unsafe impl Send for Layout {}
+// SAFETY: as above.
+unsafe impl Sync for Layout {}
 
-impl Chunk {
-    /// Only the queue's thread can rely on this.
+impl Layout {
+    /// # Safety
+    /// The arena is alive, and has that buffer.
     #[inline(always)]
-    pub(super) fn is_free(&self, is_striding: bool) -> bool {
-        self.kept.load(Acquire) == if is_striding { self.released.load(Acquire) } else { 0 }
+    pub(super) unsafe fn start_of(&self, buffer: u64) -> NonNull<u8> {
+        // SAFETY: the buffer lies in the memory.
+        unsafe { self.first.add(buffer as usize * self.stride) }
     }
 
-    /// Where the adapter finds these bytes of it.
+    /// Whether it holds no packet. Only the queue's thread can rely on that.
+    ///
+    /// # Safety
+    /// As for [`start_of`](Self::start_of).
     #[inline(always)]
-    pub(super) fn sge(&self, bytes: NonNull<[u8]>) -> Sge {
-        Sge::of(bytes.addr().get() as u64, bytes.len() as u32, self.key)
+    pub(super) unsafe fn is_free(&self, buffer: u64, is_striding: bool) -> bool {
+        // SAFETY: the table has an entry for each buffer.
+        let Counts { kept, released } = unsafe { self.counts.add(buffer as usize).as_ref() };
+        kept.load(Acquire) == if is_striding { released.load(Acquire) } else { 0 }
+    }
+
+    /// # Safety
+    /// As for [`start_of`](Self::start_of). Without striding the buffer is free. `kept` is the arena's own count.
+    #[inline(always)]
+    pub(super) unsafe fn hold(&self, buffer: u64, kept: &mut Kept) -> BufferRef {
+        kept.0 += 1;
+        // SAFETY: the table has an entry for each buffer.
+        let counts = unsafe { self.counts.add(buffer as usize) };
+        let held = BufferRef { shared: self.shared, counts };
+        held.counts().kept.store(held.counts().kept.load(Relaxed).wrapping_add(1), Relaxed);
+        held
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self) -> MemoryKey {
+        self.key
     }
 }
+
+/// How many packets an arena has made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Kept(u64);
 
 /// The queue's hold on its buffers, which are parts of one registration.
 #[derive(Debug)]
 pub(super) struct Arena {
-    shared: NonNull<Shared>,
-    /// The packets that have been made.
-    kept: u64,
+    pub(super) layout: Layout,
+    pub(super) kept: Kept,
+    pub(super) is_striding: bool,
+    bytes: u32,
 }
-
-// SAFETY: all that it shares with packets is atomic, or never changes.
-unsafe impl Send for Arena {}
-// SAFETY: as above.
-unsafe impl Sync for Arena {}
 
 impl Arena {
     pub(super) fn new(pd: &Pd, count: usize, bytes: usize, is_striding: bool) -> Result<Self> {
         // With an even number of lines between them, the frames' headers would crowd into a few sets of the cache.
         let stride = bytes.next_multiple_of(ALIGNMENT) | ALIGNMENT;
         let mr = Mr::on(pd, Pages::new(count * stride)?, Access::LOCAL_WRITE)?;
-        let (first, key) = (mr.host_pointer(), mr.local_key());
-        let shared = Shared { references: ALL_REFERENCES.into(), is_striding, chunks: Box::default(), mr };
+        // SAFETY: pages have a host pointer.
+        let (first, key) = (unsafe { mr.host_pointer().unwrap_unchecked() }, mr.local_key());
+        let counts = (0..count).map(|_| Counts::default()).collect();
+        let shared = Shared { references: ALL_REFERENCES.into(), is_striding, counts, mr };
         let shared = NonNull::from(Box::leak(Box::new(shared)));
-        // SAFETY: pages have a host pointer, and each buffer lies in them. Nothing else knows of `shared` yet.
-        unsafe {
-            let bytes = |nth| first.unwrap_unchecked().add(nth * stride);
-            let chunk = |nth| Chunk { bytes: bytes(nth), shared, kept: 0.into(), released: 0.into(), key };
-            (*shared.as_ptr()).chunks = (0..count).map(chunk).collect();
-        }
-        Ok(Self { shared, kept: 0 })
-    }
-
-    #[inline(always)]
-    fn shared(&self) -> &Shared {
-        // SAFETY: this has references to it.
-        unsafe { self.shared.as_ref() }
-    }
-
-    pub(super) fn chunks(&self) -> &[Chunk] {
-        &self.shared().chunks
+        // SAFETY: it has just been made.
+        let counts = NonNull::from(&*unsafe { shared.as_ref() }.counts).cast();
+        let layout = Layout { shared, counts, first, stride, key };
+        Ok(Self { layout, kept: Kept(0), is_striding, bytes: bytes as u32 })
     }
 
     pub(super) fn memory(&self) -> Mr {
-        self.shared().mr.clone()
+        // SAFETY: this has references to it.
+        unsafe { self.layout.shared.as_ref() }.mr.clone()
     }
 
-    #[inline(always)]
-    pub(super) fn is_striding(&self) -> bool {
-        self.shared().is_striding
-    }
-
-    /// How many packets have been made.
-    #[inline(always)]
-    pub(super) fn kept(&self) -> u64 {
-        self.kept
-    }
-
+    /// All of a buffer.
+    ///
     /// # Safety
-    /// The chunk is one of these. Without striding it is free.
-    #[inline(always)]
-    pub(super) unsafe fn hold(&mut self, chunk: &Chunk) -> ChunkRef {
-        self.kept += 1;
-        chunk.kept.store(chunk.kept.load(Relaxed).wrapping_add(1), Relaxed);
-        ChunkRef(chunk.into())
+    /// It has that one.
+    pub(super) unsafe fn sge(&self, buffer: u64) -> Sge {
+        // SAFETY: the caller makes the same promise.
+        Sge::of(unsafe { self.layout.start_of(buffer) }.addr().get() as u64, self.bytes, self.layout.key)
     }
 }
 
 impl Drop for Arena {
     fn drop(&mut self) {
         // SAFETY: it owns those that it has not handed out.
-        unsafe { Shared::release(self.shared, ALL_REFERENCES - self.kept) };
+        unsafe { Shared::release(self.layout.shared, ALL_REFERENCES - self.kept.0) };
     }
 }
 
 /// Keeps a buffer from being posted or freed.
 #[derive(Debug)]
-pub(in crate::ethernet) struct ChunkRef(NonNull<Chunk>);
+pub(in crate::ethernet) struct BufferRef {
+    shared: NonNull<Shared>,
+    counts: NonNull<Counts>,
+}
 
 // SAFETY: it owns a reference, as an `Arc` does.
-unsafe impl Send for ChunkRef {}
+unsafe impl Send for BufferRef {}
 // SAFETY: as above.
-unsafe impl Sync for ChunkRef {}
+unsafe impl Sync for BufferRef {}
 
-impl ChunkRef {
+impl BufferRef {
     #[inline(always)]
-    pub(super) fn chunk(&self) -> &Chunk {
-        // SAFETY: its reference keeps all chunks alive.
-        unsafe { self.0.as_ref() }
+    fn counts(&self) -> &Counts {
+        // SAFETY: its reference keeps the table alive.
+        unsafe { self.counts.as_ref() }
     }
 
-    /// Drops all, with one atomic operation for each run that is of one queue, and with striding one more for each
-    /// run that is of one buffer.
+    /// Drops all, with one locked instruction for each run that is of one queue; with striding, two for each run that
+    /// is of one buffer.
     ///
     /// # Safety
     /// They are not used again.
     #[inline]
     pub(in crate::ethernet) unsafe fn drop_all(mut all: &[ManuallyDrop<Self>]) {
         while let [first, ..] = all {
-            let (chunk, shared) = (first.chunk(), first.chunk().shared);
+            let shared = first.shared;
             // SAFETY: the run's references keep it alive.
             let len = if unsafe { shared.as_ref() }.is_striding {
-                let len = all.iter().take_while(|other| other.0 == first.0).count();
-                chunk.released.fetch_add(len as u32, Release);
+                let len = all.iter().take_while(|other| other.counts == first.counts).count();
+                first.counts().released.fetch_add(len as u16, Release);
                 len
             } else {
                 count_while(all.len(), |nth| {
                     // SAFETY: the index is below the length.
-                    let chunk = unsafe { all.get_unchecked(nth) }.chunk();
-                    let is_same = chunk.shared == shared;
+                    let other = unsafe { all.get_unchecked(nth) };
+                    let is_same = other.shared == shared;
                     if is_same {
-                        chunk.kept.store(0, Release);
+                        other.counts().kept.store(0, Release);
                     }
                     is_same
                 })
@@ -193,15 +208,15 @@ impl ChunkRef {
     }
 }
 
-impl Drop for ChunkRef {
+impl Drop for BufferRef {
     /// A call that got a packet's own address would keep it out of registers.
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn release(copy: ManuallyDrop<ChunkRef>) {
+        fn release(copy: ManuallyDrop<BufferRef>) {
             // SAFETY: neither the copy nor the original is used again.
-            unsafe { ChunkRef::drop_all(&[copy]) };
+            unsafe { BufferRef::drop_all(&[copy]) };
         }
-        release(ManuallyDrop::new(Self(self.0)));
+        release(ManuallyDrop::new(Self { ..*self }));
     }
 }

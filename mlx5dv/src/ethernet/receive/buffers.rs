@@ -1,37 +1,23 @@
 //! Keeps the buffers of a safe receive queue posted.
 
-use std::ptr::NonNull;
-
 use super::Frame;
-use super::arena::{Arena, Chunk};
+use super::arena::{Arena, Kept};
 use crate::error::{Error, Result};
+use crate::ethernet::raw::FrameRing;
 use crate::ethernet::raw::frame_ring::FreeSlots;
-use crate::ethernet::raw::{Arrival, FrameRing};
 use crate::ethernet::unrolled::count_while;
 use crate::memory::{Mr, Pd, Pool};
+use crate::raw::PollError;
 
-/// A buffer's tag is the address of its [`Chunk`]. Each is in one slot of the ring, or is a spare.
+/// A buffer's tag is its number in the arena. Each is in one slot of the ring, or is a spare.
 #[derive(Debug)]
 pub(super) struct Buffers {
     arena: Arena,
-    bytes: usize,
     /// The tags of the spares, in a circle that starts with the oldest.
     spares: Box<[u64]>,
     oldest: usize,
     /// No slot holds a packet for as long as the arena has made just this many.
-    settled: Option<u64>,
-}
-
-fn tag_of(chunk: &Chunk) -> u64 {
-    std::ptr::from_ref(chunk).expose_provenance() as u64
-}
-
-/// # Safety
-/// The tag is that of a chunk which lives so long.
-#[inline(always)]
-unsafe fn chunk_of<'arena>(tag: u64) -> &'arena Chunk {
-    // SAFETY: the caller makes the same promise.
-    unsafe { &*std::ptr::with_exposed_provenance(tag as usize) }
+    settled: Option<Kept>,
 }
 
 impl Buffers {
@@ -43,20 +29,19 @@ impl Buffers {
             )));
         }
         let arena = Arena::new(pd, slots + spares, bytes, is_striding)?;
-        let spares = arena.chunks()[slots..].iter().map(tag_of).collect();
-        Ok(Self { arena, bytes, spares, oldest: 0, settled: None })
+        Ok(Self { arena, spares: (slots as u64..).take(spares).collect(), oldest: 0, settled: None })
     }
 
     pub(super) fn memory(&self) -> Mr {
         self.arena.memory()
     }
 
-    /// Fills an unused ring that has the slots which these buffers were made for.
-    pub(super) fn fill(&self, ring: &mut FrameRing) {
-        for chunk in &self.arena.chunks()[..ring.room()] {
-            let whole = chunk.sge(NonNull::slice_from_raw_parts(chunk.bytes, self.bytes));
+    /// # Safety
+    /// The ring is unused, and has the slots which these buffers were made for.
+    pub(super) unsafe fn fill(&self, ring: &mut FrameRing) {
+        for buffer in 0..ring.room() as u64 {
             // SAFETY: no packet lies in the buffer, and the queue keeps its memory. There is room.
-            let _ = unsafe { ring.push(tag_of(chunk), &[whole]) };
+            let _ = unsafe { ring.push(buffer, &[self.arena.sge(buffer)]) };
         }
         ring.publish();
     }
@@ -71,7 +56,7 @@ impl Buffers {
         if count == 0 {
             return;
         }
-        if self.settled != Some(self.arena.kept()) {
+        if self.settled != Some(self.arena.kept) {
             // SAFETY: the caller makes the same promise.
             count = unsafe { self.vacate(ring) };
         }
@@ -86,7 +71,7 @@ impl Buffers {
     /// As for [`refill`](Self::refill).
     #[inline(never)]
     unsafe fn vacate(&mut self, ring: &mut FrameRing) -> usize {
-        let (room, is_striding, mut count) = (ring.room(), self.arena.is_striding(), 0);
+        let (room, is_striding, mut count) = (ring.room(), self.arena.is_striding, 0);
         while count < room {
             // SAFETY: the ring has the tags of these buffers.
             count += unsafe {
@@ -98,7 +83,7 @@ impl Buffers {
             };
         }
         // With striding, packets can lie in the buffer that the adapter is still filling.
-        self.settled = (count == room && !is_striding).then_some(self.arena.kept());
+        self.settled = (count == room && !is_striding).then_some(self.arena.kept);
         count
     }
 
@@ -109,14 +94,14 @@ impl Buffers {
     /// The slots have the tags of these buffers.
     #[inline(always)]
     unsafe fn exchange_run(&mut self, mut slots: FreeSlots<'_>) -> usize {
-        let spares = &mut self.spares[self.oldest..];
-        // SAFETY: the index is below both lengths, and the arena keeps the chunks.
+        let (spares, layout) = (&mut self.spares[self.oldest..], self.arena.layout);
+        // SAFETY: the index is below both lengths, and each tag is of a buffer.
         let count = count_while(spares.len().min(slots.tags.len()), |nth| unsafe {
             let spare = spares.get_unchecked_mut(nth);
             let tag = *spare;
-            let is_free = chunk_of(tag).is_free(false);
+            let is_free = layout.is_free(tag, false);
             if is_free {
-                *spare = slots.replace(nth, tag, chunk_of(tag).bytes.addr().get() as u64);
+                *spare = slots.replace(nth, tag, layout.start_of(tag).addr().get() as u64);
             }
             is_free
         });
@@ -131,13 +116,13 @@ impl Buffers {
     /// As for [`refill`](Self::refill). There is such a slot.
     #[inline(never)]
     unsafe fn vacate_one(&mut self, ring: &mut FrameRing, skipped: usize) -> bool {
-        // SAFETY: the arena keeps the chunks of all tags.
-        let chunk = |tag| unsafe { chunk_of(tag) };
-        let (is_striding, own) = (self.arena.is_striding(), ring.free_slots(skipped).tags[0]);
-        let is_free = |tag| chunk(tag).is_free(is_striding);
+        let (layout, is_striding, own) =
+            (self.arena.layout, self.arena.is_striding, ring.free_slots(skipped).tags[0]);
+        // SAFETY: each tag is of a buffer.
+        let is_free = |tag| unsafe { layout.is_free(tag, is_striding) };
         let replace = |ring: &mut FrameRing, skipped, tag| {
             // SAFETY: the callers name a free slot.
-            unsafe { ring.free_slots(skipped).replace(0, tag, chunk(tag).bytes.addr().get() as u64) }
+            unsafe { ring.free_slots(skipped).replace(0, tag, layout.start_of(tag).addr().get() as u64) }
         };
         if is_free(own) {
             // A spare that is held for long must not stop every run.
@@ -162,11 +147,19 @@ impl Buffers {
         self.oldest = if self.oldest + count < self.spares.len() { self.oldest + count } else { 0 };
     }
 
+    /// Polls the ring, and lends `visit` its frames.
+    ///
     /// # Safety
-    /// The arrival is of the ring that was [filled](Self::fill), and is lent only once.
+    /// As for [`refill`](Self::refill).
     #[inline(always)]
-    pub(super) unsafe fn lend<'a>(&'a mut self, arrival: Arrival<'a>) -> Frame<'a> {
-        // SAFETY: its tag names its buffer.
-        unsafe { Frame::new(&mut self.arena, chunk_of(arrival.tag()), arrival) }
+    pub(super) unsafe fn poll(
+        &mut self,
+        ring: &mut FrameRing,
+        max: usize,
+        visit: &mut impl FnMut(Frame<'_>),
+    ) -> Result<usize, PollError> {
+        let (layout, kept) = (self.arena.layout, &mut self.arena.kept);
+        // SAFETY: the ring reports each frame once, with the tag of its buffer.
+        ring.poll(max, |arrival| visit(unsafe { Frame::new(layout, kept, arrival) }))
     }
 }

@@ -189,7 +189,8 @@ impl<'a> ReceiveBuilder<'a> {
         let buffers =
             Buffers::new(self.pd, slots, self.spare_buffers.unwrap_or(slots), bytes, self.strides.is_some())?;
         let (queue, ring) = self.create_over(buffers.memory())?;
-        Ok(ReceiveQueue::start(queue, ring, buffers))
+        // SAFETY: the ring is new, and has that many slots.
+        Ok(unsafe { ReceiveQueue::start(queue, ring, buffers) })
     }
 
     /// Creates a raw queue, ready but with no buffer posted.

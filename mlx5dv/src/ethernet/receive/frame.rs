@@ -5,8 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use prm_layouts::cqe::Cqe;
+use prm_layouts::ids::MemoryKey;
 
-use super::arena::{Arena, Chunk, ChunkRef};
+use super::arena::{BufferRef, Kept, Layout};
 use crate::ethernet::Details;
 use crate::ethernet::raw::Arrival;
 use crate::memory::Sge;
@@ -14,26 +15,23 @@ use crate::memory::Sge;
 /// A received frame, lent where the adapter put it. It dereferences to its bytes.
 pub struct Frame<'queue> {
     bytes: &'queue mut [u8],
-    chunk: &'queue Chunk,
-    arena: &'queue mut Arena,
+    layout: Layout,
+    kept: &'queue mut Kept,
     arrival: Arrival<'queue>,
 }
 
 impl<'queue> Frame<'queue> {
     /// # Safety
-    /// The arrival is in that chunk of the arena, and is lent only once.
+    /// The first two are of one arena, and the arrival's tag is the number of its buffer there. It is lent only once.
     #[inline(always)]
-    pub(super) unsafe fn new(
-        arena: &'queue mut Arena,
-        chunk: &'queue Chunk,
-        arrival: Arrival<'queue>,
-    ) -> Self {
+    pub(super) unsafe fn new(layout: Layout, kept: &'queue mut Kept, arrival: Arrival<'queue>) -> Self {
         // SAFETY: the ring has checked that the bytes lie in the buffer, and the adapter is done with them until it is
         // posted again.
         let bytes = unsafe {
-            NonNull::slice_from_raw_parts(chunk.bytes.add(arrival.offset()), arrival.len()).as_mut()
+            NonNull::slice_from_raw_parts(layout.start_of(arrival.tag()).add(arrival.offset()), arrival.len())
+                .as_mut()
         };
-        Self { bytes, chunk, arena, arrival }
+        Self { bytes, layout, kept, arrival }
     }
 }
 
@@ -54,7 +52,8 @@ impl Frame<'_> {
     #[inline(always)]
     pub fn keep(self) -> Packet {
         // SAFETY: a buffer is free when it is posted, and without striding this is its only frame.
-        Packet { bytes: self.bytes.into(), chunk: unsafe { self.arena.hold(self.chunk) } }
+        let buffer = unsafe { self.layout.hold(self.arrival.tag(), self.kept) };
+        Packet { bytes: self.bytes.into(), key: self.layout.key(), buffer }
     }
 }
 
@@ -64,7 +63,8 @@ impl Frame<'_> {
 /// Its buffer cannot be posted again until it is dropped; with striding, that is the buffer of many frames.
 pub struct Packet {
     bytes: NonNull<[u8]>,
-    chunk: ChunkRef,
+    key: MemoryKey,
+    buffer: BufferRef,
 }
 
 // SAFETY: a packet owns its bytes, as a `Box` does.
@@ -75,12 +75,12 @@ unsafe impl Sync for Packet {}
 impl Packet {
     #[inline(always)]
     pub(in crate::ethernet) fn sge(&self) -> Sge {
-        self.chunk.chunk().sge(self.bytes)
+        Sge::of(self.bytes.addr().get() as u64, self.bytes.len() as u32, self.key)
     }
 
     #[inline(always)]
-    pub(in crate::ethernet) fn into_chunk(self) -> ChunkRef {
-        self.chunk
+    pub(in crate::ethernet) fn into_buffer(self) -> BufferRef {
+        self.buffer
     }
 }
 

@@ -50,8 +50,11 @@ impl ReceiveQueue {
         ReceiveBuilder::new(pd)
     }
 
-    pub(super) fn start(queue: WorkQueue, mut ring: FrameRing, buffers: Buffers) -> Self {
-        buffers.fill(&mut ring);
+    /// # Safety
+    /// The ring is that of the queue, is unused, and has the slots which the buffers were made for.
+    pub(super) unsafe fn start(queue: WorkQueue, mut ring: FrameRing, buffers: Buffers) -> Self {
+        // SAFETY: the caller makes the same promises.
+        unsafe { buffers.fill(&mut ring) };
         Self { ring, buffers, queue, too_long: 0, is_broken: false }
     }
 
@@ -69,9 +72,8 @@ impl ReceiveQueue {
             return Err(broken());
         }
         let received = loop {
-            // SAFETY: the ring reports each frame once.
-            let polled = self.ring.poll(max, |arrival| visit(unsafe { self.buffers.lend(arrival) }));
-            match polled {
+            // SAFETY: the buffers have filled this ring.
+            match unsafe { self.buffers.poll(&mut self.ring, max, &mut visit) } {
                 Ok(frames) => break Ok(frames),
                 Err(PollError::Unexpected(cqe)) => break Err(dropped(&cqe)),
                 Err(PollError::Failed(error)) if error.syndrome() == CqeSyndrome::LOCAL_LENGTH_ERR => {

@@ -72,6 +72,9 @@ impl Drop for SendBatch<'_, '_, '_> {
 impl<'queue, 'batch, 'ring> SendBatch<'queue, 'batch, 'ring> {
     #[inline(always)]
     pub(super) fn new(writer: &'queue mut Writer<'queue, 'batch, 'ring>) -> Self {
+        if writer.options.multi_packet {
+            writer.frames.open();
+        }
         Self { cursor: writer.cursor(), writer }
     }
 }
@@ -86,7 +89,17 @@ impl SendBatch<'_, '_, '_> {
     #[inline(always)]
     pub fn push<F: Outgoing>(&mut self, frame: F) -> Result<(), Refused<F>> {
         let Cursor { next, end, shortest, lengths, .. } = self.cursor;
-        if next != end && frame.segment().is_some_and(|it| it.byte_count().wrapping_sub(shortest) < lengths) {
+        'common: {
+            let Some(len) = frame.segment().map(|it| it.byte_count()) else { break 'common };
+            if len.wrapping_sub(shortest) >= lengths {
+                break 'common;
+            }
+            // Keeps the two tests apart: merged, they take more instructions.
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+            if next == end {
+                break 'common;
+            }
             // SAFETY: the WQE has a free unit, and the appender has room for all that it had.
             unsafe {
                 // Read anew, a buffer's segment is copied in one piece.

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use super::fifo::Fifo;
-use crate::ethernet::receive::ChunkRef;
+use crate::ethernet::receive::BufferRef;
 use crate::memory::Held;
 
 /// The pieces that an [`Appender`] has room for. No WQE has more.
@@ -13,7 +13,7 @@ pub(super) const ROOM: usize = 64;
 #[derive(Debug)]
 pub(super) struct Holds {
     buffers: Fifo<Held>,
-    packets: Fifo<ChunkRef>,
+    packets: Fifo<BufferRef>,
 }
 
 /// How far both lists had got.
@@ -27,7 +27,7 @@ pub(super) struct Mark {
 #[derive(Clone, Copy, Debug)]
 pub struct Appender {
     buffers: *mut Held,
-    packets: *mut ChunkRef,
+    packets: *mut BufferRef,
 }
 
 impl Appender {
@@ -43,7 +43,7 @@ impl Appender {
     /// # Safety
     /// It has room.
     #[inline(always)]
-    pub(super) unsafe fn packet(&mut self, packet: ChunkRef) {
+    pub(super) unsafe fn packet(&mut self, packet: BufferRef) {
         // SAFETY: the caller makes the same promise.
         unsafe { self.packets.write(packet) };
         self.packets = self.packets.wrapping_add(1);
@@ -88,7 +88,7 @@ impl Holds {
         // SAFETY: the lists forget what they hand over.
         unsafe {
             self.buffers.take_until(mark.buffers, |all| all.iter_mut().for_each(|it| ManuallyDrop::drop(it)));
-            self.packets.take_until(mark.packets, |all| ChunkRef::drop_all(all));
+            self.packets.take_until(mark.packets, |all| BufferRef::drop_all(all));
         }
     }
 }

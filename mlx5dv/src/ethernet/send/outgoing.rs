@@ -74,7 +74,7 @@ impl Owned for Packet {
     #[inline(always)]
     unsafe fn hold(self, appender: &mut Appender) {
         // SAFETY: the caller makes the same promise.
-        unsafe { appender.packet(self.into_chunk()) };
+        unsafe { appender.packet(self.into_buffer()) };
     }
 }
 

@@ -22,12 +22,16 @@ fn packets_of_two_queues_are_mixed_held_and_dropped(_: &Target) {
         Flow::new(&Tir::direct(queue).unwrap(), &Filter::any().destination_mac(mac), Priority::FIRST).unwrap()
     };
     let _flows = [HERE, OTHER].map(|mac| steer(&back, mac));
-    for formats in [[0, 0], [0, 1], [1, 1]] {
+    let mut objects = None;
+    for formats in [[0, 0], [0, 1], [1, 1], [1, 0]] {
+        // All memory of the last queues has been freed.
+        assert_eq!(*objects.get_or_insert(target.adapter().live_objects()), target.adapter().live_objects());
         let builder = ReceiveQueue::builder(&rig.pd).buffers(64).spare_buffers(150);
         let mut queues = formats.map(|format| builder.clone().striding(FORMATS[format]).create().unwrap());
         let _flows = [steer(&queues[0], HERE), steer(&queues[1], OTHER)];
         let (mut sender, mut held) = (SendQueue::new(&rig.pd).unwrap(), Vec::<(Packet, Vec<u8>)>::new());
-        for _ in 0..target.count(200, 30) {
+        let mut lasting = Vec::new();
+        for round in 0..target.count(200, 30) {
             let frames = [HERE, OTHER].map(|mac| {
                 let count = random.usize(1..=64);
                 let frame = |_| [&mac.0[..], &plain(random.u64(..), random.usize(60..200))[6..]].concat();
@@ -45,6 +49,7 @@ fn packets_of_two_queues_are_mixed_held_and_dropped(_: &Target) {
                 });
                 assert_eq!(count.unwrap(), frames.len());
             }
+            lasting.extend(held.pop_if(|_| round < 4));
             if random.bool() {
                 random.shuffle(&mut held);
             }
@@ -54,6 +59,10 @@ fn packets_of_two_queues_are_mixed_held_and_dropped(_: &Target) {
             sender.reclaim().unwrap();
             assert!(waiting(&mut back).into_iter().map(|(bytes, _)| bytes).eq(sent), "{formats:?}");
         }
+        assert!(
+            lasting.len() == 4 && lasting.iter().all(|(packet, bytes)| **packet == **bytes),
+            "{formats:?}"
+        );
     }
 }
 

@@ -5,7 +5,6 @@
 use std::ops::RangeInclusive;
 
 use prm_layouts::cqe::MiniCqe;
-use prm_layouts::striding::StridingCount;
 
 /// The most completions of a run.
 pub(super) const LONGEST: usize = 64;
@@ -117,9 +116,11 @@ pub(super) fn all_within(byte_counts: &[u32], lengths: RangeInclusive<u16>) -> b
 }
 
 /// 0 if a frame takes the strides that it needs and no more, as DPDK relies on. A filler is no frame.
+///
+/// The low half of a `StridingCount` is the length. Its accessor would keep the test of this file from being vector code.
 #[inline(always)]
 fn excess_strides(count: u32, log_stride: u32) -> u32 {
     // A length of 0 needs more than any count has, and a filler's bit counts more than any length needs.
-    let len = u32::from(StridingCount::from_bits(count).bytes());
+    let len = u32::from(count as u16);
     ((len.wrapping_sub(1) >> log_stride) + 1) ^ (count >> u16::BITS)
 }

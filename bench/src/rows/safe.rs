@@ -41,7 +41,10 @@ pub(super) const ROWS: &[Row] = &[
     .against("write_x32"),
     Row::new("safe_ud_x32", |queue| start(queue.baseline(), datagram_sender, Steps::posting(send_datagrams)))
         .against("ud_x32"),
-    Row::without_floor("safe_dc_x32", start_dc),
+    Row::without_floor("safe_dc_x32", |baseline| start_dc(baseline, "dc_writes", write_to_target)),
+    Row::without_floor("safe_dc_x1_bf", |baseline| {
+        start_dc(baseline, "dc_lone_writes", write_singly_to_target)
+    }),
 ];
 
 /// What a round works on. `extra` is whatever else its row needs.
@@ -124,7 +127,11 @@ fn start<T: Transport + 'static, X: 'static>(
     Ok(Box::new(Played { program: keep((safe, steps)), turn, adapter: move || play(&mut adapter) }))
 }
 
-fn start_dc(baseline: &Baseline) -> Result<Variants> {
+fn start_dc(
+    baseline: &Baseline,
+    in_c: &str,
+    ours: extern "C" fn(&mut Safe<Dc, DcRoute>),
+) -> Result<Variants> {
     let (transport, count) = (verbs::Transport::Dc, ROUND as u32);
     let shape = Shape {
         transport,
@@ -134,11 +141,10 @@ fn start_dc(baseline: &Baseline) -> Result<Variants> {
         buffers: count,
         ..Shape::default()
     };
-    let mut variants =
-        verbs::variants(baseline, ("dc_writes", shape), &[Api::WrPost], |program, mut adapter| {
-            Ok(Played { program, turn: Turn::Last, adapter: move || complete_round(&mut adapter) })
-        })?;
-    variants.push(("ours", start(baseline, dc_writer, Steps::posting(write_to_target))?));
+    let mut variants = verbs::variants(baseline, (in_c, shape), &[Api::WrPost], |program, mut adapter| {
+        Ok(Played { program, turn: Turn::Last, adapter: move || complete_round(&mut adapter) })
+    })?;
+    variants.push(("ours", start(baseline, dc_writer, Steps::posting(ours))?));
     Ok(variants)
 }
 
@@ -302,6 +308,14 @@ extern "C" fn write_to_target(safe: &mut Safe<Dc, DcRoute>) {
                 need(batch.push(&peer, request.tag(nth)).is_ok());
             }
         });
+    });
+}
+
+extern "C" fn write_singly_to_target(safe: &mut Safe<Dc, DcRoute>) {
+    in_steps::<1, _>(safe, |safe, nth| {
+        let request =
+            Request::write(take(&mut safe.idle, nth), safe.extra.remote.offset(PAYLOAD as u64 * nth));
+        need(safe.qp.post(&safe.extra.peer, request.tag(nth)).is_ok());
     });
 }
 

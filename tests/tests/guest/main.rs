@@ -1,11 +1,12 @@
 //! What only a real kernel can show. `cargo xtask guest` runs these; anywhere else they are ignored.
 //!
-//! Those of `ucx`, `dpdk` and `soft_roce`, and those under loss, need more in the guest, and run only when asked for
+//! Those of `bus`, `ucx`, `dpdk` and `soft_roce`, and those under loss, need more in the guest, and run only when asked for
 //! with `--ignored`.
 
 #![allow(clippy::unwrap_used, clippy::panic, unreachable_pub)]
 
 mod adoption;
+mod bus;
 mod clock;
 mod compare;
 mod counters;
@@ -82,6 +83,8 @@ fn main() {
         verbs_commands::work_queues_and_tables_are_queried_and_modified,
     ];
     let on_request = tests![
+        bus::a_lone_write_moves_no_more_than_the_best_peers,
+        bus::a_small_rpc_moves_no_more_than_the_best_peers,
         counters::under_loss_sysfs_has_each_retry,
         dpdk::frames_pass_both_ways,
         dpdk::queues_and_rss_are_dpdks,

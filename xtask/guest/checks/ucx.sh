@@ -58,3 +58,5 @@ check_ucp() {
 }
 
 check_ucx_twins() { some_tests test-guest --ignored ucx::; }
+
+check_bus() { some_tests test-guest --ignored --nocapture bus::; }

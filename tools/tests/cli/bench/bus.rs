@@ -32,6 +32,7 @@ fn a_batch_shares_a_doorbell_and_a_completion() {
 
 #[test]
 fn a_lone_wqe_comes_by_blueflame_or_else_is_fetched() {
+    check("", "write --size 8 --batch 1", [1.0, 64.0, 0.0, 0.0, 1.0, 64.0]);
     check("", "write --size 512 --batch 1", [1.0, 64.0, 0.0, 1.0, 1.0, 64.0]);
     check("", "write --size 100 --ping-pong", [1.0, 192.0, 0.0, 0.0, 1.0, 0.5]);
     check("", "write --size 300 --inline --latency", [1.0, 0.0, 384.0, 0.0, 1.0, 64.0]);
@@ -45,6 +46,7 @@ fn a_lone_wqe_comes_by_blueflame_or_else_is_fetched() {
 fn latency_is_measured_inline_and_a_ping_pong_asks_for_one_cqe_in_128() {
     check("", "write --size 200 --latency", [1.0, 256.0, 0.0, 0.0, 1.0, 64.0]);
     check("", "write --size 8 --ping-pong", [1.0, 64.0, 0.0, 0.0, 1.0, 0.5]);
+    check("", "send --size 32 --ping-pong", [1.0, 64.0, 16.0, 0.0, 0.0, 64.5]);
     check("", "send --size 40 --ping-pong", [1.0, 64.0, 16.0, 0.0, 1.0, 64.5]);
     // A buffer comes back only with its completion.
     check("", "write --size 512 --ping-pong", [1.0, 64.0, 0.0, 1.0, 1.0, 64.0]);

@@ -86,6 +86,11 @@ impl<'table> Run<'table> {
         Self { counts: &in_flight.counts, slots, first, next: first, end: first.after(most.min(until_wrap)) }
     }
 
+    #[inline(always)]
+    pub(super) fn at_most(self, slots: usize) -> Self {
+        Self { end: Position(self.end.0.min(self.first.after(slots).0)), ..self }
+    }
+
     /// The next slot.
     ///
     /// # Safety
@@ -108,8 +113,10 @@ impl<'table> Run<'table> {
         self.next == self.end
     }
 
+    /// The slots that have been taken. What is worked out after this is not worked out in the loop before it.
     #[inline(always)]
-    pub(super) fn taken(&self) -> usize {
+    pub(super) fn finish(&mut self) -> usize {
+        self.next = Position(opaque(self.next.0));
         (self.next.0 - self.first.0) / SLOT_BYTES
     }
 

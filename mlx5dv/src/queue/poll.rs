@@ -100,7 +100,12 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 // These receives outlive the member that took them.
                 Some(Member { shared: Some(poller), qpn, header_bytes, .. }) => {
                     if *header_bytes == 0 && poller.mark != 0 && op_own.opcode() != CqeOpcode::RESP_WR_IMM {
-                        self.take_simple_shared(cqe, Identity::marked(*qpn, poller.mark), poller, members);
+                        let sharer = Identity::marked(*qpn, poller.mark);
+                        if op_own.format() == CqeFormat::PLAIN {
+                            self.take_simple_shared::<false>(cqe, sharer, poller, members);
+                        } else {
+                            self.take_simple_shared::<true>(cqe, sharer, poller, members);
+                        }
                     }
                     if self.left == before {
                         self.take_shared(cqe, poller, members);
@@ -121,12 +126,13 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
         }
     }
 
-    /// The next CQE, if it is for the same work queue as `last`, and has the same last byte.
+    /// The next CQE, if more are wanted, it is for the same work queue as `last`, and has the same last byte.
     #[inline(always)]
     fn next_like(&self, last: Identity) -> Option<&'call Cqe> {
         // SAFETY: a slot is left, and it is read further only if its last byte is that of a CQE.
         unsafe {
-            let is_like = self.reader.left() > 0
+            let is_like = self.left > 0
+                && self.reader.left() > 0
                 && self.reader.identity(Identity::ALL.without_counter()) == last.without_counter();
             is_like.then(|| self.reader.written())
         }
@@ -136,46 +142,36 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     /// unsignalled requests before its own have their turns.
     #[inline(always)]
     fn take_sends(&mut self, mut cqe: &'call Cqe, in_flight: &InFlight) {
-        let ((mut tail, head), slots) = (in_flight.counts.outstanding(), in_flight.slots());
         loop {
+            let (tail, head) = in_flight.counts.outstanding();
             let (ahead, outstanding) = (cqe.wqe_counter().wrapping_sub(tail), head.wrapping_sub(tail));
             if ahead >= outstanding {
                 return;
             }
-            // SAFETY: the slot is outstanding, so it is the poller's.
-            let Posted { is_simple, signal, step, .. } = unsafe { (*slots.at(tail)).posted };
-            if ahead != 0 && (signal != Signal::No || u16::from(step) > ahead) {
-                return;
-            }
-            // SAFETY: the runs keep to the slots that are outstanding, the CQE covers the first, and that is as tested.
-            let (taken, blocks) = unsafe {
-                if !is_simple {
-                    let mut request = (*slots.at(tail)).take();
+            let mut run = Run::new(in_flight, tail, self.left.min(outstanding.into()));
+            // SAFETY: the run's slots are outstanding, the CQE covers the first, and that is as tested.
+            unsafe {
+                let Posted { is_simple, signal, step, .. } = run.slot().posted;
+                if is_simple && ahead == 0 {
+                    self.take_signalled(run.at_most(self.reader.left()), cqe);
+                } else if ahead != 0 && (signal != Signal::No || u16::from(step) > ahead) {
+                    return;
+                } else if is_simple {
+                    self.take_unsignalled(run.at_most(ahead.into()), cqe);
+                } else {
+                    let mut request = run.slot().take();
                     request.held.succeed();
                     in_flight.counts.release(Position::of(tail).after(step));
                     if ahead == 0 {
                         self.reader.advance();
                     }
+                    self.left -= 1;
                     self.visit(request, cqe, 0);
-                    (1, step.into())
-                } else if ahead == 0 {
-                    let mut run =
-                        Run::new(in_flight, tail, self.left.min(outstanding.into()).min(self.reader.left()));
-                    self.take_signalled(&mut run, cqe);
-                    (run.taken(), run.taken() as u16)
-                } else {
-                    let mut run = Run::new(in_flight, tail, self.left.min(ahead.into()));
-                    self.take_unsignalled(&mut run, cqe);
-                    (run.taken(), run.taken() as u16)
                 }
-            };
-            (tail, self.left) = (tail.wrapping_add(blocks), self.left - taken);
-            if self.left == 0 {
-                return;
             }
-            if ahead == 0 {
-                let Some(next) = self.next_like(Identity::of(cqe)) else { return };
-                cqe = next;
+            match self.next_like(Identity::of(cqe)) {
+                Some(next) => cqe = next,
+                None => return,
             }
         }
     }
@@ -186,7 +182,7 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     /// The reader has a slot left for each of the run's, and there is no carry in their counters. The first is simple,
     /// and `cqe` is next and for that.
     #[inline(always)]
-    unsafe fn take_signalled(&mut self, run: &mut Run<'_>, mut cqe: &'call Cqe) {
+    unsafe fn take_signalled(&mut self, mut run: Run<'_>, mut cqe: &'call Cqe) {
         let (cqes, mut expected) = (run.base_of(self.reader.place()), Identity::of(cqe));
         let (fields, step) = (Identity::ALL.in_register(), Identity::STEP.in_register());
         // SAFETY: each slot is simple and has its CQE, which has been shown. The identity includes the last byte.
@@ -198,10 +194,12 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 self.visit(request, cqe, 0);
                 expected = expected.plus(step);
                 if run.is_over() || self.reader.identity(fields) != expected || !run.slot().posted.is_simple {
-                    return;
+                    break;
                 }
                 cqe = self.reader.written();
             }
+            self.left -= run.finish();
+            self.reader.move_to(run.in_table(cqes));
         }
     }
 
@@ -210,7 +208,7 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     /// # Safety
     /// The first is of that kind, and `cqe` is for one after the run.
     #[inline(always)]
-    unsafe fn take_unsignalled(&mut self, run: &mut Run<'_>, cqe: &Cqe) {
+    unsafe fn take_unsignalled(&mut self, mut run: Run<'_>, cqe: &Cqe) {
         // SAFETY: each slot is simple, and the CQE covers it.
         unsafe {
             loop {
@@ -218,10 +216,11 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 run.advance();
                 self.visit(request, cqe, 0);
                 if run.is_over() || !run.slot().posted.is_simple_and_unsignalled() {
-                    return;
+                    break;
                 }
             }
         }
+        self.left -= run.finish();
     }
 
     /// Completes the receives of a queue that `cqe` and those like it are for.
@@ -248,13 +247,13 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 cqe = self.reader.written();
             }
         }
-        self.left -= run.taken();
+        self.left -= run.finish();
     }
 
     /// Completes SENDs into buffers of one shared queue, whichever members took them. `cqe` is the first, and `sharer`
     /// is its member's marked number.
     #[inline(always)]
-    fn take_simple_shared(
+    fn take_simple_shared<const IS_SCATTERED: bool>(
         &mut self,
         mut cqe: &'call Cqe,
         sharer: Identity,
@@ -264,12 +263,12 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
         // The numbers cancel, which leaves the last byte and the mark.
         let expected = Identity::of(cqe).without_counter().difference(sharer);
         let (mut taker, sharers) = (poller.taker(), members.sharers());
-        let (most, is_scattered) = (self.left.min(self.reader.left()), cqe.cqe_format() != CqeFormat::PLAIN);
+        let most = self.left.min(self.reader.left());
         let (first, fields) = (self.reader.place(), Identity::ALL.without_counter().in_register());
         let stop = first.wrapping_add(most);
         // SAFETY: only a slot that is posted is offered, and the CQE is for it.
         while let Some(receive) =
-            taker.take_if(cqe.wqe_counter(), |slot| unsafe { slot.accept_simple(cqe, is_scattered) })
+            taker.take_if(cqe.wqe_counter(), |slot| unsafe { slot.accept_simple(cqe, IS_SCATTERED) })
         {
             self.reader.advance();
             // SAFETY: nothing but a buffer has been accepted.

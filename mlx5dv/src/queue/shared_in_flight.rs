@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use super::handover::{Freed, PostedFlag, Pusher};
 use super::slot::{Finished, Posted, Slot};
 use super::srq_user::StopHandle;
+use crate::raw::{opaque, opaque_pointer, rarely};
 use crate::request::ReceiveBuffer;
 
 /// Unlike those of an [`InFlight`](super::in_flight::InFlight), its slots are taken in any order and by any number of
@@ -91,16 +92,18 @@ impl SharedTaker<'_> {
     /// Takes the receive that a CQE reports, if that is outstanding and `accept` agrees.
     #[inline(always)]
     pub(super) fn take_if(&mut self, index: u16, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Finished> {
-        let flag = self.flags.get(usize::from(index)).filter(|flag| flag.claim())?;
+        let index = opaque(index.into());
+        self.flags.get(index).filter(|flag| flag.claim())?;
         // SAFETY: there is a slot for each flag, and this one has been claimed.
-        let slot = unsafe { &mut *self.slots.add(index.into()) };
+        let slot = unsafe { &mut *opaque_pointer(self.slots.add(index)).cast_mut() };
         if !accept(slot) {
-            flag.set();
+            rarely();
+            self.flags.get(opaque(index))?.set();
             return None;
         }
         // SAFETY: it was posted, and a CQE covers it.
         let Finished { tag, held, .. } = unsafe { slot.take() };
-        self.freed.push(index);
+        self.freed.push(index as u16);
         // As a constant, this is not read or tested.
         Some(Finished { tag, held, posted: Posted::RECEIVE })
     }

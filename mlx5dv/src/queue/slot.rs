@@ -9,7 +9,6 @@ use zerocopy::IntoBytes;
 
 use super::handover::SLOT_BYTES;
 use crate::memory::Held;
-use crate::raw::opaque;
 use crate::request::{CompletionKind, ReceiveBuffer};
 
 /// Whether a CQE must come for a request.
@@ -134,13 +133,8 @@ impl Slot {
     pub(super) unsafe fn accept_simple(&mut self, cqe: &Cqe, is_scattered: bool) -> bool {
         let len = cqe.byte_cnt();
         // SAFETY: as in `accept`.
-        unsafe {
-            if !is_scattered {
-                return self.held.accept_in_buffer(len, &[]);
-            }
-            scattered(cqe, opaque(len as usize) as u32, true)
-                .is_some_and(|bytes| self.held.accept_in_buffer(len, bytes))
-        }
+        scattered(cqe, len, is_scattered)
+            .is_some_and(|bytes| unsafe { self.held.accept_in_buffer(len, bytes) })
     }
 
     /// # Safety

@@ -6,7 +6,7 @@ use prm_layouts::values::{CqeOpcode, WqeOpcode};
 use zerocopy::IntoBytes;
 
 use super::completion_ring::{op_own_of, trailer_of};
-use super::{CompletionRing, opaque};
+use super::{CompletionRing, opaque, opaque_pointer};
 use crate::mmio::barrier;
 
 /// Some fields of a CQE's [`Trailer`], in the ring's byte order, so that one comparison with no swap tests them all.
@@ -154,7 +154,7 @@ impl<'ring> CompletionReader<'ring> {
     /// Moves past a CQE that has been shown.
     #[inline(always)]
     pub(crate) fn advance(&mut self) {
-        self.next = self.next.wrapping_add(1);
+        self.next = opaque_pointer(self.next.wrapping_add(1));
     }
 
     /// Gives the CQEs that it has passed back to the adapter.

@@ -4,8 +4,8 @@
 use anyhow::{Result, ensure};
 use mlx5dv::qp_type::{Dc, Rc, Transport, Ud};
 use mlx5dv::{
-    Access, Buffer, CompletionQueue, DcKey, DcTarget, Peer, Pool, QKey, QueuePair, RcQp, Region, Remote,
-    Request, SharedQueue, UarKind, UdQp,
+    Access, Buffer, CompletionQueue, DcKey, DcTarget, Peer, Pool, QKey, QueuePair, RcQp, Region, RegionRange,
+    Remote, Request, SharedQueue, UarKind, UdQp,
 };
 
 use super::Row;
@@ -36,7 +36,7 @@ pub(super) const ROWS: &[Row] = &[
     })
     .against("poll_x32"),
     Row::new("safe_range_x32", |queue| {
-        start(queue.baseline(), range_writer, Steps { poll: poll_tags, ..Steps::posting(write_ranges) })
+        start(queue.baseline(), range_writer, Steps { poll: poll_ranges, ..Steps::posting(write_ranges) })
     })
     .against("write_x32"),
     Row::new("safe_ud_x32", |queue| start(queue.baseline(), datagram_sender, Steps::posting(send_datagrams)))
@@ -190,13 +190,14 @@ fn writer(emulated: &Emulated) -> Result<(Safe<Rc, Remote>, OtherEnd)> {
     Ok((connected(emulated)?.with(remote), other_end))
 }
 
-type OwnMemory = (Region<Vec<u8>>, Remote);
+type OwnMemory = ([Option<RegionRange>; ROUND], Remote);
 
 fn range_writer(emulated: &Emulated) -> Result<(Safe<Rc, OwnMemory>, OtherEnd)> {
     let (remote, other_end) = write_target(emulated)?;
     let source = Region::from_memory(&emulated.pd, MESSAGE.repeat(ROUND), Access::empty())
         .map_err(mlx5dv::Error::from)?;
-    Ok((connected(emulated)?.with((source, remote)), other_end))
+    let ranges = std::array::from_fn(|nth| source.range(nth * PAYLOAD..(nth + 1) * PAYLOAD).ok());
+    Ok((connected(emulated)?.with((ranges, remote)), other_end))
 }
 
 fn receiver(emulated: &Emulated) -> Result<(Safe<Rc, ()>, OtherEnd)> {
@@ -277,11 +278,10 @@ extern "C" fn write_singly(safe: &mut Safe<Rc, Remote>) {
 
 extern "C" fn write_ranges(safe: &mut Safe<Rc, OwnMemory>) {
     in_steps::<BATCH, _>(safe, |safe, first| {
-        let (ref source, remote) = safe.extra;
+        let (ref mut ranges, remote) = safe.extra;
         safe.qp.batch(|batch| {
             for nth in first..first + BATCH as u64 {
-                let start = nth as usize * PAYLOAD;
-                let range = source.range(start..start + PAYLOAD).unwrap_or_else(|_| die());
+                let range = ranges[nth as usize].take().unwrap_or_else(|| die());
                 need(batch.push(Request::write(range, remote.offset(PAYLOAD as u64 * nth)).tag(nth)).is_ok());
             }
         });
@@ -344,8 +344,11 @@ extern "C" fn poll_batches<T, X>(safe: &mut Safe<T, X>) {
 }
 
 /// For requests that have no buffer.
-extern "C" fn poll_tags<T, X>(safe: &mut Safe<T, X>) {
-    need(
-        safe.cq.poll(ROUND, |completion| safe.tag_sum += completion.tag()).is_ok_and(|count| count == ROUND),
-    );
+extern "C" fn poll_ranges(Safe { cq, tag_sum, extra: (ranges, _), .. }: &mut Safe<Rc, OwnMemory>) {
+    let count = cq.poll(ROUND, |completion| {
+        let tag = completion.tag();
+        *tag_sum += tag;
+        ranges[tag as usize] = completion.into_range();
+    });
+    need(count.is_ok_and(|count| count == ROUND));
 }

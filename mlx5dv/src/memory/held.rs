@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::key::Remapping;
 use super::mr::Registration;
 use super::pooled::{Descriptor, Pooled};
-use super::{Buffer, DeviceBuffer, Gather, Mr, Part};
+use super::{Bounds, Buffer, DeviceBuffer, Gather, Mr, Part, RegionRange, Sge};
 
 // What the pointer is of, in the low bits that alignment leaves free. A buffer has none set, so the common case
 // costs one test.
@@ -19,6 +19,8 @@ const REGISTRATION: usize = 2;
 const GATHER: usize = 3;
 const REGISTRATIONS: usize = 4;
 const REMAPPING: usize = 5;
+/// The registration of one range, whose [`Bounds`] are kept beside it.
+const RANGE: usize = 6;
 const KIND_BITS: usize = 7;
 
 const _: () = assert!(
@@ -102,7 +104,7 @@ impl Held {
                 DEVICE_BUFFER => Unpacked::DeviceBuffer(DeviceBuffer(Pooled::from_raw(
                     NonNull::new_unchecked(held.pointer()),
                 ))),
-                REGISTRATION => {
+                REGISTRATION | RANGE => {
                     drop(Arc::<Registration>::from_raw(held.pointer()));
                     Unpacked::Nothing
                 }
@@ -135,6 +137,19 @@ impl Held {
             .map(|descriptor| Buffer(unsafe { Pooled::from_raw(descriptor) }))
     }
 
+    /// The range, if that is what it holds. Anything else is dropped.
+    ///
+    /// # Safety
+    /// If it holds a range, `bounds` are of that.
+    #[inline(always)]
+    pub(crate) unsafe fn into_range(self, bounds: Bounds) -> Option<RegionRange> {
+        (self.kind() == RANGE).then(|| {
+            // SAFETY: the pointer is of a registration, and it is given up.
+            let mr = Mr::sharing(unsafe { Arc::from_raw(ManuallyDrop::new(self).pointer()) });
+            RegionRange { sge: Sge::of(bounds.address, bounds.len, mr.local_key()), mr }
+        })
+    }
+
     /// Its buffer, or else the parts that a user can want back.
     pub(crate) fn into_returned(self) -> (Option<Buffer>, Box<[Part]>) {
         match self.unpack() {
@@ -165,7 +180,7 @@ impl Held {
     }
 
     /// Makes a receive's memory show the `message`, and says whether it can hold that. It is given the bytes that came
-    /// in the CQE, if any. Of a range, the offset and length come last.
+    /// in the CQE, if any. Only a range has `bounds`.
     ///
     /// # Safety
     /// It holds memory that may be written, with which the adapter is done. `scattered` ends before `message` does.
@@ -174,7 +189,7 @@ impl Held {
         &mut self,
         message: Range<u32>,
         scattered: &[u8],
-        (offset, len): (usize, u32),
+        bounds: Bounds,
     ) -> bool {
         // SAFETY: the pointer is not null, and the kind says what it is of. The bytes fit, as the message does.
         unsafe {
@@ -193,9 +208,9 @@ impl Held {
                 }
                 _ => {
                     message.start <= message.end
-                        && message.end <= len
+                        && message.end <= bounds.len
                         && (scattered.is_empty()
-                            || (*self.pointer::<Registration>()).write(offset, scattered))
+                            || (*self.pointer::<Registration>()).write(bounds.address, scattered))
                 }
             }
         }
@@ -240,6 +255,13 @@ impl From<Mr> for Held {
     }
 }
 
+impl From<RegionRange> for Held {
+    #[inline(always)]
+    fn from(range: RegionRange) -> Self {
+        Self::of(Arc::as_ptr(ManuallyDrop::new(range.mr).registration()), RANGE)
+    }
+}
+
 impl FromIterator<Mr> for Held {
     fn from_iter<I: IntoIterator<Item = Mr>>(registrations: I) -> Self {
         Self::of(Box::into_raw(Box::new(Vec::from_iter(registrations))), REGISTRATIONS)
@@ -279,7 +301,7 @@ impl fmt::Debug for Held {
             BUFFER if self.0.is_null() => f.write_str("nothing"),
             BUFFER => write!(f, "a buffer of {} bytes", self.bytes().len()),
             DEVICE_BUFFER => f.write_str("a device buffer"),
-            REGISTRATION | REGISTRATIONS => f.write_str("ranges of regions"),
+            REGISTRATION | REGISTRATIONS | RANGE => f.write_str("ranges of regions"),
             REMAPPING => f.write_str("the change of a key"),
             _ => f.write_str("a gather list"),
         }

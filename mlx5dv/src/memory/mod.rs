@@ -42,6 +42,7 @@ pub use pages::Pages;
 pub use pd::Pd;
 pub(crate) use pd::PdId;
 pub use pool::Pool;
+pub(crate) use range::Bounds;
 pub use range::RegionRange;
 pub use region::Region;
 pub use remote::{Remote, RemoteRegion};

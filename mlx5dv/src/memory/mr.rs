@@ -72,10 +72,10 @@ impl Registration {
     /// # Safety
     /// It is that of a region that the adapter may write, and the bytes lie in it.
     #[inline(never)]
-    pub(super) unsafe fn write(&self, offset: usize, bytes: &[u8]) -> bool {
+    pub(super) unsafe fn write(&self, address: u64, bytes: &[u8]) -> bool {
         // SAFETY: the registration keeps the memory, which a region accesses by the same rule.
         let words = self.extent.host.map(|first| unsafe { Words::new(first, self.extent.len) });
-        words.map(|words| words.write(offset, bytes)).is_some()
+        words.map(|words| words.write((address - self.extent.address) as usize, bytes)).is_some()
     }
 }
 

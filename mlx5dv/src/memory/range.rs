@@ -8,6 +8,9 @@ use crate::values::Access;
 /// Bytes of a [`Region`](crate::Region), from [`range`](crate::Region::range), that a request sends or fills with no
 /// copy. It keeps the region registered, and so does a request with it, until its completion is dropped.
 ///
+/// Making or dropping one changes a count that threads share, which takes longer than a post. So in a loop, post again
+/// what [`into_range`](crate::Completion::into_range) returns.
+///
 /// One [of a key](crate::UmrKey::range) stands for the memory that the key points at, and keeps the key as it is.
 ///
 /// Ranges may overlap, and the region can still be written meanwhile. What is then sent is a mix of old and new bytes.
@@ -16,6 +19,14 @@ use crate::values::Access;
 pub struct RegionRange {
     pub(crate) sge: Sge,
     pub(crate) mr: Mr,
+}
+
+/// Where a range lies under its key.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, packed(4))] // So that it fits a queue's slot.
+pub struct Bounds {
+    pub(super) address: u64,
+    pub(super) len: u32,
 }
 
 impl RegionRange {
@@ -34,6 +45,11 @@ impl RegionRange {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.sge.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { address: self.sge.address(), len: self.len() as u32 }
     }
 
     #[inline(always)]

@@ -145,6 +145,8 @@ impl Completions<'_> {
             )
         };
 
+        let receive_cq = self.receive.as_deref_mut().unwrap_or(self.send);
+        let shared = shared.map(|in_flight| receive_cq.members.poller_of(&in_flight)).transpose()?;
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };
         let srq_user = shared.as_ref().map(|_| SrqUser::new(qp.shared_object(), qp.number()));
         let member = |send, receive, shared: Option<_>, reserved| Member {
@@ -160,18 +162,16 @@ impl Completions<'_> {
         match self.receive {
             Some(other) => {
                 self.send.members.insert(index, member(Some(sends_in_flight), None, None, sends));
-                let shared = shared.map(|in_flight| other.members.poller_of(&in_flight));
                 other.members.insert(index, member(None, receives_in_flight, shared, receives));
             }
             None => {
-                let shared = shared.map(|in_flight| self.send.members.poller_of(&in_flight));
                 self.send.members.insert(
                     index,
                     member(Some(sends_in_flight), receives_in_flight, shared, sends + receives),
                 );
             }
         }
-        let mut pair = Pair { send, receive, srq_user, qp, drop_state, drain_nop_end: None };
+        let mut pair = Pair { send, receive, srq_user, qp: Box::new(qp), drop_state, drain_nop_end: None };
         pair.send.set_offloads(Offloads {
             memcpy: pair.qp.memcpy(),
             waits_on: options.waits_on.iter().map(Cq::number).collect(),
@@ -200,7 +200,7 @@ impl CompletionQueue {
         let dct = options.port.into_iter().fold(builder, DctBuilder::port).create_using(notice)?;
         let qpn = dct.number();
         let target = SrqUser::new(dct, qpn);
-        let (shared, srq_user) = (Some(self.members.poller_of(&handle.in_flight)), Some(target.handle()));
+        let (shared, srq_user) = (Some(self.members.poller_of(&handle.in_flight)?), Some(target.handle()));
         let member = Member {
             qpn,
             send: None,

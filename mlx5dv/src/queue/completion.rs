@@ -8,7 +8,7 @@ use prm_layouts::values::CqeOpcode;
 
 use super::slot::Finished;
 use crate::device::Atomics;
-use crate::memory::{Buffer, DeviceBuffer, Gather, Held, Unpacked};
+use crate::memory::{Bounds, Buffer, DeviceBuffer, Gather, Held, RegionRange, Unpacked};
 use crate::request::CompletionKind;
 
 /// A work completion: a request that has succeeded, with its buffer. Dropping it returns the buffer to its pool.
@@ -16,6 +16,7 @@ use crate::request::CompletionKind;
 pub struct Completion {
     tag: u64,
     held: Held,
+    bounds: Bounds,
     /// Of an unsignalled request, this is the CQE of the later one that shows it to be done.
     cqe: Cqe,
     kind: CompletionKind,
@@ -27,8 +28,8 @@ pub struct Completion {
 impl Completion {
     #[inline(always)]
     pub(super) fn new(request: Finished, cqe: &Cqe, header_bytes: u8, atomics: Atomics) -> Self {
-        let Finished { tag, held, posted } = request;
-        Self { tag, held, cqe: *cqe, kind: posted.kind, header_bytes, atomics }
+        let Finished { tag, held, bounds, posted } = request;
+        Self { tag, held, bounds, cqe: *cqe, kind: posted.kind, header_bytes, atomics }
     }
 
     /// The request's tag (`wr_id`).
@@ -69,6 +70,13 @@ impl Completion {
     /// Its buffer, if that has no host pointer.
     pub fn into_device_buffer(self) -> Option<DeviceBuffer> {
         if let Unpacked::DeviceBuffer(buffer) = self.held.unpack() { Some(buffer) } else { None }
+    }
+
+    /// Its range, to be used again, if the request's data was one alone.
+    #[inline(always)]
+    pub fn into_range(self) -> Option<RegionRange> {
+        // SAFETY: both are from one slot, which a range fills together.
+        unsafe { self.held.into_range(self.bounds) }
     }
 
     /// Its list, if the request's data was one.

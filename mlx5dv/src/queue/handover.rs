@@ -4,7 +4,7 @@
 //! it, and shows that each ordering is needed. So it may use nothing of the crate but `super::atomic`.
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
-use super::atomic::{AtomicBool, AtomicU16, AtomicU32};
+use super::atomic::{AtomicBool, AtomicU16, AtomicU32, heavy_fence, light_fence, yield_now};
 
 /// A count on a cache line of its own, as each has one writer.
 #[derive(Debug, Default)]
@@ -95,50 +95,67 @@ impl PostedFlag {
         self.0.store(true, Release);
     }
 
-    /// For a poller: makes the slot its own, if it is posted.
-    #[inline(always)]
-    pub(super) fn claim(&self) -> bool {
-        self.0.swap(false, Acquire)
-    }
-
     /// At some recent moment.
     pub(super) fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
 
-/// The indices of the slots that one poller has freed, on their way to the poster. It has a place for every slot, so it
-/// is never full.
+/// One poller's part: how it claims slots, and the indices of those that it has freed, on their way to the poster.
+///
+/// A wrong CQE could name a slot that another poller is taking, so a claim is a swap. That locked instruction would be
+/// most of a completion's time, so a poller does without it until it [gets a rival](Self::add_rival).
 #[derive(Debug)]
 pub(super) struct Freed {
+    /// It has a place for every slot, so it is never full.
     indices: Box<[AtomicU16]>,
-    pushed: Count,
+    poller: Count<Poller>,
     reclaimed: Count,
+}
+
+#[derive(Debug, Default)]
+struct Poller {
+    pushed: AtomicU16,
+    has_rival: AtomicBool,
+    is_claiming: AtomicBool,
 }
 
 impl Freed {
     /// `slots` is a power of two below 2^16.
-    pub(super) fn new(slots: usize) -> Self {
+    pub(super) fn new(slots: usize, has_rival: bool) -> Self {
         let indices = (0..slots.max(1)).map(|_| AtomicU16::default()).collect();
-        Self { indices, pushed: Count::default(), reclaimed: Count::default() }
+        let freed = Self { indices, poller: Count::default(), reclaimed: Count::default() };
+        freed.poller.0.has_rival.store(has_rival, Relaxed);
+        freed
+    }
+
+    /// For another poller, before its first claim: returns once all further claims of this one are swaps.
+    pub(super) fn add_rival(&self) -> std::io::Result<()> {
+        self.poller.0.has_rival.store(true, Relaxed);
+        heavy_fence()?;
+        while self.poller.0.is_claiming.load(Acquire) {
+            yield_now();
+        }
+        Ok(())
     }
 
     /// For its poller.
     #[inline(always)]
-    pub(super) fn pusher(&self) -> Pusher<'_> {
-        Pusher { freed: self, indices: &self.indices, pushed: self.pushed.0.load(Relaxed).into() }
+    pub(super) fn claimer(&self) -> Claimer<'_> {
+        let poller = &self.poller.0;
+        Claimer { poller, indices: &self.indices, pushed: poller.pushed.load(Relaxed).into() }
     }
 
     /// For the poster: the slots that wait to be [reclaimed](Self::reclaim).
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        self.pushed.0.load(Relaxed).wrapping_sub(self.reclaimed.0.load(Relaxed)).into()
+        self.poller.0.pushed.load(Relaxed).wrapping_sub(self.reclaimed.0.load(Relaxed)).into()
     }
 
     /// For the poster: makes the slots that have been freed its own again.
     #[inline(always)]
     pub(super) fn reclaim(&self, mut visit: impl FnMut(u16)) {
-        let (first, pushed) = (self.reclaimed.0.load(Relaxed), self.pushed.0.load(Acquire));
+        let (first, pushed) = (self.reclaimed.0.load(Relaxed), self.poller.0.pushed.load(Acquire));
         let indices = &*self.indices;
         for count in (usize::from(first)..).take(pushed.wrapping_sub(first).into()) {
             visit(place(indices, count).load(Relaxed));
@@ -155,18 +172,31 @@ fn place(indices: &[AtomicU16], count: usize) -> &AtomicU16 {
 
 /// The poller's end of a [`Freed`], in registers.
 #[derive(Debug)]
-pub(super) struct Pusher<'freed> {
-    freed: &'freed Freed,
+pub(super) struct Claimer<'freed> {
+    poller: &'freed Poller,
     indices: &'freed [AtomicU16],
     pushed: usize,
 }
 
-impl Pusher<'_> {
+impl Claimer<'_> {
+    /// Makes a slot the poller's own, if it is posted.
+    #[inline(always)]
+    pub(super) fn claim(&self, PostedFlag(flag): &PostedFlag) -> bool {
+        self.poller.is_claiming.store(true, Relaxed);
+        light_fence();
+        let is_claimed = !self.poller.has_rival.load(Relaxed) && flag.load(Acquire);
+        if is_claimed {
+            flag.store(false, Relaxed);
+        }
+        self.poller.is_claiming.store(false, Release);
+        is_claimed || flag.swap(false, Acquire)
+    }
+
     /// Hands back a slot that it has claimed.
     #[inline(always)]
-    pub(super) fn push(&mut self, index: u16) {
+    pub(super) fn free(&mut self, index: u16) {
         place(self.indices, self.pushed).store(index, Relaxed);
         self.pushed += 1;
-        self.freed.pushed.0.store(self.pushed as u16, Release);
+        self.poller.pushed.store(self.pushed as u16, Release);
     }
 }

@@ -11,6 +11,7 @@ use prm_layouts::values::CqeOpcode;
 use super::in_flight::InFlight;
 use super::shared_in_flight::{SharedInFlight, SharedPoller};
 use super::srq_user::StopHandle;
+use crate::error::Result;
 use crate::raw::polled::is_send;
 use crate::raw::{Identity, uses_receive};
 
@@ -146,16 +147,16 @@ impl Members {
     }
 
     /// For a new member that uses a shared queue. CQEs are kept free for that once, while it has any.
-    pub(super) fn poller_of(&mut self, in_flight: &Arc<SharedInFlight>) -> Arc<SharedPoller> {
+    pub(super) fn poller_of(&mut self, in_flight: &Arc<SharedInFlight>) -> Result<Arc<SharedPoller>> {
         if let Some(known) = self.pollers.iter().find(|poller| Arc::ptr_eq(&poller.in_flight, in_flight)) {
-            return known.clone();
+            return Ok(known.clone());
         }
         let mut marks: BTreeSet<u8> = (1..=u8::MAX).collect();
         self.pollers.iter().for_each(|poller| _ = marks.remove(&poller.mark));
-        let poller = Arc::new(SharedPoller::new(in_flight, marks.pop_first().unwrap_or(0)));
+        let poller = Arc::new(SharedPoller::new(in_flight, marks.pop_first().unwrap_or(0))?);
         self.reserved += in_flight.capacity();
         self.pollers.push(poller.clone());
-        poller
+        Ok(poller)
     }
 
     /// Finds the marked number for a user index.

@@ -10,6 +10,7 @@
 //! - A CQE completes a request only if it names its queue and its counter, with no CQE missing before it (see
 //!   [`gaps`]), and a length that its buffer can hold.
 
+mod atomic;
 mod attach;
 mod completion;
 mod completion_queue;
@@ -30,8 +31,6 @@ mod sleep;
 mod slot;
 mod slow_path;
 mod srq_user;
-
-use std::sync::atomic;
 
 pub(crate) use attach::{Completions, QueueOptions};
 pub use completion::Completion;

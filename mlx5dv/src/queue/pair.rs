@@ -16,7 +16,8 @@ pub(crate) struct Pair {
     pub(crate) receive: Option<ReceiveQueue>,
     /// Present if it takes from a shared queue.
     pub(super) srq_user: Option<SrqUser<Arc<QpObject>>>,
-    pub(crate) qp: Qp,
+    /// Apart, so that what posting touches of many queue pairs lies close together.
+    pub(crate) qp: Box<Qp>,
     pub(super) drop_state: Arc<DropState>,
     /// The send count after the NOP that a drain last posted for itself.
     pub(super) drain_nop_end: Option<u16>,

@@ -236,10 +236,10 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
         // last byte.
         unsafe {
             while run.slot().accept(cqe, header_bytes) {
-                let Finished { tag, held, .. } = run.slot().take();
+                let receive = run.slot().take();
                 run.advance();
                 self.reader.advance();
-                self.visit(Finished { tag, held, posted: Posted::RECEIVE }, cqe, header_bytes);
+                self.visit(Finished { posted: Posted::RECEIVE, ..receive }, cqe, header_bytes);
                 expected = expected.plus(Identity::STEP);
                 if run.is_over() || self.reader.identity(Identity::ALL) != expected {
                     break;

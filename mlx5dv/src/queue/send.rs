@@ -20,7 +20,7 @@ use crate::request::writer::{Segments, UNITS_PER_BLOCK};
 use crate::request::{CompletionKind, Offloads, Operation, OwnedPayload, Request};
 
 #[derive(Debug)]
-#[repr(align(64))] // Queues of different threads share no cache line.
+#[repr(C, align(64))] // Queues of different threads share no cache line.
 pub(crate) struct SendQueue {
     cursor: SendCursor,
     state: SendState,
@@ -28,6 +28,7 @@ pub(crate) struct SendQueue {
 
 /// All of a queue but its cursor, which borrows this while it writes.
 #[derive(Debug)]
+#[repr(C)] // What most requests need is in the first two cache lines of the queue.
 struct SendState {
     doorbells: Doorbells,
     in_flight: Arc<InFlight>,
@@ -35,10 +36,10 @@ struct SendState {
     /// The blocks that can be posted before a request is next made to ask for a CQE.
     until_forced: u16,
     half_ring: u16,
-    atomics: Atomics,
-    pd: PdId,
-    id: QueueId,
     is_open: bool,
+    pd: PdId,
+    atomics: Atomics,
+    id: QueueId,
     offloads: Offloads,
 }
 
@@ -236,7 +237,9 @@ fn fill_slot<Op: Operation, D: OwnedPayload>(slots: Slots, written: Written, req
     let posted = Posted::new(Op::KIND, Signal::of(request.options), written.blocks as u8);
     let posted = Posted { is_simple: D::HOLDS_AT_MOST_A_BUFFER && written.blocks == 1, ..posted };
     // SAFETY: the cursor has found the slot free, so it is the poster's.
-    unsafe { (*slots.at_word(written.word)).put_request(request.tag, request.data.hold(), posted) };
+    let slot = unsafe { &mut *slots.at_word(written.word) };
+    slot.put(request.tag, request.data);
+    slot.posted = posted;
 }
 
 /// Posts a request with a doorbell of its own.
@@ -324,7 +327,9 @@ impl<Op, D, H: FnOnce() -> Held> CursorOwner<Op, D> for OwnWqe<'_, '_, H> {
     fn take(self, cursor: &SendCursor, written: Written, wqe: Request<Op, D>) {
         let posted = Posted::new(self.kind, self.signal, written.blocks as u8);
         // SAFETY: the cursor has found the slot free, so it is the poster's.
-        unsafe { (*self.pushed.slots.at_word(written.word)).put_request(wqe.tag, (self.hold)(), posted) };
+        let slot = unsafe { &mut *self.pushed.slots.at_word(written.word) };
+        slot.put(wqe.tag, (self.hold)());
+        slot.posted = posted;
         self.pushed.last = cursor.as_last(written);
     }
 }

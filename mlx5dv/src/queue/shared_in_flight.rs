@@ -4,9 +4,11 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use super::handover::{Freed, PostedFlag, Pusher};
+use super::atomic::has_heavy_fence;
+use super::handover::{Claimer, Freed, PostedFlag};
 use super::slot::{Finished, Posted, Slot};
 use super::srq_user::StopHandle;
+use crate::error::{Error, Result};
 use crate::raw::{opaque, opaque_pointer, rarely};
 use crate::request::ReceiveBuffer;
 
@@ -18,6 +20,8 @@ pub(super) struct SharedInFlight {
     flags: Box<[PostedFlag]>,
     /// The first of a list that only grows, so that the poster walks it with no lock.
     freed: Arc<FreedByCq>,
+    /// Whether the first in that list claims slots with no locked instruction.
+    has_sole_poller: Mutex<bool>,
     /// Until the first receive is posted: the users to stop before that, as they have lost their completion queue.
     without_cq: Mutex<Option<Vec<Weak<dyn StopHandle>>>>,
 }
@@ -34,8 +38,12 @@ struct FreedByCq {
 }
 
 impl FreedByCq {
-    fn new(slots: usize) -> Arc<Self> {
-        Arc::new(Self { freed: Freed::new(slots), has_cq: AtomicBool::new(false), next: OnceLock::new() })
+    fn new(slots: usize, has_rival: bool) -> Arc<Self> {
+        Arc::new(Self {
+            freed: Freed::new(slots, has_rival),
+            has_cq: AtomicBool::new(false),
+            next: OnceLock::new(),
+        })
     }
 }
 
@@ -59,19 +67,20 @@ pub(super) struct SharedPoller {
 }
 
 impl SharedPoller {
-    pub(super) fn new(in_flight: &Arc<SharedInFlight>, mark: u8) -> Self {
+    pub(super) fn new(in_flight: &Arc<SharedInFlight>, mark: u8) -> Result<Self> {
         let mut own = &in_flight.freed;
         while own.has_cq.swap(true, Ordering::Acquire) {
-            own = own.next.get_or_init(|| FreedByCq::new(in_flight.slots.len()));
+            in_flight.end_sole_polling()?;
+            own = own.next.get_or_init(|| FreedByCq::new(in_flight.slots.len(), true));
         }
-        Self { in_flight: in_flight.clone(), own: own.clone(), mark }
+        Ok(Self { in_flight: in_flight.clone(), own: own.clone(), mark })
     }
 
     /// Only its completion queue calls this, and has one result at a time.
     #[inline(always)]
     pub(super) fn taker(&self) -> SharedTaker<'_> {
         let SharedInFlight { slots, flags, .. } = &*self.in_flight;
-        SharedTaker { slots: UnsafeCell::raw_get(slots.as_ptr()), flags, freed: self.own.freed.pusher() }
+        SharedTaker { slots: UnsafeCell::raw_get(slots.as_ptr()), flags, claimer: self.own.freed.claimer() }
     }
 }
 
@@ -85,7 +94,7 @@ impl Drop for SharedPoller {
 pub(super) struct SharedTaker<'poller> {
     slots: *mut Slot,
     flags: &'poller [PostedFlag],
-    freed: Pusher<'poller>,
+    claimer: Claimer<'poller>,
 }
 
 impl SharedTaker<'_> {
@@ -93,7 +102,7 @@ impl SharedTaker<'_> {
     #[inline(always)]
     pub(super) fn take_if(&mut self, index: u16, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Finished> {
         let index = opaque(index.into());
-        self.flags.get(index).filter(|flag| flag.claim())?;
+        self.flags.get(index).filter(|flag| self.claimer.claim(flag))?;
         // SAFETY: there is a slot for each flag, and this one has been claimed.
         let slot = unsafe { &mut *opaque_pointer(self.slots.add(index)).cast_mut() };
         if !accept(slot) {
@@ -102,21 +111,33 @@ impl SharedTaker<'_> {
             return None;
         }
         // SAFETY: it was posted, and a CQE covers it.
-        let Finished { tag, held, .. } = unsafe { slot.take() };
-        self.freed.push(index as u16);
+        let receive = unsafe { slot.take() };
+        self.claimer.free(index as u16);
         // As a constant, this is not read or tested.
-        Some(Finished { tag, held, posted: Posted::RECEIVE })
+        Some(Finished { posted: Posted::RECEIVE, ..receive })
     }
 }
 
 impl SharedInFlight {
     pub(super) fn new(slots: usize) -> Arc<Self> {
+        let has_sole_poller = has_heavy_fence();
         Arc::new(Self {
             slots: (0..slots).map(|_| UnsafeCell::default()).collect(),
             flags: (0..slots).map(|_| PostedFlag::default()).collect(),
-            freed: FreedByCq::new(slots),
+            freed: FreedByCq::new(slots, !has_sole_poller),
+            has_sole_poller: Mutex::new(has_sole_poller),
             without_cq: Mutex::new(Some(Vec::new())),
         })
+    }
+
+    fn end_sole_polling(&self) -> Result<()> {
+        let mut has_sole_poller = self.has_sole_poller.lock().unwrap_or_else(PoisonError::into_inner);
+        if *has_sole_poller {
+            let action = "give a shared queue a second completion queue (membarrier)";
+            self.freed.freed.add_rival().map_err(|error| Error::io(action, &error))?;
+        }
+        *has_sole_poller = false;
+        Ok(())
     }
 
     /// The receives that can be outstanding.
@@ -138,7 +159,7 @@ impl SharedInFlight {
         // SAFETY: the caller makes these promises.
         unsafe {
             let flag = self.flags.get_unchecked(usize::from(index));
-            (*self.slots.get_unchecked(usize::from(index)).get()).put_receive(tag, buffer);
+            (*self.slots.get_unchecked(usize::from(index)).get()).put(tag, buffer);
             flag.set();
         }
     }

@@ -8,8 +8,8 @@ use prm_layouts::wqe::ControlOptions;
 use zerocopy::IntoBytes;
 
 use super::handover::SLOT_BYTES;
-use crate::memory::Held;
-use crate::request::{CompletionKind, ReceiveBuffer};
+use crate::memory::{Bounds, Held};
+use crate::request::{CompletionKind, Owned};
 
 /// Whether a CQE must come for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,7 @@ impl Posted {
 pub(super) struct Finished {
     pub(super) tag: u64,
     pub(super) held: Held,
+    pub(super) bounds: Bounds,
     pub(super) posted: Posted,
 }
 
@@ -81,9 +82,8 @@ pub(super) struct Slot {
     tag: u64,
     held: ManuallyDrop<Held>,
     pub(super) posted: Posted,
-    /// Of a receive into a range of a region: where that is.
-    range_len: u32,
-    range_offset: usize,
+    /// Of a range of a region.
+    bounds: Bounds,
 }
 
 const _: () = assert!(size_of::<Slot>() == SLOT_BYTES);
@@ -91,22 +91,18 @@ const _: () = assert!(size_of::<Slot>() == SLOT_BYTES);
 impl Default for Slot {
     fn default() -> Self {
         let held = ManuallyDrop::new(Held::NOTHING);
-        Self { tag: 0, held, posted: Posted::RECEIVE, range_len: 0, range_offset: 0 }
+        Self { tag: 0, held, posted: Posted::RECEIVE, bounds: Bounds::default() }
     }
 }
 
 impl Slot {
+    /// A request must also say how it was [posted](Self::posted).
     #[inline(always)]
-    pub(super) fn put_request(&mut self, tag: u64, held: Held, posted: Posted) {
-        (self.tag, self.held, self.posted) = (tag, ManuallyDrop::new(held), posted);
-    }
-
-    #[inline(always)]
-    pub(super) fn put_receive(&mut self, tag: u64, buffer: impl ReceiveBuffer) {
-        if let Some(range) = buffer.as_range() {
-            (self.range_offset, self.range_len) = (range.offset(), range.len() as u32);
+    pub(super) fn put(&mut self, tag: u64, data: impl Owned) {
+        if let Some(bounds) = data.bounds() {
+            self.bounds = bounds;
         }
-        (self.tag, self.held) = (tag, ManuallyDrop::new(buffer.hold()));
+        (self.tag, self.held) = (tag, ManuallyDrop::new(data.hold()));
     }
 
     /// Makes a receive's memory show the message of `cqe`, and says whether it can hold that. If the message is in the
@@ -120,9 +116,7 @@ impl Slot {
         let len = if cqe.opcode() == CqeOpcode::RESP_WR_IMM { 0 } else { cqe.byte_cnt() };
         let Some(scattered) = scattered(cqe, len, cqe.cqe_format() != CqeFormat::PLAIN) else { return false };
         // SAFETY: a receive always holds its memory, and the adapter is done with that.
-        unsafe {
-            self.held.accept_message(header_bytes.into()..len, scattered, (self.range_offset, self.range_len))
-        }
+        unsafe { self.held.accept_message(header_bytes.into()..len, scattered, self.bounds) }
     }
 
     /// Like [`accept`](Self::accept) for a SEND with no header, but it declines all that is not the common case.
@@ -142,7 +136,8 @@ impl Slot {
     #[inline(always)]
     pub(super) unsafe fn take(&mut self) -> Finished {
         // SAFETY: it is filled again before it is next read.
-        Finished { tag: self.tag, held: unsafe { ManuallyDrop::take(&mut self.held) }, posted: self.posted }
+        let held = unsafe { ManuallyDrop::take(&mut self.held) };
+        Finished { tag: self.tag, held, bounds: self.bounds, posted: self.posted }
     }
 
     /// Like [`take`](Self::take), and tells the compiler what it holds, so that taking its buffer needs no test.

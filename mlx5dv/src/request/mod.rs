@@ -40,7 +40,7 @@ pub(crate) use offloads::Offloads;
 pub use offloads::OperationError;
 pub use operation::{CompletionKind, Operation};
 pub use owned::OwnedPayload;
-pub(crate) use owned::Unowned;
+pub(crate) use owned::{Owned, Unowned};
 use prm_layouts::ids::MemoryKey;
 use prm_layouts::values::{CompletionMode, FenceMode, WqeOpcode};
 use prm_layouts::wqe::{

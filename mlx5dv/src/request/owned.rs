@@ -5,7 +5,9 @@ use prm_layouts::wqe::DataSegment;
 use super::local::{Data, Reply};
 use super::writer::{Segments, Writer};
 use super::{AtomicReply, Destination, Inline, Payload};
-use crate::memory::{Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange, Sge};
+use crate::memory::{
+    Bounds, Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange, Sge,
+};
 
 /// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
 /// [`Sge`].
@@ -46,6 +48,12 @@ pub trait Owned: Sized {
         None
     }
 
+    /// Where it lies, if it is one range. What is held does not know that.
+    #[inline(always)]
+    fn bounds(&self) -> Option<Bounds> {
+        None
+    }
+
     /// What must be kept until the request is complete.
     #[inline(always)]
     fn hold(self) -> Held {
@@ -58,6 +66,12 @@ impl Owned for () {
 }
 
 impl OwnedPayload for () {}
+
+impl Owned for Held {
+    fn hold(self) -> Held {
+        self
+    }
+}
 
 impl Owned for Inline<'_> {
     const HOLDS_AT_MOST_A_BUFFER: bool = true;
@@ -182,8 +196,13 @@ impl Owned for RegionRange {
     }
 
     #[inline(always)]
+    fn bounds(&self) -> Option<Bounds> {
+        Some(Self::bounds(self))
+    }
+
+    #[inline(always)]
     fn hold(self) -> Held {
-        self.mr.into()
+        self.into()
     }
 }
 

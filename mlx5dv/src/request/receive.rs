@@ -20,12 +20,6 @@ pub trait Receive: Owned {
 
     /// Whether polling may copy a message to them.
     fn takes_copies(&self) -> bool;
-
-    /// Itself, where what is held does not know which bytes those are.
-    #[inline(always)]
-    fn as_range(&self) -> Option<&RegionRange> {
-        None
-    }
 }
 
 impl ReceiveBuffer for Buffer {}
@@ -66,10 +60,5 @@ impl Receive for RegionRange {
     fn whole_segment(&self) -> DataSegment {
         // A count of 0 would mean 2 GiB.
         if self.is_empty() { Sge::of(0, 0, MemoryKey::END_OF_LIST) } else { self.sge }.segment()
-    }
-
-    #[inline(always)]
-    fn as_range(&self) -> Option<&RegionRange> {
-        Some(self)
     }
 }

@@ -61,7 +61,12 @@ fn each_length_changes_only_its_own_bytes_of_a_range(target: &Target) {
         shared.post(0, sharer.region.range(start..ROOM).unwrap()).unwrap();
         for link in [&mut own, &mut sharer] {
             link.region.write(0, &[UNTOUCHED; ROOM]).unwrap();
-            assert_eq!(send(link, &message).received_len(), Some(len));
+            let received = send(link, &message);
+            assert_eq!(received.received_len(), Some(len));
+            assert_eq!(
+                received.into_range().map(|range| (range.offset(), range.len())),
+                Some((start, ROOM - start))
+            );
             assert_eq!(link.region.to_vec(0, ROOM).unwrap(), expected);
         }
     }

@@ -5,6 +5,22 @@ use std::collections::BTreeSet;
 use std::panic::Location;
 pub(crate) use std::sync::atomic::Ordering;
 
+pub(crate) use loom::thread::yield_now;
+
+/// Together with the heavy one, it acts as this.
+#[track_caller]
+pub(crate) fn light_fence() {
+    if effective(Ordering::SeqCst) == Ordering::SeqCst {
+        loom::sync::atomic::fence(Ordering::SeqCst);
+    }
+}
+
+#[track_caller]
+pub(crate) fn heavy_fence() -> std::io::Result<()> {
+    light_fence();
+    Ok(())
+}
+
 /// A line of the source.
 pub(crate) type Line = u32;
 

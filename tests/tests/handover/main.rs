@@ -21,8 +21,14 @@ use self::atomic::{ORDERED, WEAKENED};
 use self::handover::{Freed, InOrder, Position, PostedFlag};
 
 const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
-const MODELS: [fn(First); 4] =
-    [a_ring_wraps, a_ring_is_reset, two_pollers_claim_one_slot, two_pollers_free_slots];
+const MODELS: [fn(First); 6] = [
+    a_ring_wraps,
+    a_ring_is_reset,
+    two_pollers_claim_one_slot,
+    two_pollers_free_slots,
+    a_sole_poller_takes_a_slot,
+    a_sole_poller_gets_a_rival,
+];
 
 /// Who runs first. Loom looks for a race only with the last access to an atomic, which may be the thread's own load, so
 /// from one start alone it misses schedules.
@@ -120,8 +126,9 @@ struct Shared {
 }
 
 impl Shared {
-    fn new() -> Arc<Self> {
-        Arc::new(Self { slots: Default::default(), freed: [Freed::new(2), Freed::new(2)] })
+    /// Unless they are `rivals` from the start, the first does not know of the second.
+    fn new(rivals: bool) -> Arc<Self> {
+        Arc::new(Self { slots: Default::default(), freed: [Freed::new(2, rivals), Freed::new(2, true)] })
     }
 
     fn post(&self, index: u16) {
@@ -131,7 +138,8 @@ impl Shared {
     }
 
     fn take(&self, poller: usize, index: u16, accepts: bool) -> Option<u16> {
-        let (flag, slot) = Some(&self.slots[usize::from(index)]).filter(|(flag, _)| flag.claim())?;
+        let mut claimer = self.freed[poller].claimer();
+        let (flag, slot) = Some(&self.slots[usize::from(index)]).filter(|(flag, _)| claimer.claim(flag))?;
         // Even a poller that declines a CQE has touched the slot.
         slot.set(slot.get());
         if !accepts {
@@ -139,7 +147,7 @@ impl Shared {
             return None;
         }
         let taken = slot.take().expect("a slot was empty");
-        self.freed[poller].pusher().push(index);
+        claimer.free(index);
         Some(taken)
     }
 
@@ -161,7 +169,7 @@ impl Shared {
 
 /// Each takes a receive of its own, while the poster reclaims slots and writes to them again.
 fn two_pollers_free_slots(first: First) {
-    let shared = Shared::new();
+    let shared = Shared::new(true);
     shared.post(0);
     let pollers = [0, 1].map(|index| shared.spawn_poller(index.into(), index, true));
     shared.post(1);
@@ -181,7 +189,7 @@ fn two_pollers_free_slots(first: First) {
 /// A false CQE names the receive of another completion queue, and is declined or not. At most one poller gets it.
 fn two_pollers_claim_one_slot(first: First) {
     for accepts in [false, true] {
-        let shared = Shared::new();
+        let shared = Shared::new(true);
         let pollers =
             [(0, accepts), (1, true)].map(|(poller, accepts)| shared.spawn_poller(poller, 0, accepts));
         first.start();
@@ -189,6 +197,26 @@ fn two_pollers_claim_one_slot(first: First) {
         let taken = pollers.into_iter().filter_map(|poller| poller.join().unwrap()).count();
         assert_eq!(shared.counts(), (1 - taken, taken));
     }
+}
+
+fn a_sole_poller_takes_a_slot(first: First) {
+    let shared = Shared::new(false);
+    let poller = shared.spawn_poller(0, 0, true);
+    first.start();
+    shared.post(0);
+    let taken = usize::from(poller.join().unwrap().is_some());
+    assert_eq!(shared.counts(), (1 - taken, taken));
+}
+
+/// The second completion queue comes while the first is polled, and at once has a false CQE for the same receive.
+fn a_sole_poller_gets_a_rival(first: First) {
+    let shared = Shared::new(false);
+    shared.post(0);
+    let poller = shared.spawn_poller(0, 0, true);
+    first.start();
+    shared.freed[0].add_rival().unwrap();
+    let taken = [shared.take(1, 0, true), poller.join().unwrap()];
+    assert_eq!((taken.iter().flatten().count(), shared.counts()), (1, (0, 1)));
 }
 
 #[test]
@@ -199,7 +227,7 @@ fn each_slot_is_handed_over_whole_and_every_ordering_is_needed() {
         let code = text.trim_start();
         !code.starts_with("use ")
             && !code.starts_with("//")
-            && (code.contains("Acquire") || code.contains("Release"))
+            && (code.contains("Acquire") || code.contains("Release") || code.contains("_fence()"))
     };
     let in_source = Vec::from_iter((1..).zip(SOURCE.lines()).filter(|(_, text)| is_ordered(text)));
     let exercised = Vec::from_iter(ORDERED.take());

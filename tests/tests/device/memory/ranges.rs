@@ -12,6 +12,7 @@ use crate::harness::{IN_PROCESS, PATIENCE, Target, assert_refused};
 use crate::link::{BUFFERS, Link, next, next_failure, pattern};
 
 tests![
+    a_lone_range_comes_back_to_be_posted_again,
     a_range_is_the_data_of_every_operation,
     a_range_takes_receives_on_own_and_shared_queues,
     a_message_that_overflows_its_range_writes_nothing_beyond,
@@ -247,4 +248,21 @@ fn plain_entries_are_posted_on_every_transport(target: &Target) {
     let mut unconnected = RcQp::new(pd, &mut cq).unwrap();
     let refused = unsafe { unconnected.post_sges(Request::send(entries[0])) }.unwrap_err();
     assert_eq!((refused.error(), refused.into_inner().into_data()), (PostError::NotConnected, entries[0]));
+}
+
+fn a_lone_range_comes_back_to_be_posted_again(target: &Target) {
+    let mut link = Link::new(&target.open());
+    let own = Region::from_memory(&link.pd, b"one two".to_vec(), Access::empty()).unwrap();
+    let (mut range, remote) = (own.range(4..).unwrap(), link.region.remote());
+    for offset in [0, 3] {
+        link.here.post(Request::write(range, remote.slice(offset..).unwrap())).unwrap();
+        range = next(&mut link.here_cq).into_range().unwrap();
+    }
+    assert_eq!(link.region.to_vec(0, 6).unwrap(), b"twotwo");
+    link.here.post(Request::write([own.range(..3).unwrap(), range.clone()], remote)).unwrap();
+    link.here.post(Request::write(link.buffer(b"x"), remote)).unwrap();
+    assert!(next(&mut link.here_cq).into_range().is_none() && next(&mut link.here_cq).into_range().is_none());
+    let own = own.into_memory().unwrap_err();
+    drop(range);
+    own.into_memory().unwrap();
 }

@@ -196,7 +196,7 @@ impl CompletionQueues {
         }
         let Some(cq) = self.queues.get_mut(cqn.get()).filter(|cq| cq.context.status() == OK) else { return };
         cq.counted_for = pd;
-        if let Err(syndrome) = cq.write(platform, cqe, data) {
+        if let Err(syndrome) = cq.write(platform, cqe, &injected::payload(&self.injector, data)) {
             return self.fail(platform, eqs, cqn, syndrome);
         }
         if solicited {

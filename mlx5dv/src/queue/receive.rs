@@ -153,6 +153,7 @@ impl ReceiveBatch<'_> {
             Ok(place) => {
                 // SAFETY: the cursor has found the slot free, so it is the poster's.
                 unsafe { (*self.slots.at_place(place)).put(tag, buffer) };
+                self.cursor.advance();
                 Ok(())
             }
             Err(_) if queue.is_some() => Err(Refused::new(PostError::Full, buffer)),

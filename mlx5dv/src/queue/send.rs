@@ -13,7 +13,7 @@ use super::slot::{Posted, Signal};
 use crate::device::Atomics;
 use crate::error::Result;
 use crate::memory::{Held, PdId, QueueId};
-use crate::raw::send_cursor::{CursorOwner, Last, SendCursor, Written};
+use crate::raw::send_cursor::{CursorOwner, SendCursor, Written};
 use crate::raw::send_doorbell::Doorbells;
 use crate::raw::{PostError, SendRingParts, rarely};
 use crate::request::writer::{Segments, UNITS_PER_BLOCK};
@@ -140,13 +140,10 @@ impl SendQueue {
     #[inline(always)]
     pub(crate) fn batch<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> R {
         let Self { cursor, state } = self;
-        let batch = SendBatch {
-            cursor: *cursor,
-            pushed: Pushed { slots: state.slots, last: Last::default(), state },
-        };
+        let batch = SendBatch { cursor: *cursor, pushed: Pushed { slots: state.slots, last: 0, state } };
         let mut open = PostOnPanic { batch, cursor };
         let result = fill(&mut open.batch);
-        let (written, last) = (open.batch.cursor, open.batch.cursor.doorbell_of(open.batch.pushed.last));
+        let (written, last) = (open.batch.cursor, open.batch.pushed.last);
         std::mem::forget(open);
         self.state.post_batch(&mut self.cursor, written, last);
         result
@@ -278,7 +275,7 @@ impl Drop for PostOnPanic<'_> {
             state.post_batch(cursor, written, last);
         }
         let SendBatch { cursor, pushed } = &mut self.batch;
-        post(pushed.state, self.cursor, cursor.head(), cursor.doorbell_of(pushed.last));
+        post(pushed.state, self.cursor, cursor.head(), pushed.last);
     }
 }
 
@@ -293,8 +290,8 @@ pub struct SendBatch<'queue> {
 #[derive(Debug)]
 struct Pushed<'queue> {
     slots: Slots,
-    /// Of no meaning until there is a WQE.
-    last: Last,
+    /// The doorbell of the last WQE, once there is one.
+    last: u64,
     state: &'queue mut SendState,
 }
 
@@ -305,9 +302,9 @@ impl<Op: Operation, D: OwnedPayload> CursorOwner<Op, D> for &mut Pushed<'_> {
     }
 
     #[inline(always)]
-    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
+    fn take(self, _: &SendCursor, written: Written, request: Request<Op, D>) {
         fill_slot(self.slots, written, request);
-        self.last = cursor.as_last(written);
+        self.last = written.doorbell;
     }
 }
 
@@ -324,13 +321,13 @@ impl<Op, D, H: FnOnce() -> Held> CursorOwner<Op, D> for OwnWqe<'_, '_, H> {
         self.pushed.state.tail(cursor)
     }
 
-    fn take(self, cursor: &SendCursor, written: Written, wqe: Request<Op, D>) {
+    fn take(self, _: &SendCursor, written: Written, wqe: Request<Op, D>) {
         let posted = Posted::new(self.kind, self.signal, written.blocks as u8);
         // SAFETY: the cursor has found the slot free, so it is the poster's.
         let slot = unsafe { &mut *self.pushed.slots.at_word(written.word) };
         slot.put(wqe.tag, (self.hold)());
         slot.posted = posted;
-        self.pushed.last = cursor.as_last(written);
+        self.pushed.last = written.doorbell;
     }
 }
 

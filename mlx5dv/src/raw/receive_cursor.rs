@@ -45,7 +45,7 @@ pub(crate) struct Progress {
     /// The slots before this are known to be free.
     stop: Place,
     /// The count of WQEs before the ring's first slot.
-    base: u16,
+    base: usize,
 }
 
 /// `Copy`, so that a batch can keep it in registers. All counts are of WQEs, and wrap.
@@ -91,13 +91,14 @@ impl ReceiveCursor {
     /// Makes `head` the count of WQEs written, and forgets what room there is.
     pub(crate) fn skip_to(&mut self, head: u16) {
         let slot = head & (self.slots - 1);
-        self.progress = Progress { slot: Place::of(slot.into()), stop: Place::default(), base: head - slot };
+        self.progress =
+            Progress { slot: Place::of(slot.into()), stop: Place::default(), base: (head - slot).into() };
     }
 
     /// The WQEs written.
     #[inline(always)]
     pub(crate) fn head(&self) -> u16 {
-        self.progress.base.wrapping_add(self.progress.slot.index() as u16)
+        (self.progress.base + self.progress.slot.index()) as u16
     }
 
     /// The free slots, if `tail` have completed.
@@ -112,8 +113,8 @@ impl ReceiveCursor {
         self.ring.wrapping_byte_add(usize::from(index & (self.slots - 1)) * self.stride)
     }
 
-    /// Writes a WQE of one entry, if there is room, and returns its slot. `tail` gives the count of WQEs that
-    /// have completed, and is asked only when the room that is known has run out.
+    /// Writes a WQE of one entry, if there is room, and returns its slot, which the caller [moves past](Self::advance).
+    /// `tail` gives the count of WQEs that have completed, and is asked only when the room that is known has run out.
     #[inline(always)]
     pub(crate) fn write(&mut self, sge: Sge, tail: impl FnOnce() -> u16) -> Result<Place, PostError> {
         let sge = if sge.is_empty() { Sge::of(sge.address(), 0, MemoryKey::END_OF_LIST) } else { sge };
@@ -129,7 +130,7 @@ impl ReceiveCursor {
     ) -> Result<Place, PostError> {
         // As words, the segment stays in registers.
         let [first, second]: [u64; 2] = zerocopy::transmute!(segment);
-        let slot = self.claim(tail)?;
+        let slot = self.next_free(tail)?;
         // SAFETY: the slot is free, and has a second segment if its stride says so.
         unsafe {
             if self.stride > UNIT {
@@ -144,7 +145,7 @@ impl ReceiveCursor {
         Ok(slot)
     }
 
-    /// Writes a WQE of any number of entries, if there is room, and returns its slot.
+    /// Like [`write`](Self::write), for any number of entries.
     #[inline]
     pub(crate) fn write_list(&mut self, sges: &[Sge], tail: u16) -> Result<Place, PostError> {
         let used = sges.iter().filter(|sge| !sge.is_empty());
@@ -152,7 +153,7 @@ impl ReceiveCursor {
         if count > capacity {
             return Err(PostError::too_large(count, capacity));
         }
-        let slot = self.claim(|| tail)?;
+        let slot = self.next_free(|| tail)?;
         let wqe = self.wqe(slot.index() as u16);
         for (index, segment) in used.map(Sge::segment).chain([end_of_list()]).take(capacity).enumerate() {
             // SAFETY: the slot is free, and has `capacity` segments.
@@ -162,7 +163,7 @@ impl ReceiveCursor {
     }
 
     #[inline(always)]
-    fn claim(&mut self, tail: impl FnOnce() -> u16) -> Result<Place, PostError> {
+    fn next_free(&mut self, tail: impl FnOnce() -> u16) -> Result<Place, PostError> {
         if self.progress.slot >= self.progress.stop {
             rarely();
             let (room, slots) = (self.room(tail()), usize::from(self.slots));
@@ -170,13 +171,17 @@ impl ReceiveCursor {
                 return Err(PostError::Full);
             }
             if self.progress.slot == Place::of(slots) {
-                self.progress = Progress { base: self.head(), ..Progress::default() };
+                self.progress = Progress { base: self.head().into(), ..Progress::default() };
             }
             self.progress.stop = Place::of(slots.min(self.progress.slot.index() + room));
         }
-        let slot = self.progress.slot;
-        self.progress.slot = Place(slot.0 + Place::SCALE);
-        Ok(slot)
+        Ok(self.progress.slot)
+    }
+
+    /// Moves past the WQE that has been written. It comes after all use of its slot, which then needs no copy.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        self.progress.slot = Place(opaque(self.progress.slot.0) + Place::SCALE);
     }
 
     /// Hands the adapter all that has been written. Receives need no doorbell but the record.

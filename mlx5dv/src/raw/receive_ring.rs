@@ -220,6 +220,7 @@ impl ReceiveBatch<'_> {
         let slot = self.cursor.write(sge, || *self.tail)?;
         // SAFETY: there is a tag for each slot.
         unsafe { self.tags.set(slot, tag) };
+        self.cursor.advance();
         Ok(())
     }
 
@@ -236,6 +237,7 @@ impl ReceiveBatch<'_> {
         let slot = self.cursor.write_list(sges, *self.tail)?;
         // SAFETY: there is a tag for each slot.
         unsafe { self.tags.set(slot, tag) };
+        self.cursor.advance();
         Ok(())
     }
 

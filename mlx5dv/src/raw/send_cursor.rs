@@ -44,11 +44,6 @@ pub(crate) struct Written {
     pub(crate) doorbell: u64,
 }
 
-/// The doorbell of a batch's last WQE, less that of the cursor after it. For most requests this is a constant, so
-/// keeping it costs a loop nothing.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Last(u64);
-
 /// What a queue does around [`SendCursor::write`].
 pub(crate) trait CursorOwner<Op, D> {
     /// The count of blocks that have completed. It is asked only when the room that is known has run out.
@@ -134,18 +129,6 @@ impl SendCursor {
 
     pub(crate) fn qpn(&self) -> Qpn {
         self.progress.next().qpn()
-    }
-
-    /// Remembers the WQE that it has just moved past.
-    #[inline(always)]
-    pub(crate) fn as_last(&self, wqe: Written) -> Last {
-        Last(wqe.doorbell.wrapping_sub(self.progress.doorbell))
-    }
-
-    /// The doorbell of that WQE, as it lies in the ring.
-    #[inline(always)]
-    pub(crate) fn doorbell_of(&self, last: Last) -> u64 {
-        self.progress.doorbell.wrapping_add(last.0)
     }
 
     /// The blocks written.
@@ -268,7 +251,9 @@ impl SendCursor {
             ((next.into_bits() | fixed).to_be(), after.into_bits().to_be())
         } else {
             // The fields do not overlap, and an addition takes one instruction where `|` takes two.
-            (doorbell + fixed.to_be(), doorbell + blocks as u64 * NEXT_INDEX.to_be())
+            // In this order, neither needs a copy.
+            let written = opaque((doorbell + fixed.to_be()) as usize) as u64;
+            (written, opaque(doorbell as usize) as u64 + blocks as u64 * NEXT_INDEX.to_be())
         };
         self.progress.word = (word + blocks * WORDS_PER_BLOCK) | if fences_next { FENCE_NEXT } else { 0 };
         // SAFETY: the block is free and aligned.

@@ -8,7 +8,7 @@ use prm_layouts::values::{CompletionMode, CqeOpcode, WqeOpcode};
 use prm_layouts::wqe::{ControlOptions, ControlSegment, DataSegment};
 
 use super::completion_ring::Entry;
-use super::send_cursor::{CursorOwner, Last, SendCursor, Written, blocks_of};
+use super::send_cursor::{CursorOwner, SendCursor, Written, blocks_of};
 use super::send_doorbell::Doorbells;
 use super::tags::{TagTable, Tags};
 use super::{PollError, PostError, RegisteredWqes, opaque, scatter};
@@ -158,11 +158,10 @@ impl SendRing {
     #[inline(always)]
     fn fill<R>(&mut self, fill: impl FnOnce(&mut SendBatch<'_>) -> R) -> (R, Option<u64>) {
         let Self { cursor, tags, tail, staged, .. } = self;
-        let batch =
-            SendBatch { cursor: *cursor, pushed: Pushed { tags: tags.table(), tail, last: Last::default() } };
+        let batch = SendBatch { cursor: *cursor, pushed: Pushed { tags: tags.table(), tail, last: 0 } };
         let mut open = StageOnPanic { batch, cursor, staged };
         let result = fill(&mut open.batch);
-        let (progress, last) = (open.batch.cursor.progress, open.batch.last_doorbell());
+        let (progress, last) = (open.batch.cursor.progress, open.batch.pushed.last);
         std::mem::forget(open);
         let head = self.cursor.head();
         self.cursor.progress = progress;
@@ -335,7 +334,7 @@ impl Drop for StageOnPanic<'_> {
             *staged = Some(last);
             cursor.skip_past(head, last);
         }
-        stage(self.cursor, self.staged, self.batch.cursor.head(), self.batch.last_doorbell());
+        stage(self.cursor, self.staged, self.batch.cursor.head(), self.batch.pushed.last);
     }
 }
 
@@ -361,16 +360,16 @@ pub struct SendBatch<'ring> {
 struct Pushed<'ring> {
     tags: TagTable<'ring>,
     tail: &'ring u16,
-    /// Of no meaning until there is a WQE. An `Option` would have the caller's loop peeled.
-    last: Last,
+    /// The doorbell of the last WQE, once there is one. An `Option` would have the caller's loop peeled.
+    last: u64,
 }
 
 impl Pushed<'_> {
     #[inline(always)]
-    fn note(&mut self, cursor: &SendCursor, written: Written, tag: u64) {
+    fn note(&mut self, written: Written, tag: u64) {
         // SAFETY: the WQE starts there.
         unsafe { self.tags.set_at_word(written.word, tag) };
-        self.last = cursor.as_last(written);
+        self.last = written.doorbell;
     }
 }
 
@@ -381,8 +380,8 @@ impl<Op, D> CursorOwner<Op, D> for &mut Pushed<'_> {
     }
 
     #[inline(always)]
-    fn take(self, cursor: &SendCursor, written: Written, request: Request<Op, D>) {
-        self.note(cursor, written, request.tag);
+    fn take(self, _: &SendCursor, written: Written, request: Request<Op, D>) {
+        self.note(written, request.tag);
     }
 }
 
@@ -451,7 +450,7 @@ impl SendBatch<'_> {
         rest: &[u8],
     ) -> Result<(), PostError> {
         let written = self.cursor.write_bytes(control, rest, *self.pushed.tail)?;
-        self.pushed.note(&self.cursor, written, tag);
+        self.pushed.note(written, tag);
         Ok(())
     }
 
@@ -470,7 +469,7 @@ impl SendBatch<'_> {
     pub(crate) unsafe fn close_wqe(&mut self, opcode: WqeOpcode, units: usize, tag: u64) {
         // SAFETY: the caller makes the same promise.
         let written = unsafe { self.cursor.close(opcode, units) };
-        self.pushed.note(&self.cursor, written, tag);
+        self.pushed.note(written, tag);
     }
 
     /// Makes the last WQE of the batch ask for a CQE.
@@ -479,17 +478,11 @@ impl SendBatch<'_> {
     /// The batch has one.
     #[inline(always)]
     pub(crate) unsafe fn signal_last(&mut self) {
-        let wqe =
-            self.cursor.unit(SendDoorbell::from_bits(u64::from_be(self.last_doorbell())).wqe_index(), 0);
+        let wqe = self.cursor.unit(SendDoorbell::from_bits(u64::from_be(self.pushed.last)).wqe_index(), 0);
         let signalled =
             ControlOptions::new().with_completion_mode(CompletionMode::ALWAYS).into_bits().to_be();
         // SAFETY: the options are the WQE's second word, and the adapter does not know of it yet.
         unsafe { *wqe.cast::<u64>().add(1) |= signalled };
-    }
-
-    #[inline(always)]
-    fn last_doorbell(&self) -> u64 {
-        self.cursor.doorbell_of(self.pushed.last)
     }
 
     #[inline(always)]

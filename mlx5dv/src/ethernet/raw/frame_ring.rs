@@ -160,6 +160,7 @@ impl FrameRing {
         };
         // No frame is longer.
         let len = buffer.iter().map(Sge::len).sum::<usize>().try_into().unwrap_or(u16::MAX);
+        self.cursor.advance();
         let slot = slot.index();
         (self.tags[slot], self.lengths[slot], self.shortest) = (tag, len, self.shortest.min(len));
         Ok(())

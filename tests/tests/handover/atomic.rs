@@ -7,10 +7,12 @@ pub(crate) use std::sync::atomic::Ordering;
 
 pub(crate) use loom::thread::yield_now;
 
-/// Together with the heavy one, it acts as this.
+loom::thread_local!(static HAS_RUN_HEAVY: Cell<bool> = Cell::new(false));
+
+/// Together with the heavy one of another thread, it acts as this.
 #[track_caller]
 pub(crate) fn light_fence() {
-    if effective(Ordering::SeqCst) == Ordering::SeqCst {
+    if effective(Ordering::SeqCst) == Ordering::SeqCst && !HAS_RUN_HEAVY.with(Cell::get) {
         loom::sync::atomic::fence(Ordering::SeqCst);
     }
 }
@@ -18,6 +20,7 @@ pub(crate) fn light_fence() {
 #[track_caller]
 pub(crate) fn heavy_fence() -> std::io::Result<()> {
     light_fence();
+    HAS_RUN_HEAVY.with(|it| it.set(true));
     Ok(())
 }
 
@@ -40,10 +43,14 @@ fn effective(wanted: Ordering) -> Ordering {
     if WEAKENED.get() == Some(line) { Ordering::Relaxed } else { wanted }
 }
 
+/// A swap must come after a store that is meant to be relaxed, or it could read past that. Loom would not let it, so this
+/// reports the race.
+type RelaxedStores = loom::cell::Cell<()>;
+
 macro_rules! atomics {
     ($($Atomic:ident: $T:ty),*) => {$(
         #[derive(Debug, Default)]
-        pub(crate) struct $Atomic(loom::sync::atomic::$Atomic);
+        pub(crate) struct $Atomic(loom::sync::atomic::$Atomic, RelaxedStores);
 
         #[allow(dead_code)]
         impl $Atomic {
@@ -54,11 +61,15 @@ macro_rules! atomics {
 
             #[track_caller]
             pub(crate) fn store(&self, value: $T, ordering: Ordering) {
+                if ordering == Ordering::Relaxed {
+                    self.1.set(());
+                }
                 self.0.store(value, effective(ordering));
             }
 
             #[track_caller]
             pub(crate) fn swap(&self, value: $T, ordering: Ordering) -> $T {
+                self.1.get();
                 // Loom lets a store that races with a swap come before it in the order of modifications, even if the
                 // swap has read an older value. So one that changes nothing is a load here, which promises less.
                 let (ordering, change) = (effective(ordering), |old| (old != value).then_some(value));

@@ -21,13 +21,14 @@ use self::atomic::{ORDERED, WEAKENED};
 use self::handover::{Freed, InOrder, Position, PostedFlag};
 
 const SOURCE: &str = include_str!("../../../mlx5dv/src/queue/handover.rs");
+/// The quickest first, as the search for one that fails goes in this order.
 const MODELS: [fn(First); 6] = [
     a_ring_wraps,
     a_ring_is_reset,
-    two_pollers_claim_one_slot,
-    two_pollers_free_slots,
     a_sole_poller_takes_a_slot,
     a_sole_poller_gets_a_rival,
+    two_pollers_claim_one_slot,
+    two_pollers_free_slots,
 ];
 
 /// Who runs first. Loom looks for a race only with the last access to an atomic, which may be the thread's own load, so

@@ -125,7 +125,7 @@ impl Decompressor {
     #[inline(always)]
     fn written<'ring>(&self, ahead: usize, is_enhanced: bool) -> Option<&'ring Cqe> {
         let (head, pass) = (self.slot(ahead), self.pass_at(ahead));
-        // SAFETY: the byte lies in the slot, and is one of the two that may be read while the adapter writes.
+        // SAFETY: the byte lies in the slot, and a volatile read may race with the adapter.
         let byte = |offset| unsafe { head.cast::<u8>().add(offset).read_volatile() };
         let is_ours = if is_enhanced {
             byte(Cqe::PASS_OFFSET) == pass

@@ -158,7 +158,7 @@ impl FrameRing {
             [whole] => self.cursor.write(whole, || tail)?,
             _ => self.cursor.write_list(buffer, tail)?,
         };
-        // No frame is longer.
+        // No frame is longer than 16 bits can say.
         let len = buffer.iter().map(Sge::len).sum::<usize>().try_into().unwrap_or(u16::MAX);
         self.cursor.advance();
         let slot = slot.index();

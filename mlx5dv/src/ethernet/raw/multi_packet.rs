@@ -165,8 +165,8 @@ impl MultiPacket<'_, '_> {
     #[inline(always)]
     pub unsafe fn push_inline(&mut self, frame: &[u8]) -> Result<(), PostError> {
         check_length(frame.len())?;
-        let units = (size_of::<InlineHeader>() + frame.len()).div_ceil(UNIT);
-        if self.end.addr() - self.next.addr() < units * UNIT {
+        let units = inline_units(frame.len());
+        if !self.has_room(units) {
             self.reopen(units)?;
         }
         // SAFETY: the open WQE has that many free units, so the length fits its field too.
@@ -177,6 +177,20 @@ impl MultiPacket<'_, '_> {
             self.next = self.next.add(units * UNIT);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn has_room(&self, units: usize) -> bool {
+        self.end.addr() - self.next.addr() >= units * UNIT
+    }
+
+    /// Whether the open WQE, or else the next, can take a copy of this many bytes with no NOPs before it.
+    #[inline(always)]
+    pub(in crate::ethernet) fn make_room_inline(&mut self, bytes: usize) -> bool {
+        if !self.has_room(inline_units(bytes)) {
+            self.open();
+        }
+        self.has_room(inline_units(bytes))
     }
 
     /// Starts a WQE with room for at least `units`.
@@ -271,6 +285,11 @@ impl MultiPacket<'_, '_> {
         }
         [self.start, self.next, self.end] = [std::ptr::null_mut(); 3];
     }
+}
+
+#[inline(always)]
+fn inline_units(bytes: usize) -> usize {
+    (size_of::<InlineHeader>() + bytes).div_ceil(UNIT)
 }
 
 /// Refuses what is shorter than an Ethernet header. That covers a count of 0, which would mean 2 GiB.

@@ -43,8 +43,8 @@ impl Shared {
     }
 }
 
-/// All that is noted of a buffer, so that many share a cache line. It holds no packet if both are equal. They wrap, and
-/// no buffer has that many strides.
+/// All that is noted of a buffer, so that many share a cache line. It holds no packet if both are equal; without
+/// striding, `released` stays 0. They wrap, and no buffer has that many strides.
 #[derive(Debug, Default)]
 struct Counts {
     /// The packets that were made in it. Without striding there is one at most, which sets this back to 0.

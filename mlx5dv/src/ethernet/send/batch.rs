@@ -229,13 +229,11 @@ impl Writer<'_, '_, '_> {
                     padded[..bytes.len()].copy_from_slice(bytes);
                     self.write_alone(&padded[..header], &[]).map(|()| false)
                 }
-                None => match multi_packet.then(|| self.frames.push_inline(bytes)) {
-                    // A WQE of its own holds a few more bytes.
-                    None | Some(Err(PostError::WqeTooLarge { .. })) => {
-                        self.write_alone(bytes, &[]).map(|()| false)
-                    }
-                    Some(pushed) => pushed.map(|()| false),
-                },
+                None if multi_packet && self.frames.make_room_inline(bytes.len()) => {
+                    self.frames.push_inline(bytes).map(|()| false)
+                }
+                // A WQE of its own holds a few more bytes, and can wrap around the ring's end.
+                None => self.write_alone(bytes, &[]).map(|()| false),
                 Some(sge) if multi_packet => self.frames.push(sge).map(|()| true),
                 Some(sge) => self.write_alone(&bytes[..header], &[sge.skip(header)]).map(|()| true),
             }

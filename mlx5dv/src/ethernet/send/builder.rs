@@ -97,7 +97,7 @@ impl<'a> SendBuilder<'a> {
     }
 
     /// The 64-byte blocks of the ring, which are rounded up to a power of two and to 32. A frame that is not
-    /// inlined takes a quarter of one in a multi-packet send, and else a whole one.
+    /// inlined takes one; those of a multi-packet WQE take half a block and a quarter each, rounded up.
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks, ..self }
     }

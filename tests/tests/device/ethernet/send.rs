@@ -18,6 +18,7 @@ tests![
     frames_of_every_form_arrive_in_order: ETHERNET,
     the_demanded_header_is_inlined: IN_PROCESS,
     frames_share_wqes_where_the_adapter_can: IN_PROCESS,
+    an_empty_ring_takes_two_large_copies_wherever_it_stands: ETHERNET,
     an_open_wqe_spares_no_frame_its_checks: IN_PROCESS,
     checksums_are_filled_in: ETHERNET,
     a_refused_frame_comes_back: ETHERNET,
@@ -62,6 +63,18 @@ fn send_every_form(target: &Target, multi_packet: bool, inline_up_to: usize) {
         sender.flush(PATIENCE).unwrap();
         assert!(!sent.is_empty() && waiting(&mut queue).into_iter().map(|(bytes, _)| bytes).eq(sent));
         assert_eq!(rig.pool.available(), rig.pool.count());
+    }
+}
+
+fn an_empty_ring_takes_two_large_copies_wherever_it_stands(target: &Target) {
+    let rig = Rig::new(target);
+    let mut queue = ReceiveQueue::new(&rig.pd).unwrap();
+    let (_flow, mut sender) = (attach(&queue), SendQueue::builder(&rig.far_pd).blocks(32).create().unwrap());
+    for seed in 0..16 {
+        let frame = plain(seed, 900);
+        sender.batch(|batch| (0..2).for_each(|_| batch.push(Inline(&frame)).unwrap()));
+        sender.flush(PATIENCE).unwrap();
+        assert!(waiting(&mut queue).into_iter().map(|(bytes, _)| bytes).eq([frame.clone(), frame]));
     }
 }
 

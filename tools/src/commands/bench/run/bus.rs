@@ -1,4 +1,4 @@
-//! On the emulator, the start of the warm-up, which counts what requests move over the bus.
+//! The start of the warm-up, which on the emulator counts what requests move over the bus.
 //!
 //! The emulator in this process misses a doorbell that is overwritten before it looks, and how a stream falls into
 //! batches depends on timing. So this pass posts one batch at a time, and has the emulator take each doorbell.
@@ -34,14 +34,15 @@ impl BusTally {
     }
 }
 
-/// `None` on a real adapter. It must come first, while no other thread has posted and no batch wraps around its slots.
+/// `None` on a real adapter, which posts the same so as to keep step with any peer. It must come first, while no other
+/// thread has posted and no batch wraps around its slots.
 ///
 /// Only the measured queue pairs are in `pd`, so signals and control messages do not count.
 pub(super) fn count(worker: &mut Worker, shared: &Shared, pd: &Pd) -> Outcome<Option<BusTally>> {
     let read = || pd.device().bus_counts(Some(pd.number()));
     // A failure to read shows in the last reading.
     let take_doorbells = || drop(read());
-    let Some(before) = read()? else { return Ok(None) };
+    let before = read()?;
     worker.meet(shared, take_doorbells)?;
     worker.signal(Signal::Flush)?;
 
@@ -65,10 +66,10 @@ pub(super) fn count(worker: &mut Worker, shared: &Shared, pd: &Pd) -> Outcome<Op
             take_doorbells();
             worker.ledger.is_settled()
         })?;
-        let counts = read()?.unwrap_or_default().since(before).to_array();
+        let counts = read()?.zip(before).map(|(now, before)| now.since(before).to_array());
         let requests = worker.ledger.total(|counts| counts.posted);
-        worker.meet(shared, take_doorbells).map(|()| BusTally { counts, requests })
+        worker.meet(shared, take_doorbells).map(|()| counts.map(|counts| BusTally { counts, requests }))
     };
     settle_and_meet(worker)?;
-    settle_and_meet(worker).map(Some)
+    settle_and_meet(worker)
 }

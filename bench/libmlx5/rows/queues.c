@@ -45,7 +45,7 @@ static struct ibv_qp_ex *create_qp(const struct queues *q)
 struct queues *queues_create(const struct shape *shape)
 {
 	setenv("MLX5_SINGLE_THREADED", "1", 1);
-	/* An 8-byte doorbell costs it less than a BlueFlame copy, and is what the safe layer rings by default. */
+	/* An 8-byte doorbell costs it less than the BlueFlame copy that the safe layer makes of a lone WQE. */
 	setenv("MLX5_SHUT_UP_BF", "1", 1);
 	unsetenv("NULLK_QPN");
 	struct ibv_device **devices = ibv_get_device_list(NULL);

@@ -26,20 +26,19 @@ check_dpdk_forward() {
 
 check_dpdk_twins() { some_tests test-guest --ignored dpdk::; }
 
-# is_behind RECEIVE_ROW LOOP_ROW DRIVER_ARGUMENTS: DPDK's vector receive and multi-packet send take more instructions
-# than those rows of the benchmark are held to.
+# is_behind LOOP_ROW DRIVER_ARGUMENTS: DPDK's vector receive and multi-packet send together take more instructions than
+# that row of the benchmark is held to. Only the whole loop does the same work: each burst function also manages buffers.
 is_behind() {
-    dpdk-instructions "$3" | shows '^DPDK .* \(Vector .* \(Enhanced MPW' | tee /tmp/dpdk-instructions.log || return
+    dpdk-instructions "$2" | shows '^DPDK .* \(Vector .* \(Enhanced MPW' | tee /tmp/dpdk-instructions.log || return
     local receive send
     read -r receive send < <(sed --quiet --regexp-extended 's/^DPDK .*receive ([0-9]+)\..*send ([0-9]+)\..*/\1 \2/p' /tmp/dpdk-instructions.log)
-    holds "$1" "$(recorded "$1") < $receive" && holds safe_eth_x32 "$(recorded safe_eth_x32) < $send" &&
-        holds "$2" "$(recorded "$2") < $receive + $send"
+    holds "$1" "$(recorded "$1") < $receive + $send"
 }
 
 # The whole instructions of a row.
 recorded() { sed --quiet --regexp-extended "s/.*\"$1\": ([0-9]+).*/\1/p" /opt/programs/instructions.json; }
 
 check_dpdk_instructions() {
-    is_behind safe_eth_rx_basic_x32 loop_forward_basic '' &&
-        { ! is_long || is_behind safe_eth_rx_x32 loop_forward rxq_cqe_comp_en=0; }
+    is_behind loop_forward_basic '' &&
+        { ! is_long || is_behind loop_forward rxq_cqe_comp_en=0; }
 }

@@ -37,15 +37,18 @@ unsafe impl Send for Uar {}
 // SAFETY: as above.
 unsafe impl Sync for Uar {}
 
-impl Device {
-    /// The kind of register for a queue pair whose builder names none.
-    pub(crate) fn default_doorbell(&self) -> UarKind {
-        let held = Arc::strong_count(&self.0.registers) - 1;
-        if held < DEFAULT_REGISTERS { UarKind::BlueFlame } else { UarKind::Shared }
-    }
-}
-
 impl Uar {
+    /// For a safe queue pair whose builder names no kind. Nobody has asked for BlueFlame, so no refusal is an error.
+    pub(crate) fn of_default_kind(device: &Device) -> Result<Self> {
+        if Arc::strong_count(&device.0.registers) - 1 < DEFAULT_REGISTERS {
+            match Self::new(device, UarKind::BlueFlame) {
+                Err(error) => tracing::debug!(target: "devx::resource", "{}", error.message()),
+                made => return made,
+            }
+        }
+        Self::new(device, UarKind::Shared)
+    }
+
     /// A register of this kind or, where that is not offered or has run out, of the next.
     /// [`kind`](Self::kind) tells which.
     ///

@@ -102,7 +102,7 @@ impl<T: Transport> QueueBuilder<'_, T> {
     }
 
     /// The kind of doorbell register to try first. [`QueuePair::doorbell`] tells which it got. The default is
-    /// BlueFlame while the device holds fewer than 16 registers, and then the shared one.
+    /// BlueFlame where there is one and the device holds fewer than 16 registers, and else the shared one.
     pub fn doorbell(mut self, kind: UarKind) -> Self {
         self.options.doorbell = Some(kind);
         self

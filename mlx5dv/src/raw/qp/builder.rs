@@ -48,7 +48,8 @@ pub struct QpBuilder<'a> {
     receive_slots: usize,
     scatter_entries: usize,
     shared_receives: Option<Srq>,
-    doorbell: UarKind,
+    /// `None` is the default of the safe layer.
+    doorbell: Option<UarKind>,
     has_record: bool,
     port: Option<u8>,
     gid: GidSelector,
@@ -75,7 +76,7 @@ impl<'a> QpBuilder<'a> {
             receive_slots: DEFAULT_SLOTS,
             scatter_entries: 1,
             shared_receives: None,
-            doorbell: UarKind::default(),
+            doorbell: Some(UarKind::default()),
             has_record: true,
             port: None,
             gid: GidSelector::default(),
@@ -117,6 +118,10 @@ impl<'a> QpBuilder<'a> {
 
     /// The kind of doorbell register to try first. [`Qp::uar`] tells which it got.
     pub fn doorbell(self, doorbell: UarKind) -> Self {
+        self.doorbell_or_default(Some(doorbell))
+    }
+
+    pub(crate) fn doorbell_or_default(self, doorbell: Option<UarKind>) -> Self {
         Self { doorbell, ..self }
     }
 

@@ -45,11 +45,11 @@ impl DoorbellMode {
 
     /// A queue without a record takes a dedicated uncached register, as in gpunetio: nothing would make up for a
     /// doorbell that write combining, or a page of plain memory, has lost.
-    pub(super) fn allocate_uar(self, device: &Device, wanted: UarKind) -> Result<Uar> {
+    pub(super) fn allocate_uar(self, device: &Device, wanted: Option<UarKind>) -> Result<Uar> {
         if self == Self::WithoutRecord {
             Uar::new(device, UarKind::Dedicated)
         } else {
-            Uar::best(device, wanted)
+            wanted.map_or_else(|| Uar::of_default_kind(device), |kind| Uar::best(device, kind))
         }
     }
 

@@ -183,7 +183,8 @@ impl Held {
     /// in the CQE, if any. Only a range has `bounds`.
     ///
     /// # Safety
-    /// It holds memory that may be written, with which the adapter is done. `scattered` ends before `message` does.
+    /// It holds memory that may be written, with which the adapter is done. If that is a range, `bounds` are its own.
+    /// `scattered` is no longer than `message.end`.
     #[inline(always)]
     pub(crate) unsafe fn accept_message(
         &mut self,
@@ -206,8 +207,9 @@ impl Held {
                     scattered.is_empty()
                         && (*self.pointer::<Descriptor>()).try_use(message.start, message.end)
                 }
-                _ => {
-                    message.start <= message.end
+                kind => {
+                    kind == RANGE
+                        && message.start <= message.end
                         && message.end <= bounds.len
                         && (scattered.is_empty()
                             || (*self.pointer::<Registration>()).write(bounds.address, scattered))

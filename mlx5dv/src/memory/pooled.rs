@@ -185,6 +185,8 @@ impl Descriptor {
     /// It has a host pointer and room for them, and the adapter is not using it.
     #[inline(always)]
     pub(super) unsafe fn copy_in(&mut self, bytes: &[u8]) {
+        /// # Safety
+        /// `to` has room for `bytes`.
         #[inline(always)]
         unsafe fn ends<const N: usize>(to: NonNull<u8>, bytes: &[u8]) -> bool {
             let Some((first, last)) = bytes.first_chunk::<N>().zip(bytes.last_chunk::<N>()) else {

@@ -82,7 +82,7 @@ impl Completions<'_> {
         let send_cq = self.send.cq.clone();
         let receive_cq = self.receive.as_ref().map_or(&send_cq, |queue| &queue.cq).clone();
         let mut builder = QpBuilder::new(pd, &send_cq).receive_cq(&receive_cq).service(service);
-        builder = builder.doorbell(options.doorbell.unwrap_or_else(|| pd.device().default_doorbell()));
+        builder = builder.doorbell_or_default(options.doorbell);
         builder = builder.gid(options.gid).partition(options.partition);
         builder = builder.send_blocks(options.send_depth).receive_slots(options.receive_depth);
         builder = options.port.into_iter().fold(builder, QpBuilder::port);
@@ -99,15 +99,10 @@ impl Completions<'_> {
             builder = builder.cross_channel().keep_alive(cq.clone());
         }
 
-        if !options.waits_on.is_empty() && !pd.scatter_policy().admits_waits() {
-            let message =
-                "a WAIT could read a range of this domain before polling has copied its message from the CQE";
-            return Err(Error::invalid(message)
-                .with_advice("call `Pd::disable_scatter_to_cqe` before creating any queue"));
-        }
-        let is_connected = service.has_receives() && !matches!(service, Service::Datagram(_));
-        let scatters = is_connected
-            && options.shared.as_ref().map_or(pd.scatters_to_cqe(), |handle| handle.demands.scatters);
+        // UCX and Linux ask for 32 bytes on no DC target, and a datagram would lie over its sender's address.
+        let can_scatter = service.has_receives() && !matches!(service, Service::Datagram(_));
+        let is_wanted = pd.scatters_to_cqe() && options.waits_on.is_empty();
+        let scatters = can_scatter && options.shared.as_ref().map_or(is_wanted, |it| it.demands.scatters);
         if scatters {
             builder = builder.scatter_messages_to_cqe();
         }
@@ -145,6 +140,13 @@ impl Completions<'_> {
             )
         };
 
+        // This decides for good, so it comes after all that commonly fails.
+        if !options.waits_on.is_empty() && !pd.scatter_policy().admits_waits() {
+            let message = "a WAIT could read a range before polling has copied its message from the CQE";
+            return Err(Error::invalid(message).with_advice(
+                "call `Pd::disable_scatter_to_cqe` before creating the queues that receive into ranges",
+            ));
+        }
         let receive_cq = self.receive.as_deref_mut().unwrap_or(self.send);
         let shared = shared.map(|in_flight| receive_cq.members.poller_of(&in_flight)).transpose()?;
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };
@@ -156,6 +158,7 @@ impl Completions<'_> {
             srq_user: shared.as_ref().and(srq_user.as_ref().map(SrqUser::handle)),
             shared,
             header_bytes,
+            scatters,
             reserved,
             drop_state: drop_state.clone(),
         };
@@ -208,6 +211,7 @@ impl CompletionQueue {
             shared,
             srq_user,
             header_bytes: 0,
+            scatters: false,
             reserved: 0,
             drop_state,
         };

@@ -72,7 +72,7 @@ impl Completion {
         if let Unpacked::DeviceBuffer(buffer) = self.held.unpack() { Some(buffer) } else { None }
     }
 
-    /// Its range, to be used again, if the request's data was one alone.
+    /// Its range, to be used again, if the request's data was one alone. An atomic keeps only the part for its reply.
     #[inline(always)]
     pub fn into_range(self) -> Option<RegionRange> {
         // SAFETY: both are from one slot, which a range fills together.

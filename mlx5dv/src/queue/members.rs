@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use prm_layouts::cqe::Cqe;
+use prm_layouts::cqe::{Cqe, OpOwn};
 use prm_layouts::ids::Qpn;
-use prm_layouts::values::CqeOpcode;
+use prm_layouts::values::{CqeFormat, CqeOpcode};
 
 use super::in_flight::InFlight;
 use super::shared_in_flight::{SharedInFlight, SharedPoller};
 use super::srq_user::StopHandle;
 use crate::error::Result;
 use crate::raw::polled::is_send;
-use crate::raw::{Identity, uses_receive};
+use crate::raw::{Identity, is_receive, uses_receive};
 
 /// One of the two work queues of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,12 +64,29 @@ pub(super) struct Member {
     pub(super) srq_user: Option<Arc<dyn StopHandle>>,
     /// The bytes before each message in its receives.
     pub(super) header_bytes: u8,
+    /// Whether its small messages arrive in their CQEs.
+    pub(super) scatters: bool,
     /// The CQEs that are kept free for its own queues.
     pub(super) reserved: usize,
     pub(super) drop_state: Arc<DropState>,
 }
 
 impl Member {
+    /// Whether a CQE reports a message, in a format that it has asked for.
+    #[inline(always)]
+    pub(super) fn is_message(&self, op_own: OpOwn) -> bool {
+        let format = op_own.format();
+        is_receive(op_own.opcode())
+            && (format == CqeFormat::PLAIN || format == CqeFormat::SCATTER_32 && self.scatters)
+    }
+
+    /// Its number, with a mark that is the same for all members whose shared receives can be polled in one run.
+    #[inline(always)]
+    pub(super) fn sharer(&self) -> Option<Identity> {
+        let poller = self.shared.as_ref().filter(|poller| poller.mark != 0 && self.header_bytes == 0)?;
+        Some(Identity::marked(self.qpn, poller.mark << 1 | u8::from(self.scatters)))
+    }
+
     pub(super) fn in_flight(&self, side: Side) -> Option<&InFlight> {
         if side == Side::Send { self.send.as_deref() } else { self.receive.as_deref() }
     }
@@ -99,8 +116,8 @@ pub(super) struct Members {
     /// is high if either has many members.
     base: u32,
     table: Vec<Option<Member>>,
-    /// For each entry of the table that takes shared receives with no header: its number, with the mark of its poller.
-    /// A run of those reads only this, so thousands of queue pairs fit the first cache.
+    /// The [`Member::sharer`] of each entry of the table. A run reads only this, so thousands of queue pairs fit the
+    /// first cache.
     sharers: Vec<Identity>,
     /// Indices within the table that are not in use.
     vacant: Vec<u32>,
@@ -151,7 +168,7 @@ impl Members {
         if let Some(known) = self.pollers.iter().find(|poller| Arc::ptr_eq(&poller.in_flight, in_flight)) {
             return Ok(known.clone());
         }
-        let mut marks: BTreeSet<u8> = (1..=u8::MAX).collect();
+        let mut marks: BTreeSet<u8> = (1..=u8::MAX >> 1).collect();
         self.pollers.iter().for_each(|poller| _ = marks.remove(&poller.mark));
         let poller = Arc::new(SharedPoller::new(in_flight, marks.pop_first().unwrap_or(0))?);
         self.reserved += in_flight.capacity();
@@ -193,8 +210,7 @@ impl Members {
         self.table.resize_with(self.table.len().max(place + 1), || None);
         self.reserved += member.reserved;
         self.sharers.resize(self.table.len(), Identity::default());
-        let poller = member.shared.as_ref().filter(|_| member.header_bytes == 0);
-        self.sharers[place] = poller.map_or(Identity::default(), |it| Identity::marked(member.qpn, it.mark));
+        self.sharers[place] = member.sharer().unwrap_or_default();
         self.table[place] = Some(member);
     }
 

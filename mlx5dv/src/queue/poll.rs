@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use prm_layouts::cqe::{Cqe, OpOwn};
+use prm_layouts::cqe::Cqe;
 use prm_layouts::values::{CqeFormat, CqeOpcode};
 
 use super::completion_queue::RUN;
@@ -13,7 +13,7 @@ use super::shared_in_flight::SharedPoller;
 use super::slot::{Finished, Posted, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::device::Atomics;
-use crate::raw::{CompletionReader, Identity, SendRing, is_receive};
+use crate::raw::{CompletionReader, Identity, SendRing};
 
 impl CompletionQueue {
     /// Hands `visit` up to `max` completions, and returns how many there were. It may stop early; 0 means that
@@ -63,12 +63,6 @@ impl CompletionQueue {
     }
 }
 
-/// Whether a CQE reports a message, which is in its receive's memory or in the CQE itself.
-#[inline(always)]
-pub(super) fn is_message(op_own: OpOwn) -> bool {
-    is_receive(op_own.opcode()) && matches!(op_own.format(), CqeFormat::PLAIN | CqeFormat::SCATTER_32)
-}
-
 /// A call of `poll`, in registers. Each of its loops takes a run of like completions, and leaves errors and all else
 /// that is unusual to the slow path.
 struct Poll<'call, V> {
@@ -96,15 +90,19 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 {
                     self.take_sends(cqe, in_flight)
                 }
-                _ if !is_message(op_own) => {}
+                Some(member) if !member.is_message(op_own) => {}
                 // These receives outlive the member that took them.
-                Some(Member { shared: Some(poller), qpn, header_bytes, .. }) => {
-                    if *header_bytes == 0 && poller.mark != 0 && op_own.opcode() != CqeOpcode::RESP_WR_IMM {
-                        let sharer = Identity::marked(*qpn, poller.mark);
-                        if op_own.format() == CqeFormat::PLAIN {
-                            self.take_simple_shared::<false>(cqe, sharer, poller, members);
-                        } else {
-                            self.take_simple_shared::<true>(cqe, sharer, poller, members);
+                Some(member @ Member { shared: Some(poller), .. }) => {
+                    if let Some(sharer) =
+                        member.sharer().filter(|_| op_own.opcode() != CqeOpcode::RESP_WR_IMM)
+                    {
+                        // SAFETY: the CQE is next, and more are wanted.
+                        unsafe {
+                            if op_own.format() == CqeFormat::PLAIN {
+                                self.take_simple_shared::<false>(cqe, sharer, poller, members);
+                            } else {
+                                self.take_simple_shared::<true>(cqe, sharer, poller, members);
+                            }
                         }
                     }
                     if self.left == before {
@@ -114,7 +112,8 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
                 Some(Member { receive: Some(in_flight), drop_state, header_bytes, .. })
                     if !drop_state.is_dropped() =>
                 {
-                    self.take_receives(cqe, in_flight, *header_bytes)
+                    // SAFETY: as above.
+                    unsafe { self.take_receives(cqe, in_flight, *header_bytes) }
                 }
                 _ => {}
             }
@@ -224,8 +223,11 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     }
 
     /// Completes the receives of a queue that `cqe` and those like it are for.
+    ///
+    /// # Safety
+    /// `cqe` is next, and more completions are wanted.
     #[inline(always)]
-    fn take_receives(&mut self, mut cqe: &'call Cqe, in_flight: &InFlight, header_bytes: u8) {
+    unsafe fn take_receives(&mut self, mut cqe: &'call Cqe, in_flight: &InFlight, header_bytes: u8) {
         let (tail, head) = in_flight.counts.outstanding();
         if cqe.wqe_counter() != tail || tail == head {
             return;
@@ -252,8 +254,11 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
 
     /// Completes SENDs into buffers of one shared queue, whichever members took them. `cqe` is the first, and `sharer`
     /// is its member's marked number.
+    ///
+    /// # Safety
+    /// As for [`take_receives`](Self::take_receives).
     #[inline(always)]
-    fn take_simple_shared<const IS_SCATTERED: bool>(
+    unsafe fn take_simple_shared<const IS_SCATTERED: bool>(
         &mut self,
         mut cqe: &'call Cqe,
         sharer: Identity,
@@ -266,10 +271,10 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
         let most = self.left.min(self.reader.left());
         let (first, fields) = (self.reader.place(), Identity::ALL.without_counter().in_register());
         let stop = first.wrapping_add(most);
-        // SAFETY: only a slot that is posted is offered, and the CQE is for it.
-        while let Some(receive) =
-            taker.take_if(cqe.wqe_counter(), |slot| unsafe { slot.accept_simple(cqe, IS_SCATTERED) })
-        {
+        while let Some(receive) = taker.take_if(cqe.wqe_counter(), |slot| {
+            // SAFETY: only a slot that is posted is offered, and the CQE is for it.
+            unsafe { slot.accept_simple(cqe, IS_SCATTERED) }
+        }) {
             self.reader.advance();
             // SAFETY: nothing but a buffer has been accepted.
             unsafe { std::hint::assert_unchecked(receive.held.is_at_most_a_buffer()) };
@@ -296,8 +301,10 @@ impl<'call, V: FnMut(Completion)> Poll<'call, V> {
     fn take_shared(&mut self, cqe: &'call Cqe, poller: &SharedPoller, members: &Members) {
         let (mut taker, op_own) = (poller.taker(), cqe.op_own());
         while let Some(cqe) = self.reader.peek().filter(|cqe| cqe.op_own() == op_own && self.left > 0) {
-            let is_sharer =
-                |member: &&Member| member.shared.as_deref().is_some_and(|own| std::ptr::eq(own, poller));
+            let is_sharer = |member: &&Member| {
+                member.is_message(op_own)
+                    && member.shared.as_deref().is_some_and(|own| std::ptr::eq(own, poller))
+            };
             let Some(&Member { header_bytes, .. }) = members.of(cqe).filter(is_sharer) else { return };
             // SAFETY: only a slot that is posted is offered, and the CQE is for it.
             let Some(receive) =

@@ -6,7 +6,6 @@ use prm_layouts::values::{CqeFormat, CqeOpcode, CqeSyndrome};
 
 use super::gaps::{self, Preceding};
 use super::members::Side;
-use super::poll::is_message;
 use super::slot::{Finished, Signal};
 use super::{Completion, CompletionQueue, CqError};
 use crate::error::CompletionError;
@@ -23,8 +22,9 @@ impl CompletionQueue {
             return Ok(None);
         }
         let Some(member) = self.members.of(&cqe) else { return Err(self.discard(cqe)) };
-        let is_plain =
-            cqe.cqe_format() == CqeFormat::PLAIN || is_message(cqe.op_own()) || cqe.as_error().is_some();
+        let is_plain = cqe.cqe_format() == CqeFormat::PLAIN
+            || member.is_message(cqe.op_own())
+            || cqe.as_error().is_some();
         if let Some(poller) = member.shared.as_ref().filter(|_| uses_receive(cqe.opcode())) {
             let receive = poller.taker().take_if(cqe.wqe_counter(), |_| true);
             self.ring.consume_one();
@@ -85,7 +85,7 @@ impl CompletionQueue {
     }
 }
 
-/// The error for the request that `cqe` names. A success CQE gets here only if its length exceeds the buffer.
+/// The error for the request that `cqe` names. A success CQE gets here only with a wrong length or format.
 fn failure(cqe: Cqe, leading_error: Option<ErrorCqe>, request: Finished) -> CqError {
     let Some(error) = leading_error.or(cqe.as_error().copied()) else { return CqError::Unexpected(cqe) };
     let (buffer, parts) = request.held.into_returned();

@@ -325,7 +325,7 @@ impl SendCursor {
             }
             self.progress.stop = cursor.progress.stop;
         }
-        // SAFETY: there is room.
+        // SAFETY: there is room for the request's blocks, and data is inlined only if it fits those.
         let written = unsafe {
             let mut writer = cursor.start(&request, is_fenced);
             match request.inline_data() {
@@ -335,6 +335,7 @@ impl SendCursor {
             self.finish::<true>(cursor, fixed, writer.units(), Op::FENCES_NEXT)
         };
         owner.take(self, written, request.without_address());
+        // Keeps the compiler from merging this end with that of the common path.
         opaque(0);
         Ok(())
     }

@@ -24,7 +24,8 @@ pub trait Owned: Sized {
     const HOLDS_AT_MOST_A_BUFFER: bool = false;
 
     /// False if some of it is known to be of another domain. Where addresses count from 0, its key could name other
-    /// memory on another adapter. A host buffer's could not, so that is left to the adapter.
+    /// memory on another adapter. A host buffer's could not, so it is not asked: the adapter refuses it, or with a
+    /// small message never touches it.
     #[inline(always)]
     fn is_of(&self, _pd: PdId) -> bool {
         true

@@ -122,13 +122,16 @@ fn memory_with_no_host_pointer_needs_a_queue_that_does_not_scatter(target: &Targ
 }
 
 fn a_wait_and_a_range_that_is_copied_to_exclude_each_other(target: &Target) {
-    let waiter = |link: &Link| {
-        let mut cq = CompletionQueue::new(link.pd.device(), 512).unwrap();
-        RcQp::builder(&link.pd).waits_on(&link.there_cq).create(&mut cq)
+    // From a domain of its own it could still READ the range.
+    let waiter_with = |link: &Link, cqes| {
+        let mut cq = CompletionQueue::new(link.pd.device(), cqes).unwrap();
+        RcQp::builder(&Pd::new(link.pd.device()).unwrap()).waits_on(&link.there_cq).create(&mut cq)
     };
+    let waiter = |link: &Link| waiter_with(link, 512);
     let post_range = |link: &mut Link| link.there.post_receive(0, link.region.range(..8).unwrap());
 
     let mut link = Link::new(&target.open());
+    waiter_with(&link, 1).unwrap_err();
     post_range(&mut link).unwrap();
     assert_refused(waiter(&link), ErrorKind::InvalidInput, "disable_scatter_to_cqe");
 

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use mlx5dv::{Completion, CqError, Inline, Pool, RcQp, Request, SharedQueue, UdQp};
+use mlx5dv::{
+    Completion, CqError, DcInitiator, DcKey, DcTarget, Inline, Pool, RcQp, Request, SharedQueue, UdQp,
+};
 
 use crate::Rig;
 
@@ -67,6 +69,45 @@ fn a_length_beyond_the_buffer_hands_out_nothing() {
             assert_eq!((pool.available(), shared.room()), (3, 3));
         }
     }
+}
+
+#[test]
+fn a_payload_in_the_cqe_is_believed_only_of_a_queue_that_asked_for_it() {
+    for is_shared in [false, true] {
+        let mut rig = Rig::new();
+        rig.pd.disable_scatter_to_cqe();
+        let (pool, mut shared) = (Pool::new(&rig.pd, 3, 24).unwrap(), SharedQueue::new(&rig.pd, 3).unwrap());
+        let builder = RcQp::builder(&rig.pd);
+        let builder = if is_shared { builder.shared_receives(&shared) } else { builder };
+        let mut qp = builder.create(&mut rig.cq).unwrap();
+        qp.connect(&qp.endpoint()).unwrap();
+        for tag in 0..2 {
+            let buffer = pool.take().unwrap();
+            if is_shared { shared.post(tag, buffer) } else { qp.post_receive(tag, buffer) }.unwrap();
+        }
+        rig.inject("corrupt:cqe@2:cqe_format=1");
+        send(&mut qp, &[b"a", b"b"]);
+        assert_eq!(rig.outcomes(), ["0 a", "unexpected"]);
+    }
+}
+
+#[test]
+fn a_run_of_payloads_in_cqes_ends_at_a_dc_target() {
+    let mut rig = Rig::new();
+    let (pool, mut shared) = (Pool::new(&rig.pd, 2, 24).unwrap(), SharedQueue::new(&rig.pd, 3).unwrap());
+    let mut qp = RcQp::builder(&rig.pd).shared_receives(&shared).create(&mut rig.cq).unwrap();
+    qp.connect(&qp.endpoint()).unwrap();
+    let target = DcTarget::new(&rig.pd, &mut rig.cq, &shared, DcKey(1)).unwrap();
+    let mut initiator = DcInitiator::new(&rig.pd, &mut rig.cq).unwrap();
+    (0..2).for_each(|tag| shared.post(tag, pool.take().unwrap()).unwrap());
+    send(&mut qp, &[b"a"]);
+    rig.adapter.settle();
+    rig.inject("corrupt:cqe@1:cqe_format=1");
+    let peer = initiator.peer(&target.endpoint(), DcKey(1)).unwrap();
+    initiator.post(&peer, Request::send(Inline(b"b")).unsignalled()).unwrap();
+    rig.adapter.settle();
+    assert_eq!(rig.cq.poll(2, |done| assert_eq!(done.data(), b"a")).unwrap(), 1);
+    assert_eq!(rig.outcomes(), ["unexpected"]);
 }
 
 #[test]

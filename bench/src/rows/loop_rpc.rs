@@ -113,22 +113,25 @@ extern "C" fn serve_round(server: &mut Server) {
         through_memory(server);
         let Server { queue_pairs, first, cq, shared, owed } = server;
         let (queue_pairs, first, mut requests) = (queue_pairs.as_mut_slice(), first.get(), 0);
-        let count = shared.batch(|receives| {
-            cq.poll(
-                BATCH,
-                #[inline(always)]
-                |done| {
-                    let qpn = done.qpn();
-                    // A reply was inline, so its completion has no buffer.
-                    let Some(buffer) = done.into_buffer() else { return };
-                    need(buffer.len() == MESSAGE);
-                    let reply = Request::send(Inline(&buffer)).unsignalled();
-                    need(queue_pairs[qpn.get().wrapping_sub(first) as usize].post(reply).is_ok());
-                    need(receives.push(0, buffer).is_ok());
-                    requests += 1;
-                },
-            )
-        });
+        let count = shared.batch(
+            #[inline(always)]
+            |receives| {
+                cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |done| {
+                        let qpn = done.qpn();
+                        // A reply was inline, so its completion has no buffer.
+                        let Some(buffer) = done.into_buffer() else { return };
+                        need(buffer.len() == MESSAGE);
+                        let reply = Request::send(Inline(&buffer)).unsignalled();
+                        need(queue_pairs[qpn.get().wrapping_sub(first) as usize].post(reply).is_ok());
+                        need(receives.push(0, buffer).is_ok());
+                        requests += 1;
+                    },
+                )
+            },
+        );
         need(count.is_ok_and(|count| count > 0));
         *owed -= requests;
     }

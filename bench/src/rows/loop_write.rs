@@ -114,13 +114,16 @@ impl Writer {
 extern "C" fn write_round(writer: &mut Writer) {
     in_steps::<BATCH, _>(writer, |Writer { queue_pairs, turn, cq, stream, .. }, _| {
         let mut next = *stream;
-        let count = queue_pairs[*turn].batch(|batch| {
-            cq.poll(
-                BATCH,
-                #[inline(always)]
-                |done| next.push(batch, done.into_buffer().unwrap_or_else(|| die())),
-            )
-        });
+        let count = queue_pairs[*turn].batch(
+            #[inline(always)]
+            |batch| {
+                cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |done| next.push(batch, done.into_buffer().unwrap_or_else(|| die())),
+                )
+            },
+        );
         need(count.is_ok_and(|count| count == BATCH));
         *stream = next;
         *turn = if *turn + 1 == queue_pairs.len() { 0 } else { *turn + 1 };

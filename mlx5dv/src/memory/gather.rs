@@ -24,7 +24,7 @@ impl Part {
         match self {
             Self::Buffer(buffer) => buffer.0.used_segment(),
             Self::DeviceBuffer(buffer) => buffer.0.used_segment(),
-            Self::Range(range) => range.sge.segment(),
+            Self::Range(range) => range.segment,
         }
     }
 }

@@ -146,7 +146,7 @@ impl Held {
         (self.kind() == RANGE).then(|| {
             // SAFETY: the pointer is of a registration, and it is given up.
             let mr = Mr::sharing(unsafe { Arc::from_raw(ManuallyDrop::new(self).pointer()) });
-            RegionRange { sge: Sge::of(bounds.address, bounds.len, mr.local_key()), mr }
+            RegionRange::new(Sge::of(bounds.address.get(), bounds.len.get(), mr.local_key()), mr)
         })
     }
 
@@ -210,9 +210,9 @@ impl Held {
                 kind => {
                     kind == RANGE
                         && message.start <= message.end
-                        && message.end <= bounds.len
+                        && message.end <= bounds.len.get()
                         && (scattered.is_empty()
-                            || (*self.pointer::<Registration>()).write(bounds.address, scattered))
+                            || (*self.pointer::<Registration>()).write(bounds.address.get(), scattered))
                 }
             }
         }

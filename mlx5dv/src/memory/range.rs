@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use prm_layouts::wqe::DataSegment;
+use zerocopy::big_endian::{U32, U64};
+
 use super::{Mr, PdId, Sge};
 use crate::values::Access;
 
@@ -17,39 +20,49 @@ use crate::values::Access;
 #[doc(alias = "ibv_sge")]
 #[derive(Clone)]
 pub struct RegionRange {
-    pub(crate) sge: Sge,
+    /// As a WQE has it, so that posting swaps nothing.
+    pub(crate) segment: DataSegment,
     pub(crate) mr: Mr,
 }
 
-/// Where a range lies under its key.
+/// Where a range lies under its key, in the byte order of its segment.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C, packed(4))] // So that it fits a queue's slot.
 pub struct Bounds {
-    pub(super) address: u64,
-    pub(super) len: u32,
+    pub(super) address: U64,
+    pub(super) len: U32,
 }
 
 impl RegionRange {
+    #[inline(always)]
+    pub(crate) fn new(sge: Sge, mr: Mr) -> Self {
+        Self { segment: sge.segment(), mr }
+    }
+
+    #[inline(always)]
+    pub(crate) fn sge(&self) -> Sge {
+        Sge::of(self.segment.addr(), self.segment.byte_count(), self.segment.lkey())
+    }
+
     /// Where it starts in its region.
     pub fn offset(&self) -> usize {
-        (self.sge.address() - self.mr.address()) as usize
+        (self.segment.addr() - self.mr.address()) as usize
     }
 
     /// Its length in bytes.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.sge.len()
+        self.segment.byte_count() as usize
     }
 
     /// Whether it has no bytes.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.sge.is_empty()
+        self.len() == 0
     }
 
     #[inline(always)]
     pub(crate) fn bounds(&self) -> Bounds {
-        Bounds { address: self.sge.address(), len: self.len() as u32 }
+        Bounds { address: self.segment.addr().into(), len: self.segment.byte_count().into() }
     }
 
     #[inline(always)]

@@ -117,7 +117,7 @@ impl<M> Region<M> {
             (range.end - range.start) as usize,
             self.mr.local_key(),
         )?;
-        Ok(RegionRange { sge, mr: self.mr.clone() })
+        Ok(RegionRange::new(sge, self.mr.clone()))
     }
 }
 

@@ -173,6 +173,8 @@ impl ReceiveCursor {
             if self.progress.slot == Place::of(slots) {
                 self.progress = Progress { base: self.head().into(), ..Progress::default() };
             }
+            // Knowing that it may be 0, the compiler would keep a second copy of it in the loop.
+            self.progress.slot = Place(opaque(self.progress.slot.0));
             self.progress.stop = Place::of(slots.min(self.progress.slot.index() + room));
         }
         Ok(self.progress.slot)
@@ -181,7 +183,7 @@ impl ReceiveCursor {
     /// Moves past the WQE that has been written. It comes after all use of its slot, which then needs no copy.
     #[inline(always)]
     pub(crate) fn advance(&mut self) {
-        self.progress.slot = Place(opaque(self.progress.slot.0) + Place::SCALE);
+        self.progress.slot = Place(self.progress.slot.0 + Place::SCALE);
     }
 
     /// Hands the adapter all that has been written. Receives need no doorbell but the record.

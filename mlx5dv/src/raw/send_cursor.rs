@@ -304,7 +304,8 @@ impl SendCursor {
         let fits = self.fits(word, units);
         // The two paths share no code, so that on the first the size of most WQEs is a constant throughout.
         if fits && !request.may_be_short() {
-            let (cursor, entry) = (self.at(word), request.data.lone_entry());
+            // The WQE does not wrap, so this mask spares its later blocks an instruction.
+            let (cursor, entry) = (Self { mask: !0, ..self.at(word) }, request.data.lone_entry());
             // SAFETY: the WQE lies before `stop`.
             let written = unsafe {
                 let mut writer = cursor.start(&request, Op::FENCES_NEXT && is_fenced);

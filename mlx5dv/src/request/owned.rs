@@ -5,12 +5,10 @@ use prm_layouts::wqe::DataSegment;
 use super::local::{Data, Reply};
 use super::writer::{Segments, Writer};
 use super::{AtomicReply, Destination, Inline, Payload};
-use crate::memory::{
-    Bounds, Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange, Sge,
-};
+use crate::memory::{Bounds, Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange};
 
 /// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
-/// [`Sge`].
+/// [`Sge`](crate::raw::Sge).
 #[diagnostic::on_unimplemented(
     message = "a safe queue cannot post `{Self}`",
     note = "it takes buffers from a `Pool`, ranges of a `Region`, lists of either, `Inline` bytes or `()`",
@@ -141,16 +139,16 @@ payloads! {
     lone: true;
     [] Buffer: |buffer| std::iter::once(buffer.pooled().used_segment());
     [] DeviceBuffer: |buffer| std::iter::once(buffer.pooled().used_segment());
-    [] RegionRange: |range| std::iter::once(range.sge.segment());
+    [] RegionRange: |range| std::iter::once(range.segment);
 }
 
 payloads! {
     lone: false;
     [const N: usize] [Buffer; N]: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
     [] Vec<Buffer>: |list| list.iter().map(|buffer| buffer.pooled().used_segment());
-    [const N: usize] [RegionRange; N]: |list| list.iter().map(|range| range.sge.segment());
-    [] Vec<RegionRange>: |list| list.iter().map(|range| range.sge.segment());
-    [] &[RegionRange]: |list| list.iter().map(|range| range.sge.segment());
+    [const N: usize] [RegionRange; N]: |list| list.iter().map(|range| range.segment);
+    [] Vec<RegionRange>: |list| list.iter().map(|range| range.segment);
+    [] &[RegionRange]: |list| list.iter().map(|range| range.segment);
     [] Gather: |list| list.iter().map(Part::segment);
 }
 
@@ -330,11 +328,9 @@ impl Reply for DeviceBuffer {
 impl Reply for RegionRange {
     /// One that is too short stays so, and the queue refuses it.
     #[inline(always)]
-    fn for_reply(self, len: u8) -> Self {
-        Self {
-            sge: Sge::of(self.sge.address(), u32::from(len).min(self.len() as u32), self.sge.key()),
-            ..self
-        }
+    fn for_reply(mut self, len: u8) -> Self {
+        self.segment.set_byte_count(self.segment.byte_count().min(len.into()));
+        self
     }
 }
 

@@ -59,6 +59,6 @@ impl Receive for RegionRange {
     #[inline(always)]
     fn whole_segment(&self) -> DataSegment {
         // A count of 0 would mean 2 GiB.
-        if self.is_empty() { Sge::of(0, 0, MemoryKey::END_OF_LIST) } else { self.sge }.segment()
+        if self.is_empty() { Sge::of(0, 0, MemoryKey::END_OF_LIST).segment() } else { self.segment }
     }
 }

@@ -143,7 +143,7 @@ impl Mapping {
     pub fn list(ranges: impl IntoIterator<Item = RegionRange>, access: Access) -> Result<Self> {
         let mut ranges = ranges.into_iter().peekable();
         let mut layout = Layout::new(ranges.peek().ok_or_else(no_entries)?.mr.pd(), false);
-        for RegionRange { sge, mr } in ranges {
+        for (sge, mr) in ranges.map(|range| (range.sge(), range.mr)) {
             if sge.is_empty() {
                 return Err(Error::invalid(format!("range {} of the mapping is empty", layout.entries)));
             }
@@ -173,7 +173,7 @@ impl Mapping {
         // For the head.
         layout.entries = 1;
         for Interleave { range, take, skip } in entries {
-            let first = Sge::new(range.sge.address(), take, range.sge.key());
+            let first = Sge::new(range.segment.addr(), take, range.segment.lkey());
             let strided = Strided::new(first.map_err(|_| bad_stride(take, skip))?, skip)?;
             let span = u64::from(later_rounds) * (take + skip) as u64 + take as u64;
             if span > range.len() as u64 {

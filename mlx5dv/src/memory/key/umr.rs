@@ -252,7 +252,7 @@ impl UmrKey {
         })?;
         let range = resolve_range("the key", range, mr.len() as u64, |&offset| offset as u64)?;
         signatures.map_or(Ok(()), |signatures| signatures.check_transfer(range.clone()))?;
-        Ok(RegionRange { sge: Sge::new(range.start, (range.end - range.start) as usize, *key)?, mr })
+        Ok(RegionRange::new(Sge::new(range.start, (range.end - range.start) as usize, *key)?, mr))
     }
 
     /// Tells whether data that has passed through the key had the right signatures. A transfer succeeds even if it had

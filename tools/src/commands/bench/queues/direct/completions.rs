@@ -36,7 +36,7 @@ fn poll_runs<S>(
     cq: &mut CompletionQueue,
     count: &mut dyn FnMut(usize, u64),
     mut slots: impl ExactSizeIterator<Item = S>,
-    each: impl Fn(Option<S>, Completion),
+    each: impl Fn(S, Completion),
 ) -> Result<usize, CqError> {
     let mut run = CompletionRun { tag: 0, slots_before: slots.len(), count };
     let polled = cq.poll(
@@ -44,7 +44,9 @@ fn poll_runs<S>(
         #[inline(always)]
         |completion| {
             let tag = completion.tag();
-            each(slots.next(), completion);
+            // Each buffer has an empty slot.
+            let Some(slot) = slots.next() else { return };
+            each(slot, completion);
             if tag != run.tag {
                 run.next(tag, slots.len() + 1);
             }
@@ -70,15 +72,9 @@ impl<B: Local> Completions<B> {
                     &mut self.cq,
                     count,
                     empty.iter_mut(),
+                    // The slot is empty, so this forgets nothing, and spares a drop its test.
                     #[inline(always)]
-                    |slot, completion| {
-                        let buffer = B::of(completion);
-                        // Each buffer has an empty slot, so this forgets nothing, and spares a drop its test.
-                        std::mem::forget(match slot {
-                            Some(slot) => std::mem::replace(slot, buffer),
-                            None => buffer,
-                        });
-                    },
+                    |slot, completion| std::mem::forget(std::mem::replace(slot, B::of(completion))),
                 )
             },
         )

@@ -306,6 +306,7 @@ impl SendCursor {
         if fits && !request.may_be_short() {
             // The WQE does not wrap, so this mask spares its later blocks an instruction.
             let (cursor, entry) = (Self { mask: !0, ..self.at(word) }, request.data.lone_entry());
+            let mut after = *self;
             // SAFETY: the WQE lies before `stop`.
             let written = unsafe {
                 let mut writer = cursor.start(&request, Op::FENCES_NEXT && is_fenced);
@@ -313,9 +314,10 @@ impl SendCursor {
                     Some(entry) => writer.put(entry),
                     None => request.data.write(&mut writer),
                 }
-                self.finish::<false>(cursor, fixed, writer.units(), Op::FENCES_NEXT)
+                after.finish::<false>(cursor, fixed, writer.units(), Op::FENCES_NEXT)
             };
-            owner.take(self, written, request.without_address());
+            (self.progress.word, self.progress.doorbell) = (after.progress.word, after.progress.doorbell);
+            owner.take(&after, written, request.without_address());
             return Ok(());
         }
         rarely();

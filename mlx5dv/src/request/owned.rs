@@ -8,7 +8,7 @@ use super::{AtomicReply, Destination, Inline, Payload};
 use crate::memory::{Bounds, Buffer, DeviceBuffer, Gather, Held, KeyError, Part, PdId, QueueId, RegionRange};
 
 /// Data that a safe queue can take, because it owns all the memory that it names: any [`Payload`] but an
-/// [`Sge`](crate::raw::Sge).
+/// [`Sge`](crate::Sge).
 #[diagnostic::on_unimplemented(
     message = "a safe queue cannot post `{Self}`",
     note = "it takes buffers from a `Pool`, ranges of a `Region`, lists of either, `Inline` bytes or `()`",

@@ -19,9 +19,10 @@ struct CompletionRun<'a> {
 }
 
 impl CompletionRun<'_> {
+    /// By C's convention it cannot unwind, so the loop around it need not keep its place in memory.
     #[cold]
     #[inline(never)]
-    fn next(&mut self, tag: u64, slots_before: usize) {
+    extern "C" fn next(&mut self, tag: u64, slots_before: usize) {
         if slots_before < self.slots_before {
             (self.count)(self.tag as usize, (self.slots_before - slots_before) as u64);
         }

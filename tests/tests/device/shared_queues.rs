@@ -324,24 +324,25 @@ fn a_raw_ring_scatters_and_copies_from_cqes(target: &Target) {
     }
 }
 
-/// A completion queue has marks for 255 of them. Each has a receive at the same index.
+/// A completion queue has marks for 127 of them. Each message is for an index that the queue before still has posted.
 fn hundreds_of_shared_queues_on_one_cq_keep_their_receives_apart(_: &Target) {
-    const QUEUES: u64 = 260;
+    const QUEUES: u64 = 132;
     let target = Target::stepped("");
     let mut rig = Rig::new(&target, 256, 4096);
-    let mut users = Vec::new();
+    let (mut users, pool) = (Vec::new(), Pool::new(&rig.pd, 2 * QUEUES as usize, 8).unwrap());
     for tag in 0..QUEUES {
-        rig.queue = SharedQueue::new(&rig.pd, 1).unwrap();
-        rig.queue.post(tag, rig.pool.take().unwrap()).unwrap();
+        rig.queue = SharedQueue::new(&rig.pd, 2).unwrap();
+        (0..2).for_each(|_| rig.queue.post(tag, pool.take().unwrap()).unwrap());
         users.push(rig.connect(None));
     }
-    for (tag, (sender, _)) in (0_u64..).zip(&mut users) {
-        sender.post(Request::send(Inline(&tag.to_ne_bytes()))).unwrap();
+    let tags = Vec::from_iter((0..QUEUES).step_by(2).chain(0..QUEUES));
+    for &tag in &tags {
+        users[tag as usize].0.post(Request::send(Inline(&tag.to_ne_bytes()))).unwrap();
         target.adapter().settle();
     }
     let mut found = Vec::new();
     while rig.cq.poll(100, |message| found.push((message.tag(), message.data().to_vec()))).unwrap() > 0 {}
-    assert_eq!(found, Vec::from_iter((0..QUEUES).map(|tag| (tag, tag.to_ne_bytes().to_vec()))));
+    assert_eq!(found, Vec::from_iter(tags.iter().map(|&tag| (tag, tag.to_ne_bytes().to_vec()))));
 }
 
 fn slots_that_were_freed_by_a_dropped_cq_are_posted_again(target: &Target) {

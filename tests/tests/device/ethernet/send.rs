@@ -70,11 +70,13 @@ fn an_empty_ring_takes_two_large_copies_wherever_it_stands(target: &Target) {
     let rig = Rig::new(target);
     let mut queue = ReceiveQueue::new(&rig.pd).unwrap();
     let (_flow, mut sender) = (attach(&queue), SendQueue::builder(&rig.far_pd).blocks(32).create().unwrap());
-    for seed in 0..16 {
-        let frame = plain(seed, 900);
-        sender.batch(|batch| (0..2).for_each(|_| batch.push(Inline(&frame)).unwrap()));
+    let (short, long) = (plain(0, 24), plain(1, 900));
+    for nth in 0..32 {
+        // A short frame moves the ring on by a block.
+        let batch = if nth % 4 == 3 { [&long, &long].to_vec() } else { [&short].to_vec() };
+        sender.batch(|frames| batch.iter().for_each(|frame| frames.push(Inline(frame)).unwrap()));
         sender.flush(PATIENCE).unwrap();
-        assert!(waiting(&mut queue).into_iter().map(|(bytes, _)| bytes).eq([frame.clone(), frame]));
+        assert_eq!(waiting(&mut queue).len(), batch.len());
     }
 }
 

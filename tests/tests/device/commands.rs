@@ -105,7 +105,7 @@ fn the_shared_register_is_one_and_the_others_are_not(target: &Target) {
 }
 
 fn default_queue_pairs_take_blueflame_until_the_device_holds_16_registers(_: &Target) {
-    for (options, own) in [("", UarKind::BlueFlame), ("blueflame=off", UarKind::Dedicated)] {
+    for (options, own) in [("", UarKind::BlueFlame), ("blueflame=off", UarKind::Shared)] {
         let device = Target::emulator(options).open();
         let (pd, mut cq) = (Pd::new(&device).unwrap(), CompletionQueue::new(&device, 1 << 14).unwrap());
         let mut queues = Vec::from_iter((0..17).map(|_| RcQp::new(&pd, &mut cq).unwrap()));

@@ -88,6 +88,7 @@ struct Server {
 impl Server {
     /// Posts a receive for every buffer, and leaves the queue pairs to be connected.
     fn new(Emulated { device, pd, .. }: &Emulated, size: Size) -> Result<Self> {
+        let pool = Pool::new(pd, size.buffers(), STRIDE as usize)?;
         let mut shared = SharedQueue::new(pd, size.shared_receives())?;
         let mut cq = CompletionQueue::new(device, size.queue_pairs * SEND_DEPTH + shared.capacity())?;
         let builder = RcQp::builder(pd).send_depth(SEND_DEPTH).shared_receives(&shared);
@@ -99,7 +100,6 @@ impl Server {
             numbered.all(|(qp, number)| qp.number().get() == number),
             "the queue pairs' numbers have a gap"
         );
-        let pool = Pool::new(pd, size.buffers(), STRIDE as usize)?;
         for _ in 0..size.buffers() {
             shared.post(0, pool.take()?)?;
         }

@@ -207,13 +207,10 @@ impl Held {
                     scattered.is_empty()
                         && (*self.pointer::<Descriptor>()).try_use(message.start, message.end)
                 }
-                kind => {
-                    kind == RANGE
-                        && message.start <= message.end
-                        && message.end <= bounds.len.get()
-                        && (scattered.is_empty()
-                            || (*self.pointer::<Registration>()).write(bounds.address.get(), scattered))
+                RANGE => {
+                    scattered.is_empty() && message.start <= message.end && message.end <= bounds.len.get()
                 }
+                _ => false,
             }
         }
     }

@@ -8,7 +8,6 @@ use devx_cmds::Errno;
 use prm_layouts::ids::MemoryKey;
 
 use super::key::{KeyError, KeyState, QueueId};
-use super::words::Words;
 use super::{Pd, RemoteRegion, Sge, check_range};
 use crate::backend::{Handle, Keys, Kind, Refusal, Resource};
 use crate::error::{Error, ErrorKind, Result};
@@ -64,19 +63,6 @@ pub(super) struct Registration {
     pd: Pd,
     /// Present if this is what the ranges of a [`UmrKey`](super::UmrKey) share.
     key_state: Option<Arc<KeyState>>,
-}
-
-impl Registration {
-    /// Writes bytes in the adapter's place, and says whether the memory has a host pointer.
-    ///
-    /// # Safety
-    /// It is that of a region that the adapter may write, and the bytes lie in it.
-    #[inline(never)]
-    pub(super) unsafe fn write(&self, address: u64, bytes: &[u8]) -> bool {
-        // SAFETY: the registration keeps the memory, which a region accesses by the same rule.
-        let words = self.extent.host.map(|first| unsafe { Words::new(first, self.extent.len) });
-        words.map(|words| words.write((address - self.extent.address) as usize, bytes)).is_some()
-    }
 }
 
 /// A memory region (MR): the registration of memory under a key. Clones share it.

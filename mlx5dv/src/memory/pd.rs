@@ -41,16 +41,15 @@ impl Pd {
 
     pub(crate) fn of(device: &Device, resource: Resource, number: Pdn) -> Self {
         let id = PdId(device.id() << u32::BITS | u64::from(number.get()));
-        let scatter = Arc::new(ScatterPolicy::new(device));
-        Self { resource: Arc::new(resource), device: device.clone(), number, id, scatter }
+        Self { resource: Arc::new(resource), device: device.clone(), number, id, scatter: Arc::default() }
     }
 
     /// Has the adapter write every message to its receive, in the queues that are created from now on.
     ///
-    /// Otherwise a message of up to 32 bytes on RC or UC arrives in its CQE, as with libmlx5. That saves the adapter a
-    /// write, and polling copies it. It cannot copy to device memory, a dma-buf or a [`UmrKey`](crate::UmrKey), nor to
-    /// a range in time for a [WAIT](crate::Request::wait). Making such memory in the domain calls this, as does making
-    /// a queue pair that waits in any; earlier queues [refuse](crate::PostError::ScatterToCqe) such receives.
+    /// Otherwise, once the domain has a [`Pool`](crate::Pool), a message of up to 32 bytes on RC or UC arrives in its CQE.
+    /// That saves the adapter a write, and polling copies it. Such a queue [refuses](crate::PostError::ScatterToCqe)
+    /// to receive into anything but a `Buffer`, so making a region that the adapter may write, a
+    /// [`UmrKey`](crate::UmrKey) or a pool with no host pointer calls this.
     #[doc(alias("MLX5_SCATTER_TO_CQE", "MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE"))]
     pub fn disable_scatter_to_cqe(&self) {
         self.scatter.disable();
@@ -60,8 +59,7 @@ impl Pd {
         self.scatter.is_enabled() && self.device.caps().general().sctr_data_cqe()
     }
 
-    #[inline]
-    pub(crate) fn scatter_policy(&self) -> &ScatterPolicy {
+    pub(super) fn scatter_policy(&self) -> &ScatterPolicy {
         &self.scatter
     }
 

@@ -98,6 +98,7 @@ impl<M: Memory> Pool<M> {
             // SAFETY: each buffer is its own part of memory that only the pool can reach.
             free.force_push(Box::new(unsafe { Descriptor::new(&mr, index * stride, capacity as u32) }));
         }
+        pd.scatter_policy().note_pool();
         Ok(Self { free_list: Arc::new(FreeList { free, mr }), capacity, _memory: PhantomData })
     }
 

@@ -67,7 +67,14 @@ impl<M: Memory> Region<M> {
     /// - `Unsupported`, `MissingLibrary`: the kernel or rdma-core is too old for a dma-buf.
     #[doc(alias("ibv_reg_mr", "ibv_reg_dm_mr", "ibv_reg_dmabuf_mr"))]
     pub fn from_memory(pd: &Pd, memory: M, access: Access) -> Result<Self, NotRegistered<M>> {
-        Ok(Self { mr: Mr::on(pd, memory, access)?, _memory: PhantomData })
+        Mr::on(pd, memory, access).map(Self::of)
+    }
+
+    fn of(mr: Mr) -> Self {
+        if mr.access().contains(Access::LOCAL_WRITE) {
+            mr.pd().disable_scatter_to_cqe();
+        }
+        Self { mr, _memory: PhantomData }
     }
 
     /// Ends the registration, after which no peer can reach the memory, and gives that back. An adopted verbs region
@@ -134,7 +141,7 @@ impl<M: HostMemory> Region<M> {
     /// for read-only memory if `access` allows writes.
     #[doc(alias("IBV_ACCESS_ON_DEMAND", "ODP"))]
     pub fn on_demand(pd: &Pd, memory: M, access: Access) -> Result<Self, NotRegistered<M>> {
-        Ok(Self { mr: Mr::paging_in(pd, memory, access)?, _memory: PhantomData })
+        Mr::paging_in(pd, memory, access).map(Self::of)
     }
 
     /// Maps these bytes of an on-demand region for the adapter now, which spares it their page faults.

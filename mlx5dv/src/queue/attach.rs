@@ -8,7 +8,7 @@ use super::receive::Demands;
 use super::{CompletionQueue, Pair, ReceiveQueue, SendQueue, SrqHandle, SrqUser};
 use crate::address::{ConnectOptions, DcKey, GRH_BYTES};
 use crate::device::{CounterSet, GidSelector};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::{Pd, QueueId};
 use crate::raw::qp::{Geometry, QpParts, Service};
 use crate::raw::{Cq, Dct, DctBuilder, QpBuilder};
@@ -101,8 +101,8 @@ impl Completions<'_> {
 
         // UCX and Linux ask for 32 bytes on no DC target, and a datagram would lie over its sender's address.
         let can_scatter = service.has_receives() && !matches!(service, Service::Datagram(_));
-        let is_wanted = pd.scatters_to_cqe() && options.waits_on.is_empty();
-        let scatters = can_scatter && options.shared.as_ref().map_or(is_wanted, |it| it.demands.scatters);
+        let scatters =
+            can_scatter && options.shared.as_ref().map_or(pd.scatters_to_cqe(), |it| it.demands.scatters);
         if scatters {
             builder = builder.scatter_messages_to_cqe();
         }
@@ -140,13 +140,6 @@ impl Completions<'_> {
             )
         };
 
-        // This decides for good, so it comes after all that commonly fails.
-        if !options.waits_on.is_empty() && !pd.scatter_policy().admits_waits() {
-            let message = "a WAIT could read a range before polling has copied its message from the CQE";
-            return Err(Error::invalid(message).with_advice(
-                "call `Pd::disable_scatter_to_cqe` before creating the queues that receive into ranges",
-            ));
-        }
         let receive_cq = self.receive.as_deref_mut().unwrap_or(self.send);
         let shared = shared.map(|in_flight| receive_cq.members.poller_of(&in_flight)).transpose()?;
         let header_bytes = if matches!(service, Service::Datagram(_)) { GRH_BYTES as u8 } else { 0 };

@@ -111,8 +111,8 @@ pub enum PostError {
     OtherDomain,
     /// The queue's small messages are copied from their CQEs, and the memory of this receive rules that out.
     #[error(
-        "this queue takes small messages in their CQEs, but the receive's memory has no host pointer, or a WAIT could \
-         read it before they are copied: call `Pd::disable_scatter_to_cqe` before creating the queue"
+        "this queue takes small messages in their CQEs, so it receives only into a `Buffer`: make this memory before \
+         the queue, or call `Pd::disable_scatter_to_cqe` first"
     )]
     ScatterToCqe,
     /// The buffer or range for an atomic's reply is shorter than the value.

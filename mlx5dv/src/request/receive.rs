@@ -18,7 +18,7 @@ pub trait Receive: Owned {
     /// All the bytes that a message may fill.
     fn whole_segment(&self) -> DataSegment;
 
-    /// Whether polling may copy a message to them.
+    /// Whether a message may reach them only when it is polled.
     fn takes_copies(&self) -> bool;
 }
 
@@ -53,7 +53,7 @@ impl Receive for DeviceBuffer {
 impl Receive for RegionRange {
     #[inline(always)]
     fn takes_copies(&self) -> bool {
-        self.mr.host_pointer().is_some() && self.mr.pd().scatter_policy().admits_range()
+        self.is_empty()
     }
 
     #[inline(always)]

@@ -31,13 +31,6 @@ impl Link {
         Self::on(Pd::new(device).unwrap(), choose)
     }
 
-    /// For receives into memory with no host pointer.
-    pub(crate) fn without_scatter(device: &Device) -> Self {
-        let pd = Pd::new(device).unwrap();
-        pd.disable_scatter_to_cqe();
-        Self::on(pd, |builder| builder)
-    }
-
     pub(crate) fn on(pd: Pd, choose: impl Fn(RcBuilder<'_>) -> RcBuilder<'_>) -> Self {
         let device = &pd.device().clone();
         let end = || {

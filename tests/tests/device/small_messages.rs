@@ -2,20 +2,19 @@
 
 use mlx5dv::memic::DeviceMemory;
 use mlx5dv::{
-    Access, CompletionQueue, ErrorKind, Inline, Pd, Pool, PostError, RcQp, Region, Request, SharedQueue,
-    UmrKey,
+    Access, CompletionQueue, Inline, Pd, Pool, PostError, RcQp, Region, Request, SharedQueue, UmrKey,
 };
 use prm_layouts::values::CqeFormat;
 
-use crate::harness::{IN_PROCESS, Need, Target, assert_refused};
+use crate::harness::{IN_PROCESS, Need, Target};
 use crate::link::{Link, next, pattern};
 
 tests![
     each_length_changes_only_its_own_bytes_of_a_buffer,
     each_length_changes_only_its_own_bytes_of_a_range,
     the_adapter_touches_no_memory_for_what_fits: IN_PROCESS,
-    memory_with_no_host_pointer_needs_a_queue_that_does_not_scatter: IN_PROCESS,
-    a_wait_and_a_range_that_is_copied_to_exclude_each_other: IN_PROCESS,
+    all_but_buffers_need_a_queue_that_does_not_scatter: IN_PROCESS,
+    a_range_has_its_message_before_any_poll,
     a_message_longer_than_its_receive_fails_though_it_fits_a_cqe: SCATTER,
 ];
 
@@ -23,9 +22,19 @@ const SCATTER: Need = Need("scatter to CQE", |device| device.caps().general().sc
 const ROOM: usize = 80;
 const UNTOUCHED: u8 = 0xee;
 
-/// A link whose far end takes from a shared queue.
-fn sharing(target: &Target) -> (Link, SharedQueue) {
+/// A domain whose queues scatter.
+fn with_pool(target: &Target) -> Pd {
     let pd = Pd::new(&target.open()).unwrap();
+    Pool::new(&pd, 1, 1).unwrap();
+    pd
+}
+
+fn scattering(target: &Target) -> Link {
+    Link::on(with_pool(target), |builder| builder)
+}
+
+/// A link whose far end takes from a shared queue.
+fn sharing(pd: Pd) -> (Link, SharedQueue) {
     let shared = SharedQueue::new(&pd, 4).unwrap();
     (Link::on(pd, |builder| builder.shared_receives(&shared)), shared)
 }
@@ -37,7 +46,7 @@ fn send(link: &mut Link, message: &[u8]) -> mlx5dv::Completion {
 }
 
 fn each_length_changes_only_its_own_bytes_of_a_buffer(target: &Target) {
-    let (mut own, (mut sharer, mut shared)) = (Link::new(&target.open()), sharing(target));
+    let (mut own, (mut sharer, mut shared)) = (scattering(target), sharing(with_pool(target)));
     for len in 0..=ROOM {
         let message = pattern(len as u64, len);
         own.there.post_receive(0, own.buffer(&[UNTOUCHED; ROOM])).unwrap();
@@ -52,7 +61,8 @@ fn each_length_changes_only_its_own_bytes_of_a_buffer(target: &Target) {
 }
 
 fn each_length_changes_only_its_own_bytes_of_a_range(target: &Target) {
-    let (mut own, (mut sharer, mut shared)) = (Link::new(&target.open()), sharing(target));
+    let (mut own, (mut sharer, mut shared)) =
+        (Link::new(&target.open()), sharing(Pd::new(&target.open()).unwrap()));
     for len in 0..=40 {
         let (message, start) = (pattern(len as u64, len), 1 + len % 11);
         let mut expected = [UNTOUCHED; ROOM];
@@ -73,7 +83,7 @@ fn each_length_changes_only_its_own_bytes_of_a_range(target: &Target) {
 }
 
 fn the_adapter_touches_no_memory_for_what_fits(target: &Target) {
-    let mut link = Link::new(&target.open());
+    let mut link = scattering(target);
     let touches = |link: &Link| {
         let counts = link.pd.device().bus_counts(None).unwrap().unwrap();
         [counts.payload_reads, counts.payload_writes]
@@ -95,16 +105,20 @@ fn the_adapter_touches_no_memory_for_what_fits(target: &Target) {
     }
 }
 
-fn memory_with_no_host_pointer_needs_a_queue_that_does_not_scatter(target: &Target) {
-    let (mut early, mut early_shared) = sharing(target);
-    let pd = early.pd.clone();
-    let mut own = RcQp::builder(&pd).create(&mut early.here_cq).unwrap();
+fn all_but_buffers_need_a_queue_that_does_not_scatter(target: &Target) {
+    let pd = with_pool(target);
+    let mut cq = CompletionQueue::new(pd.device(), 512).unwrap();
+    let (mut own, mut early_shared) = (RcQp::new(&pd, &mut cq).unwrap(), SharedQueue::new(&pd, 4).unwrap());
     let pool = Pool::from_memory(&pd, DeviceMemory::new(pd.device(), 64).unwrap(), 32).unwrap();
     assert_eq!(own.post_receive(0, pool.take().unwrap()).unwrap_err().error(), PostError::ScatterToCqe);
     assert_eq!(early_shared.post(0, pool.take().unwrap()).unwrap_err().error(), PostError::ScatterToCqe);
 
     let mut late = Link::on(pd, |builder| builder);
     late.there.post_receive(0, pool.take().unwrap()).unwrap();
+    let range = |len| late.region.range(..len).unwrap();
+    assert_eq!(own.post_receive(0, range(1)).unwrap_err().error(), PostError::ScatterToCqe);
+    assert_eq!(early_shared.post(0, range(1)).unwrap_err().error(), PostError::ScatterToCqe);
+    own.post_receive(0, range(0)).unwrap();
     let received = send(&mut late, b"short");
     assert_eq!(received.cqe().cqe_format(), CqeFormat::PLAIN);
     assert_eq!(received.into_device_buffer().unwrap().len(), 5);
@@ -114,45 +128,35 @@ fn memory_with_no_host_pointer_needs_a_queue_that_does_not_scatter(target: &Targ
     early_shared.post(0, follower.pool.take().unwrap()).unwrap();
     assert_eq!(send(&mut follower, b"short").cqe().cqe_format(), CqeFormat::SCATTER_32);
 
-    let pd = Pd::new(late.pd.device()).unwrap();
+    let pd = with_pool(target);
     let _key = UmrKey::new(&pd, 1).unwrap();
     let mut link = Link::on(pd, |builder| builder);
     link.there.post_receive(0, link.pool.take().unwrap()).unwrap();
     assert_eq!(send(&mut link, b"short").cqe().cqe_format(), CqeFormat::PLAIN);
 }
 
-fn a_wait_and_a_range_that_is_copied_to_exclude_each_other(target: &Target) {
-    // From a domain of its own it could still READ the range.
-    let waiter_with = |link: &Link, cqes| {
-        let mut cq = CompletionQueue::new(link.pd.device(), cqes).unwrap();
-        RcQp::builder(&Pd::new(link.pd.device()).unwrap()).waits_on(&link.there_cq).create(&mut cq)
-    };
-    let waiter = |link: &Link| waiter_with(link, 512);
-    let post_range = |link: &mut Link| link.there.post_receive(0, link.region.range(..8).unwrap());
-
-    let mut link = Link::new(&target.open());
-    waiter_with(&link, 1).unwrap_err();
-    post_range(&mut link).unwrap();
-    assert_refused(waiter(&link), ErrorKind::InvalidInput, "disable_scatter_to_cqe");
-
-    let mut link = Link::new(&target.open());
-    let _waiter = waiter(&link).unwrap();
-    assert_eq!(post_range(&mut link).unwrap_err().error(), PostError::ScatterToCqe);
-    link.there.post_receive(0, link.pool.take().unwrap()).unwrap();
-
-    // The message is in the range before anyone has polled for it.
-    let mut link = Link::on(link.pd.clone(), |builder| builder);
-    post_range(&mut link).unwrap();
-    link.here.post(Request::send(Inline(b"in place"))).unwrap();
-    next(&mut link.here_cq);
-    assert_eq!(link.region.to_vec(0, 8).unwrap(), b"in place");
+/// Were it copied by the poll, it would overwrite what has come since, or be lost with its queue pair.
+fn a_range_has_its_message_before_any_poll(target: &Target) {
+    let pd = with_pool(target);
+    let older = Region::new(&pd, 8, Access::REMOTE).unwrap();
+    let (after_region, before_pool) = (Link::on(pd, |builder| builder), Link::new(&target.open()));
+    let newer = before_pool.region.clone();
+    for (mut link, region) in [(after_region, older), (before_pool, newer)] {
+        link.there.post_receive(0, region.range(..8).unwrap()).unwrap();
+        link.here.post(Request::send(Inline(b"in place"))).unwrap();
+        next(&mut link.here_cq);
+        assert_eq!(region.to_vec(0, 8).unwrap(), b"in place");
+        link.here.post(Request::write(Inline(b"at"), region.remote())).unwrap();
+        drop((next(&mut link.here_cq), next(&mut link.there_cq)));
+        assert_eq!(region.to_vec(0, 8).unwrap(), b"at place");
+    }
 }
 
 fn a_message_longer_than_its_receive_fails_though_it_fits_a_cqe(target: &Target) {
-    let mut link = Link::new(&target.open());
-    let region = Region::new(&link.pd, 16, Access::LOCAL_WRITE).unwrap();
-    link.there.post_receive(0, region.range(..8).unwrap()).unwrap();
+    let mut link = scattering(target);
+    let pool = Pool::from_memory(&link.pd, vec![0_u8; 16], 8).unwrap();
+    link.there.post_receive(0, pool.take().unwrap()).unwrap();
     link.here.post(Request::send(Inline(&[1; 9]))).unwrap();
     assert!(link.there_cq.wait(crate::harness::PATIENCE).is_err());
-    assert_eq!(region.to_vec(8, 8).unwrap(), [0; 8]);
+    assert_eq!(pool.into_memory().unwrap(), [0; 16]);
 }

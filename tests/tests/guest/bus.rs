@@ -83,11 +83,12 @@ struct Pair {
 impl Pair {
     fn new(device: &Device) -> Self {
         let pd = Pd::new(device).unwrap();
+        let pool = Pool::new(&pd, 1024, RPC_BYTES).unwrap();
         let mut cq = CompletionQueue::new(device, 1024).unwrap();
         let [mut client, mut server] = [(); 2].map(|()| RcQp::new(&pd, &mut cq).unwrap());
         client.connect(&server.endpoint()).unwrap();
         server.connect(&client.endpoint()).unwrap();
-        Self { ends: [client, server], cq, pool: Pool::new(&pd, 1024, RPC_BYTES).unwrap(), pd }
+        Self { ends: [client, server], cq, pool, pd }
     }
 }
 

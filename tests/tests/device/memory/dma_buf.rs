@@ -124,7 +124,7 @@ fn part_of_a_dma_buf_is_reached_at_its_offset_and_no_further(target: &Target) {
 
 fn a_pool_on_a_dma_buf_lends_offsets(target: &Target) {
     let (device, bytes) = (target.open(), pattern(3, PAGE));
-    let (mut link, (exported, file)) = (Link::without_scatter(&device), export(&device, &bytes));
+    let (mut link, (exported, file)) = (Link::new(&device), export(&device, &bytes));
     let pool = Pool::from_memory(&link.pd, DmaBuf::new(exported).unwrap(), PAGE / 4).unwrap();
     let (source, sink) = (pool.take_len(5000).unwrap(), pool.take().unwrap());
     link.there.post_receive(0, sink).unwrap();

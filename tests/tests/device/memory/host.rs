@@ -291,7 +291,7 @@ fn a_pool_cuts_the_users_memory_end_to_end(target: &Target) {
 
 fn device_memory_is_the_source_and_target_of_requests(target: &Target) {
     let device = target.open();
-    let (link, bytes) = (&mut Link::without_scatter(&device), pattern(5, 64));
+    let (link, bytes) = (&mut Link::new(&device), pattern(5, 64));
     let memory = DeviceMemory::new(&device, 128).unwrap();
     memory.write(0, &bytes).unwrap();
     let (region, remote) =

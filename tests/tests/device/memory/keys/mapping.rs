@@ -83,7 +83,7 @@ fn a_key_is_local_data_right_behind_its_mapping(target: &Target) {
 }
 
 fn a_receive_and_a_read_are_scattered_through_a_key(target: &Target) {
-    let mut link = Link::without_scatter(&target.open());
+    let mut link = Link::new(&target.open());
     let (own, key) =
         (Region::new(&link.pd, 12, Access::LOCAL_WRITE).unwrap(), UmrKey::new(&link.pd, 2).unwrap());
     let ranges = || [own.range(8..).unwrap(), own.range(..4).unwrap()];
@@ -128,7 +128,7 @@ fn a_pattern_interleaves_its_entries(target: &Target) {
 }
 
 fn rights_change_and_the_mapping_stays(target: &Target) {
-    let mut link = Link::without_scatter(&target.open());
+    let mut link = Link::new(&target.open());
     let own = Region::new(&link.pd, 8, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
     let key = UmrKey::new(&link.pd, 1).unwrap();
     _ = refused(link.here.post(Request::set_key_access(&key, Access::REMOTE_READ)), KeyError::NotMapped);

@@ -85,7 +85,7 @@ struct Rig {
 
 impl Rig {
     fn new(target: &Target) -> Self {
-        let mut link = Link::without_scatter(&target.open());
+        let mut link = Link::new(&target.open());
         let key = UmrKey::builder(&link.pd, 4).signatures(&mut link.here_cq).unwrap().create().unwrap();
         Self { link, key }
     }

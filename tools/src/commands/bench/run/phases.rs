@@ -52,7 +52,7 @@ fn cpu_time() -> Duration {
 
 impl<'a> Phases<'a> {
     pub(super) fn run(worker: &'a mut Worker, shared: &'a Shared) -> Outcome<Timing> {
-        // On the emulator the warm-up has begun with the batch that was counted.
+        // The warm-up has begun with the batch that was counted.
         let counted = (0..worker.ledger.len()).map(|end| worker.ledger.counts(end).posted).max().unwrap_or(0);
         let (plan, mut phases) = (worker.ledger.plan, Self { worker, shared, count: 0 });
         let (streams, samples) = (plan.mode.streams(), Span { iters: plan.samples, ..plan.span });
